@@ -1,0 +1,162 @@
+//! Groups of flags that say where the outbox is, how it is laid out, and where it goes.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+
+use crate::error::Result;
+use crate::kafka::KafkaConfig;
+use crate::name::{Name, Pipeline, SlotName, TableName};
+use crate::outbox::{HeaderColumn, Layout, Source, Template};
+use crate::postgres::ConnInfo;
+
+#[derive(Args)]
+#[command(next_help_heading = "Postgres")]
+pub struct PostgresFlags {
+    /// A URL or key=value pairs, as psql takes them [default: DATABASE_URL, then the PG* variables]
+    #[arg(long, env = "WALPOST_DATABASE_URL", hide_env_values = true, value_name = "URL")]
+    database_url: Option<String>,
+    /// The outbox table, as an SQL name: it may be qualified or quoted
+    #[arg(long, env = "WALPOST_TABLE", value_name = "NAME", default_value = "outbox")]
+    table: TableName,
+    /// The publication
+    #[arg(long, env = "WALPOST_PUBLICATION", value_name = "NAME", default_value = "walpost")]
+    publication: Name,
+    /// The replication slot
+    #[arg(long, env = "WALPOST_SLOT", value_name = "NAME", default_value = "walpost")]
+    slot: SlotName,
+}
+
+impl PostgresFlags {
+    pub fn database(&self) -> Result<ConnInfo> {
+        let env = |name: &str| std::env::var(name).ok();
+        let given = self.database_url.clone().filter(|url| !url.is_empty());
+        ConnInfo::parse(&given.or_else(|| env("DATABASE_URL")).unwrap_or_default(), &env)
+    }
+
+    pub fn pipeline(&self) -> Pipeline {
+        Pipeline {
+            table: self.table.clone(),
+            publication: self.publication.clone(),
+            slot: self.slot.clone(),
+        }
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Kafka")]
+pub struct KafkaFlags {
+    /// Bootstrap servers, separated by commas
+    #[arg(long, env = "WALPOST_BROKERS", hide_env_values = true, value_name = "HOST:PORT")]
+    brokers: Option<String>,
+    /// A librdkafka property, as kcat takes it; repeatable
+    #[arg(short = 'X', long, env = "WALPOST_KAFKA_PROPERTY", hide_env_values = true)]
+    #[arg(value_name = "KEY=VALUE")]
+    kafka_property: Vec<String>,
+    /// A file of librdkafka properties, one on each line
+    #[arg(long, env = "WALPOST_KAFKA_CONFIG", value_name = "FILE")]
+    kafka_config: Option<PathBuf>,
+}
+
+impl KafkaFlags {
+    pub fn config(&self) -> Result<KafkaConfig> {
+        // The variable holds one property on each line, but a PEM value has lines of its own.
+        let split = |text: &String| match text.contains("-----BEGIN") {
+            true => vec![text.clone()],
+            false => text.lines().map(String::from).collect(),
+        };
+        let properties: Vec<_> = self.kafka_property.iter().flat_map(split).collect();
+        KafkaConfig::new(self.brokers.as_deref(), self.kafka_config.as_deref(), &properties)
+    }
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Preset {
+    Native,
+}
+
+/// A column that a record can do without; the empty string is none.
+#[derive(Clone)]
+struct OptionalColumn(Option<Name>);
+
+impl FromStr for OptionalColumn {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        (!text.is_empty()).then(|| text.parse()).transpose().map(Self)
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Record")]
+pub struct LayoutFlags {
+    /// Presets the flags below
+    #[arg(long, env = "WALPOST_LAYOUT", default_value = "native")]
+    layout: Preset,
+    /// Gives the topic [default: topic]
+    #[arg(long, env = "WALPOST_TOPIC_COLUMN", value_name = "COLUMN")]
+    topic_column: Option<Name>,
+    /// A fixed topic, or one with columns in braces: orders.{event_type}
+    #[arg(
+        long,
+        env = "WALPOST_TOPIC_TEMPLATE",
+        value_name = "TEMPLATE",
+        conflicts_with = "topic_column"
+    )]
+    topic_template: Option<Template>,
+    /// Gives the value [default: payload]
+    #[arg(long, env = "WALPOST_PAYLOAD_COLUMN", value_name = "COLUMN")]
+    payload_column: Option<Name>,
+    /// Gives the key; '' for none [default: key]
+    #[arg(long, env = "WALPOST_KEY_COLUMN", value_name = "COLUMN")]
+    key_column: Option<OptionalColumn>,
+    /// Gives the header "id"; '' for none [default: event_id]
+    #[arg(long, env = "WALPOST_EVENT_ID_COLUMN", value_name = "COLUMN")]
+    event_id_column: Option<OptionalColumn>,
+    /// Holds a JSON object of headers; '' for none [default: headers]
+    #[arg(long, env = "WALPOST_HEADERS_COLUMN", value_name = "COLUMN")]
+    headers_column: Option<OptionalColumn>,
+    /// Gives the header "aggregate-version"; '' for none [default: aggregate_version]
+    #[arg(long, env = "WALPOST_VERSION_COLUMN", value_name = "COLUMN")]
+    version_column: Option<OptionalColumn>,
+    /// Sends a column as a header; repeatable
+    #[arg(long, env = "WALPOST_HEADER", value_name = "NAME=COLUMN", value_delimiter = '\n')]
+    header: Vec<HeaderColumn>,
+}
+
+impl LayoutFlags {
+    pub fn layout(self) -> Layout {
+        let mut layout = match self.layout {
+            Preset::Native => Layout::native(),
+        };
+        if let Some(topic) = self.topic_template.or(self.topic_column.map(Template::column)) {
+            layout.topic = topic;
+        }
+        if let Some(column) = self.payload_column {
+            layout.payload.column = column;
+        }
+        for (source, given, flag) in [
+            (&mut layout.key, self.key_column, "--key-column"),
+            (&mut layout.id, self.event_id_column, "--event-id-column"),
+            (&mut layout.headers, self.headers_column, "--headers-column"),
+            (&mut layout.version, self.version_column, "--version-column"),
+        ] {
+            if let Some(OptionalColumn(column)) = given {
+                *source = column.map(|column| Source::required(column, flag));
+            }
+        }
+        layout.header_columns = self.header;
+        layout
+    }
+}
+
+/// A duration such as `90s`, `3d` or `3 days`, from one second to `MOST_DAYS`.
+pub fn duration<const MOST_DAYS: u64>(text: &str) -> Result<Duration, String> {
+    let duration = humantime::parse_duration(text.trim()).map_err(|error| error.to_string())?;
+    match (1..=MOST_DAYS * 86_400).contains(&duration.as_secs()) {
+        true => Ok(duration),
+        false => Err(format!("it must be from 1s to {MOST_DAYS}d")),
+    }
+}

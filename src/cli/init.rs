@@ -1,0 +1,70 @@
+//! `walpost init`.
+
+use std::time::Duration;
+
+use clap::Args;
+use clap::builder::BoolishValueParser;
+use serde_json::{Map, Value, json};
+
+use super::flags::{PostgresFlags, duration};
+use super::{on_signal, print};
+use crate::error::{Error, Printable, Result};
+use crate::setup::{self, Object, PayloadType, Plan, Script};
+
+#[derive(Args)]
+pub struct Flags {
+    /// Print the SQL, for a migration tool, and connect to nothing
+    #[arg(long, conflicts_with = "json")]
+    print_sql: bool,
+    /// Make a plain table, which needs no pg_partman
+    #[arg(long, env = "WALPOST_NO_PARTITIONS", value_parser = BoolishValueParser::new())]
+    no_partitions: bool,
+    /// How old a partition is when pg_partman detaches it
+    #[arg(long, env = "WALPOST_DETACH_AFTER", value_name = "AGE", default_value = "3d")]
+    #[arg(value_parser = duration::<36_500>)]
+    detach_after: Duration,
+    /// The type of the payload column; json keeps the bytes as they were written
+    #[arg(long, env = "WALPOST_PAYLOAD_TYPE", value_name = "TYPE", default_value = "json")]
+    payload_type: PayloadType,
+    /// How long to wait for another transaction
+    #[arg(long, env = "WALPOST_LOCK_TIMEOUT", value_name = "TIME", default_value = "10s")]
+    #[arg(value_parser = duration::<1>)]
+    lock_timeout: Duration,
+    /// Report as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    postgres: PostgresFlags,
+}
+
+pub async fn execute(flags: Flags) -> Result<()> {
+    let plan = Plan {
+        pipeline: flags.postgres.pipeline(),
+        payload_type: flags.payload_type,
+        detach_after: (!flags.no_partitions).then_some(flags.detach_after),
+        lock_timeout: flags.lock_timeout,
+    };
+    if flags.print_sql {
+        return print(&Script::new(&plan)?.text());
+    }
+    let database = flags.postgres.database()?;
+    let (interrupt, interrupted) = tokio::sync::oneshot::channel::<()>();
+    on_signal(move || drop(interrupt))?;
+    let objects = tokio::select! {
+        objects = setup::init(&database, &plan) => objects?,
+        _ = interrupted => return Err(Error::transient("interrupted").next("walpost init, to finish")),
+    };
+    print(&if flags.json { as_json(&objects) } else { as_text(&objects) })
+}
+
+fn as_json(objects: &[Object]) -> String {
+    let member = |o: &Object| (o.kind.to_owned(), json!({ "name": o.name, "created": o.created }));
+    Value::Object(objects.iter().map(member).collect::<Map<_, _>>()).to_string()
+}
+
+fn as_text(objects: &[Object]) -> String {
+    let line = |Object { kind, name, created }: &Object| {
+        format!("{} {kind} {}\n", if *created { "created" } else { "found  " }, Printable(name))
+    };
+    objects.iter().map(line).collect()
+}

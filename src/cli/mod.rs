@@ -1,0 +1,119 @@
+//! The command line: flags in, results and exit codes out.
+
+mod demo;
+mod flags;
+mod init;
+mod logging;
+mod run;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::error::{ContextKind, ContextValue};
+use clap::{Parser, Subcommand};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::{info, warn};
+
+use self::logging::LogFlags;
+use crate::error::{Class, Error, Result};
+
+const DID_NOT_FINISH: u8 = 5;
+
+/// Streams a Postgres transactional outbox to Kafka, in commit order.
+#[derive(Parser)]
+#[command(version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    log: LogFlags,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Create what is missing of the outbox table, its partitions, the publication and the slot
+    #[command(after_help = "Example:\n  walpost init --database-url postgres://app@localhost/shop")]
+    Init(init::Flags),
+    /// Stream the outbox's inserts to Kafka
+    #[command(
+        after_help = "Example:\n  walpost run --database-url postgres://app@localhost/shop --brokers localhost:9092"
+    )]
+    Run(Box<run::Flags>),
+    /// Show a pipeline at work, on a throwaway Postgres and a built-in mock broker
+    #[command(after_help = "Example:\n  walpost demo --keep")]
+    Demo(demo::Flags),
+}
+
+pub fn main() -> ExitCode {
+    let Cli { command, log } =
+        Cli::try_parse().unwrap_or_else(|error| without_secrets(error).exit());
+    log.install();
+    // A panic has printed its own message; it must still exit with one of the documented codes.
+    let result = std::panic::catch_unwind(move || execute(command));
+    match result {
+        Ok(Ok(())) => ExitCode::SUCCESS,
+        Ok(Err(error)) => {
+            log.report(&error);
+            ExitCode::from(match error.class {
+                Class::Usage => 2,
+                Class::Poison => 3,
+                Class::Fatal | Class::Login => 4,
+                Class::Transient => DID_NOT_FINISH,
+            })
+        }
+        Err(_) => ExitCode::from(DID_NOT_FINISH),
+    }
+}
+
+fn execute(command: Command) -> Result<()> {
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
+    let result = runtime.block_on(async {
+        match command {
+            Command::Init(flags) => init::execute(flags).await,
+            Command::Run(flags) => run::execute(*flags).await,
+            Command::Demo(flags) => demo::execute(flags).await,
+        }
+    });
+    // A look-up of a name or a topic may still be blocked, and nobody needs its answer.
+    runtime.shutdown_background();
+    result
+}
+
+/// clap repeats an argument that it does not expect, and that may be a URL with its password.
+fn without_secrets(mut error: clap::Error) -> clap::Error {
+    for kind in [ContextKind::InvalidArg, ContextKind::InvalidSubcommand, ContextKind::InvalidValue]
+    {
+        let Some(ContextValue::String(text)) = error.get(kind) else { continue };
+        let is_flag = kind == ContextKind::InvalidArg && text.starts_with('-');
+        let is_stray = kind == ContextKind::InvalidArg && !is_flag;
+        if is_stray || (!is_flag && (text.contains("://") || text.contains("password"))) {
+            error.insert(kind, ContextValue::String("…".into()));
+            error.remove(ContextKind::Suggested);
+        }
+    }
+    error
+}
+
+/// Calls `first` at the first SIGTERM or SIGINT. A second one exits at once.
+fn on_signal(first: impl FnOnce() + Send + 'static) -> Result<()> {
+    let mut terminate = signal(SignalKind::terminate()).map_err(failed)?;
+    let mut interrupt = signal(SignalKind::interrupt()).map_err(failed)?;
+    tokio::spawn(async move {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        info!("stopping; a second signal exits at once");
+        first();
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        warn!("exiting at once");
+        std::process::exit(DID_NOT_FINISH.into());
+    });
+    Ok(())
+}
+
+fn print(text: &str) -> Result<()> {
+    writeln!(io::stdout(), "{}", text.trim_end()).map_err(failed)
+}
+
+fn failed(error: io::Error) -> Error {
+    Error::transient(error.to_string())
+}

@@ -1,0 +1,96 @@
+//! What went wrong, what kind of trouble it is, and what the operator does next.
+
+use std::fmt::{self, Write};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    /// The command line or a file that it names is wrong.
+    Usage,
+    /// May pass by itself: `run` starts again from the slot.
+    Transient,
+    /// A server refused the credentials. Fatal at the start, and transient once they have worked,
+    /// since a password can be in the middle of its rotation.
+    Login,
+    /// One event can never be sent.
+    Poison,
+    /// Going on would break a promise.
+    Fatal,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error {
+    pub class: Class,
+    pub cause: String,
+    pub notes: Vec<String>,
+    pub next: Option<String>,
+}
+
+impl Error {
+    pub fn new(class: Class, cause: impl Into<String>) -> Self {
+        Self { class, cause: cause.into(), notes: Vec::new(), next: None }
+    }
+
+    pub fn usage(cause: impl Into<String>) -> Self {
+        Self::new(Class::Usage, cause)
+    }
+
+    pub fn transient(cause: impl Into<String>) -> Self {
+        Self::new(Class::Transient, cause)
+    }
+
+    pub fn fatal(cause: impl Into<String>) -> Self {
+        Self::new(Class::Fatal, cause)
+    }
+
+    #[must_use]
+    pub fn note(mut self, note: impl Into<String>) -> Self {
+        self.notes.push(note.into());
+        self
+    }
+
+    #[must_use]
+    pub fn next(mut self, next: impl Into<String>) -> Self {
+        self.next = Some(next.into());
+        self
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", Printable(&self.cause))?;
+        for note in &self.notes {
+            write!(f, "\n  {}", Printable(note))?;
+        }
+        match &self.next {
+            Some(next) => write!(f, "\n  Next: {}", Printable(next)),
+            None => Ok(()),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Shows control characters as escapes, so that users' text can neither forge a line nor drive a
+/// terminal.
+pub struct Printable<'a>(pub &'a str);
+
+impl fmt::Display for Printable<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.chars().try_for_each(|c| {
+            if c.is_control() { write!(f, "{}", c.escape_debug()) } else { f.write_char(c) }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn users_text_cannot_add_a_line_or_an_escape_sequence() {
+        let error = Error::fatal("a\nb").note("\x1b[2J").next("é");
+        assert_eq!(error.to_string(), "a\\nb\n  \\u{1b}[2J\n  Next: é");
+    }
+}

@@ -1,0 +1,222 @@
+//! The producer's properties: walpost's defaults, the user's, and those that the promises fix.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use rdkafka::ClientConfig;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::KafkaError;
+use rdkafka::producer::BaseProducer;
+
+use crate::error::{Error, Result};
+use crate::text_file;
+
+const DEFAULTS: &[(&str, &str)] = &[
+    ("client.id", "walpost"),
+    ("linger.ms", "1"),
+    ("batch.size", "1000000"),
+    // The topic's own limit decides. This one stays under a broker's limit for a request, past
+    // which it hangs up and gives no reason.
+    ("message.max.bytes", "100000000"),
+    // --max-buffer is the bound.
+    ("queue.buffering.max.messages", "0"),
+    ("queue.buffering.max.kbytes", "2147483647"),
+    ("socket.keepalive.enable", "true"),
+    ("reconnect.backoff.max.ms", "2000"),
+    ("enable.metrics.push", "false"),
+];
+
+/// A property, the values that keep the promises (the first is set), and what another would do.
+const FIXED: &[(&str, &[&str], &str)] = &[
+    ("acks", &["all", "-1"], "an event could be confirmed and then lost with its broker"),
+    ("enable.idempotence", TRUE, "a retry could reorder events"),
+    ("enable.gapless.guarantee", TRUE, "later events could overtake a refused one"),
+    ("message.timeout.ms", &["0"], "later events could overtake one that timed out"),
+    ("retries", &["2147483647"], "later events could overtake one that was given up"),
+    (
+        "partitioner",
+        &["murmur2_random", "murmur2"],
+        "keys are placed as the Java client places them",
+    ),
+    ("queuing.strategy", &["fifo"], "events would be reordered"),
+    ("delivery.report.only.error", &["false", "f", "0"], "no event would ever be acknowledged"),
+    ("api.version.request", TRUE, "the producer could not be idempotent"),
+    ("transactional.id", &[], "events would wait in a transaction that is never committed"),
+    ("test.mock.num.brokers", &[], "events would go to a mock and be lost"),
+];
+const TRUE: &[&str] = &["true", "t", "1"];
+
+/// librdkafka's other names. With one name for each property, the last value given wins.
+const ALIASES: &[(&str, &str)] = &[
+    ("request.required.acks", "acks"),
+    ("delivery.timeout.ms", "message.timeout.ms"),
+    ("message.send.max.retries", "retries"),
+    ("metadata.broker.list", "bootstrap.servers"),
+    ("queue.buffering.max.ms", "linger.ms"),
+    ("compression.codec", "compression.type"),
+    ("sasl.mechanisms", "sasl.mechanism"),
+    ("max.in.flight.requests.per.connection", "max.in.flight"),
+];
+
+/// Not `Debug`: it holds passwords.
+#[derive(Clone)]
+pub struct KafkaConfig(BTreeMap<String, String>);
+
+impl KafkaConfig {
+    /// `-X` wins over the file, and `--brokers` over both.
+    pub fn new(brokers: Option<&str>, file: Option<&Path>, properties: &[String]) -> Result<Self> {
+        let fixed = FIXED.iter().filter_map(|(name, values, _)| Some((*name, *values.first()?)));
+        let defaults = DEFAULTS.iter().copied().chain(fixed);
+        let mut config = Self(defaults.map(|(name, value)| (name.into(), value.into())).collect());
+        if let Some(path) = file {
+            for (number, line) in text_file::settings(&text_file::read(path)?) {
+                config
+                    .set(line)
+                    .map_err(|e| e.note(format!("See {}, line {number}.", path.display())))?;
+            }
+        }
+        for property in properties.iter().filter(|property| !property.trim().is_empty()) {
+            config.set(property)?;
+        }
+        if let Some(brokers) = brokers {
+            config.set(&format!("bootstrap.servers={brokers}"))?;
+        }
+        config.check()?;
+        Ok(config)
+    }
+
+    fn set(&mut self, property: &str) -> Result<()> {
+        // Anything that does not look like a name may be part of a secret, and is not repeated.
+        let is_name =
+            |name: &str| name.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'_'));
+        let (typed, value) = (property.split_once('='))
+            .map(|(name, value)| (name.trim(), value.trim()))
+            .filter(|(name, _)| is_name(name))
+            .ok_or_else(|| {
+                Error::usage("a Kafka property is not written as name=value")
+                    .next("write each on one line, in lower case, as in security.protocol=SASL_SSL")
+            })?;
+        // librdkafka takes a topic's properties with this prefix too.
+        let bare = typed.strip_prefix("topic.").unwrap_or(typed);
+        let name = ALIASES.iter().find(|(alias, _)| *alias == bare).map(|(_, name)| *name);
+        let refuse = |harm| {
+            Error::usage(format!("the Kafka property {typed} cannot be changed: {harm}"))
+                .next(format!("remove {typed}"))
+        };
+        match FIXED.iter().find(|(fixed, ..)| *fixed == name.unwrap_or(bare)) {
+            Some((_, safe, _)) if safe.iter().any(|safe| safe.eq_ignore_ascii_case(value)) => {}
+            Some((.., harm)) => return Err(refuse(*harm)),
+            None if name.unwrap_or(bare) == "max.in.flight"
+                && value.parse().is_ok_and(|n: u32| n > 5) =>
+            {
+                return Err(refuse("above 5, a retry could reorder events"));
+            }
+            None => {
+                let mut alone = ClientConfig::new();
+                alone.set(typed, value).create_native_config().map_err(unusable)?;
+                self.0.insert(name.unwrap_or(typed).into(), value.into());
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes a producer that knows no broker: it reads the certificates and connects to nothing.
+    fn check(&self) -> Result<()> {
+        if self.brokers().split(',').all(|broker| broker.trim().is_empty()) {
+            return Err(Error::usage("no Kafka brokers are given").next("add --brokers HOST:PORT"));
+        }
+        if self.brokers().contains('@') {
+            return Err(Error::usage("a broker's address cannot hold a login")
+                .next("give it with -X sasl.username=NAME and -X sasl.password=PASSWORD"));
+        }
+        let mut config = self.client_config(self.batch_bytes());
+        config.remove("bootstrap.servers").create::<BaseProducer>().map(drop).map_err(unusable)
+    }
+
+    pub fn brokers(&self) -> &str {
+        self.0.get("bootstrap.servers").map_or("", String::as_str)
+    }
+
+    pub fn batch_bytes(&self) -> usize {
+        self.0.get("batch.size").and_then(|size| size.parse().ok()).unwrap_or(1_000_000)
+    }
+
+    pub(super) fn client_config(&self, batch_bytes: usize) -> ClientConfig {
+        let mut config: ClientConfig = self.0.clone().into_iter().collect();
+        config.set("batch.size", batch_bytes.to_string()).set_log_level(RDKafkaLogLevel::Debug);
+        config
+    }
+}
+
+/// The crate's own text for a bad property ends with its value, which may be a secret.
+pub(super) fn unusable(error: KafkaError) -> Error {
+    let reason = match error {
+        KafkaError::ClientConfig(_, reason, ..) | KafkaError::ClientCreation(reason) => reason,
+        other => other.to_string(),
+    };
+    Error::usage(format!("the Kafka properties cannot be used: {reason}"))
+        .next("correct -X or --kafka-config; they take librdkafka's properties, as kcat does")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with(properties: &[&str]) -> Result<KafkaConfig> {
+        let properties: Vec<_> = properties.iter().map(|p| p.to_string()).collect();
+        KafkaConfig::new(Some("127.0.0.1:1"), None, &properties)
+    }
+
+    #[test]
+    fn a_property_that_breaks_a_promise_is_refused_under_each_of_its_names() {
+        for property in [
+            "acks=1",
+            "request.required.acks=0",
+            "topic.acks=1",
+            "topic.request.required.acks=1",
+            "enable.idempotence=false",
+            "enable.gapless.guarantee=false",
+            "delivery.timeout.ms=5000",
+            "topic.message.timeout.ms=1",
+            "message.send.max.retries=3",
+            "partitioner=consistent",
+            "queuing.strategy=lifo",
+            "delivery.report.only.error=true",
+            "max.in.flight.requests.per.connection=6",
+            "transactional.id=x",
+            "test.mock.num.brokers=1",
+        ] {
+            let name = property.split('=').next().unwrap();
+            let error = with(&[property]).err().expect(property);
+            assert!(error.cause.contains(&format!("{name} cannot be changed")), "{error}");
+        }
+        assert!(
+            with(&["acks=ALL", "acks=-1", "enable.idempotence=true", "max.in.flight=1"]).is_ok()
+        );
+    }
+
+    #[test]
+    fn a_file_reads_as_people_save_it_and_flags_win() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let text = "\u{feff}# note\r\n\r\n metadata.broker.list = a:1 \r\nlinger.ms=3\r\nsasl.password=a=b#c\r\n";
+        std::fs::write(&file, text).unwrap();
+        let config =
+            KafkaConfig::new(None, Some(file.path()), &["queue.buffering.max.ms=7".into()])
+                .unwrap();
+        assert_eq!(config.brokers(), "a:1");
+        assert_eq!((&*config.0["linger.ms"], &*config.0["sasl.password"]), ("7", "a=b#c"));
+    }
+
+    #[test]
+    fn a_mistyped_property_is_refused_without_its_value() {
+        for property in [
+            "sasl.pasword=hunter2",
+            "sasl.password hunter2",
+            "sasl.password:hunter2=",
+            "sasl.jaas.config=hunter2",
+        ] {
+            let error = with(&[property]).err().expect(property).to_string();
+            assert!(!error.contains("hunter2"), "{error}");
+        }
+    }
+}

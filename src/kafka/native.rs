@@ -1,0 +1,113 @@
+//! The two things that librdkafka offers and the rdkafka crate does not wrap for a producer.
+
+use std::ffi::{CStr, CString, c_void};
+use std::ptr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rdkafka::bindings as rd;
+use rdkafka::producer::{BaseProducer, Producer, ProducerContext};
+use tokio::sync::Notify;
+
+/// Wakes a task when the producer has something to poll. Reports are then handled on the thread
+/// that sent the records, with no polling thread and no timer.
+pub(super) struct Doorbell<C: ProducerContext> {
+    queue: *mut rd::rd_kafka_queue_t,
+    bell: Arc<Notify>,
+    /// Keeps the client alive for as long as `queue`.
+    _producer: Arc<BaseProducer<C>>,
+}
+
+impl<C: ProducerContext> Doorbell<C> {
+    pub fn new(producer: Arc<BaseProducer<C>>) -> Self {
+        unsafe extern "C" fn ring(_: *mut rd::rd_kafka_t, bell: *mut c_void) {
+            // SAFETY: `bell` is the Notify below, which lives until the callback is removed.
+            unsafe { &*bell.cast::<Notify>() }.notify_one();
+        }
+        let bell = Arc::new(Notify::new());
+        // SAFETY: the client is alive, and the queue's handle is released in `drop`.
+        let queue = unsafe {
+            let queue = rd::rd_kafka_queue_get_main(producer.client().native_ptr());
+            rd::rd_kafka_queue_cb_event_enable(
+                queue,
+                Some(ring),
+                Arc::as_ptr(&bell).cast_mut().cast(),
+            );
+            queue
+        };
+        Self { queue, bell, _producer: producer }
+    }
+
+    pub fn waiting(&self) -> usize {
+        // SAFETY: the handle is valid until `drop`.
+        unsafe { rd::rd_kafka_queue_length(self.queue) }
+    }
+
+    /// The bell rings only when the queue stops being empty.
+    pub async fn wait(&self) {
+        if self.waiting() == 0 {
+            self.bell.notified().await;
+        }
+    }
+}
+
+impl<C: ProducerContext> Drop for Doorbell<C> {
+    fn drop(&mut self) {
+        // SAFETY: the callback runs under the queue's lock, so none is running once it is removed.
+        unsafe {
+            rd::rd_kafka_queue_cb_event_enable(self.queue, None, ptr::null_mut());
+            rd::rd_kafka_queue_destroy(self.queue);
+        }
+    }
+}
+
+/// One setting of a topic, asked of `broker` over the producer's own connections; the crate's admin client
+/// would open a second set. `None` when the broker does not tell. It blocks.
+pub(super) fn topic_setting<C: ProducerContext>(
+    producer: &BaseProducer<C>,
+    broker: i32,
+    topic: &str,
+    setting: &CStr,
+    timeout: Duration,
+) -> Option<String> {
+    let topic = CString::new(topic).ok()?;
+    let client = producer.client().native_ptr();
+    // SAFETY: the client outlives this call. Each object made here is destroyed once, and what is
+    // read from the reply is copied before the reply is destroyed.
+    unsafe {
+        let queue = rd::rd_kafka_queue_new(client);
+        let kind = rd::rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_TOPIC;
+        let mut resource = rd::rd_kafka_ConfigResource_new(kind, topic.as_ptr());
+        let operation = rd::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBECONFIGS;
+        let options = rd::rd_kafka_AdminOptions_new(client, operation);
+        rd::rd_kafka_AdminOptions_set_broker(options, broker, ptr::null_mut(), 0);
+        rd::rd_kafka_DescribeConfigs(client, &mut resource, 1, options, queue);
+        let reply = rd::rd_kafka_queue_poll(queue, timeout.as_millis() as i32);
+        let value = setting_in(reply, setting);
+        rd::rd_kafka_event_destroy(reply);
+        rd::rd_kafka_AdminOptions_destroy(options);
+        rd::rd_kafka_ConfigResource_destroy(resource);
+        rd::rd_kafka_queue_destroy(queue);
+        value
+    }
+}
+
+/// # Safety
+/// `reply` is null or a live event.
+unsafe fn setting_in(reply: *mut rd::rd_kafka_event_t, setting: &CStr) -> Option<String> {
+    // SAFETY: each pointer comes from the live event, and is checked for null or against its count.
+    unsafe {
+        let result = rd::rd_kafka_event_DescribeConfigs_result(reply).as_ref()?;
+        let mut count = 0;
+        let resources = rd::rd_kafka_DescribeConfigs_result_resources(result, &mut count);
+        if count == 0 {
+            return None;
+        }
+        let entries = rd::rd_kafka_ConfigResource_configs(*resources, &mut count);
+        let entry = (0..count)
+            .map(|index| *entries.add(index))
+            .find(|&entry| CStr::from_ptr(rd::rd_kafka_ConfigEntry_name(entry)) == setting)?;
+        let value = rd::rd_kafka_ConfigEntry_value(entry);
+        (!value.is_null()).then(|| CStr::from_ptr(value).to_string_lossy().into())
+    }
+}

@@ -1,0 +1,20 @@
+//! walpost is a program, and offers no library API. What is public here serves its binary and tests.
+
+#[doc(hidden)]
+pub mod cli;
+#[doc(hidden)]
+pub mod demo;
+#[doc(hidden)]
+pub mod error;
+#[doc(hidden)]
+pub mod event;
+mod kafka;
+mod monitor;
+mod name;
+mod outbox;
+mod pgoutput;
+mod postgres;
+mod relay;
+mod service;
+mod setup;
+mod text_file;

@@ -1,0 +1,3 @@
+//! Watches over a pipeline's objects in Postgres.
+
+pub mod checks;

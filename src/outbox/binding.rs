@@ -1,0 +1,133 @@
+//! Finds the layout's columns in one shape of the table.
+//!
+//! The stream describes each relation as it was when the row was written, which may be before or
+//! after the catalog was read. A column is found by name. One that is not there was added later,
+//! dropped, or renamed, and its neighbours tell which, since columns never change their order.
+
+use std::collections::HashSet;
+
+use tracing::warn;
+
+use super::layout::{Layout, Part, Source};
+use super::table::{Kinship, Table, TableColumn};
+use crate::error::{Error, Result};
+use crate::pgoutput::{Column, Relation};
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Field {
+    pub index: usize,
+    pub is_bytea: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Binding {
+    pub width: usize,
+    /// Each column comes with its name, to say which one was NULL.
+    pub topic: Vec<Part<(Field, String)>>,
+    pub payload: Field,
+    pub id: Option<Field>,
+    pub key: Option<Field>,
+    pub headers: Option<Field>,
+    pub version: Option<Field>,
+    pub header_columns: Vec<(String, Option<Field>)>,
+}
+
+pub(super) struct Binder<'a> {
+    pub table: &'a Table,
+    pub relation: &'a Relation<'a>,
+    pub kinship: Kinship,
+    pub bytea_types: &'a HashSet<u32>,
+}
+
+impl Binder<'_> {
+    pub fn bind(&self, layout: &Layout) -> Result<Binding> {
+        let optional =
+            |source: &Option<Source>| source.as_ref().map_or(Ok(None), |s| self.field(s));
+        let topic = layout.topic.0.iter().map(|part| match part {
+            Part::Text(text) => Ok(Part::Text(text.clone())),
+            Part::Column(s) => Ok(Part::Column((self.essential(s)?, s.column.text.clone()))),
+        });
+        let header_columns =
+            layout.header_columns.iter().map(|h| Ok((h.name.clone(), self.field(&h.source)?)));
+        Ok(Binding {
+            width: self.relation.columns.len(),
+            topic: topic.collect::<Result<_>>()?,
+            payload: self.essential(&layout.payload)?,
+            id: optional(&layout.id)?,
+            key: optional(&layout.key)?,
+            headers: optional(&layout.headers)?,
+            version: optional(&layout.version)?,
+            header_columns: header_columns.collect::<Result<_>>()?,
+        })
+    }
+
+    fn essential(&self, source: &Source) -> Result<Field> {
+        self.field(source)?.ok_or_else(|| self.not_found(source))
+    }
+
+    /// `None` when these rows were written without the column.
+    fn field(&self, source: &Source) -> Result<Option<Field>> {
+        let names = self.relation.columns.iter().map(|column| column.name);
+        let index = match (source.column.find(names), self.table.column(&source.column)) {
+            (Some(index), _) => Some(index),
+            (None, Some((place, _))) => self.under_another_name(source, place)?,
+            (None, None) => None,
+        };
+        Ok(index.map(|index| Field {
+            index,
+            is_bytea: self.bytea_types.contains(&self.relation.columns[index].type_oid),
+        }))
+    }
+
+    fn index_of(&self, column: &Option<TableColumn>) -> Option<usize> {
+        let name = &column.as_ref()?.name;
+        self.relation.columns.iter().position(|other| other.name == name)
+    }
+
+    /// Compares the run of unmatched columns around `place` in the table with the run between the
+    /// same neighbours in the relation.
+    fn under_another_name(&self, source: &Source, place: usize) -> Result<Option<usize>> {
+        let unknown = |column: &Column<'_>| self.table.column_names().all(|n| n != column.name);
+        let streamed = &self.relation.columns;
+        if !streamed.iter().any(unknown) {
+            return Ok(None);
+        }
+        if self.kinship != Kinship::Itself {
+            // A partition may have its columns in any order.
+            return Err(self.not_found(source));
+        }
+        let columns = &self.table.columns;
+        let before = (0..place).rev().find_map(|p| Some((p + 1, self.index_of(&columns[p])? + 1)));
+        let (first_place, first_index) = before.unwrap_or((0, 0));
+        let run: Vec<_> =
+            columns[first_place..].iter().take_while(|c| self.index_of(c).is_none()).collect();
+        let candidates = streamed[first_index..].iter().take_while(|c| unknown(c)).count();
+        let aligned = run.len() == candidates || run.iter().all(|column| column.is_some());
+        let offset = place - first_place;
+        if candidates == 0 || (aligned && offset >= candidates) {
+            return Ok(None);
+        }
+        let index = first_index + offset;
+        let type_oid = columns[place].as_ref().map(|column| column.type_oid);
+        if !aligned || type_oid != Some(streamed[index].type_oid) {
+            return Err(self.not_found(source));
+        }
+        warn!(
+            "column {} is called {:?} in some rows, and is read under that name there; \
+             {} must give its present name at the next start",
+            source.column, streamed[index].name, source.flag
+        );
+        Ok(Some(index))
+    }
+
+    fn not_found(&self, Source { column, flag, .. }: &Source) -> Error {
+        let Relation { schema, name, columns, .. } = self.relation;
+        let names: Vec<_> = columns.iter().map(|column| column.name).collect();
+        Error::fatal(format!("rows were written to {schema}.{name} without a column {column}"))
+            .note(format!("Their columns are: {}. They were not confirmed.", names.join(", ")))
+            .next(format!(
+                "name one of these with {flag}; if the table has lost it, add a column of that \
+                 name until the rows are sent"
+            ))
+    }
+}

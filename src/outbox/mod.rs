@@ -1,0 +1,15 @@
+//! Turns the outbox table's rows into events. No I/O.
+
+mod binding;
+mod capture;
+mod headers;
+mod layout;
+mod mapping;
+mod table;
+
+pub use capture::{Capture, Row};
+pub use layout::{HeaderColumn, Layout, Source, Template};
+pub use table::{Lineage, Table, TableColumn};
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,165 @@
+use proptest::collection::vec;
+use proptest::prelude::*;
+
+use super::*;
+use crate::error::Result;
+use crate::event::{Defect, Event, Position};
+use crate::pgoutput::tests::{seeded, tuple};
+use crate::pgoutput::{Column, Relation, Tuple};
+
+const OUTBOX: u32 = 100;
+const PARTITION: u32 = 101;
+
+/// A column is text, or bytea when its name ends in `_bytes`; `-` is one that was dropped.
+fn type_of(name: &str) -> u32 {
+    if name.ends_with("_bytes") { 17 } else { 25 }
+}
+
+fn table(columns: &str) -> Table {
+    let column =
+        |name: &str| TableColumn { name: name.into(), type_oid: type_of(name), published: true };
+    Table {
+        oid: OUTBOX,
+        schema: "public".into(),
+        name: "outbox".into(),
+        sql_name: "public.outbox".into(),
+        partitioned: true,
+        descendants: vec![PARTITION],
+        columns: columns.split(' ').map(|name| (name != "-").then(|| column(name))).collect(),
+        lineage: Lineage::Certain,
+    }
+}
+
+fn relation<'a>(oid: u32, name: &'a str, columns: &'a str) -> Relation<'a> {
+    let columns = columns.split(' ').map(|name| Column { name, type_oid: type_of(name) }).collect();
+    Relation { oid, schema: "public", name, columns }
+}
+
+fn insert<V: AsRef<[u8]>>(
+    mut capture: Capture,
+    relation: &Relation,
+    values: &[Option<V>],
+) -> Result<(Row, Event)> {
+    let mut event = Event::default();
+    capture.handle_relation(relation);
+    let bytes = tuple(values);
+    let row = capture.handle_insert(
+        relation.oid,
+        Tuple(&bytes),
+        None,
+        Position::default(),
+        &mut event,
+    )?;
+    Ok((row, event))
+}
+
+fn native(columns: &str, values: &[Option<&str>]) -> (Row, Event) {
+    let capture = Capture::new(Layout::native(), table(columns));
+    insert(capture, &relation(OUTBOX, "outbox", columns), values).unwrap()
+}
+
+fn with_headers(json: &str) -> (Row, Vec<String>) {
+    let (row, event) = native("topic payload headers", &[Some("t"), None, Some(json)]);
+    let own = event.headers().filter(|(name, _)| *name != "walpost-position");
+    let show = |(name, value): (&str, Option<&[u8]>)| match value {
+        Some(value) => format!("{name}={}", String::from_utf8_lossy(value)),
+        None => name.to_string(),
+    };
+    (row, own.map(show).collect())
+}
+
+/// The key of a row whose every value is its column's name.
+fn key_read_from(catalog: &str, streamed: &str) -> Result<Option<String>> {
+    let values: Vec<_> = streamed.split(' ').map(Some).collect();
+    let capture = Capture::new(Layout::native(), table(catalog));
+    let (_, event) = insert(capture, &relation(OUTBOX, "outbox", streamed), &values)?;
+    Ok(event.label().key)
+}
+
+#[test]
+fn header_values_keep_their_text() {
+    let json = r#"{"s": "a\"\u00e9", "n": 1.50, "big": 1e999, "o": {"b": [1,  2]}, "z": null, "s": "", "q\n": "null"}"#;
+    let expected = ["s=a\"é", "n=1.50", "big=1e999", r#"o={"b": [1,  2]}"#, "z", "s=", "q\n=null"];
+    assert_eq!(with_headers(json), (Row::Event, expected.map(String::from).to_vec()));
+    assert_eq!(with_headers("null"), (Row::Event, vec![]));
+}
+
+#[test]
+fn headers_that_are_no_object_are_a_defect() {
+    let many = format!("{{{}\"z\":1}}", "\"a\":1,".repeat(10_000));
+    for json in ["[1]", "\"a\"", "", "{", "{} x", r#"{"a": "\ud800"}"#, &many] {
+        assert!(matches!(with_headers(json).0, Row::Defective(Defect::Headers(_))), "{json}");
+    }
+}
+
+#[test]
+fn a_topic_that_kafka_cannot_have_is_a_defect() {
+    let row = |topic: Option<&str>| native("topic payload", &[topic, None]).0;
+    assert_eq!(row(None), Row::Defective(Defect::NullTopic("topic".into())));
+    for topic in ["", ".", "..", "a b", "é", &"x".repeat(250)] {
+        assert_eq!(row(Some(topic)), Row::Defective(Defect::IllegalTopic), "{topic}");
+    }
+    assert_eq!(row(Some(&"x".repeat(249))), Row::Event);
+}
+
+#[test]
+fn templates_that_cannot_give_a_topic_are_refused() {
+    for bad in ["", "a{", "a}", "{}", "a b.{c}", "${routedByValue}"] {
+        assert!(bad.parse::<Template>().is_err(), "{bad}");
+    }
+}
+
+#[test]
+fn a_renamed_column_is_followed_and_an_added_one_is_null() {
+    let key = |name: &str| Ok(Some(name.to_string()));
+    assert_eq!(key_read_from("topic key payload", "topic old payload"), key("old"));
+    assert_eq!(key_read_from("topic payload key", "topic payload new added"), key("new"));
+    assert_eq!(key_read_from("topic - key payload", "topic gone old payload"), key("old"));
+    assert_eq!(key_read_from("topic payload key", "topic payload"), Ok(None));
+    assert_eq!(key_read_from("topic key payload", "topic payload added"), Ok(None));
+    assert_eq!(key_read_from("topic payload renamed key", "topic payload old"), Ok(None));
+}
+
+#[test]
+fn a_column_that_may_or_may_not_be_the_key_stops_the_stream() {
+    for (catalog, streamed) in [
+        ("topic - key payload", "topic old payload"),
+        ("topic payload key", "topic payload other_bytes"),
+    ] {
+        let error = key_read_from(catalog, streamed).unwrap_err();
+        assert!(error.cause.contains("without a column \"key\""), "{error}");
+    }
+}
+
+#[test]
+fn a_former_partition_is_told_from_another_table() {
+    let columns = "topic key payload";
+    let is_sent = |lineage, oid, name, streamed| {
+        let capture = Capture::new(Layout::native(), Table { lineage, ..table(columns) });
+        let (row, _) = insert(capture, &relation(oid, name, streamed), &[Some("x"); 3]).unwrap();
+        row == Row::Event
+    };
+    assert!(is_sent(Lineage::Certain, PARTITION, "anything", "payload key topic"));
+    assert!(!is_sent(Lineage::Certain, 7, "outbox_p20260101", columns));
+    assert!(is_sent(Lineage::ByColumns, 7, "anything", columns));
+    assert!(!is_sent(Lineage::ByColumns, 7, "orders", "id total payload"));
+    assert!(is_sent(Lineage::ByColumnsAndName, 7, "outbox_p2026_01_01", columns));
+    assert!(!is_sent(Lineage::ByColumnsAndName, 7, "outbox_archive", columns));
+}
+
+proptest! {
+    #![proptest_config(seeded(5_000))]
+
+    #[test]
+    fn no_row_makes_the_mapping_panic(
+        key in prop::option::of("(\\\\x)?[0-9a-g]{0,5}"),
+        headers in "[{]?(\"[a\\\\u0d8\"]{0,7}\"|[:,{}\\[\\] 1]|null){0,8}",
+        extra in vec(any::<Option<String>>(), 0..2),
+    ) {
+        let columns = "topic payload_bytes headers";
+        let payload = Source::required("payload_bytes".parse().unwrap(), "");
+        let capture = Capture::new(Layout { payload, ..Layout::native() }, table(columns));
+        let values = [vec![Some("t".to_string()), key, Some(headers)], extra].concat();
+        let _ = insert(capture, &relation(OUTBOX, "outbox", columns), &values);
+    }
+}

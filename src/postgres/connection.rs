@@ -1,0 +1,129 @@
+//! Queries on a connection that has logged in.
+
+use std::str::FromStr;
+
+use postgres_protocol::escape::escape_literal;
+use postgres_protocol::message::frontend;
+use tracing::debug;
+
+use super::error::{PgError, ServerError};
+use super::wire::Wire;
+
+pub struct Connection {
+    pub(super) wire: Wire,
+    /// The host that answered, for messages.
+    pub server: String,
+    pub backend_pid: i32,
+    /// The latest notice or warning from the latest query.
+    pub notice: Option<ServerError>,
+}
+
+/// One row of a result, in text.
+#[derive(Debug)]
+pub struct Row(Vec<Option<String>>);
+
+impl Connection {
+    /// Runs statements, in which `$1` to `$9` stand for the escaped `params`.
+    pub async fn query(&mut self, sql: &str, params: &[&str]) -> Result<Vec<Row>, PgError> {
+        let sql = bind(sql, params);
+        self.wire.send(|bytes| frontend::query(&sql, bytes)).await?;
+        self.notice = None;
+        let (mut rows, mut failure) = (Vec::new(), None);
+        loop {
+            let message = match self.wire.receive().await {
+                Ok(message) => message,
+                Err(lost) => return Err(failure.unwrap_or(lost)),
+            };
+            match message.tag {
+                b'D' => rows.push(Row::parse(message.body).ok_or(PgError::unexpected(b'D'))?),
+                b'E' => failure = Some(PgError::Server(ServerError::parse(message.body))),
+                b'N' => {
+                    let notice = ServerError::parse(message.body);
+                    debug!("Postgres notes: {}", notice.message);
+                    self.notice = Some(notice);
+                }
+                b'Z' => return failure.map_or(Ok(rows), Err),
+                _ => {}
+            }
+        }
+    }
+
+    pub async fn query_opt(&mut self, sql: &str, params: &[&str]) -> Result<Option<Row>, PgError> {
+        Ok(self.query(sql, params).await?.pop())
+    }
+
+    pub async fn query_one(&mut self, sql: &str, params: &[&str]) -> Result<Row, PgError> {
+        self.query_opt(sql, params).await?.ok_or_else(|| PgError::protocol("no row"))
+    }
+
+    /// Says goodbye, which keeps a complaint out of the server's log.
+    pub async fn close(mut self) {
+        let goodbye = self.wire.send(|bytes| {
+            frontend::terminate(bytes);
+            Ok(())
+        });
+        if let Err(error) = goodbye.await {
+            debug!("the connection to Postgres was already gone: {error}");
+        }
+    }
+}
+
+/// Substitutes in one pass, so that a `$1` inside a parameter stays text.
+fn bind(sql: &str, params: &[&str]) -> String {
+    let mut pieces = sql.split('$');
+    let mut bound = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let number = piece.get(..1).and_then(|digit| digit.parse::<usize>().ok());
+        match number.and_then(|number| params.get(number.checked_sub(1)?)) {
+            Some(param) => bound.extend([&escape_literal(param), &piece[1..]]),
+            None => bound.extend(["$", piece]),
+        }
+    }
+    bound
+}
+
+impl Row {
+    fn parse(body: &[u8]) -> Option<Self> {
+        let (count, mut rest) = body.split_first_chunk()?;
+        let mut values = Vec::new();
+        for _ in 0..u16::from_be_bytes(*count) {
+            let length;
+            (length, rest) = rest.split_first_chunk()?;
+            values.push(match usize::try_from(i32::from_be_bytes(*length)) {
+                Ok(length) => Some(String::from_utf8_lossy(rest.split_off(..length)?).into()),
+                Err(_) => None,
+            });
+        }
+        Some(Self(values))
+    }
+
+    pub fn text(&self, column: usize) -> Option<&str> {
+        self.0.get(column)?.as_deref()
+    }
+
+    /// NULL counts as false.
+    pub fn is_true(&self, column: usize) -> bool {
+        self.text(column) == Some("t")
+    }
+
+    pub fn get<T: FromStr>(&self, column: usize) -> Result<T, PgError> {
+        let value = self.text(column);
+        (value.and_then(|text| text.parse().ok()))
+            .ok_or_else(|| PgError::protocol(format_args!("the unexpected value {value:?}")))
+    }
+
+    pub fn get_opt<T: FromStr>(&self, column: usize) -> Result<Option<T>, PgError> {
+        self.text(column).map(|_| self.get(column)).transpose()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parameters_stay_text() {
+        let bound = bind("SELECT $1, $2, $3, $$é$$", &["'; --$2", "a\\"]);
+        assert_eq!(bound, "SELECT '''; --$2',  E'a\\\\', $3, $$é$$");
+    }
+}

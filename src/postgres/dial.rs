@@ -1,0 +1,248 @@
+//! Goes through the hosts as libpq does, until one gives a session of the wanted kind.
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use postgres_protocol::message::frontend;
+use socket2::{SockRef, TcpKeepalive};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpStream, UnixStream, lookup_host};
+use tokio::time::timeout;
+
+use super::auth::Login;
+use super::connection::Connection;
+use super::conninfo::{ConnInfo, Host, SessionKind, SslMode};
+use super::error::{PgError, ServerError};
+use super::tls;
+use super::wire::{Socket, Wire};
+use crate::error::{Class, Error, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Sql,
+    Replication,
+}
+
+/// Defaults of the server, database or role that would change a query's meaning or cut it short.
+const SESSION_SETTINGS: &str = "
+    SET standard_conforming_strings = on; SET quote_all_identifiers = off; SET DateStyle = 'ISO, MDY';
+    SET client_min_messages = warning; SET statement_timeout = 0;
+    SET default_transaction_isolation = 'read committed';";
+
+enum Address {
+    Tcp(SocketAddr),
+    Unix(PathBuf),
+}
+
+pub async fn connect(info: &ConnInfo, mode: Mode) -> Result<Connection> {
+    let mut hosts: Vec<_> = info.hosts.iter().collect();
+    if info.shuffle_hosts {
+        fastrand::shuffle(&mut hosts);
+    }
+    let mut failures = Vec::new();
+    for &kind in info.session_kinds {
+        failures.clear();
+        for &host in &hosts {
+            match (Dialer { info, host, mode }).session(kind).await {
+                Ok(connection) => return Ok(connection),
+                Err(error)
+                    if error.code().is_empty() && !matches!(error, PgError::Untrusted(_)) =>
+                {
+                    failures.push(format!("{host}: {error}"));
+                }
+                // The server is starting or stopping.
+                Err(error) if error.code() == "57P03" => failures.push(format!("{host}: {error}")),
+                Err(error) => return Err(refusal(info, host, mode, error)),
+            }
+        }
+    }
+    Err(Error::transient(format!("cannot connect to Postgres at {}", failures.join("; ")))
+        .next("check that the server runs, and --database-url"))
+}
+
+fn refusal(info: &ConnInfo, host: &Host, mode: Mode, error: PgError) -> Error {
+    let cause = format!("cannot log in to Postgres at {host} as {:?}: {error}", info.user);
+    let role = postgres_protocol::escape::escape_identifier(&info.user);
+    let (class, next) = match (&error, error.code()) {
+        (PgError::Server(e), "42501")
+            if mode == Mode::Replication && e.message.contains("CONNECT") =>
+        {
+            (Class::Login, format!("GRANT CONNECT on the database TO {role}"))
+        }
+        (_, "42501") if mode == Mode::Replication => {
+            (Class::Login, format!("as a superuser: ALTER ROLE {role} REPLICATION;"))
+        }
+        (_, "28P01") => {
+            (Class::Login, "correct the password in the URL, PGPASSWORD or ~/.pgpass".into())
+        }
+        (_, "28000") => {
+            (Class::Login, "check that the role exists, and its line in pg_hba.conf".into())
+        }
+        (_, "53300") => (Class::Transient, "raise max_connections or max_wal_senders".into()),
+        (_, code) if code.starts_with(['5', 'X']) => {
+            (Class::Transient, "see the server's log".into())
+        }
+        _ => (Class::Login, "check --database-url and the PG* variables".into()),
+    };
+    Error { class, cause, ..error.into() }.next(next)
+}
+
+struct Dialer<'a> {
+    info: &'a ConnInfo,
+    host: &'a Host,
+    mode: Mode,
+}
+
+impl Dialer<'_> {
+    /// Tries each of the host's addresses.
+    async fn session(&self, kind: SessionKind) -> Result<Connection, PgError> {
+        let mut last = io::Error::other("the name has no address");
+        for address in self.addresses().await? {
+            match timeout(self.info.connect_timeout, self.session_at(&address, kind)).await {
+                Ok(Err(PgError::Io(error))) => last = error,
+                Ok(result) => return result,
+                Err(_) => last = io::Error::other("no answer within connect_timeout"),
+            }
+        }
+        Err(last.into())
+    }
+
+    async fn addresses(&self) -> io::Result<Vec<Address>> {
+        let Host { name, address, port } = self.host;
+        Ok(match address {
+            Some(address) => vec![Address::Tcp(SocketAddr::new(*address, *port))],
+            None if name.starts_with('/') => {
+                vec![Address::Unix(PathBuf::from(name).join(format!(".s.PGSQL.{port}")))]
+            }
+            None => lookup_host((name.as_str(), *port)).await?.map(Address::Tcp).collect(),
+        })
+    }
+
+    async fn session_at(
+        &self,
+        address: &Address,
+        kind: SessionKind,
+    ) -> Result<Connection, PgError> {
+        let mut connection = self.negotiate(address).await?;
+        let state = "SELECT pg_catalog.pg_is_in_recovery(),
+                            pg_catalog.current_setting('transaction_read_only')::bool";
+        let row = connection.query_one(&format!("{SESSION_SETTINGS} {state}"), &[]).await?;
+        let is_not = match (kind, row.is_true(0), row.is_true(1)) {
+            (SessionKind::Primary, true, _) => "a primary",
+            (SessionKind::Standby, false, _) => "a standby",
+            (SessionKind::ReadWrite, _, true) => "writable",
+            (SessionKind::ReadOnly, _, false) => "read-only",
+            _ => return Ok(connection),
+        };
+        connection.close().await;
+        Err(io::Error::other(format!("it is not {is_not}, as target_session_attrs asks")).into())
+    }
+
+    /// `allow` and `prefer` try again the other way when the first is turned down.
+    async fn negotiate(&self, address: &Address) -> Result<Connection, PgError> {
+        let mode = match address {
+            Address::Tcp(_) => self.info.tls.mode,
+            Address::Unix(_) => SslMode::Disable,
+        };
+        let socket = self.open(address).await?;
+        let (first, second_with_tls) = match mode {
+            SslMode::Disable => return self.start(socket, None).await,
+            SslMode::Allow => (self.start(socket, None).await, true),
+            _ => match self.request_tls(socket).await? {
+                (socket, false) if mode == SslMode::Prefer => {
+                    return self.start(socket, None).await;
+                }
+                (_, false) => {
+                    return Err(io::Error::other("it offers no TLS, which sslmode requires").into());
+                }
+                (socket, true) if mode == SslMode::Prefer => (self.start_tls(socket).await, false),
+                (socket, true) => return self.start_tls(socket).await,
+            },
+        };
+        let Err(first) = first else { return first };
+        let mut socket = self.open(address).await?;
+        let mut accepted = false;
+        if second_with_tls {
+            (socket, accepted) = self.request_tls(socket).await?;
+        }
+        let second = match (second_with_tls, accepted) {
+            (true, true) => self.start_tls(socket).await,
+            (true, false) => return Err(first),
+            (false, _) => self.start(socket, None).await,
+        };
+        // That pg_hba.conf has no line for one of the two ways is the lesser news.
+        second.map_err(|second| if first.code() == "28000" { second } else { first })
+    }
+
+    async fn open(&self, address: &Address) -> io::Result<Box<dyn Socket>> {
+        let socket = match address {
+            Address::Unix(path) => return Ok(Box::new(UnixStream::connect(path).await?)),
+            Address::Tcp(address) => TcpStream::connect(address).await?,
+        };
+        socket.set_nodelay(true)?;
+        let options = SockRef::from(&socket);
+        if let Some((idle, interval, retries)) = self.info.keepalive {
+            let probes = TcpKeepalive::new().with_time(idle).with_interval(interval);
+            options.set_tcp_keepalive(&probes.with_retries(retries))?;
+        }
+        #[cfg(target_os = "linux")]
+        options.set_tcp_user_timeout(Some(self.info.tcp_user_timeout))?;
+        Ok(Box::new(socket))
+    }
+
+    /// Reads exactly one byte, so that nothing sent in the clear can pass for encrypted.
+    async fn request_tls(
+        &self,
+        mut socket: Box<dyn Socket>,
+    ) -> Result<(Box<dyn Socket>, bool), PgError> {
+        if self.info.tls.direct {
+            return Ok((socket, true));
+        }
+        let mut request = bytes::BytesMut::new();
+        frontend::ssl_request(&mut request);
+        socket.write_all(&request).await?;
+        match socket.read_u8().await? {
+            b'S' => Ok((socket, true)),
+            b'N' => Ok((socket, false)),
+            _ => Err(io::Error::other("it does not answer as Postgres does").into()),
+        }
+    }
+
+    async fn start_tls(&self, socket: Box<dyn Socket>) -> Result<Connection, PgError> {
+        let (socket, end_point) = tls::handshake(socket, &self.host.name, &self.info.tls).await?;
+        self.start(socket, end_point).await
+    }
+
+    async fn start(
+        &self,
+        socket: Box<dyn Socket>,
+        end_point: Option<Vec<u8>>,
+    ) -> Result<Connection, PgError> {
+        let info = self.info;
+        let mut parameters = vec![
+            ("user", info.user.as_str()),
+            ("database", &info.database),
+            ("application_name", &info.application_name),
+            ("client_encoding", "UTF8"),
+        ];
+        parameters.extend(info.options.as_deref().map(|options| ("options", options)));
+        parameters.extend((self.mode == Mode::Replication).then_some(("replication", "database")));
+        let mut wire = Wire::new(socket);
+        wire.send(|bytes| frontend::startup_message(parameters, bytes)).await?;
+        let password = info.password_for(self.host);
+        Login { info, password: password.as_ref(), end_point }.run(&mut wire).await?;
+
+        let mut backend_pid = 0;
+        loop {
+            let message = wire.receive().await?;
+            match (message.tag, message.body.first_chunk()) {
+                (b'K', Some(pid)) => backend_pid = i32::from_be_bytes(*pid),
+                (b'E', _) => return Err(PgError::Server(ServerError::parse(message.body))),
+                (b'Z', _) => break,
+                _ => {}
+            }
+        }
+        Ok(Connection { wire, server: self.host.to_string(), backend_pid, notice: None })
+    }
+}

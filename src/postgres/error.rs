@@ -1,0 +1,91 @@
+//! Failures of a Postgres connection, and the class that each belongs to.
+
+use std::{fmt, io};
+
+use crate::error::{Class, Error};
+
+#[derive(Debug)]
+pub enum PgError {
+    Io(io::Error),
+    Server(ServerError),
+    /// walpost will not go on with this server: its certificate, or the way it wants to log in.
+    Untrusted(String),
+}
+
+/// An ErrorResponse or a NoticeResponse.
+#[derive(Clone, Debug, Default)]
+pub struct ServerError {
+    pub code: String,
+    pub message: String,
+    pub detail: Option<String>,
+    pub hint: Option<String>,
+}
+
+impl ServerError {
+    pub(super) fn parse(body: &[u8]) -> Self {
+        let mut error = Self::default();
+        for (kind, text) in body.split(|&b| b == 0).filter_map(<[u8]>::split_first) {
+            let text = String::from_utf8_lossy(text).into_owned();
+            match kind {
+                b'C' => error.code = text,
+                b'M' => error.message = text,
+                b'D' => error.detail = Some(text),
+                b'H' => error.hint = Some(text),
+                _ => {}
+            }
+        }
+        error
+    }
+}
+
+impl PgError {
+    pub(super) fn protocol(what: impl fmt::Display) -> Self {
+        Self::Io(io::Error::other(format!("the server sent {what}")))
+    }
+
+    pub(super) fn unexpected(tag: u8) -> Self {
+        Self::protocol(format_args!("an unexpected message ({:?})", char::from(tag)))
+    }
+
+    /// The SQLSTATE, or nothing when the failure is not the server's own report.
+    pub fn code(&self) -> &str {
+        match self {
+            Self::Server(error) => &error.code,
+            _ => "",
+        }
+    }
+}
+
+impl fmt::Display for PgError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Io(error) => error.fmt(f),
+            Self::Server(error) => write!(f, "{} (SQLSTATE {})", error.message, error.code),
+            Self::Untrusted(reason) => f.write_str(reason),
+        }
+    }
+}
+
+impl From<io::Error> for PgError {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
+}
+
+impl From<PgError> for Error {
+    fn from(error: PgError) -> Self {
+        let class = match (&error, error.code().get(..2)) {
+            // Invalid authorization, and an unknown database.
+            (PgError::Untrusted(_), _) | (_, Some("28" | "3D")) => Class::Login,
+            // Bad data, an unsupported feature, an unknown schema, a missing privilege or object.
+            (_, Some("22" | "0A" | "3F" | "42")) => Class::Fatal,
+            _ if error.code() == "55000" => Class::Fatal,
+            _ => Class::Transient,
+        };
+        let mut converted = Error::new(class, format!("Postgres: {error}"));
+        if let PgError::Server(server) = error {
+            converted.notes.extend(server.detail.into_iter().chain(server.hint));
+        }
+        converted
+    }
+}

@@ -1,0 +1,175 @@
+//! Splits a socket's bytes into the protocol's messages, in a buffer of bounded size.
+
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
+
+use bytes::BytesMut;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
+
+use super::error::PgError;
+
+pub(super) trait Socket: AsyncRead + AsyncWrite + Unpin + Send {}
+impl<S: AsyncRead + AsyncWrite + Unpin + Send> Socket for S {}
+
+const HEADER: usize = 5;
+const USUAL_CAPACITY: usize = 512 << 10;
+/// How much of a message past the limit is kept: enough to tell what it was.
+const HEAD: usize = 64 << 10;
+
+pub(super) struct Message<'a> {
+    pub tag: u8,
+    pub body: &'a [u8],
+    /// The body's full length, when it is past the limit and `body` is only its beginning.
+    pub cut_from: Option<usize>,
+}
+
+pub(super) struct Wire {
+    socket: Box<dyn Socket>,
+    buffer: Vec<u8>,
+    start: usize,
+    end: usize,
+    /// What is left to throw away of a message past the limit.
+    discard: usize,
+    pub limit: usize,
+}
+
+impl Wire {
+    pub fn new(socket: Box<dyn Socket>) -> Self {
+        Self { socket, buffer: Vec::new(), start: 0, end: 0, discard: 0, limit: 16 << 20 }
+    }
+
+    pub async fn send(
+        &mut self,
+        write: impl FnOnce(&mut BytesMut) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let mut bytes = BytesMut::new();
+        write(&mut bytes)?;
+        self.socket.write_all(&bytes).await?;
+        self.socket.flush().await
+    }
+
+    /// The length of the next body, and how much of it must be in the buffer.
+    fn announced(&self) -> Result<Option<(usize, usize)>, PgError> {
+        let Some(&[_, length @ ..]) = self.buffer[self.start..self.end].first_chunk::<HEADER>()
+        else {
+            return Ok(None);
+        };
+        let length = (u32::from_be_bytes(length) as usize)
+            .checked_sub(4)
+            .ok_or_else(|| PgError::protocol("a message with an impossible length"))?;
+        Ok(Some((length, if length > self.limit { HEAD.min(length) } else { length })))
+    }
+
+    fn has_message(&self) -> Result<bool, PgError> {
+        Ok(self.announced()?.is_some_and(|(_, kept)| self.end - self.start >= HEADER + kept))
+    }
+
+    /// The next message that is already in the buffer.
+    pub fn next(&mut self) -> Result<Option<Message<'_>>, PgError> {
+        let buffered = self.end - self.start;
+        let Some((length, kept)) = self.announced()?.filter(|(_, kept)| buffered >= HEADER + kept)
+        else {
+            return Ok(None);
+        };
+        let at = self.start;
+        self.discard = HEADER + length;
+        self.skip_discarded();
+        Ok(Some(Message {
+            tag: self.buffer[at],
+            body: &self.buffer[at + HEADER..][..kept],
+            cut_from: (kept < length).then_some(length),
+        }))
+    }
+
+    /// Waits for the next message, which must be within the limit.
+    pub async fn receive(&mut self) -> Result<Message<'_>, PgError> {
+        while !self.has_message()? {
+            self.fill().await?;
+        }
+        let message = self.next()?.filter(|message| message.cut_from.is_none());
+        message.ok_or_else(|| PgError::protocol("an overlong message"))
+    }
+
+    fn skip_discarded(&mut self) {
+        let skipped = self.discard.min(self.end - self.start);
+        self.start += skipped;
+        self.discard -= skipped;
+    }
+
+    pub fn forget_buffered(&mut self) {
+        (self.start, self.end, self.discard) = (0, 0, 0);
+    }
+
+    /// Waits for bytes, then takes all that have arrived and fit. Call it only when [`Self::next`]
+    /// has nothing. Cancelling it loses nothing.
+    pub async fn fill(&mut self) -> Result<usize, PgError> {
+        let needed = self.announced()?.map_or(0, |(_, kept)| HEADER + kept).max(USUAL_CAPACITY);
+        self.buffer.copy_within(self.start..self.end, 0);
+        (self.start, self.end) = (0, self.end - self.start);
+        self.buffer.resize(needed.max(self.end), 0);
+        self.buffer.shrink_to(needed);
+
+        let before = self.end;
+        match self.socket.read(&mut self.buffer[self.end..]).await? {
+            0 => return Err(io::Error::other("the server closed the connection").into()),
+            read => self.end += read,
+        }
+        self.take_arrived();
+        let read = self.end - before;
+        self.skip_discarded();
+        Ok(read)
+    }
+
+    /// TLS hands out one record for each read, and the walsender writes a record for each row. An
+    /// error is left for the next read to find.
+    fn take_arrived(&mut self) {
+        let mut context = Context::from_waker(Waker::noop());
+        while self.end < self.buffer.len() {
+            let mut space = ReadBuf::new(&mut self.buffer[self.end..]);
+            match Pin::new(&mut self.socket).poll_read(&mut context, &mut space) {
+                Poll::Ready(Ok(())) if !space.filled().is_empty() => {
+                    self.end += space.filled().len()
+                }
+                _ => break,
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn message(tag: u8, length: usize) -> Vec<u8> {
+        [&[tag][..], &(length as u32 + 4).to_be_bytes(), &vec![tag; length]].concat()
+    }
+
+    #[tokio::test]
+    async fn a_message_past_the_limit_is_cut_and_the_next_one_is_whole() {
+        let (mut server, client) = tokio::io::duplex(7919);
+        let sizes = [(b'a', 3), (b'b', 5 << 20), (b'c', 1 << 20), (b'd', 0)];
+        tokio::spawn(async move {
+            server.write_all(&sizes.map(|(tag, size)| message(tag, size)).concat()).await.unwrap();
+        });
+        let mut wire = Wire { limit: 1 << 20, ..Wire::new(Box::new(client)) };
+        let mut seen = Vec::new();
+        while wire.fill().await.is_ok() {
+            assert!(wire.buffer.capacity() < 2 << 20);
+            while let Some(message) = wire.next().unwrap() {
+                assert!(message.body.iter().all(|&byte| byte == message.tag));
+                seen.push((message.tag, message.body.len(), message.cut_from));
+            }
+        }
+        let cut = (b'b', HEAD, Some(5 << 20));
+        assert_eq!(seen, [(b'a', 3, None), cut, (b'c', 1 << 20, None), (b'd', 0, None)]);
+        assert_eq!(wire.buffer.len(), USUAL_CAPACITY);
+    }
+
+    #[tokio::test]
+    async fn an_impossible_length_is_an_error() {
+        let (mut server, client) = tokio::io::duplex(64);
+        server.write_all(b"d\0\0\0\x03").await.unwrap();
+        assert!(Wire::new(Box::new(client)).receive().await.is_err());
+    }
+}

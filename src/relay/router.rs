@@ -1,0 +1,128 @@
+//! Chooses each event's partition, and holds it back until that partition is safe to pipeline to.
+//!
+//! A broker refuses a batch that skips a sequence number, which is what keeps later events from
+//! overtaking a refused one. But it checks only once it has written a batch of this producer to the
+//! partition. So the first event goes to each partition alone, and again after a long silence,
+//! because a broker forgets idle producers.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use crate::event::{Event, TopicInfo};
+
+/// How long an acknowledgement, or a look-up of a topic, is relied on.
+const FRESH_FOR: Duration = Duration::from_secs(60);
+/// Events with no key stay on one partition for this many bytes, which fills batches.
+const STICKY_BYTES: usize = 16 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Route {
+    topic: usize,
+    pub partition: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Lane {
+    Untried,
+    AwaitingFirst,
+    Acknowledged(Instant),
+}
+
+#[derive(Debug)]
+struct Topic {
+    name: String,
+    info: TopicInfo,
+    looked_up: Instant,
+    /// Never shrinks, so that the route of an event in flight stays valid.
+    lanes: Vec<Lane>,
+    keyless_bytes: usize,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Router {
+    by_name: HashMap<String, usize>,
+    topics: Vec<Topic>,
+    stale: Vec<String>,
+}
+
+impl Router {
+    /// Returns what was known of the topic before.
+    pub fn learn(&mut self, name: &str, info: TopicInfo, now: Instant) -> Option<TopicInfo> {
+        let known = self.by_name.get(name).map(|&index| self.topics[index].info);
+        let index = *self.by_name.entry(name.into()).or_insert(self.topics.len());
+        if known.is_none() {
+            let name = name.into();
+            self.topics.push(Topic {
+                name,
+                info,
+                looked_up: now,
+                lanes: Vec::new(),
+                keyless_bytes: 0,
+            });
+        }
+        let topic = &mut self.topics[index];
+        (topic.info, topic.looked_up) = (info, now);
+        topic.lanes.resize(topic.lanes.len().max(info.partitions.get() as usize), Lane::Untried);
+        known
+    }
+
+    /// `None` until the topic is known.
+    pub fn route(&self, event: &Event) -> Option<Route> {
+        let index = *self.by_name.get(&event.topic)?;
+        let topic = &self.topics[index];
+        let hash = match event.get(&event.key) {
+            Some(key) => murmur2(key) & 0x7fff_ffff,
+            None => (topic.keyless_bytes / STICKY_BYTES) as u32,
+        };
+        Some(Route { topic: index, partition: hash % topic.info.partitions })
+    }
+
+    pub fn topic(&self, route: Route) -> (&str, TopicInfo) {
+        let topic = &self.topics[route.topic];
+        (&topic.name, topic.info)
+    }
+
+    pub fn is_open(&self, route: Route) -> bool {
+        !matches!(self.topics[route.topic].lanes[route.partition as usize], Lane::AwaitingFirst)
+    }
+
+    pub fn handle_sent(&mut self, route: Route, event: &Event, now: Instant) {
+        let topic = &mut self.topics[route.topic];
+        let lane = &mut topic.lanes[route.partition as usize];
+        if !matches!(*lane, Lane::Acknowledged(at) if now < at + FRESH_FOR) {
+            *lane = Lane::AwaitingFirst;
+        }
+        if event.key.is_none() {
+            topic.keyless_bytes = topic.keyless_bytes.wrapping_add(event.size());
+        }
+        if now >= topic.looked_up + FRESH_FOR {
+            topic.looked_up = now;
+            self.stale.push(topic.name.clone());
+        }
+    }
+
+    pub fn handle_acknowledged(&mut self, route: Route, now: Instant) {
+        self.topics[route.topic].lanes[route.partition as usize] = Lane::Acknowledged(now);
+    }
+
+    pub fn poll_stale(&mut self) -> Option<String> {
+        self.stale.pop()
+    }
+}
+
+/// MurmurHash2 with the Java client's seed.
+fn murmur2(key: &[u8]) -> u32 {
+    const MULTIPLIER: u32 = 0x5bd1_e995;
+    let (words, tail) = key.as_chunks::<4>();
+    let mut hash = 0x9747_b28c ^ key.len() as u32;
+    for word in words {
+        let mixed = u32::from_le_bytes(*word).wrapping_mul(MULTIPLIER);
+        hash = hash.wrapping_mul(MULTIPLIER) ^ (mixed ^ mixed >> 24).wrapping_mul(MULTIPLIER);
+    }
+    if !tail.is_empty() {
+        let last = tail.iter().rev().fold(0, |last, &byte| last << 8 | u32::from(byte));
+        hash = (hash ^ last).wrapping_mul(MULTIPLIER);
+    }
+    hash = (hash ^ hash >> 13).wrapping_mul(MULTIPLIER);
+    hash ^ hash >> 15
+}

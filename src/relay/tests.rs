@@ -1,0 +1,180 @@
+use std::time::Duration;
+
+use super::*;
+
+struct Story {
+    relay: Relay,
+    now: Instant,
+}
+
+impl Story {
+    fn resume(resume: Resume) -> Self {
+        let options = Options { epoch: 0, confirmed: Lsn(5), max_buffer: 10_000, until: None };
+        let mut story = Self { relay: Relay::new(options, resume), now: Instant::now() };
+        story.topic("t", None);
+        story
+    }
+
+    fn new() -> Self {
+        Self::resume(Resume::new(5_000))
+    }
+
+    /// With one event acknowledged, so that the partition takes many at once.
+    fn warm() -> Self {
+        let mut story = Self::new();
+        let first = story.transaction(8);
+        story.report(first, Report::Acknowledged);
+        story
+    }
+
+    fn topic(&mut self, name: &str, largest_batch: Option<usize>) {
+        let info = TopicInfo { partitions: 1.try_into().unwrap(), largest_batch };
+        self.relay.handle_topic(name, info, self.now);
+    }
+
+    fn event(&self, size: usize) -> Event {
+        let mut event = Event::default();
+        event.reset(self.relay.position().unwrap());
+        event.topic.push('t');
+        event.payload = Some(event.store(&vec![0; size]));
+        event
+    }
+
+    fn send(&mut self, size: usize) -> Option<Ticket> {
+        let event = self.event(size);
+        let Verdict::Send(ticket, route) = self.relay.offer(&event) else { return None };
+        self.relay.handle_sent(&event, route, self.now);
+        Some(ticket)
+    }
+
+    /// One event, committed at `commit` and ending one byte later.
+    fn transaction(&mut self, commit: u64) -> Ticket {
+        self.relay.handle_begin(Lsn(commit));
+        let ticket = self.send(1).unwrap();
+        self.relay.handle_commit(Lsn(commit + 1));
+        ticket
+    }
+
+    fn report(&mut self, ticket: Ticket, report: Report) {
+        self.relay.handle_report(ticket, report, self.now);
+    }
+
+    fn confirmable(&self) -> u64 {
+        self.relay.confirmable().lsn().0
+    }
+}
+
+#[test]
+fn only_the_acknowledged_prefix_is_confirmed() {
+    let mut story = Story::warm();
+    let [first, second] = [10, 20].map(|commit| story.transaction(commit));
+    story.relay.handle_keepalive(Lsn(30));
+    story.report(second, Report::Acknowledged);
+    assert_eq!(story.confirmable(), 9);
+    story.report(first, Report::Acknowledged);
+    assert_eq!(story.confirmable(), 30);
+}
+
+#[test]
+fn a_keepalive_counts_only_between_transactions_and_never_goes_back() {
+    let mut story = Story::new();
+    story.relay.handle_keepalive(Lsn(2));
+    assert_eq!(story.confirmable(), 5);
+    story.relay.handle_begin(Lsn(10));
+    let ticket = story.send(1).unwrap();
+    story.relay.handle_keepalive(Lsn(50));
+    story.report(ticket, Report::Acknowledged);
+    assert_eq!(story.confirmable(), 5);
+    story.relay.handle_commit(Lsn(11));
+    assert_eq!(story.confirmable(), 11);
+}
+
+#[test]
+fn a_partition_gets_one_event_first_and_again_after_a_silence() {
+    let mut story = Story::new();
+    story.relay.handle_begin(Lsn(10));
+    for _ in 0..2 {
+        let first = story.send(1).unwrap();
+        assert_eq!(story.send(1), None);
+        story.report(first, Report::Acknowledged);
+        for ticket in [story.send(1).unwrap(), story.send(1).unwrap()] {
+            story.report(ticket, Report::Acknowledged);
+        }
+        story.now += Duration::from_secs(61);
+    }
+    assert_eq!(story.relay.poll_stale_topic().as_deref(), Some("t"));
+}
+
+#[test]
+fn the_buffer_is_bounded_but_takes_any_one_event() {
+    let mut story = Story::warm();
+    story.relay.handle_begin(Lsn(10));
+    let tickets = [story.send(4_000).unwrap(), story.send(4_000).unwrap()];
+    assert_eq!(story.send(4_000), None);
+    tickets.into_iter().for_each(|ticket| story.report(ticket, Report::Acknowledged));
+    assert!(story.send(50_000).is_some());
+}
+
+#[test]
+fn of_a_refused_batch_only_the_event_refused_alone_is_poison() {
+    let mut story = Story::warm();
+    for ticket in [10, 20, 30].map(|commit| story.transaction(commit)) {
+        story.report(ticket, Report::Invalid("no".into()));
+    }
+    assert!(matches!(story.relay.poll_outcome(), Some(Outcome::Failed(_))));
+
+    let mut story = Story::resume(story.relay.into_resume());
+    story.relay.handle_begin(Lsn(8));
+    assert!(story.relay.is_delivered(&story.event(1)));
+    let innocent = story.transaction(10);
+    story.report(innocent, Report::Acknowledged);
+    let guilty = story.transaction(20);
+    story.relay.handle_begin(Lsn(30));
+    assert_eq!(story.send(1), None);
+    story.relay.handle_producer_failure("fatal");
+    story.report(guilty, Report::Invalid("no".into()));
+    let Some(Outcome::Halted(poison)) = story.relay.poll_outcome() else { panic!("not halted") };
+    assert_eq!((poison.event.position.commit, story.confirmable()), (Lsn(20), 11));
+}
+
+#[test]
+fn a_defect_halts_only_after_all_before_it_are_acknowledged() {
+    for (report, halts) in [(Report::Acknowledged, true), (Report::Failed("down".into()), false)] {
+        let mut story = Story::warm();
+        let earlier = story.transaction(10);
+        story.relay.handle_begin(Lsn(20));
+        story.relay.handle_defect(&story.event(1), Defect::IllegalTopic);
+        assert_eq!(story.relay.poll_outcome(), None);
+        story.report(earlier, report);
+        assert_eq!(matches!(story.relay.poll_outcome().unwrap(), Outcome::Halted(_)), halts);
+    }
+}
+
+#[test]
+fn finishing_waits_for_the_end_of_a_transaction_that_has_begun_to_be_sent() {
+    let mut story = Story::warm();
+    story.relay.handle_begin(Lsn(10));
+    let first = story.send(1).unwrap();
+    story.relay.finish();
+    story.report(first, Report::Acknowledged);
+    let second = story.send(1).unwrap();
+    story.relay.handle_commit(Lsn(11));
+    assert_eq!((story.relay.wants_events(), story.relay.poll_outcome()), (false, None));
+    story.report(second, Report::Acknowledged);
+    assert_eq!((story.relay.poll_outcome(), story.confirmable()), (Some(Outcome::Finished), 11));
+}
+
+#[test]
+fn batches_shrink_to_a_known_limit_and_halve_for_an_unknown_one() {
+    let mut story = Story::warm();
+    story.topic("small", Some(2_000));
+    assert_eq!(story.relay.poll_outcome(), Some(Outcome::Resized));
+
+    let mut story = Story::resume(story.relay.into_resume());
+    let first = story.transaction(10);
+    story.report(first, Report::Acknowledged);
+    for ticket in [20, 30].map(|commit| story.transaction(commit)) {
+        story.report(ticket, Report::TooLarge);
+    }
+    assert_eq!(story.relay.into_resume().batch_bytes, 1_000);
+}

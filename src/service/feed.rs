@@ -1,0 +1,117 @@
+//! Reads the replication stream up to its next event, and tells the relay of all that lies between.
+
+use std::time::Duration;
+
+use tracing::warn;
+
+use super::advice;
+use crate::error::{Error, Result};
+use crate::event::{Event, Lsn};
+use crate::name::Pipeline;
+use crate::outbox::{Capture, Row};
+use crate::pgoutput::{self, Frame, Message, Timestamp};
+use crate::postgres::{Received, Stream};
+use crate::relay::Relay;
+
+/// The walsender sends each row by itself, and a reader that wakes for each one slows it down. So
+/// while the stream is this far behind, a small read is followed by a pause that lets rows gather.
+const BEHIND: Timestamp = 20_000;
+const SMALL_READ: usize = 128 << 10;
+const PAUSE: Duration = Duration::from_micros(300);
+
+pub(super) struct Feed<'a> {
+    pub stream: Stream,
+    pipeline: &'a Pipeline,
+    capture: Capture,
+    /// The event that [`Self::next`] stopped at.
+    pub event: Event,
+    pub wants_reply: bool,
+    /// The furthest WAL position that the stream has shown.
+    pub read_to: Lsn,
+    committed_at: Timestamp,
+    pause_due: bool,
+    last_read: usize,
+}
+
+impl<'a> Feed<'a> {
+    pub fn new(stream: Stream, pipeline: &'a Pipeline, capture: Capture) -> Self {
+        Self {
+            stream,
+            pipeline,
+            capture,
+            event: Event::default(),
+            wants_reply: false,
+            read_to: Lsn::default(),
+            committed_at: 0,
+            pause_due: false,
+            last_read: 0,
+        }
+    }
+
+    /// The next outbox row among what has been read, while the relay wants any.
+    pub fn next(&mut self, relay: &mut Relay) -> Result<Option<Row>> {
+        while relay.wants_events() {
+            let received =
+                self.stream.buffered().map_err(|e| advice::stream_error(e, self.pipeline))?;
+            let (frame, cut_from) = match received {
+                Some(Received::Data { bytes, cut_from }) => (pgoutput::decode(bytes)?, cut_from),
+                Some(Received::Notice(notice)) => {
+                    advice::stream_notice(&notice, self.pipeline).map_or(Ok(()), Err)?;
+                    warn!("Postgres warns: {}", notice.message);
+                    continue;
+                }
+                Some(Received::Other) => continue,
+                None => break,
+            };
+            let message = match frame {
+                Frame::Keepalive { wal_end, wants_reply } => {
+                    relay.handle_keepalive(wal_end);
+                    self.wants_reply |= wants_reply;
+                    continue;
+                }
+                Frame::Data { sent_at, message } => {
+                    if let Message::Begin { committed_at, .. } = message {
+                        self.committed_at = committed_at;
+                    }
+                    self.pause_due = sent_at.saturating_sub(self.committed_at) > BEHIND;
+                    message
+                }
+            };
+            match message {
+                Message::Begin { commit, .. } => {
+                    self.read_to = commit;
+                    relay.handle_begin(commit);
+                }
+                Message::Commit { end } => relay.handle_commit(end),
+                Message::Relation(relation) => self.capture.handle_relation(&relation),
+                Message::Type { oid, schema, name } => self.capture.handle_type(oid, schema, name),
+                Message::Insert { relation, tuple } => {
+                    let position = (relay.position())
+                        .ok_or_else(|| Error::fatal("Postgres sent a row outside a transaction"))?;
+                    match self.capture.handle_insert(
+                        relation,
+                        tuple,
+                        cut_from,
+                        position,
+                        &mut self.event,
+                    )? {
+                        Row::OfAnotherTable => {}
+                        row => return Ok(Some(row)),
+                    }
+                }
+                Message::PassedOver => {}
+            }
+        }
+        Ok(None)
+    }
+
+    /// Waits for more of the stream. Cancelling it loses nothing.
+    pub async fn read(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.pause_due) && self.last_read < SMALL_READ {
+            // The runtime's timers count in milliseconds, and in one a unix socket fills.
+            std::thread::sleep(PAUSE);
+        }
+        self.last_read = self.stream.read().await?;
+        Ok(())
+    }
+}

@@ -1,0 +1,153 @@
+//! Finds what would make `init` fail before it changes anything, and gives the exact fix.
+
+use super::script::Plan;
+use crate::error::{Error, Result};
+use crate::monitor::checks;
+use crate::postgres::Connection;
+use crate::postgres::catalog::Catalog;
+
+pub(super) async fn check(db: &mut Connection, catalog: &Catalog, plan: &Plan) -> Result<()> {
+    checks::record(catalog, &plan.pipeline)?;
+    if db.query_one("SELECT pg_is_in_recovery()", &[]).await?.is_true(0) {
+        return Err(Error::fatal(format!("{} is a standby", db.server))
+            .next("connect to the primary, or add target_session_attrs=primary"));
+    }
+    match catalog.slot {
+        Some(_) => drop(checks::slot(catalog, &plan.pipeline)?),
+        None => free_slot(db).await?,
+    }
+    let mut fixes = missing_privileges(db, catalog, plan).await?;
+    if catalog.table.is_none() && plan.detach_after.is_some() {
+        fixes.extend(partman(db, catalog, plan).await?);
+    }
+    if !fixes.is_empty() {
+        let role: String = db.query_one("SELECT current_user", &[]).await?.get(0)?;
+        return Err(Error::fatal(format!("role {role:?} lacks privileges that init needs"))
+            .note("A superuser can instead run what walpost init --print-sql prints.")
+            .next(format!("as a superuser: {}", fixes.join(" "))));
+    }
+    if catalog.slot.is_some() && catalog.publication.is_none() {
+        slot_is_empty(db, plan).await?;
+    }
+    Ok(())
+}
+
+async fn free_slot(db: &mut Connection) -> Result<()> {
+    let sql = "SELECT count(*), current_setting('max_replication_slots') FROM pg_replication_slots";
+    let row = db.query_one(sql, &[]).await?;
+    let (used, most): (u32, u32) = (row.get(0)?, row.get(1)?);
+    if used < most {
+        return Ok(());
+    }
+    Err(Error::fatal(format!("no replication slot is free: max_replication_slots is {most}")).next(
+        format!("ALTER SYSTEM SET max_replication_slots = {}; then restart Postgres", most + 10),
+    ))
+}
+
+/// Runs a query that gives a fix in each row.
+async fn fixes(db: &mut Connection, sql: &str, params: &[&str]) -> Result<Vec<String>> {
+    Ok(db.query(sql, params).await?.iter().map(|row| row.get(0)).collect::<Result<_, _>>()?)
+}
+
+const CREATE_IN_DATABASE: &str = "
+    SELECT format('GRANT CREATE ON DATABASE %I TO %I;', current_database(), current_user)
+    WHERE NOT has_database_privilege(current_database(), 'CREATE')";
+
+async fn missing_privileges(
+    db: &mut Connection,
+    catalog: &Catalog,
+    plan: &Plan,
+) -> Result<Vec<String>> {
+    let mut found = Vec::new();
+    if catalog.slot.is_none() {
+        // Amazon RDS grants replication through a role.
+        let sql = "
+            SELECT CASE WHEN rds IS NULL THEN format('ALTER ROLE %I REPLICATION;', rolname)
+                        ELSE format('GRANT %s TO %I;', rds, rolname) END
+            FROM pg_roles, to_regrole('rds_replication') rds
+            WHERE rolname = current_user
+              AND NOT (rolsuper OR rolreplication OR coalesce(pg_has_role(rds, 'USAGE'), false))";
+        found.extend(fixes(db, sql, &[]).await?);
+    }
+    if catalog.publication.is_none() || catalog.schema_version.is_none() {
+        found.extend(fixes(db, CREATE_IN_DATABASE, &[]).await?);
+    }
+    if catalog.schema_version.is_some() && catalog.record.is_none() {
+        let sql = "
+            SELECT format('GRANT INSERT ON walpost.pipelines TO %I;', current_user)
+            WHERE NOT has_table_privilege('walpost.pipelines', 'INSERT')";
+        found.extend(fixes(db, sql, &[]).await?);
+    }
+    match &catalog.table {
+        None => {
+            let sql = "
+                SELECT CASE WHEN n.oid IS NULL THEN format('CREATE SCHEMA %I AUTHORIZATION %I;', name, current_user)
+                            ELSE format('GRANT USAGE, CREATE ON SCHEMA %I TO %I;', name, current_user) END
+                FROM coalesce(nullif($1, ''), current_schema(), 'public') name
+                     LEFT JOIN pg_namespace n ON nspname = name
+                WHERE n.oid IS NULL OR NOT has_schema_privilege(n.oid, 'CREATE')";
+            let schema = plan.pipeline.table.schema.as_deref().unwrap_or_default();
+            found.extend(fixes(db, sql, &[schema]).await?);
+        }
+        // Only its owner may publish a table.
+        Some(table) if catalog.publication.is_none() => {
+            let sql = "
+                SELECT format('CREATE PUBLICATION %I FOR TABLE %s WITH (publish = ''insert'', \
+                               publish_via_partition_root = true);', $2, $1)
+                FROM pg_class WHERE oid = $1::regclass AND NOT pg_has_role(relowner, 'USAGE')";
+            found
+                .extend(fixes(db, sql, &[&table.sql_name, &plan.pipeline.publication.text]).await?);
+        }
+        Some(_) => {}
+    }
+    Ok(found)
+}
+
+/// Fails when the server has no pg_partman. Otherwise gives the grants that are missing for it.
+async fn partman(db: &mut Connection, catalog: &Catalog, plan: &Plan) -> Result<Vec<String>> {
+    let plain = "or make a plain table with walpost init --no-partitions";
+    let sql = "
+        SELECT coalesce(e.extnamespace::regnamespace::text, 'partman'), e.oid IS NOT NULL,
+               quote_ident(current_user), current_setting('is_superuser')::bool,
+               (SELECT has_schema_privilege(e.extnamespace, 'USAGE')
+                       AND has_schema_privilege(e.extnamespace, 'CREATE')
+                       AND has_table_privilege(c.oid, 'INSERT') AND has_table_privilege(c.oid, 'UPDATE')
+                FROM pg_class c WHERE relnamespace = e.extnamespace AND relname = 'part_config')
+        FROM pg_available_extensions a LEFT JOIN pg_extension e ON extname = a.name
+        WHERE a.name = 'pg_partman'";
+    let Some(row) = db.query_opt(sql, &[]).await? else {
+        let package = format!("postgresql-{}-partman", catalog.server.version / 10_000);
+        return Err(Error::fatal(
+            "the server does not have pg_partman, which makes the daily partitions",
+        )
+        .next(format!("install it there (apt-get install {package}), {plain}")));
+    };
+    let table = &plan.pipeline.table;
+    if table.schema.iter().chain([&table.name]).any(|name| name.contains('.')) {
+        return Err(Error::usage("pg_partman cannot manage a table with a dot inside its name")
+            .next(format!("choose another name, {plain}")));
+    }
+    if row.is_true(3) || row.is_true(4) {
+        return Ok(Vec::new());
+    }
+    let (schema, role): (String, String) = (row.get(0)?, row.get(2)?);
+    let create = "CREATE SCHEMA IF NOT EXISTS partman; CREATE EXTENSION pg_partman SCHEMA partman;";
+    let grant = format!(
+        "GRANT ALL ON SCHEMA {schema} TO {role}; GRANT ALL ON ALL TABLES IN SCHEMA {schema} TO {role}; \
+         GRANT EXECUTE ON ALL ROUTINES IN SCHEMA {schema} TO {role};"
+    );
+    Ok((!row.is_true(1)).then(|| create.to_owned()).into_iter().chain([grant]).collect())
+}
+
+/// With the publication missing, decoding complains at the slot's first change, if it has one: with
+/// an error before Postgres 18, and with a warning since.
+async fn slot_is_empty(db: &mut Connection, plan: &Plan) -> Result<()> {
+    let sql = "
+        SELECT count(*) FROM pg_logical_slot_peek_binary_changes(
+            $1, NULL, NULL, 'proto_version', '1', 'publication_names', quote_ident($2))";
+    match db.query(sql, &[plan.pipeline.slot.as_str(), &plan.pipeline.publication.text]).await {
+        Ok(_) if db.notice.is_none() => Ok(()),
+        Err(error) if error.code() != "42704" => Err(error.into()),
+        _ => Err(checks::publication_after_slot(&plan.pipeline)),
+    }
+}

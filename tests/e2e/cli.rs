@@ -1,0 +1,73 @@
+//! Usage errors, help and logs.
+
+use crate::harness::*;
+
+/// Nothing listens there, and no test here gets as far as trying.
+const NOWHERE: [&str; 2] = ["--database-url", "host=/nonexistent"];
+
+#[test]
+fn wrong_usage_exits_2_and_names_the_cause() {
+    let brokers = format!("127.0.0.1:{}", free_port());
+    Walpost::new(&["run"]).args(&NOWHERE).finish().exits(2, &["--brokers"]);
+    for (flags, cause) in [
+        (&["-X", "acks=1"][..], "acks cannot be changed"),
+        (&["-X", "lingr.ms=1"], "lingr.ms"),
+        (&["-X", "security.protocol=ssl", "-X", "ssl.ca.location=/nonexistent"], "ssl.ca.location"),
+        (&["--kafka-config", "/nonexistent"], "cannot read /nonexistent"),
+        (&["--kafka-config", "/dev/zero"], "larger than 1 MiB"),
+        (&["--max-buffer", "lots"], "such as 16MiB"),
+        (&["--shutdown-timeout", "0s"], "from 1s"),
+        (&["--slot", "My-Slot"], "lower-case"),
+        (&["--table", "a b"], "double quotes"),
+        (&["--header", "type"], "NAME=COLUMN"),
+        (&["--topic-template", "orders.{type"], "not closed"),
+    ] {
+        Walpost::new(&["run", "--brokers", &brokers])
+            .args(&NOWHERE)
+            .args(flags)
+            .finish()
+            .exits(2, &[cause]);
+    }
+}
+
+#[test]
+fn help_and_usage_errors_show_no_secret() {
+    let url = "postgres://user:hunter2@%2Fnonexistent/db";
+    for (arguments, code) in [
+        (&["run", "--help"][..], 0),
+        (&["init", "--help"], 0),
+        (&[url], 2),
+        (&["run", url], 2),
+        (&["run", "--table", url], 2),
+        (&["run", &format!("--databse-url={url}")], 2),
+        (&["run", "-X", "sasl.password", "hunter2"], 2),
+        (&["run", "-x", "sasl.password=hunter2"], 2),
+        (&["init"], 5),
+    ] {
+        let walpost =
+            Walpost::new(arguments).env("WALPOST_DATABASE_URL", url).env("DATABASE_URL", url);
+        let exit = walpost.env("WALPOST_KAFKA_PROPERTY", "sasl.password=hunter2").finish();
+        assert!(!format!("{:?}", exit.exits(code, &[])).contains("hunter2"), "{exit:?}");
+    }
+}
+
+#[test]
+fn variables_stand_in_for_flags_and_logs_can_be_json() {
+    let outbox = Outbox::new();
+    outbox.sql("INSERT INTO outbox (topic, key) VALUES ($topic, 'k'), (E'bad\\ntopic', 'k')");
+    let exit = Walpost::new(&["run"])
+        .env("WALPOST_DATABASE_URL", &outbox.db.url)
+        .env("DATABASE_URL", NOWHERE[1])
+        .env("WALPOST_BROKERS", &outbox.kafka.brokers())
+        .env("WALPOST_HEADER", "a=key\nb=id")
+        .env("WALPOST_UNTIL_CAUGHT_UP", "1")
+        .env("WALPOST_LOG_FORMAT", "json")
+        .finish();
+    let lines = exit.exits(3, &[]).stderr.lines();
+    let logs: Vec<serde_json::Value> =
+        lines.map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert_eq!(logs.iter().map(|log| &log["level"]).collect::<Vec<_>>(), ["INFO", "ERROR"]);
+    assert!(logs[1]["next"].as_str().unwrap().contains("--skip-event"));
+    let record = &outbox.records()[0];
+    assert_eq!((record.header("a"), record.header("b")), (Some("k"), Some("1")));
+}

@@ -1,0 +1,72 @@
+//! `walpost demo`.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+
+use nix::sys::signal::Signal;
+use tempfile::TempDir;
+
+use crate::harness::*;
+
+/// With a temporary directory of its own, and an environment that it must ignore.
+fn demo(flags: &[&str]) -> (Running, TempDir) {
+    let scratch = tempfile::tempdir().unwrap();
+    fs::set_permissions(&scratch, fs::Permissions::from_mode(0o755)).unwrap();
+    let demo = Walpost::new(&["demo", "--pg-bin", installed("WALPOST_PG_BIN").to_str().unwrap()])
+        .args(flags);
+    let demo = demo
+        .env("TMPDIR", scratch.path().to_str().unwrap())
+        .env("PGPORT", "1")
+        .env("DATABASE_URL", "host=/nonexistent");
+    (demo.spawn(), scratch)
+}
+
+fn is_empty(scratch: &TempDir) -> bool {
+    fs::read_dir(scratch).unwrap().next().is_none()
+}
+
+#[test]
+fn it_shows_events_in_commit_order_and_cleans_up() {
+    let (demo, scratch) = demo(&[]);
+    let exit = demo.wait();
+    let shown = &exit.succeeds().stdout;
+    let keys: Vec<_> = shown.split_whitespace().filter(|word| word.starts_with("order-")).collect();
+    assert_eq!(keys, ["order-1", "order-3", "order-1", "order-1", "order-2"]);
+    for text in
+        ["mock broker", "rolls back", "overtaking", "ms after the commit", "Slot lag: 0 bytes"]
+    {
+        assert!(shown.contains(text), "{shown}");
+    }
+    assert!(is_empty(&scratch));
+}
+
+#[test]
+fn keep_prints_commands_that_work_and_leaves_nothing_however_it_ends() {
+    for signal in [Signal::SIGINT, Signal::SIGKILL] {
+        let (demo, scratch) = demo(&["--keep"]);
+        wait_until("it prints commands", || demo.output().contains("psql"));
+        let output = demo.output();
+        let run = |program: &str, more: &str| {
+            let line = output.lines().find(|line| line.trim().starts_with(program)).unwrap();
+            let mut shell = Command::new("sh");
+            let output = shell.args(["-c", &format!("{line} {more}")]).output().unwrap();
+            assert!(output.status.success(), "{program} (./dev test installs it): {output:?}");
+            String::from_utf8(output.stdout).unwrap()
+        };
+        run("psql", "");
+        assert!(run("kcat", "-o beginning -c 6").contains("order-9 {\"id\": 9}"));
+
+        let server = fs::read_dir(&scratch).unwrap().next().unwrap().unwrap().path();
+        let pid = fs::read_to_string(server.join("data/postmaster.pid"))
+            .unwrap()
+            .lines()
+            .next()
+            .unwrap()
+            .to_owned();
+        demo.signal(signal);
+        assert_eq!(demo.wait().code, (signal == Signal::SIGINT).then_some(0));
+        wait_until("its files are gone", || is_empty(&scratch));
+        wait_until("its Postgres is gone", || fs::read_link(format!("/proc/{pid}/exe")).is_err());
+    }
+}

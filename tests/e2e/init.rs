@@ -1,0 +1,250 @@
+//! `walpost init`.
+
+use std::io::Write;
+use std::process::Stdio;
+
+use nix::sys::signal::Signal;
+
+use crate::harness::*;
+
+/// Each catalog row that `init` makes, with the transaction that last wrote it.
+fn fingerprint(db: &Database) -> Vec<String> {
+    db.column(
+        "SELECT format('%s %s', oid::regclass, xmin) FROM pg_class WHERE oid > 16383
+         UNION ALL SELECT format('%s %s', p, xmin) FROM pg_publication p
+         UNION ALL SELECT format('%s %s', r, xmin) FROM pg_publication_rel r
+         UNION ALL SELECT format('%s %s', slot_name, confirmed_flush_lsn) FROM pg_replication_slots
+         UNION ALL SELECT format('%s %s', p, xmin) FROM walpost.pipelines p ORDER BY 1",
+    )
+}
+
+fn psql(outbox: &Outbox, script: &str) -> bool {
+    let mut psql = outbox.postgres.program("psql");
+    psql.args(["-q", "-v", "ON_ERROR_STOP=1", &outbox.db.url])
+        .stdin(Stdio::piped())
+        .stderr(Stdio::null());
+    let mut psql = psql.spawn().unwrap();
+    psql.stdin.take().unwrap().write_all(script.as_bytes()).unwrap();
+    psql.wait().unwrap().success()
+}
+
+fn makes_daily_partitions(outbox: &Outbox) {
+    outbox.init(&["--detach-after", "5 days"]).succeeds();
+    let db = &outbox.db;
+    let config = "SELECT concat_ws(' ', retention::interval, retention_keep_table, infinite_time_partitions) FROM partman.part_config";
+    assert_eq!(db.value(config), "5 days t t");
+    outbox.sql("INSERT INTO outbox (topic, created_at) SELECT $topic, now() + n * interval '1 day' FROM generate_series(0, 9) n");
+    assert_eq!(
+        db.value("SELECT count(DISTINCT tableoid) FROM outbox WHERE created_at < now() + '7 days'"),
+        "8"
+    );
+    assert_eq!(db.value("SELECT count(*) FROM outbox_default"), "2");
+    outbox.catch_up(&[]).succeeds();
+    assert_eq!(outbox.values(), ["{}"; 10]);
+
+    // pg_partman's own maintenance detaches what has aged, and keeps it.
+    db.execute("DELETE FROM outbox_default; SELECT partman.create_partition_time('public.outbox', ARRAY[now() - interval '7 days'])");
+    let (attached, tables) = (
+        "SELECT count(*) FROM pg_inherits WHERE inhparent = 'outbox'::regclass",
+        "SELECT count(*) FROM pg_tables WHERE tablename LIKE 'outbox\\_%'",
+    );
+    assert_eq!(db.value(attached), db.value(tables));
+    db.execute("SELECT partman.run_maintenance()");
+    assert_eq!(db.value(&format!("SELECT ({tables}) - ({attached})")), "1");
+}
+
+#[test]
+fn the_outbox_is_partitioned_by_day_with_the_systems_pg_partman() {
+    makes_daily_partitions(&Outbox::bare());
+}
+
+#[test]
+fn the_outbox_is_partitioned_by_day_with_pg_partman_5() {
+    let postgres = Postgres::create(installed("WALPOST_TEST_PARTMAN5_BIN"), "").started();
+    let outbox = Outbox::bare_on(postgres, Kafka::shared());
+    makes_daily_partitions(&outbox);
+    assert!(
+        outbox
+            .db
+            .value("SELECT extversion FROM pg_extension WHERE extname = 'pg_partman'")
+            .starts_with("5.")
+    );
+}
+
+#[test]
+fn a_second_run_changes_nothing() {
+    let outbox = Outbox::bare();
+    let created = "created table public.outbox\ncreated publication walpost\ncreated slot walpost\ncreated record walpost.pipelines\n";
+    assert_eq!(outbox.init(&[]).succeeds().stdout, created);
+    let publication = "SELECT concat(pubinsert, pubupdate, pubdelete, pubtruncate, pubviaroot) FROM pg_publication";
+    assert_eq!(outbox.db.value(publication), "tffft");
+    let before = fingerprint(&outbox.db);
+
+    let again = outbox.init(&["--json", "--payload-type", "bytea", "--detach-after", "1d"]);
+    let report: serde_json::Value = serde_json::from_str(&again.succeeds().stdout).unwrap();
+    for kind in ["table", "publication", "slot", "record"] {
+        assert_eq!(report[kind]["created"], false);
+    }
+    assert_eq!(fingerprint(&outbox.db), before);
+    assert_eq!(outbox.db.value("SELECT retention FROM partman.part_config"), "3 days");
+}
+
+#[test]
+fn several_at_once_all_succeed() {
+    let outbox = Outbox::bare();
+    let running: Vec<_> =
+        (0..4).map(|_| Walpost::new(&["init", "--database-url", &outbox.db.url]).spawn()).collect();
+    let created =
+        running.into_iter().filter_map(|init| init.wait().succeeds().stdout.find("created slot"));
+    assert_eq!(created.count(), 1);
+}
+
+#[test]
+fn a_table_with_no_primary_key_is_adopted_and_its_deletes_keep_working() {
+    let outbox = Outbox::bare();
+    outbox.sql("CREATE TABLE outbox (topic text, payload text, status text); INSERT INTO outbox VALUES ($topic, 'old')");
+    assert!(outbox.init(&[]).succeeds().stdout.starts_with("found   table"));
+    outbox.sql("INSERT INTO outbox VALUES ($topic, 'new'); UPDATE outbox SET status = 'sent'; DELETE FROM outbox");
+    outbox.catch_up(&[]).exits(0, &["no key column"]);
+    assert_eq!(outbox.values(), ["new"]);
+}
+
+#[test]
+fn a_publication_and_a_slot_are_adopted_with_their_backlog() {
+    let outbox = Outbox::bare();
+    outbox.sql("CREATE TABLE outbox (topic text, key text, payload json); CREATE PUBLICATION walpost FOR ALL TABLES");
+    outbox.sql("SELECT pg_create_logical_replication_slot('walpost', 'pgoutput')");
+    outbox.insert(1..=3, 1);
+    assert_eq!(outbox.init(&[]).succeeds().stdout.matches("found").count(), 3);
+    assert_eq!(outbox.db.value("SELECT puballtables AND pubdelete FROM pg_publication"), "t");
+    outbox.catch_up(&[]).succeeds();
+    assert_eq!(outbox.values(), ["1", "2", "3"]);
+}
+
+#[test]
+fn a_publication_is_added_to_a_slot_only_while_that_holds_no_change() {
+    let outbox = Outbox::bare();
+    outbox.sql("SELECT pg_create_logical_replication_slot(name, 'pgoutput') FROM unnest('{walpost,late}'::name[]) name");
+    outbox.init(&[]).succeeds();
+    outbox.insert(1..=2, 1);
+    outbox.catch_up(&[]).succeeds();
+    assert_eq!(outbox.values(), ["1", "2"]);
+
+    outbox
+        .init(&["--slot", "late", "--publication", "late"])
+        .exits(4, &["must be made before its slot"]);
+    assert_eq!(outbox.db.column("SELECT pubname FROM pg_publication"), ["walpost"]);
+}
+
+#[test]
+fn a_recorded_slot_that_is_gone_is_not_made_again() {
+    let outbox = Outbox::new();
+    outbox.sql("SELECT pg_drop_replication_slot('walpost')");
+    outbox.init(&[]).exits(4, &["is gone", "hide that gap"]);
+    outbox.catch_up(&[]).exits(4, &["is gone"]);
+    assert!(!psql(&outbox, &outbox.init(&["--print-sql"]).stdout));
+    assert!(outbox.db.slots().is_empty());
+}
+
+#[test]
+fn an_open_writing_transaction_is_named_and_no_slot_is_left() {
+    let outbox = Outbox::bare();
+    outbox.sql("CREATE DATABASE other");
+    let other = outbox.postgres.connect("other");
+    let pid = other.value("BEGIN; CREATE TABLE t (); SELECT pg_backend_pid()");
+    outbox
+        .init(&["--lock-timeout", "3s"])
+        .exits(5, &[&format!("pid {pid} "), &format!("pg_terminate_backend({pid})")]);
+    assert!(outbox.db.slots().is_empty());
+
+    let mut killed =
+        Walpost::new(&["init", "--database-url", &outbox.db.url, "--lock-timeout", "1h"]).spawn();
+    killed.wait_for_log(&format!("pid {pid} "));
+    killed.signal(Signal::SIGKILL);
+    outbox.db.wait_until("count(*) = 0 FROM pg_replication_slots");
+
+    other.execute("COMMIT");
+    outbox.init(&[]).succeeds();
+    assert_eq!(outbox.db.slots(), ["walpost"]);
+}
+
+#[test]
+fn a_failure_after_the_slot_is_made_drops_it() {
+    let outbox = Outbox::new();
+    outbox.sql("ALTER TABLE walpost.pipelines ADD CONSTRAINT only_one CHECK (slot = 'walpost')");
+    outbox.init(&["--slot", "second"]).exits(5, &["only_one"]);
+    assert_eq!(outbox.db.slots(), ["walpost"]);
+}
+
+#[test]
+fn the_printed_sql_needs_no_server_and_sets_up_the_same_pipeline() {
+    let names = ["--table", r#""Odd 'one' $1 {{slot}}\""#, "--publication", r#"Pub's "\"#];
+    let script = Walpost::new(&["init", "--print-sql", "--database-url", "host=/nonexistent"])
+        .args(&names)
+        .finish();
+    let outbox = Outbox::bare();
+    outbox.init(&["--print-sql"]).succeeds();
+    assert_eq!(outbox.db.value("SELECT count(*) FROM pg_class WHERE oid > 16383"), "0");
+
+    assert!(psql(&outbox, &script.succeeds().stdout));
+    let before = fingerprint(&outbox.db);
+    outbox.db.execute(&script.stdout);
+    assert_eq!(outbox.init(&names).succeeds().stdout.matches("found").count(), 4);
+    assert_eq!(fingerprint(&outbox.db), before);
+    outbox.sql(&format!("INSERT INTO {} (topic) VALUES ($topic)", names[1]));
+    outbox.catch_up(&names).succeeds();
+    assert_eq!(outbox.values(), ["{}"]);
+}
+
+#[test]
+fn without_pg_partman_it_names_both_ways_out() {
+    let outbox = Outbox::bare();
+    // The server's files are shared, so the extension is hidden from this one database.
+    outbox.sql("CREATE VIEW public.pg_available_extensions AS SELECT * FROM pg_catalog.pg_available_extensions WHERE name <> 'pg_partman';
+                ALTER DATABASE postgres SET search_path = public, pg_catalog");
+    outbox.init(&[]).exits(4, &["does not have pg_partman", "-partman", "--no-partitions"]);
+    assert!(outbox.db.slots().is_empty());
+    outbox.init(&["--no-partitions"]).succeeds();
+    assert_eq!(outbox.db.value("SELECT relkind FROM pg_class WHERE relname = 'outbox'"), "r");
+}
+
+#[test]
+fn a_wrong_wal_level_gets_its_fix() {
+    let postgres = Postgres::start("wal_level = replica");
+    let init = || {
+        Walpost::new(&["init", "--database-url", &postgres.url("postgres", "postgres")]).finish()
+    };
+    let refused = init();
+    postgres
+        .connect("postgres")
+        .execute(refused.exits(4, &["restart"]).next().split(';').next().unwrap());
+    postgres.stop("fast");
+    postgres.server.start().unwrap();
+    init().succeeds();
+}
+
+#[test]
+fn the_fix_for_missing_privileges_is_all_that_a_plain_role_needs() {
+    let outbox = Outbox::bare();
+    outbox.sql("CREATE ROLE \"App\" LOGIN; REVOKE CREATE ON SCHEMA public FROM PUBLIC");
+    let url = outbox.postgres.url("App", "postgres");
+    let init = || Walpost::new(&["init", "--database-url", &url]).finish();
+    let refused = init();
+    refused.exits(
+        4,
+        &["ALTER ROLE \"App\" REPLICATION;", "GRANT CREATE ON DATABASE postgres TO \"App\";"],
+    );
+    outbox.db.execute(refused.next().strip_prefix("as a superuser: ").unwrap());
+    init().succeeds();
+
+    // An application needs only INSERT, and the relay only REPLICATION.
+    outbox.sql("CREATE ROLE writer; CREATE ROLE relay LOGIN; GRANT INSERT ON outbox TO writer");
+    outbox.sql("SET ROLE writer; INSERT INTO outbox (topic) VALUES ($topic); RESET ROLE");
+    let flags = ["run", "--until-caught-up", "--brokers", &outbox.kafka.brokers()];
+    let run = || {
+        Walpost::new(&flags).env("DATABASE_URL", &outbox.postgres.url("relay", "postgres")).finish()
+    };
+    outbox.db.execute(run().exits(4, &[]).next().strip_prefix("as a superuser: ").unwrap());
+    run().succeeds();
+    assert!(outbox.records()[0].position().starts_with("0001-"));
+}

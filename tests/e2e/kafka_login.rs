@@ -1,0 +1,75 @@
+//! TLS, SASL and ACLs on the way to Kafka.
+
+use crate::harness::*;
+
+fn securely(outbox: &Outbox, mechanism: &str, password: &str) -> Walpost {
+    let root = format!("ssl.ca.location={}", outbox.kafka.root_certificate());
+    Walpost::new(&["run", "--until-caught-up", "--database-url", &outbox.db.url])
+        .args(&[
+            "--brokers",
+            &outbox.kafka.secure_broker(),
+            "-X",
+            "security.protocol=SASL_SSL",
+            "-X",
+            &root,
+        ])
+        .args(&["-X", &format!("sasl.mechanism={mechanism}"), "-X", "sasl.username=relay"])
+        .args(&["-X", &format!("sasl.password={password}")])
+}
+
+#[test]
+fn sasl_over_tls_works_and_shows_no_password() {
+    let outbox = Outbox::new();
+    outbox.kafka.allow("Write", &outbox.topic);
+    for (number, mechanism) in (1..).zip(["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]) {
+        outbox.insert(number..=number, 1);
+        let refused = securely(&outbox, mechanism, "wrong-hunter2").finish();
+        refused.exits(4, &["cannot log in to Kafka"]);
+        let loud = securely(&outbox, mechanism, PASSWORD)
+            .args(&["--log-level", "debug", "-X", "debug=all"])
+            .finish();
+        loud.exits(0, &["librdkafka"]);
+        assert!(!refused.stderr.contains("hunter2") && !loud.stderr.contains("hunter2"));
+    }
+
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let properties = format!(
+        "# Saved on Windows\r\nbootstrap.servers={}\r\n\r\nsecurity.protocol = sasl_ssl\r\nsasl.mechanisms=PLAIN\r\n\
+         sasl.username=relay\r\nsasl.password={PASSWORD}\r\n",
+        outbox.kafka.secure_broker()
+    );
+    std::fs::write(&file, properties).unwrap();
+    outbox.insert(4..=4, 1);
+    let from_file = || {
+        Walpost::new(&[
+            "run",
+            "--until-caught-up",
+            "--database-url",
+            &outbox.db.url,
+            "--kafka-config",
+            file.path().to_str().unwrap(),
+        ])
+    };
+    from_file().finish().exits(4, &["cannot log in to Kafka", "certificate"]);
+    from_file()
+        .env(
+            "WALPOST_KAFKA_PROPERTY",
+            &format!("client.id=x\nssl.ca.location={}", outbox.kafka.root_certificate()),
+        )
+        .finish()
+        .succeeds();
+    assert_eq!(outbox.values(), ["1", "2", "3", "4"]);
+}
+
+#[test]
+fn a_forbidden_topic_is_waited_for_loudly() {
+    let outbox = Outbox::new();
+    outbox.insert(1..=500, 5);
+    let mut walpost = securely(&outbox, "PLAIN", PASSWORD).spawn();
+    walpost.wait_for_log(&format!("topic \"{}\" is forbidden", outbox.topic));
+    outbox.kafka.allow("Describe", &outbox.topic);
+    walpost.wait_for_log("writing to it is forbidden");
+    outbox.kafka.allow("Write", &outbox.topic);
+    walpost.wait().succeeds();
+    assert_eq!(assert_complete_and_ordered(&outbox.records(), 500), 0);
+}

@@ -1,0 +1,115 @@
+//! Events that cannot be sent.
+
+use crate::harness::*;
+
+const BAD_ID: &str = "00000000-0000-4000-8000-000000000bad";
+
+/// Events 1 to 200, the row `bad` (topic, key, payload, headers), then 201 to 400, all of key k0.
+fn around(outbox: &Outbox, bad: &str) {
+    outbox.insert(1..=100, 1);
+    outbox.sql("BEGIN");
+    outbox.insert(101..=200, 1);
+    outbox.sql(&format!(
+        "INSERT INTO outbox (event_id, topic, key, payload, headers) VALUES ('{BAD_ID}', {bad})"
+    ));
+    outbox.insert(201..=300, 1);
+    outbox.sql("COMMIT");
+    outbox.insert(301..=400, 1);
+}
+
+/// Twice, since the second start shows that the first confirmed nothing from the event on.
+fn halts_after_200(outbox: &Outbox, flags: &[&str], says: &[&str]) -> Exit {
+    let halt = || {
+        let halted = outbox.run(flags).finish();
+        halted.exits(3, &[&[BAD_ID], says].concat());
+        assert_complete_and_ordered(&outbox.records(), 200);
+        halted
+    };
+    halt();
+    halt()
+}
+
+#[test]
+fn of_small_events_and_one_too_large_only_that_is_poison() {
+    let mut outbox = Outbox::new();
+    outbox.topic = outbox.kafka.create_topic(1, &[("max.message.bytes", "5000")]);
+    around(&outbox, "$topic, 'k0', rpad('0', 6000)::json, NULL");
+    halts_after_200(
+        &outbox,
+        &[],
+        &["key \"k0\"", &outbox.topic, "too large for its topic", "max.message.bytes"],
+    );
+
+    outbox.kafka.set_topic(&outbox.topic, "max.message.bytes", "10000");
+    outbox.catch_up(&[]).succeeds();
+    let numbers: Vec<_> =
+        outbox.records().iter().map(Record::number).skip_while(|&number| number != 0).collect();
+    assert_eq!(numbers, [0].into_iter().chain(201..=400).collect::<Vec<_>>());
+}
+
+#[test]
+fn an_event_that_the_broker_refuses_is_found_in_its_batch() {
+    let mut outbox = Outbox::new();
+    outbox.topic = outbox.kafka.create_topic(1, &[("cleanup.policy", "compact")]);
+    around(&outbox, "$topic, NULL, '0', NULL");
+    let halted = halts_after_200(&outbox, &[], &["no key", "the broker refuses it"]);
+
+    let position = halted.next().rsplit(' ').next().unwrap();
+    outbox.catch_up(&["--skip-event", position]).exits(0, &["skipping", BAD_ID]);
+    assert_complete_and_ordered(&outbox.records(), 400);
+}
+
+#[test]
+fn a_row_that_cannot_become_a_record_halts_with_its_cause() {
+    for (bad, flags, cause) in [
+        (
+            "E'a b\\n\\x1b', 'k0', '0', NULL",
+            &[][..],
+            "topic \"a b\\n\\u{1b}\") cannot be sent: its topic is not a legal name",
+        ),
+        ("NULL, 'k0', '0', NULL", &[], "\"topic\", which is NULL"),
+        ("$topic, 'k0', '0', '[1]'", &[], "not a JSON object"),
+        ("$topic, 'k0', rpad('0', 17000000)::json, NULL", &[], "its row is too large"),
+        (
+            "$topic, 'k0', rpad('0', 3000)::json, NULL",
+            &["-X", "message.max.bytes=2000"],
+            "too large for the producer",
+        ),
+    ] {
+        let outbox = Outbox::new();
+        outbox.sql("ALTER TABLE outbox ALTER topic DROP NOT NULL");
+        around(&outbox, bad);
+        halts_after_200(&outbox, flags, &["key \"k0\"", cause]);
+        outbox.catch_up(&["--skip-event", BAD_ID]).succeeds();
+        assert_complete_and_ordered(&outbox.records(), 400);
+    }
+}
+
+#[test]
+fn a_limit_that_is_lowered_under_it_poisons_nothing_that_fits() {
+    let outbox = Outbox::new();
+    let mut walpost = outbox.stream(&["-X", "linger.ms=50"]);
+    outbox.insert(1..=10, 1);
+    outbox.db.wait_for_slot();
+    outbox.kafka.set_topic(&outbox.topic, "max.message.bytes", "2000");
+    outbox.insert(11..=500, 1);
+    walpost.wait_for_log("a batch is too large");
+    outbox.db.wait_for_slot();
+    assert_complete_and_ordered(&outbox.records(), 500);
+}
+
+#[test]
+fn the_topic_decides_what_is_too_large() {
+    let outbox = Outbox::new();
+    let roomy = outbox.kafka.create_topic(1, &[("max.message.bytes", "5000000")]);
+    outbox.sql(&format!(
+        "INSERT INTO outbox (topic, payload) VALUES ('{roomy}', rpad('1', 3000000)::json)"
+    ));
+    outbox.catch_up(&["--max-buffer", "64kB"]).succeeds();
+    assert_eq!(outbox.kafka.reader(&roomy).all()[0].text().len(), 3_000_000);
+
+    // Compressed, the same event fits under the default limit of 1 MB.
+    outbox.sql("INSERT INTO outbox (topic, payload) VALUES ($topic, rpad('1', 3000000)::json)");
+    outbox.catch_up(&["-X", "compression.type=zstd"]).succeeds();
+    assert_eq!(outbox.values()[0].len(), 3_000_000);
+}

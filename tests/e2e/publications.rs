@@ -1,0 +1,150 @@
+//! Publications and slots that the user made, and partitions that come and go.
+
+use crate::harness::*;
+
+const PLAIN: &str =
+    "CREATE TABLE outbox (id serial PRIMARY KEY, topic text, key text, payload json)";
+const PARTITIONED: &str = "
+    CREATE TABLE outbox (topic text, key text, payload json, day int DEFAULT 1) PARTITION BY LIST (day);
+    CREATE TABLE outbox_p1 PARTITION OF outbox FOR VALUES IN (1);
+    CREATE TABLE outbox_p2 PARTITION OF outbox FOR VALUES IN (2);
+    CREATE TABLE third PARTITION OF outbox FOR VALUES IN (3)";
+
+fn made_by_hand(table: &str, publication: &str) -> Outbox<'static> {
+    let outbox = Outbox::bare();
+    outbox.sql(&format!("{table}; CREATE PUBLICATION walpost {publication}"));
+    outbox.sql("SELECT pg_create_logical_replication_slot('walpost', 'pgoutput')");
+    outbox
+}
+
+#[test]
+fn of_all_tables_only_inserts_on_the_outbox_are_sent() {
+    let outbox = made_by_hand(PLAIN, "FOR ALL TABLES");
+    outbox.sql(
+        "CREATE SCHEMA other; CREATE TABLE other.outbox (LIKE outbox INCLUDING ALL); CREATE TABLE outbox_p1 (LIKE outbox INCLUDING ALL);
+         CREATE TYPE mood AS ENUM ('ok'); CREATE TABLE files (mood mood, body text)",
+    );
+    outbox.sql(
+        "INSERT INTO other.outbox (topic, payload) VALUES ($topic, '0'); INSERT INTO outbox_p1 (topic, payload) VALUES ($topic, '0');
+         INSERT INTO outbox (topic, key, payload) VALUES ($topic, 'k0', '1'); INSERT INTO files VALUES ('ok', repeat('x', 100000000));
+         UPDATE outbox SET payload = '0'; DELETE FROM outbox; TRUNCATE outbox; SELECT pg_logical_emit_message(true, 'p', 'm');
+         INSERT INTO outbox (topic, key, payload) VALUES ($topic, 'k0', '2')",
+    );
+    // On a logical subscriber, real events come with an origin.
+    outbox.sql("SELECT pg_replication_origin_create('upstream'); SELECT pg_replication_origin_session_setup('upstream')");
+    outbox.insert(3..=3, 1);
+    let walpost = outbox.stream(&[]);
+    outbox.db.wait_for_slot();
+    assert!(walpost.peak_memory() < 50, "another table's row of 100 MB was held in memory");
+
+    assert_eq!(outbox.values(), ["1", "2", "3"]);
+    let records = outbox.records();
+    let epochs_and_ordinals: Vec<_> =
+        records.iter().map(|r| (&r.position()[..4], &r.position()[22..])).collect();
+    assert_eq!(
+        epochs_and_ordinals,
+        [("0000", "00000000"), ("0000", "00000001"), ("0000", "00000000")]
+    );
+}
+
+fn sends_a_backlog_that_names_partitions(publication: &str) {
+    let outbox = made_by_hand(PARTITIONED, publication);
+    outbox.sql("CREATE TABLE outbox_archive (LIKE outbox); INSERT INTO outbox_archive VALUES ($topic, 'k', '0')");
+    outbox.sql("INSERT INTO outbox SELECT $topic, 'k', to_json(n), n FROM generate_series(1, 3) n");
+    outbox.sql("DROP TABLE outbox_p1; ALTER TABLE outbox DETACH PARTITION outbox_p2");
+    let refused = outbox.catch_up(&[]);
+    outbox.db.execute(refused.exits(4, &["via its root"]).next());
+    outbox.sql("INSERT INTO outbox VALUES ($topic, 'k', '4', 3)");
+    outbox.catch_up(&[]).exits(0, &["former partition"]);
+    assert_eq!(outbox.values(), ["1", "2", "3", "4"]);
+}
+
+#[test]
+fn a_backlog_that_names_partitions_is_sent() {
+    sends_a_backlog_that_names_partitions("FOR TABLE outbox");
+}
+
+#[test]
+fn a_backlog_that_names_partitions_is_sent_from_among_all_tables() {
+    sends_a_backlog_that_names_partitions("FOR ALL TABLES");
+}
+
+#[test]
+fn a_detached_partition_is_another_table() {
+    let outbox =
+        made_by_hand(PARTITIONED, "FOR ALL TABLES WITH (publish_via_partition_root = true)");
+    outbox.sql("INSERT INTO outbox_p1 VALUES ($topic, 'k', '1')");
+    outbox.sql("ALTER TABLE outbox DETACH PARTITION outbox_p1");
+    outbox.sql("INSERT INTO outbox_p1 VALUES ($topic, 'k', '0')");
+    outbox.catch_up(&[]).succeeds();
+    assert_eq!(outbox.values(), ["1"]);
+}
+
+#[test]
+fn partitions_added_detached_and_dropped_under_a_backlog_lose_nothing() {
+    let outbox = Outbox::new();
+    for year in 0..6 {
+        outbox.sql(&format!("CREATE TABLE y{year} PARTITION OF outbox FOR VALUES FROM ('200{year}-01-01') TO ('200{year}-02-01')"));
+        outbox.sql(&format!(
+            "INSERT INTO outbox (topic, key, payload, created_at)
+             SELECT $topic, 'k' || n % 5, to_json({year} * 100 + n), '200{year}-01-15' FROM generate_series(1, 100) n"
+        ));
+        match year % 3 {
+            0 => outbox.sql(&format!("ALTER TABLE outbox DETACH PARTITION y{year}")),
+            1 => outbox.sql(&format!("DROP TABLE y{year}")),
+            _ => outbox
+                .sql(&format!("ALTER TABLE outbox DETACH PARTITION y{year}; DROP TABLE y{year}")),
+        }
+    }
+    outbox.catch_up(&[]).succeeds();
+    assert_eq!(assert_complete_and_ordered(&outbox.records(), 600), 0);
+}
+
+#[test]
+fn run_never_creates_a_slot_and_refuses_one_that_does_not_fit() {
+    let outbox = made_by_hand(PLAIN, "FOR TABLE outbox");
+    outbox.catch_up(&["--slot", "absent"]).exits(4, &["\"absent\" does not exist", "walpost init"]);
+    assert_eq!(outbox.db.slots(), ["walpost"]);
+
+    outbox.sql("CREATE DATABASE other");
+    outbox
+        .postgres
+        .connect("other")
+        .execute("SELECT pg_create_logical_replication_slot('elsewhere', 'pgoutput')");
+    outbox.sql(
+        "SELECT pg_create_physical_replication_slot('physical'), pg_create_logical_replication_slot('text', 'test_decoding'),
+                pg_create_logical_replication_slot('prepared', 'pgoutput', false, true)",
+    );
+    for (slot, cause) in [
+        ("elsewhere", "database \"other\""),
+        ("physical", "physical slot"),
+        ("text", "not pgoutput"),
+        ("prepared", "two-phase"),
+    ] {
+        outbox.catch_up(&["--slot", slot]).exits(4, &[cause]);
+        outbox.init(&["--slot", slot]).exits(4, &[cause]);
+    }
+}
+
+#[test]
+fn a_publication_that_would_lose_events_gets_its_fix() {
+    let outbox = made_by_hand(PLAIN, "WITH (publish = 'update')");
+    outbox.catch_up(&["--publication", "absent"]).exits(4, &["\"absent\" does not exist"]);
+    for cause in ["does not include table", "does not publish inserts"] {
+        outbox.db.execute(outbox.catch_up(&[]).exits(4, &[cause]).next());
+    }
+    outbox.catch_up(&[]).succeeds();
+    outbox.sql("ALTER TABLE outbox ADD tenant text GENERATED ALWAYS AS (left(key, 2)) STORED");
+    outbox
+        .catch_up(&["--header", "tenant=tenant"])
+        .exits(4, &["\"tenant\" of public.outbox is not published"]);
+}
+
+#[test]
+fn a_recorded_slot_is_not_read_for_another_table() {
+    let outbox = Outbox::new();
+    outbox.sql("CREATE TABLE second (LIKE outbox); ALTER PUBLICATION walpost ADD TABLE second");
+    outbox.catch_up(&["--table", "second"]).exits(4, &["recorded for table public.outbox"]);
+    outbox.sql("UPDATE walpost.schema_version SET version = 999");
+    outbox.catch_up(&[]).exits(4, &["version 999", "upgrade walpost"]);
+}

@@ -1,0 +1,49 @@
+//! A certificate authority for one test, made with the openssl program.
+
+use std::fs;
+use std::process::Command;
+
+use tempfile::TempDir;
+
+pub struct Authority(TempDir);
+
+impl Authority {
+    pub fn new() -> Self {
+        let authority = Self(tempfile::tempdir().unwrap());
+        authority.openssl(
+            "req -x509 -nodes -newkey rsa:2048 -subj /CN=authority -keyout root.key -out root.crt",
+        );
+        authority
+    }
+
+    /// Makes `NAME.crt` and `NAME.key`. `key` is `rsa` or `ec`; `alt_names` may be empty.
+    pub fn issue(&self, name: &str, common_name: &str, alt_names: &str, key: &str, digest: &str) {
+        let key = if key == "ec" { "ec -pkeyopt ec_paramgen_curve:P-256" } else { "rsa:2048" };
+        let alt_names = if alt_names.is_empty() {
+            String::new()
+        } else {
+            format!("-addext subjectAltName={alt_names}")
+        };
+        self.openssl(&format!(
+            "req -x509 -nodes -newkey {key} -{digest} -subj /CN={common_name} {alt_names} \
+             -addext basicConstraints=CA:FALSE -CA root.crt -CAkey root.key -keyout {name}.key -out {name}.crt"
+        ));
+    }
+
+    pub fn path(&self, file: &str) -> String {
+        self.0.path().join(file).display().to_string()
+    }
+
+    pub fn read(&self, file: &str) -> Vec<u8> {
+        fs::read(self.path(file)).unwrap()
+    }
+
+    pub fn openssl(&self, arguments: &str) {
+        let output = Command::new("openssl")
+            .args(arguments.split_whitespace())
+            .current_dir(&self.0)
+            .output();
+        let output = output.expect("the openssl program: ./dev test installs it");
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    }
+}

@@ -1,0 +1,132 @@
+//! A Postgres for one test, and connections to it.
+
+use std::cell::RefCell;
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::process::Command;
+
+use postgres::{Client, NoTls, SimpleQueryMessage};
+use walpost::demo::ScratchPostgres;
+
+use super::{free_port, installed, wait_until};
+
+pub struct Postgres {
+    pub server: ScratchPostgres,
+    pub port: u16,
+}
+
+impl Postgres {
+    pub fn start(settings: &str) -> Self {
+        Self::create(installed("WALPOST_PG_BIN"), settings).started()
+    }
+
+    pub fn create(bin: PathBuf, settings: &str) -> Self {
+        let port = free_port();
+        let settings =
+            format!("listen_addresses = '127.0.0.1'\nport = {port}\nfsync = off\n{settings}");
+        Self { server: ScratchPostgres::create(Some(bin), &settings).unwrap(), port }
+    }
+
+    pub fn started(self) -> Self {
+        self.server.start().unwrap();
+        self
+    }
+
+    /// `mode` is one of pg_ctl's: fast, or immediate for a crash.
+    pub fn stop(&self, mode: &str) {
+        self.server.run("pg_ctl", &["stop", "-D", "data", "-m", mode]).unwrap();
+    }
+
+    /// Writes a private file in the data directory.
+    pub fn write(&self, name: &str, contents: &[u8]) {
+        let path = self.server.dir.join("data").join(name);
+        fs::write(&path, contents).unwrap();
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o600)).unwrap();
+        self.server.give(&path).unwrap();
+    }
+
+    pub fn url(&self, user: &str, database: &str) -> String {
+        format!("postgres://{user}@127.0.0.1:{}/{database}", self.port)
+    }
+
+    /// As the superuser, on the socket, which stays open whatever a test does to TCP logins.
+    pub fn connect(&self, database: &str) -> Database {
+        let mut config = Client::configure();
+        config.host_path(&self.server.dir).port(self.port).user("postgres").dbname(database);
+        Database {
+            client: RefCell::new(config.connect(NoTls).unwrap()),
+            url: self.url("postgres", database),
+        }
+    }
+
+    /// One of Postgres's client programs, with none of the user's settings.
+    pub fn program(&self, name: &str) -> Command {
+        let mut command = Command::new(self.server.bin.join(name));
+        command.env_clear().env("HOME", &self.server.dir);
+        command
+    }
+}
+
+pub struct Database {
+    pub client: RefCell<Client>,
+    pub url: String,
+}
+
+impl Database {
+    #[track_caller]
+    pub fn execute(&self, sql: &str) {
+        self.column(sql);
+    }
+
+    /// The first column of each row; NULL is the empty string.
+    #[track_caller]
+    pub fn column(&self, sql: &str) -> Vec<String> {
+        let messages = match self.client.borrow_mut().simple_query(sql) {
+            Ok(messages) => messages,
+            Err(error) => panic!("{sql}: {error:?}"),
+        };
+        let first = |message| match message {
+            SimpleQueryMessage::Row(row) => Some(row.get(0).unwrap_or_default().to_owned()),
+            _ => None,
+        };
+        messages.into_iter().filter_map(first).collect()
+    }
+
+    #[track_caller]
+    pub fn value(&self, sql: &str) -> String {
+        self.column(sql).pop().expect("a row")
+    }
+
+    #[track_caller]
+    pub fn wait_until(&self, condition: &str) {
+        let sql = format!("SELECT {condition}");
+        wait_until(condition, || self.column(&sql) == ["t"]);
+    }
+
+    pub fn lsn(&self) -> String {
+        self.value("SELECT pg_current_wal_lsn()")
+    }
+
+    pub fn has_confirmed(&self, lsn: &str) -> bool {
+        self.value(&format!("SELECT confirmed_flush_lsn >= '{lsn}' {SLOT}")) == "t"
+    }
+
+    /// Waits until the slot has confirmed all the WAL written so far.
+    #[track_caller]
+    pub fn wait_for_slot(&self) {
+        let lsn = self.lsn();
+        wait_until("the slot has caught up", || self.has_confirmed(&lsn));
+    }
+
+    #[track_caller]
+    pub fn wait_for_release(&self) {
+        self.wait_until(&format!("NOT active {SLOT}"));
+    }
+
+    pub fn slots(&self) -> Vec<String> {
+        self.column("SELECT slot_name FROM pg_replication_slots ORDER BY 1")
+    }
+}
+
+const SLOT: &str = "FROM pg_replication_slots WHERE slot_name = 'walpost'";

@@ -1,0 +1,328 @@
+//! Apache Kafka in KRaft mode.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use rdkafka::ClientConfig;
+use rdkafka::admin::{
+    AdminClient, AdminOptions, AlterConfig, NewTopic, ResourceSpecifier, TopicReplication,
+};
+use rdkafka::client::DefaultClientContext;
+
+use super::{Authority, Reader, free_port, installed, unique, wait_until};
+
+/// Of the SASL user `relay`.
+pub const PASSWORD: &str = "kafka-hunter2";
+
+/// A process that ends when its standard input closes, so that it cannot outlive the tests.
+struct Tethered {
+    shell: Child,
+    pid: Pid,
+}
+
+impl Tethered {
+    fn spawn(log: &Path, arguments: &[String]) -> Self {
+        let script = r#"log=$1; shift; "$@" >>"$log" 2>&1 & echo $!; read -r _; kill -9 $!; wait"#;
+        let mut shell = Command::new("sh");
+        shell.args(["-c", script, "tether"]).arg(log).args(arguments);
+        let mut shell = shell
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        let pid = BufReader::new(shell.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+        Self { shell, pid: Pid::from_raw(pid.parse().unwrap()) }
+    }
+}
+
+impl Drop for Tethered {
+    fn drop(&mut self) {
+        self.shell.wait().unwrap();
+    }
+}
+
+struct Node {
+    port: u16,
+    secure_port: u16,
+    process: Mutex<Option<Tethered>>,
+}
+
+pub struct Kafka {
+    nodes: Vec<Node>,
+    dir: PathBuf,
+    /// Removes `dir`. The shared cluster is never dropped.
+    janitor: Child,
+}
+
+impl Kafka {
+    /// One broker for all the tests that do not break it.
+    pub fn shared() -> &'static Self {
+        static SHARED: OnceLock<Kafka> = OnceLock::new();
+        SHARED.get_or_init(|| Self::start(1, ""))
+    }
+
+    /// Each broker has a plain listener, and one with SASL over TLS on which ACLs apply.
+    pub fn start(brokers: usize, settings: &str) -> Self {
+        let dir = tempfile::Builder::new().prefix("walpost-kafka-").tempdir().unwrap().keep();
+        let mut janitor = Command::new("sh");
+        janitor.args(["-c", r#"read -r _; rm -rf "$0" || { sleep 1; rm -rf "$0"; }"#]).arg(&dir);
+        let janitor = janitor
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        let node =
+            |_| Node { port: free_port(), secure_port: free_port(), process: Mutex::new(None) };
+        let kafka = Self { nodes: (0..brokers).map(node).collect(), dir, janitor };
+
+        let authority = Authority::new();
+        authority.issue("broker", "broker", "IP:127.0.0.1", "rsa", "sha256");
+        fs::write(kafka.root_certificate(), authority.read("root.crt")).unwrap();
+        fs::write(
+            kafka.dir.join("broker.pem"),
+            [authority.read("broker.key"), authority.read("broker.crt")].concat(),
+        )
+        .unwrap();
+        let controllers: Vec<_> = (0..brokers).map(|_| free_port()).collect();
+        std::thread::scope(|scope| {
+            for index in 0..brokers {
+                let (kafka, controllers) = (&kafka, &controllers);
+                scope.spawn(move || {
+                    kafka.format(index, controllers, settings);
+                    kafka.revive(index);
+                });
+            }
+        });
+        kafka.wait_until_up();
+        kafka
+    }
+
+    fn format(&self, index: usize, controllers: &[u16], settings: &str) {
+        let Node { port, secure_port, .. } = self.nodes[index];
+        let voters: Vec<_> = controllers
+            .iter()
+            .enumerate()
+            .map(|(id, port)| format!("{id}@127.0.0.1:{port}"))
+            .collect();
+        let (dir, voters, controller) = (self.dir.display(), voters.join(","), controllers[index]);
+        let (replicas, in_sync) = (self.nodes.len(), self.nodes.len().min(2));
+        let login = "org.apache.kafka.common.security";
+        let properties = format!(
+            "node.id={index}
+             process.roles=broker,controller
+             log.dirs={dir}/data-{index}
+             controller.quorum.voters={voters}
+             controller.listener.names=CONTROLLER
+             listeners=PLAINTEXT://127.0.0.1:{port},SASL_SSL://127.0.0.1:{secure_port},CONTROLLER://127.0.0.1:{controller}
+             listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL,CONTROLLER:PLAINTEXT
+             ssl.keystore.type=PEM
+             ssl.keystore.location={dir}/broker.pem
+             sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512
+             listener.name.sasl_ssl.plain.sasl.jaas.config={login}.plain.PlainLoginModule required user_relay=\"{PASSWORD}\";
+             listener.name.sasl_ssl.scram-sha-256.sasl.jaas.config={login}.scram.ScramLoginModule required;
+             listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config={login}.scram.ScramLoginModule required;
+             authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
+             super.users=User:ANONYMOUS
+             auto.create.topics.enable=false
+             default.replication.factor={replicas}
+             min.insync.replicas={in_sync}
+             offsets.topic.replication.factor={replicas}
+             offsets.topic.num.partitions=1
+             transaction.state.log.replication.factor={replicas}
+             transaction.state.log.min.isr={in_sync}
+             transaction.state.log.num.partitions=1
+             log.cleaner.dedupe.buffer.size=4194304
+             {settings}"
+        );
+        fs::write(self.properties(index), properties).unwrap();
+        let [sha256, sha512] =
+            [256, 512].map(|bits| format!("SCRAM-SHA-{bits}=[name=relay,password={PASSWORD}]"));
+        let arguments = [
+            "format",
+            "-t",
+            "d2FscG9zdC10ZXN0cy0xMg",
+            "-c",
+            &self.properties(index),
+            "-S",
+            &sha256,
+            "-S",
+            &sha512,
+        ];
+        java("kafka.tools.StorageTool", &arguments, "");
+    }
+
+    fn properties(&self, index: usize) -> String {
+        format!("{}/{index}.properties", self.dir.display())
+    }
+
+    /// Starts a broker that is not running, without waiting for it.
+    pub fn revive(&self, index: usize) {
+        let mut command = java_command("kafka.Kafka", &[&self.properties(index)]);
+        if std::env::var_os("WALPOST_TEST_WARM_JVM").is_some() {
+            command.retain(|argument| argument != QUICK_START);
+        }
+        let process = Tethered::spawn(&self.dir.join(format!("{index}.log")), &command);
+        *self.nodes[index].process.lock().unwrap() = Some(process);
+    }
+
+    pub fn kill(&self, index: usize) {
+        self.nodes[index].process.lock().unwrap().take();
+    }
+
+    pub fn signal(&self, index: usize, signal: Signal) {
+        kill(self.nodes[index].process.lock().unwrap().as_ref().unwrap().pid, signal).unwrap();
+    }
+
+    pub fn wait_until_up(&self) {
+        let admin = self.admin();
+        wait_until("Kafka is up", || {
+            let metadata = admin.inner().fetch_metadata(None, Duration::from_secs(1));
+            metadata.is_ok_and(|metadata| metadata.brokers().len() == self.nodes.len())
+        });
+    }
+
+    pub fn brokers(&self) -> String {
+        self.nodes
+            .iter()
+            .map(|node| format!("127.0.0.1:{}", node.port))
+            .collect::<Vec<_>>()
+            .join(",")
+    }
+
+    pub fn secure_broker(&self) -> String {
+        format!("127.0.0.1:{}", self.nodes[0].secure_port)
+    }
+
+    pub fn root_certificate(&self) -> String {
+        format!("{}/root.crt", self.dir.display())
+    }
+
+    pub fn client_config(&self) -> ClientConfig {
+        let mut config = ClientConfig::new();
+        config.set("bootstrap.servers", self.brokers()).set("allow.auto.create.topics", "false");
+        config.set("reconnect.backoff.max.ms", "200");
+        config
+    }
+
+    fn admin(&self) -> AdminClient<DefaultClientContext> {
+        self.client_config().create().unwrap()
+    }
+
+    pub fn create_topic(&self, partitions: i32, settings: &[(&str, &str)]) -> String {
+        let name = unique("topic");
+        self.create_topic_named(&name, partitions, settings);
+        name
+    }
+
+    pub fn create_topic_named(&self, name: &str, partitions: i32, settings: &[(&str, &str)]) {
+        let admin = self.admin();
+        let topic = NewTopic {
+            config: settings.to_vec(),
+            ..NewTopic::new(name, partitions, TopicReplication::Fixed(-1))
+        };
+        block_on(admin.create_topics([&topic], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        wait_until("the topic has leaders", || {
+            (0..partitions).all(|p| {
+                admin.inner().fetch_watermarks(name, p, Duration::from_millis(500)).is_ok()
+            })
+        });
+    }
+
+    /// Replaces all of a topic's own settings with this one.
+    pub fn set_topic(&self, topic: &str, setting: &str, value: &str) {
+        let (admin, options, resource) =
+            (self.admin(), AdminOptions::new(), ResourceSpecifier::Topic(topic));
+        let change = AlterConfig::new(ResourceSpecifier::Topic(topic)).set(setting, value);
+        block_on(admin.alter_configs([&change], &options)).unwrap().remove(0).unwrap();
+        wait_until("the setting applies", || {
+            let found =
+                block_on(admin.describe_configs([&resource], &options)).unwrap().remove(0).unwrap();
+            found.get(setting).is_some_and(|entry| entry.value.as_deref() == Some(value))
+        });
+    }
+
+    /// Lets the user `relay` do this to a topic.
+    pub fn allow(&self, operation: &str, topic: &str) {
+        let acl = [
+            "--add",
+            "--allow-principal",
+            "User:relay",
+            "--operation",
+            operation,
+            "--topic",
+            topic,
+        ];
+        self.tool("AclCommand", &acl, "");
+    }
+
+    /// Runs one of Kafka's own command-line tools.
+    pub fn tool(&self, name: &str, arguments: &[&str], input: &str) {
+        let class = format!("org.apache.kafka.tools.{name}");
+        java(&class, &[&["--bootstrap-server", &self.brokers()], arguments].concat(), input);
+    }
+
+    pub fn reader(&self, topic: &str) -> Reader {
+        Reader::new(self.client_config(), topic)
+    }
+}
+
+impl Drop for Kafka {
+    fn drop(&mut self) {
+        self.nodes.clear();
+        if std::thread::panicking() {
+            let log = fs::read_to_string(self.dir.join("0.log")).unwrap_or_default();
+            eprintln!(
+                "Kafka's log ends:\n{}",
+                log.lines().rev().take(15).collect::<Vec<_>>().join("\n")
+            );
+        }
+        self.janitor.wait().unwrap();
+    }
+}
+
+/// Leaves out the optimising compiler, which costs more than it gives in a short test.
+const QUICK_START: &str = "-XX:TieredStopAtLevel=1";
+
+fn java_command(class: &str, arguments: &[&str]) -> Vec<String> {
+    let jars = format!("{}/*", installed("WALPOST_TEST_KAFKA").display());
+    let quiet = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn";
+    let java = [
+        "java",
+        "-Xmx1g",
+        "-XX:+UseSerialGC",
+        "-XX:-UsePerfData",
+        QUICK_START,
+        "-Dfile.encoding=UTF-8",
+        quiet,
+        "-cp",
+        &jars,
+        class,
+    ];
+    java.iter().chain(arguments).map(|argument| argument.to_string()).collect()
+}
+
+fn java(class: &str, arguments: &[&str], input: &str) {
+    let command = java_command(class, arguments);
+    let mut java = Command::new(&command[0]);
+    java.args(&command[1..]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut java = java.spawn().expect("java: ./dev test installs it");
+    java.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+    let output = java.wait_with_output().unwrap();
+    assert!(
+        output.status.success(),
+        "{class}: {}",
+        String::from_utf8_lossy(&[output.stdout, output.stderr].concat())
+    );
+}
+
+fn block_on<T>(future: impl Future<Output = T>) -> T {
+    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(future)
+}

@@ -1,0 +1,163 @@
+//! Real servers on loopback, and the real binary, for end-to-end tests and benchmarks.
+//!
+//! Postgres is reached through the `postgres` crate and Kafka through a plain consumer, so no
+//! expectation passes through the product's own code.
+
+mod certificates;
+mod database;
+mod kafka;
+mod reader;
+mod walpost;
+
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
+
+pub use certificates::Authority;
+pub use database::{Database, Postgres};
+pub use kafka::{Kafka, PASSWORD};
+pub use reader::{Reader, Record};
+pub use walpost::{Exit, Running, Walpost};
+
+const PATIENCE: Duration = Duration::from_secs(90);
+
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !condition() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// A path that `./dev` has filled and put in a variable.
+pub fn installed(variable: &str) -> PathBuf {
+    let path = std::env::var_os(variable).map(PathBuf::from).filter(|path| path.exists());
+    path.unwrap_or_else(|| {
+        panic!("{variable} names no server: ./dev test installs it and sets this")
+    })
+}
+
+/// Below the kernel's range for outgoing connections, which could take it during a restart.
+pub fn free_port() -> u16 {
+    static NEXT: AtomicU32 = AtomicU32::new(0);
+    let next =
+        || 15_000 + (std::process::id() * 997 + NEXT.fetch_add(1, Ordering::Relaxed)) % 15_000;
+    std::iter::repeat_with(|| next() as u16)
+        .find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok())
+        .unwrap()
+}
+
+/// A name that no other test on the shared broker has.
+pub fn unique(prefix: &str) -> String {
+    static NEXT: AtomicU32 = AtomicU32::new(0);
+    format!("{prefix}-{}", NEXT.fetch_add(1, Ordering::Relaxed))
+}
+
+/// An initialised outbox in a Postgres of its own, and a topic for it.
+pub struct Outbox<'k> {
+    pub db: Database,
+    pub postgres: Postgres,
+    pub kafka: &'k Kafka,
+    pub topic: String,
+}
+
+impl Outbox<'static> {
+    pub fn new() -> Self {
+        Self::on(Postgres::start(""), Kafka::shared())
+    }
+
+    /// With nothing in the database yet.
+    pub fn bare() -> Self {
+        Self::bare_on(Postgres::start(""), Kafka::shared())
+    }
+}
+
+impl<'k> Outbox<'k> {
+    pub fn on(postgres: Postgres, kafka: &'k Kafka) -> Self {
+        let outbox = Self::bare_on(postgres, kafka);
+        outbox.init(&[]).succeeds();
+        outbox
+    }
+
+    pub fn bare_on(postgres: Postgres, kafka: &'k Kafka) -> Self {
+        let topic = kafka.create_topic(3, &[]);
+        Self { db: postgres.connect("postgres"), postgres, kafka, topic }
+    }
+
+    pub fn init(&self, flags: &[&str]) -> Exit {
+        Walpost::new(&["init", "--database-url", &self.db.url]).args(flags).finish()
+    }
+
+    pub fn run(&self, flags: &[&str]) -> Walpost {
+        Walpost::new(&["run", "--database-url", &self.db.url, "--brokers", &self.kafka.brokers()])
+            .args(flags)
+    }
+
+    pub fn stream(&self, flags: &[&str]) -> Running {
+        let mut running = self.run(flags).spawn();
+        running.wait_for_log("streaming");
+        running
+    }
+
+    pub fn catch_up(&self, flags: &[&str]) -> Exit {
+        self.run(flags).args(&["--until-caught-up"]).finish()
+    }
+
+    /// Runs statements in which `$topic` stands for the topic's name, quoted.
+    #[track_caller]
+    pub fn sql(&self, sql: &str) {
+        self.db.execute(&self.with_topic(sql));
+    }
+
+    pub fn with_topic(&self, sql: &str) -> String {
+        sql.replace("$topic", &format!("'{}'", self.topic))
+    }
+
+    /// One transaction of events whose payloads are these numbers, over `keys` keys.
+    #[track_caller]
+    pub fn insert(&self, numbers: std::ops::RangeInclusive<u32>, keys: u32) {
+        self.sql(&format!(
+            "INSERT INTO outbox (topic, key, payload)
+             SELECT $topic, 'k' || n % {keys}, to_json(n) FROM generate_series({}, {}) n",
+            numbers.start(),
+            numbers.end()
+        ));
+    }
+
+    pub fn reader(&self) -> Reader {
+        self.kafka.reader(&self.topic)
+    }
+
+    /// All that the topic holds now, each partition in its order.
+    pub fn records(&self) -> Vec<Record> {
+        self.reader().all()
+    }
+
+    pub fn values(&self) -> Vec<String> {
+        self.records().iter().map(Record::text).collect()
+    }
+}
+
+/// Checks that events 1 to `count` are all there and that each key's first appear in order.
+/// Gives the number of duplicates.
+#[track_caller]
+pub fn assert_complete_and_ordered(records: &[Record], count: u32) -> usize {
+    let mut seen = std::collections::HashSet::new();
+    let mut latest = std::collections::HashMap::new();
+    for record in records {
+        let number = record.number();
+        if seen.insert(number) {
+            let before = latest.insert(&record.key, number);
+            assert!(before < Some(number), "event {number} first appears after {before:?}");
+        }
+    }
+    let missing: Vec<_> = (1..=count).filter(|number| !seen.contains(number)).take(10).collect();
+    assert_eq!(
+        (missing, seen.len()),
+        (vec![], count as usize),
+        "missing events, and distinct events"
+    );
+    records.len() - seen.len()
+}

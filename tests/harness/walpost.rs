@@ -1,0 +1,145 @@
+//! Runs the binary, outside the checkout and with an empty environment.
+
+use std::fs::{self, File};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use tempfile::TempDir;
+
+use super::wait_until;
+
+pub struct Walpost(Command, TempDir);
+
+impl Walpost {
+    pub fn new(arguments: &[&str]) -> Self {
+        let home = tempfile::tempdir().unwrap();
+        let binary =
+            std::env::var("WALPOST_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_walpost").into());
+        let mut command = Command::new(binary);
+        command.env_clear().env("HOME", home.path()).current_dir(&home).stdin(Stdio::null());
+        #[cfg(target_os = "linux")]
+        // SAFETY: prctl is safe between fork and exec.
+        unsafe {
+            command.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?));
+        }
+        Self(command, home).args(arguments)
+    }
+
+    pub fn args(mut self, arguments: &[&str]) -> Self {
+        self.0.args(arguments);
+        self
+    }
+
+    pub fn env(mut self, name: &str, value: &str) -> Self {
+        self.0.env(name, value);
+        self
+    }
+
+    pub fn spawn(self) -> Running {
+        let Self(mut command, home) = self;
+        let [stdout, stderr] =
+            ["stdout", "stderr"].map(|name| File::create(home.path().join(name)).unwrap());
+        Running { child: command.stdout(stdout).stderr(stderr).spawn().unwrap(), home }
+    }
+
+    #[track_caller]
+    pub fn finish(self) -> Exit {
+        self.spawn().wait()
+    }
+}
+
+/// Dropping it is `kill -9`.
+pub struct Running {
+    child: Child,
+    home: TempDir,
+}
+
+impl Running {
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.home.path().join("stderr")).unwrap()
+    }
+
+    pub fn output(&self) -> String {
+        fs::read_to_string(self.home.path().join("stdout")).unwrap()
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_none()
+    }
+
+    #[track_caller]
+    pub fn wait_for_log(&mut self, text: &str) {
+        wait_until(&format!("walpost logs {text:?}"), || {
+            !self.is_running() || self.log().contains(text)
+        });
+        assert!(self.log().contains(text), "walpost exited without logging {text:?}");
+    }
+
+    pub fn pid(&self) -> Pid {
+        Pid::from_raw(self.child.id() as i32)
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill(self.pid(), signal).unwrap();
+    }
+
+    /// The most memory that it has held so far, in MiB.
+    pub fn peak_memory(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        let line = status.lines().find(|line| line.starts_with("VmHWM")).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() / 1024
+    }
+
+    #[track_caller]
+    pub fn terminate(self) -> Exit {
+        self.signal(Signal::SIGTERM);
+        self.wait()
+    }
+
+    #[track_caller]
+    pub fn wait(mut self) -> Exit {
+        wait_until("walpost exits", || !self.is_running());
+        Exit { code: self.child.wait().unwrap().code(), stdout: self.output(), stderr: self.log() }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.child.kill().unwrap();
+        self.child.wait().unwrap();
+        if std::thread::panicking() {
+            eprintln!("walpost's log:\n{}", self.log());
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Exit {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Exit {
+    #[track_caller]
+    pub fn succeeds(&self) -> &Self {
+        self.exits(0, &[])
+    }
+
+    /// It exited with this code, and stderr has each of these.
+    #[track_caller]
+    pub fn exits(&self, code: i32, says: &[&str]) -> &Self {
+        assert_eq!(self.code, Some(code), "{}", self.stderr);
+        for text in says {
+            assert!(self.stderr.contains(text), "{text:?} is not in:\n{}", self.stderr);
+        }
+        self
+    }
+
+    /// The advice after `Next:`.
+    pub fn next(&self) -> &str {
+        self.stderr.split_once("Next: ").expect("advice").1.trim()
+    }
+}

@@ -1,0 +1,138 @@
+# shellcheck shell=bash
+# What ./dev installs. Downloads go to a cache outside the checkout.
+
+# Under root, Postgres runs as the postgres account, which must be able to read the cache.
+if [ "$(id -u)" = 0 ]; then
+  sudo=()
+  cache=${WALPOST_CACHE:-/var/cache/walpost}
+else
+  sudo=(sudo)
+  cache=${WALPOST_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/walpost}
+fi
+PATH=$PATH:${CARGO_HOME:-$HOME/.cargo}/bin
+
+fail() {
+  echo "./dev: $*" >&2
+  exit 1
+}
+
+install_packages() {
+  command -v apt-get >/dev/null || fail "install these, or what your system calls them: $*
+The whole list: Rust 1.88 or later, gcc, g++, make, pkg-config, the headers of OpenSSL and zlib, and
+Postgres 14 or later. For the tests also pg_partman, Java 17, Maven, openssl, kcat and shellcheck."
+  echo "./dev: installing $*" >&2
+  "${sudo[@]}" apt-get update -qq
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >&2
+}
+
+# need PROGRAM PACKAGE...
+need() {
+  command -v "$1" >/dev/null || install_packages "${@:2}"
+}
+
+need_build_tools() {
+  { command -v g++ && command -v make && pkg-config --exists openssl zlib; } >/dev/null 2>&1 ||
+    install_packages gcc g++ make pkg-config libssl-dev zlib1g-dev
+  if ! command -v cargo >/dev/null; then
+    need curl curl ca-certificates
+    curl --proto '=https' -sSf https://sh.rustup.rs | sh -s -- -y --no-modify-path
+  fi
+}
+
+need_rust_component() {
+  { cargo clippy --version && cargo fmt --version; } >/dev/null 2>&1 || rustup component add "$@"
+}
+
+newest_pg_bin() {
+  local initdb
+  initdb=$(compgen -G '/usr/lib/postgresql/*/bin/initdb' | sort -V | tail -n 1) ||
+    initdb=$(command -v initdb) || return 1
+  dirname "$initdb"
+}
+
+need_postgres() {
+  [ -n "${WALPOST_PG_BIN:-}" ] || newest_pg_bin >/dev/null || install_packages postgresql
+  WALPOST_PG_BIN=${WALPOST_PG_BIN:-$(newest_pg_bin)}
+  export WALPOST_PG_BIN
+  pg_major=$("$WALPOST_PG_BIN/initdb" --version | grep -oE '[0-9]+' | head -n 1)
+  [ -e "$("$WALPOST_PG_BIN/pg_config" --sharedir)/extension/pg_partman.control" ] ||
+    ! command -v apt-get >/dev/null || install_packages "postgresql-$pg_major-partman"
+}
+
+# cached NAME COMMAND...: runs COMMAND with the path to fill, unless it has once run to its end.
+cached() {
+  local path=$cache/$1
+  [ ! -e "$path/.complete" ] || return 0
+  echo "./dev: fetching $1 into $cache" >&2
+  rm -rf "$path"
+  mkdir -p "$cache"
+  "${@:2}" "$path"
+  touch "$path/.complete"
+}
+
+fetch_kafka() {
+  need mvn maven
+  mvn -B -q -f tests/kafka.pom.xml dependency:copy-dependencies -DoutputDirectory="$1" >&2
+}
+
+# pg_partman is plain SQL, so a newer release's package serves any server.
+fetch_partman5() {
+  local suite=trixie package=postgresql-17-partman mirror
+  need apt-get "pg_partman 5 (its extension files, in $1/extension, and a file $1/.complete)"
+  if grep -qi ubuntu /etc/os-release; then suite=noble package=postgresql-16-partman; fi
+  "${sudo[@]}" apt-get update -qq
+  # shellcheck disable=SC2016 # apt expands this itself.
+  mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Component: main' | grep -E '/(debian|ubuntu|ubuntu-ports)/$' | sed -n 1p)
+  mkdir -p "$1/apt/lists/partial"
+  echo "deb $mirror $suite main $([ $suite = trixie ] || echo universe)" >"$1/apt/sources.list"
+  local apt=(apt-get -qq -o "Dir::Etc::SourceList=$1/apt/sources.list" -o Dir::Etc::SourceParts=-
+    -o "Dir::State::Lists=$1/apt/lists" -o "Dir::Cache=$1/apt" -o "APT::Sandbox::User=$(id -un)")
+  (cd "$1/apt" && "${apt[@]}" update && "${apt[@]}" download "$package" && dpkg -x ./*.deb .)
+  mv "$1"/apt/usr/share/postgresql/*/extension "$1/extension"
+  rm -rf "$1/apt"
+}
+
+add_partman5() {
+  local extensions
+  extensions=$("$1/pg_config" --sharedir)/extension
+  rm -f "$extensions"/pg_partman*
+  cp "$cache"/partman5/extension/* "$extensions"
+}
+
+# Postgres finds its files relative to its programs, so a copy can have other extensions.
+copy_postgres() {
+  local part
+  for part in --bindir --pkglibdir --sharedir; do
+    part=$("$WALPOST_PG_BIN/pg_config" "$part")
+    mkdir -p "$1$part"
+    cp -RL "$part/." "$1$part"
+  done
+  add_partman5 "$1$("$WALPOST_PG_BIN/pg_config" --bindir)"
+}
+
+fetch_conda_postgres() {
+  command -v micromamba >/dev/null || fail "install micromamba, which fetches other versions of Postgres"
+  micromamba create -q -y -p "$2" -c conda-forge "postgresql=$1" >&2
+  add_partman5 "$2/bin"
+}
+
+use_conda_postgres() {
+  cached "postgres-$1" fetch_conda_postgres "$1"
+  export WALPOST_PG_BIN=$cache/postgres-$1/bin WALPOST_TEST_PARTMAN5_BIN=$cache/postgres-$1/bin
+}
+
+need_test_servers() {
+  need_build_tools
+  need_postgres
+  need openssl openssl
+  need kcat kcat
+  # Kafka needs Java 17, which is newer than the default of Ubuntu 22.04 and absent from Debian 13.
+  need java "$(grep -qs jammy /etc/os-release && echo openjdk-17 || echo default)-jre-headless"
+  local kafka copy=postgres-$pg_major-with-partman5
+  kafka=kafka-$(cksum <tests/kafka.pom.xml | cut -d ' ' -f 1)
+  cached "$kafka" fetch_kafka
+  cached partman5 fetch_partman5
+  cached "$copy" copy_postgres
+  WALPOST_TEST_PARTMAN5_BIN=$cache/$copy$("$WALPOST_PG_BIN/pg_config" --bindir)
+  export WALPOST_TEST_KAFKA=$cache/$kafka WALPOST_TEST_PARTMAN5_BIN
+}
