@@ -17,7 +17,7 @@ use crate::error::{Error, Result};
 use crate::kafka::KafkaConfig;
 use crate::name::Pipeline;
 use crate::outbox::Layout;
-use crate::postgres::{ConnInfo, Mode, connect};
+use crate::postgres::{ConnInfo, connect};
 use crate::service::{self, Config, Shutdown};
 use crate::setup::{self, PayloadType, Plan};
 
@@ -65,7 +65,7 @@ pub(crate) async fn run(pg_bin: Option<PathBuf>, keep: bool, shutdown: &Shutdown
 }
 
 async fn init(database: &ConnInfo) -> Result<Pipeline> {
-    let mut db = connect(database, Mode::Sql).await?;
+    let mut db = connect(database).await?;
     let partman =
         db.query_opt("SELECT FROM pg_available_extensions WHERE name = 'pg_partman'", &[]).await?;
     db.close().await;

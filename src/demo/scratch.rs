@@ -112,10 +112,9 @@ impl ScratchPostgres {
 
 impl Drop for ScratchPostgres {
     fn drop(&mut self) {
-        // Waiting closes the janitor's standard input first.
-        if self.janitor.as_mut().is_none_or(|janitor| janitor.wait().is_err()) {
-            let _ = fs::remove_dir_all(&self.dir);
-        }
+        // Waiting closes the janitor's standard input first. What it may not remove is left to us.
+        let _ = self.janitor.as_mut().map(Child::wait);
+        let _ = fs::remove_dir_all(&self.dir);
     }
 }
 

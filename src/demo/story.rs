@@ -8,7 +8,7 @@ use tokio::time::{sleep, timeout};
 use super::watcher::Arrival;
 use super::{TOPIC, say};
 use crate::error::{Error, Result};
-use crate::postgres::{ConnInfo, Connection, Mode, connect};
+use crate::postgres::{ConnInfo, Connection, connect};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -51,13 +51,13 @@ struct Client {
 }
 
 pub(super) async fn tell(database: &ConnInfo, mut arrivals: Receiver<Arrival>) -> Result<()> {
-    let mut observer = connect(database, Mode::Sql).await?;
+    let mut observer = connect(database).await?;
     observer
         .query("CREATE TABLE orders (id int PRIMARY KEY, status text, version int)", &[])
         .await?;
     let mut clients = Vec::new();
     for name in ['A', 'B', 'C'] {
-        clients.push(Client { name, db: connect(database, Mode::Sql).await?, written: Vec::new() });
+        clients.push(Client { name, db: connect(database).await?, written: Vec::new() });
     }
     let mut arrived = 0;
     for (client, step) in STEPS {

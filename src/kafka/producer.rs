@@ -80,8 +80,13 @@ impl Producer {
             self.client.poll(Duration::ZERO);
             self.client.context().notices().drain(..).for_each(&mut handle);
         }
-        if let Some((_, reason)) = self.client.client().fatal_error() {
-            handle(Notice::Failed(reason));
+        match self.client.client().fatal_error() {
+            // A broker gives a producer its id only if it may write to some topic.
+            Some((Code::ClusterAuthorizationFailed, _)) => handle(Notice::Failed(
+                "every topic is forbidden to it; waiting for an ACL that allows Write".into(),
+            )),
+            Some((_, reason)) => handle(Notice::Failed(reason)),
+            None => {}
         }
     }
 

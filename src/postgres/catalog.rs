@@ -24,6 +24,8 @@ pub struct Slot {
     pub two_phase: bool,
     pub lost: bool,
     pub confirmed: Lsn,
+    /// The walsender that has it.
+    pub holder: Option<i32>,
 }
 
 #[derive(Debug)]
@@ -169,7 +171,7 @@ async fn lineage(db: &mut Connection, pipeline: &Pipeline) -> Result<Lineage> {
 pub async fn slot(db: &mut Connection, name: &SlotName) -> Result<Option<Slot>> {
     let sql = "
         SELECT plugin, database, database = current_database(), two_phase, wal_status = 'lost',
-               confirmed_flush_lsn
+               confirmed_flush_lsn, active_pid
         FROM pg_replication_slots WHERE slot_name = $1";
     let Some(row) = db.query_opt(sql, &[name.as_str()]).await? else { return Ok(None) };
     Ok(Some(Slot {
@@ -179,6 +181,7 @@ pub async fn slot(db: &mut Connection, name: &SlotName) -> Result<Option<Slot>> 
         two_phase: row.is_true(3),
         lost: row.is_true(4),
         confirmed: row.get_opt(5)?.unwrap_or_default(),
+        holder: row.get_opt(6)?,
     }))
 }
 

@@ -6,13 +6,14 @@ use postgres_protocol::escape::escape_literal;
 use postgres_protocol::message::frontend;
 use tracing::debug;
 
+use super::conninfo::Host;
 use super::error::{PgError, ServerError};
 use super::wire::Wire;
 
 pub struct Connection {
     pub(super) wire: Wire,
-    /// The host that answered, for messages.
-    pub server: String,
+    /// The host that answered, with the address at which it did.
+    pub(super) host: Host,
     pub backend_pid: i32,
     /// The latest notice or warning from the latest query.
     pub notice: Option<ServerError>,
@@ -23,6 +24,10 @@ pub struct Connection {
 pub struct Row(Vec<Option<String>>);
 
 impl Connection {
+    pub fn server(&self) -> String {
+        self.host.to_string()
+    }
+
     /// Runs statements, in which `$1` to `$9` stand for the escaped `params`.
     pub async fn query(&mut self, sql: &str, params: &[&str]) -> Result<Vec<Row>, PgError> {
         let sql = bind(sql, params);

@@ -14,12 +14,13 @@ use super::auth::Login;
 use super::connection::Connection;
 use super::conninfo::{ConnInfo, Host, SessionKind, SslMode};
 use super::error::{PgError, ServerError};
+use super::replication::Walsender;
 use super::tls;
 use super::wire::{Socket, Wire};
 use crate::error::{Class, Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
+enum Mode {
     Sql,
     Replication,
 }
@@ -35,8 +36,16 @@ enum Address {
     Unix(PathBuf),
 }
 
-pub async fn connect(info: &ConnInfo, mode: Mode) -> Result<Connection> {
-    let mut hosts: Vec<_> = info.hosts.iter().collect();
+pub async fn connect(info: &ConnInfo) -> Result<Connection> {
+    dial(info, info.hosts.iter().collect(), Mode::Sql).await
+}
+
+/// A replication connection to the server that `beside` is connected to.
+pub async fn connect_walsender(info: &ConnInfo, beside: &Connection) -> Result<Walsender> {
+    dial(info, vec![&beside.host], Mode::Replication).await.map(Walsender)
+}
+
+async fn dial(info: &ConnInfo, mut hosts: Vec<&Host>, mode: Mode) -> Result<Connection> {
     if info.shuffle_hosts {
         fastrand::shuffle(&mut hosts);
     }
@@ -64,25 +73,20 @@ pub async fn connect(info: &ConnInfo, mode: Mode) -> Result<Connection> {
 fn refusal(info: &ConnInfo, host: &Host, mode: Mode, error: PgError) -> Error {
     let cause = format!("cannot log in to Postgres at {host} as {:?}: {error}", info.user);
     let role = postgres_protocol::escape::escape_identifier(&info.user);
-    let (class, next) = match (&error, error.code()) {
-        (PgError::Server(e), "42501")
-            if mode == Mode::Replication && e.message.contains("CONNECT") =>
-        {
-            (Class::Login, format!("GRANT CONNECT on the database TO {role}"))
-        }
-        (_, "42501") if mode == Mode::Replication => {
+    let (class, next) = match error.code() {
+        "42501" if mode == Mode::Replication => {
             (Class::Login, format!("as a superuser: ALTER ROLE {role} REPLICATION;"))
         }
-        (_, "28P01") => {
+        "42501" => {
+            let database = postgres_protocol::escape::escape_identifier(&info.database);
+            (Class::Login, format!("GRANT CONNECT ON DATABASE {database} TO {role};"))
+        }
+        "28P01" => {
             (Class::Login, "correct the password in the URL, PGPASSWORD or ~/.pgpass".into())
         }
-        (_, "28000") => {
-            (Class::Login, "check that the role exists, and its line in pg_hba.conf".into())
-        }
-        (_, "53300") => (Class::Transient, "raise max_connections or max_wal_senders".into()),
-        (_, code) if code.starts_with(['5', 'X']) => {
-            (Class::Transient, "see the server's log".into())
-        }
+        "28000" => (Class::Login, "check that the role exists, and its line in pg_hba.conf".into()),
+        "53300" => (Class::Transient, "raise max_connections or max_wal_senders".into()),
+        code if code.starts_with(['5', 'X']) => (Class::Transient, "see the server's log".into()),
         _ => (Class::Login, "check --database-url and the PG* variables".into()),
     };
     Error { class, cause, ..error.into() }.next(next)
@@ -125,6 +129,9 @@ impl Dialer<'_> {
         kind: SessionKind,
     ) -> Result<Connection, PgError> {
         let mut connection = self.negotiate(address).await?;
+        if let Address::Tcp(address) = address {
+            connection.host.address = Some(address.ip());
+        }
         let state = "SELECT pg_catalog.pg_is_in_recovery(),
                             pg_catalog.current_setting('transaction_read_only')::bool";
         let row = connection.query_one(&format!("{SESSION_SETTINGS} {state}"), &[]).await?;
@@ -160,7 +167,11 @@ impl Dialer<'_> {
                 (socket, true) => return self.start_tls(socket).await,
             },
         };
-        let Err(first) = first else { return first };
+        let first = match first {
+            Err(turned_down @ PgError::Server(_)) => turned_down,
+            Err(other) if !second_with_tls => other,
+            settled => return settled,
+        };
         let mut socket = self.open(address).await?;
         let mut accepted = false;
         if second_with_tls {
@@ -243,6 +254,6 @@ impl Dialer<'_> {
                 _ => {}
             }
         }
-        Ok(Connection { wire, server: self.host.to_string(), backend_pid, notice: None })
+        Ok(Connection { wire, host: self.host.clone(), backend_pid, notice: None })
     }
 }

@@ -15,6 +15,6 @@ mod wire;
 
 pub use connection::{Connection, Row};
 pub use conninfo::ConnInfo;
-pub use dial::{Mode, connect};
+pub use dial::{connect, connect_walsender};
 pub use error::{PgError, ServerError};
-pub use replication::{Identity, Received, Stream};
+pub use replication::{Identity, Received, Stream, Walsender};

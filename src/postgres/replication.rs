@@ -30,6 +30,14 @@ pub struct Identity {
     pub flushed: Lsn,
 }
 
+/// A replication connection that is not streaming yet.
+///
+/// It offers no queries, on purpose. Decoding reads the catalog as it was at each change, but
+/// through caches that START_REPLICATION does not clear. A query that looks at a table leaves
+/// today's definition there, and the backlog is then decoded with it: rows of a partition that has
+/// since been detached are dropped without a word.
+pub struct Walsender(pub(super) Connection);
+
 pub struct Stream {
     wire: Wire,
     /// Short enough for the server's `wal_sender_timeout`.
@@ -46,20 +54,25 @@ pub enum Received<'a> {
     Other,
 }
 
-impl Connection {
+impl Walsender {
+    pub fn pid(&self) -> i32 {
+        self.0.backend_pid
+    }
+
     pub async fn identify(&mut self) -> Result<Identity, PgError> {
-        let row = self.query_one("IDENTIFY_SYSTEM", &[]).await?;
+        let row = self.0.query_one("IDENTIFY_SYSTEM", &[]).await?;
         Ok(Identity { system: row.get(0)?, timeline: row.get(1)?, flushed: row.get(2)? })
     }
 
     /// Streams from the slot's own position.
     pub async fn into_stream(
-        mut self,
+        self,
         pipeline: &Pipeline,
         row_limit: usize,
     ) -> Result<Stream, PgError> {
+        let Self(mut connection) = self;
         let sender_timeout = "SELECT setting FROM pg_settings WHERE name = 'wal_sender_timeout'";
-        let row = self.query_one(&format!("{VALUE_SETTINGS} {sender_timeout}"), &[]).await?;
+        let row = connection.query_one(&format!("{VALUE_SETTINGS} {sender_timeout}"), &[]).await?;
         let status_interval = Duration::from_millis(match row.get::<u64>(0)? {
             0 => 1000,
             millis => (millis / 4).clamp(10, 1000),
@@ -70,21 +83,21 @@ impl Connection {
             "START_REPLICATION SLOT \"{}\" LOGICAL 0/0 (proto_version '1', publication_names '{publication}')",
             pipeline.slot
         );
-        self.wire.send(|bytes| frontend::query(&command, bytes)).await?;
+        connection.wire.send(|bytes| frontend::query(&command, bytes)).await?;
         loop {
-            let message = self.wire.receive().await?;
+            let message = connection.wire.receive().await?;
             match message.tag {
                 b'W' => break,
                 b'E' => {
                     let error = PgError::Server(ServerError::parse(message.body));
-                    self.close().await;
+                    connection.close().await;
                     return Err(error);
                 }
                 _ => {}
             }
         }
-        self.wire.limit = row_limit;
-        Ok(Stream { wire: self.wire, status_interval })
+        connection.wire.limit = row_limit;
+        Ok(Stream { wire: connection.wire, status_interval })
     }
 }
 

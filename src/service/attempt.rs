@@ -135,6 +135,10 @@ impl<'a> Attempt<'a> {
                 }
                 self.relay.handle_report(Ticket(ticket), report, now);
             }
+            Notice::Failed(reason) if self.holding => {
+                let topic = &self.feed.event.topic;
+                self.relay.handle_producer_failure(&format!("{reason} (next is topic {topic:?})"));
+            }
             Notice::Failed(reason) => self.relay.handle_producer_failure(&reason),
             Notice::LoginRefused(reason) if !self.memory.kafka_took_login => refusal = Some(reason),
             Notice::LoginRefused(reason) | Notice::ConnectionFailed(reason) => {

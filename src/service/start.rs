@@ -10,7 +10,7 @@ use crate::event::Lsn;
 use crate::monitor::checks;
 use crate::outbox::Table;
 use crate::postgres::catalog::{self, Catalog};
-use crate::postgres::{Connection, Mode, Stream, connect};
+use crate::postgres::{Connection, Stream, Walsender, connect, connect_walsender};
 use crate::relay::{Options, Resume};
 
 /// A row may always be this large, however small `--max-buffer` is.
@@ -44,17 +44,18 @@ impl Opened {
 
 pub(super) async fn open(config: &Config, memory: &mut Memory) -> Result<Opened> {
     let pipeline = &config.pipeline;
-    let mut db = connect(&config.database, Mode::Replication).await?;
-    memory.postgres_took_login = true;
+    let mut db = connect(&config.database).await?;
     checks::server(&catalog::server(&mut db).await?)?;
+    let mut walsender = connect_walsender(&config.database, &db).await?;
+    memory.postgres_took_login = true;
     let catalog = Catalog::read(&mut db, pipeline).await?;
     checks::record(&catalog, pipeline)?;
     let table = checks::table(&catalog, pipeline)?;
     config.layout.check(table)?;
-    let slot = checks::slot(&catalog, pipeline)?;
+    checks::slot(&catalog, pipeline)?;
 
     // After a failover or a restore the same LSNs name other commits.
-    let identity = db.identify().await?;
+    let identity = walsender.identify().await?;
     if memory.history.replace(identity).is_some_and(|old| {
         (old.system, old.timeline) != (identity.system, identity.timeline)
             || identity.flushed < old.flushed
@@ -63,28 +64,35 @@ pub(super) async fn open(config: &Config, memory: &mut Memory) -> Result<Opened>
         (memory.resume, memory.until) = (Resume::new(memory.resume.batch_bytes), None);
     }
     if config.until_caught_up && memory.until.is_none() {
-        memory.until = Some(end_of_commits(&mut db).await?);
+        memory.until = Some(end_of_commits(&mut db, &mut walsender).await?);
     }
 
+    let pid = walsender.pid();
+    let stream = match walsender.into_stream(pipeline, ROW_LIMIT.max(config.max_buffer)).await {
+        Err(error) if error.code() == "55006" => {
+            return Err(Error::transient(format!("waiting for the slot: {error}")));
+        }
+        stream => stream?,
+    };
+    // Only now can nobody else move it.
+    let slot =
+        catalog::slot(&mut db, &pipeline.slot).await?.filter(|slot| slot.holder == Some(pid));
+    let slot =
+        slot.ok_or_else(|| Error::transient("the replication connection does not hold the slot"))?;
     let options = Options {
         epoch: catalog.record.as_ref().map_or(0, |record| record.epoch),
         confirmed: slot.confirmed,
         max_buffer: config.max_buffer,
         until: memory.until,
     };
-    let server = db.server.clone();
-    match db.into_stream(pipeline, ROW_LIMIT.max(config.max_buffer)).await {
-        Ok(stream) => Ok(Opened { stream, table: table.clone(), options, server }),
-        Err(error) if error.code() == "55006" => {
-            Err(Error::transient(format!("waiting for the slot: {error}")))
-        }
-        Err(error) => Err(error.into()),
-    }
+    let server = db.server();
+    db.close().await;
+    Ok(Opened { stream, table: table.clone(), options, server })
 }
 
 /// A position past every commit so far. The flushed end of WAL is one only after asynchronous
 /// commits have been flushed, which takes three times `wal_writer_delay` at most.
-async fn end_of_commits(db: &mut Connection) -> Result<Lsn> {
+async fn end_of_commits(db: &mut Connection, walsender: &mut Walsender) -> Result<Lsn> {
     let sql = "
         SELECT CASE WHEN NOT pg_is_in_recovery() THEN pg_current_wal_insert_lsn() END, setting
         FROM pg_settings WHERE name = 'wal_writer_delay'";
@@ -92,7 +100,7 @@ async fn end_of_commits(db: &mut Connection) -> Result<Lsn> {
     let written: Lsn = row.get_opt(0)?.unwrap_or_default();
     let deadline = Instant::now() + 3 * Duration::from_millis(row.get(1)?);
     loop {
-        let flushed = db.identify().await?.flushed;
+        let flushed = walsender.identify().await?.flushed;
         if flushed >= written || Instant::now() > deadline {
             return Ok(flushed);
         }

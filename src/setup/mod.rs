@@ -12,7 +12,7 @@ pub use self::script::{PayloadType, Plan, Script};
 use crate::error::{Error, Result};
 use crate::monitor::checks;
 use crate::postgres::catalog::{self, Catalog};
-use crate::postgres::{ConnInfo, Connection, Mode, connect};
+use crate::postgres::{ConnInfo, Connection, connect};
 
 /// One of the pipeline's objects, after `init`.
 #[derive(Debug)]
@@ -25,7 +25,7 @@ pub struct Object {
 pub async fn init(database: &ConnInfo, plan: &Plan) -> Result<Vec<Object>> {
     let script = Script::new(plan)?;
     let pipeline = &plan.pipeline;
-    let mut db = connect(database, Mode::Sql).await?;
+    let mut db = connect(database).await?;
     checks::server(&catalog::server(&mut db).await?)?;
     // With this the server stops making a slot for a client that has gone. Not all platforms have it.
     if let Err(error) = db.query("SET client_connection_check_interval = 100", &[]).await {
@@ -94,7 +94,7 @@ async fn watch_blockers(database: &ConnInfo, pid: i32, latest: &mut Option<Block
         (SELECT format('the prepared transaction %L', gid), format('ROLLBACK PREPARED %L', gid)
          FROM pg_prepared_xacts WHERE 0 = ANY (pg_blocking_pids($1)) ORDER BY prepared LIMIT 1)";
     let watch = async {
-        let mut db = connect(database, Mode::Sql).await?;
+        let mut db = connect(database).await?;
         for round in 0u64.. {
             if let Some(row) = db.query_opt(sql, &[&pid.to_string()]).await? {
                 let blocker = Blocker { who: row.get(0)?, fix: row.get(1)? };

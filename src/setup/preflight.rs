@@ -9,7 +9,7 @@ use crate::postgres::catalog::Catalog;
 pub(super) async fn check(db: &mut Connection, catalog: &Catalog, plan: &Plan) -> Result<()> {
     checks::record(catalog, &plan.pipeline)?;
     if db.query_one("SELECT pg_is_in_recovery()", &[]).await?.is_true(0) {
-        return Err(Error::fatal(format!("{} is a standby", db.server))
+        return Err(Error::fatal(format!("{} is a standby", db.server()))
             .next("connect to the primary, or add target_session_attrs=primary"));
     }
     match catalog.slot {

@@ -12,7 +12,7 @@ use crate::harness::*;
 /// With a temporary directory of its own, and an environment that it must ignore.
 fn demo(flags: &[&str]) -> (Running, TempDir) {
     let scratch = tempfile::tempdir().unwrap();
-    fs::set_permissions(&scratch, fs::Permissions::from_mode(0o755)).unwrap();
+    fs::set_permissions(&scratch, fs::Permissions::from_mode(0o1777)).unwrap();
     let demo = Walpost::new(&["demo", "--pg-bin", installed("WALPOST_PG_BIN").to_str().unwrap()])
         .args(flags);
     let demo = demo

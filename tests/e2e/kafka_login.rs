@@ -20,7 +20,7 @@ fn securely(outbox: &Outbox, mechanism: &str, password: &str) -> Walpost {
 #[test]
 fn sasl_over_tls_works_and_shows_no_password() {
     let outbox = Outbox::new();
-    outbox.kafka.allow("Write", &outbox.topic);
+    outbox.kafka.allow("relay", "Write", &outbox.topic);
     for (number, mechanism) in (1..).zip(["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]) {
         outbox.insert(number..=number, 1);
         let refused = securely(&outbox, mechanism, "wrong-hunter2").finish();
@@ -65,11 +65,14 @@ fn sasl_over_tls_works_and_shows_no_password() {
 fn a_forbidden_topic_is_waited_for_loudly() {
     let outbox = Outbox::new();
     outbox.insert(1..=500, 5);
-    let mut walpost = securely(&outbox, "PLAIN", PASSWORD).spawn();
+    let mut walpost =
+        securely(&outbox, "PLAIN", PASSWORD).args(&["-X", "sasl.username=newcomer"]).spawn();
+    walpost.wait_for_log("every topic is forbidden");
+    outbox.kafka.allow("newcomer", "Write", "unrelated");
     walpost.wait_for_log(&format!("topic \"{}\" is forbidden", outbox.topic));
-    outbox.kafka.allow("Describe", &outbox.topic);
+    outbox.kafka.allow("newcomer", "Describe", &outbox.topic);
     walpost.wait_for_log("writing to it is forbidden");
-    outbox.kafka.allow("Write", &outbox.topic);
+    outbox.kafka.allow("newcomer", "Write", &outbox.topic);
     walpost.wait().succeeds();
     assert_eq!(assert_complete_and_ordered(&outbox.records(), 500), 0);
 }

@@ -17,7 +17,7 @@ use rdkafka::client::DefaultClientContext;
 
 use super::{Authority, Reader, free_port, installed, unique, wait_until};
 
-/// Of the SASL user `relay`.
+/// Of the SASL users: `relay`, and for PLAIN also `newcomer`.
 pub const PASSWORD: &str = "kafka-hunter2";
 
 /// A process that ends when its standard input closes, so that it cannot outlive the tests.
@@ -126,7 +126,7 @@ impl Kafka {
              ssl.keystore.type=PEM
              ssl.keystore.location={dir}/broker.pem
              sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512
-             listener.name.sasl_ssl.plain.sasl.jaas.config={login}.plain.PlainLoginModule required user_relay=\"{PASSWORD}\";
+             listener.name.sasl_ssl.plain.sasl.jaas.config={login}.plain.PlainLoginModule required user_relay=\"{PASSWORD}\" user_newcomer=\"{PASSWORD}\";
              listener.name.sasl_ssl.scram-sha-256.sasl.jaas.config={login}.scram.ScramLoginModule required;
              listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config={login}.scram.ScramLoginModule required;
              authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
@@ -249,17 +249,9 @@ impl Kafka {
         });
     }
 
-    /// Lets the user `relay` do this to a topic.
-    pub fn allow(&self, operation: &str, topic: &str) {
-        let acl = [
-            "--add",
-            "--allow-principal",
-            "User:relay",
-            "--operation",
-            operation,
-            "--topic",
-            topic,
-        ];
+    pub fn allow(&self, user: &str, operation: &str, topic: &str) {
+        let user = format!("User:{user}");
+        let acl = ["--add", "--allow-principal", &user, "--operation", operation, "--topic", topic];
         self.tool("AclCommand", &acl, "");
     }
 
