@@ -48,7 +48,7 @@ impl Script {
             Some(_) => {
                 (" PARTITION BY RANGE (created_at)", include_str!("../../sql/partitions.sql"))
             }
-            None => ("", ""),
+            None => ("", "NULL; -- A plain table has no partitions."),
         };
         let files = [
             ("outbox", include_str!("../../sql/outbox.sql")),
