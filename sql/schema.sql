@@ -4,14 +4,16 @@ CREATE SCHEMA IF NOT EXISTS walpost;
 CREATE TABLE walpost.schema_version (version int NOT NULL);
 INSERT INTO walpost.schema_version VALUES (1);
 
--- One row for each slot. It is how walpost knows that a slot went missing.
+-- One row for each slot. It is how walpost knows that a slot went missing, or a publication changed.
 CREATE TABLE walpost.pipelines (
     slot        text PRIMARY KEY,
     id          uuid NOT NULL UNIQUE DEFAULT gen_random_uuid(),
+    system_id   bigint NOT NULL,
     table_oid   oid NOT NULL,
     table_name  text NOT NULL,
     publication text NOT NULL,
-    delivery    text NOT NULL DEFAULT 'at-least-once',
+    fingerprint text NOT NULL,
+    delivery    text NOT NULL DEFAULT 'at-least-once' CHECK (delivery IN ('at-least-once', 'exactly-once')),
     -- The first part of each event's position.
     epoch       int NOT NULL DEFAULT 1 CHECK (epoch BETWEEN 1 AND 65535),
     -- No transaction below this one has events still to be sent. NULL when that is not known.
@@ -19,6 +21,31 @@ CREATE TABLE walpost.pipelines (
     created_at  timestamptz NOT NULL DEFAULT now()
 );
 
--- Nothing here is secret, and any role that may stream must be able to read it.
+-- walpost never confirms past the ceiling, so a slot beyond it was moved or made by something else.
+CREATE TABLE walpost.progress (
+    pipeline uuid PRIMARY KEY REFERENCES walpost.pipelines (id) ON DELETE CASCADE,
+    ceiling  pg_lsn NOT NULL
+);
+
+-- Raises the ceiling and records the mode. Only the role whose walsender holds the slot can:
+-- for anyone else it changes nothing, and gives NULL.
+CREATE FUNCTION walpost.note_progress(pipeline_id uuid, walsender int, mode text, reached pg_lsn)
+RETURNS pg_lsn LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $function$
+    WITH led AS (
+        SELECT p.id FROM walpost.pipelines p
+        JOIN pg_replication_slots s ON s.slot_name = p.slot AND s.active_pid = walsender
+        JOIN pg_stat_get_activity(walsender) a ON pg_get_userbyid(a.usesysid) = session_user
+        WHERE p.id = pipeline_id
+    ), switched AS (
+        UPDATE walpost.pipelines SET delivery = mode WHERE id IN (TABLE led) AND delivery <> mode
+    )
+    -- The margin holds this update's own WAL, or an idle slot would chase it for ever. What is left
+    -- of it is too small for another commit and a new slot.
+    UPDATE walpost.progress SET ceiling = greatest(ceiling, reached + 224)
+    WHERE pipeline IN (TABLE led) RETURNING ceiling
+$function$;
+
+-- Nothing here is secret, and any role that may stream must be able to use it.
 GRANT USAGE ON SCHEMA walpost TO PUBLIC;
-GRANT SELECT ON walpost.schema_version, walpost.pipelines TO PUBLIC;
+GRANT SELECT ON walpost.schema_version, walpost.pipelines, walpost.progress TO PUBLIC;
+GRANT EXECUTE ON FUNCTION walpost.note_progress TO PUBLIC;

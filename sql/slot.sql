@@ -4,6 +4,7 @@ DO $walpost$
 DECLARE
     is_new  boolean := NOT EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = {{slot}});
     horizon xid8;
+    entry   text;
 BEGIN
     IF EXISTS (SELECT FROM walpost.pipelines WHERE slot = {{slot}}) THEN
         IF is_new THEN
@@ -12,18 +13,30 @@ BEGIN
         RETURN;
     END IF;
 
+    SELECT fingerprint INTO STRICT entry FROM (
+        {{>entry}}
+    ) found;
+
     -- Making a slot waits for every transaction that has written, in any database.
     PERFORM set_config('lock_timeout', {{lock_timeout}}, true);
     IF is_new THEN
         horizon := pg_snapshot_xmin(pg_current_snapshot());
-        PERFORM pg_create_logical_replication_slot({{slot}}, 'pgoutput');
+        IF {{failover}} AND current_setting('server_version_num')::int >= 170000 THEN
+            PERFORM pg_create_logical_replication_slot({{slot}}, 'pgoutput', failover => true);
+        ELSE
+            PERFORM pg_create_logical_replication_slot({{slot}}, 'pgoutput');
+        END IF;
     END IF;
 
     BEGIN
-        INSERT INTO walpost.pipelines (slot, table_oid, table_name, publication, horizon)
-        SELECT {{slot}}, c.oid, format('%I.%I', n.nspname, c.relname), {{publication_literal}}, horizon
-        FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+        INSERT INTO walpost.pipelines (slot, system_id, table_oid, table_name, publication, fingerprint, horizon)
+        SELECT {{slot}}, system_identifier, c.oid, format('%I.%I', n.nspname, c.relname), {{publication_literal}}, entry, horizon
+        FROM pg_control_system(), pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
         WHERE c.oid = {{table_literal}}::regclass;
+        -- A slot that is in use goes on moving until its reader has seen the record.
+        INSERT INTO walpost.progress (pipeline, ceiling)
+        SELECT id, CASE WHEN active THEN pg_current_wal_insert_lsn() ELSE confirmed_flush_lsn END
+        FROM walpost.pipelines JOIN pg_replication_slots ON slot_name = slot WHERE slot = {{slot}};
     EXCEPTION WHEN OTHERS OR query_canceled THEN
         -- A rollback does not undo a slot, and one that nobody reads fills the disk with WAL.
         IF is_new THEN

@@ -16,12 +16,13 @@ impl fmt::Display for Lsn {
 }
 
 impl FromStr for Lsn {
-    type Err = std::num::ParseIntError;
+    type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (high, low) = text.split_once('/').unwrap_or((text, ""));
-        let half = |digits| u32::from_str_radix(digits, 16).map(u64::from);
-        Ok(Self(half(high)? << 32 | half(low)?))
+        let half = |digits| u32::from_str_radix(digits, 16).map(u64::from).ok();
+        (text.trim().split_once('/'))
+            .and_then(|(high, low)| Some(Self(half(high)? << 32 | half(low)?)))
+            .ok_or("an LSN is written like 16/B374D848")
     }
 }
 
@@ -35,6 +36,11 @@ pub struct Position {
 }
 
 impl Position {
+    /// Covers every event that a slot confirmed to `lsn` no longer sends.
+    pub fn last_before(epoch: u16, lsn: Lsn) -> Self {
+        Self { epoch, commit: Lsn(lsn.0.saturating_sub(1)), ordinal: u32::MAX }
+    }
+
     /// The `walpost-position` header. It sorts as text the way positions sort.
     pub fn to_text(self) -> [u8; 30] {
         fn fill(digits: &mut [u8], mut value: u64) {
@@ -54,6 +60,35 @@ impl Position {
 impl fmt::Display for Position {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&String::from_utf8_lossy(&self.to_text()))
+    }
+}
+
+impl FromStr for Position {
+    type Err = std::num::ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let mut parts = text.splitn(3, '-');
+        let mut part = || parts.next().unwrap_or_default();
+        Ok(Self {
+            epoch: u16::from_str_radix(part(), 16)?,
+            commit: Lsn(u64::from_str_radix(part(), 16)?),
+            ordinal: u32::from_str_radix(part(), 16)?,
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Delivery {
+    AtLeastOnce,
+    ExactlyOnce,
+}
+
+impl Delivery {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::AtLeastOnce => "at-least-once",
+            Self::ExactlyOnce => "exactly-once",
+        }
     }
 }
 
@@ -121,6 +156,15 @@ impl Event {
             + self.headers.len() * Self::HEADER_FRAMING
     }
 
+    /// Whether `name` is its id or its position. Hex digits may be in either case.
+    pub fn is_named(&self, name: &str) -> bool {
+        let name = name.trim().as_bytes();
+        let is_hex =
+            name.contains(&b'-') && name.iter().all(|&b| b == b'-' || b.is_ascii_hexdigit());
+        let matches = |text: &[u8]| text == name || (is_hex && text.eq_ignore_ascii_case(name));
+        self.get(&self.id).is_some_and(matches) || matches(&self.position.to_text())
+    }
+
     pub fn label(&self) -> Label {
         const LONGEST: usize = 256;
         let text = |bytes: &[u8]| {
@@ -164,6 +208,12 @@ pub enum Defect {
     /// The topic is taken from this column, which is NULL.
     NullTopic(String),
     IllegalTopic,
+    /// The name is legal, and yet the broker will not have a topic of it.
+    RefusedTopic,
+    /// Its topic is the one that holds walpost's checkpoints.
+    ReservedTopic,
+    /// Postgres ended the stream at this row, in these words: it cannot convert it to UTF-8.
+    Unconvertible(String),
     /// The headers column cannot be read as headers, for this reason.
     Headers(String),
     /// The row's size on the replication connection, which is past the limit for a row.

@@ -33,7 +33,8 @@ impl PostgresFlags {
     pub fn database(&self) -> Result<ConnInfo> {
         let env = |name: &str| std::env::var(name).ok();
         let given = self.database_url.clone().filter(|url| !url.is_empty());
-        ConnInfo::parse(&given.or_else(|| env("DATABASE_URL")).unwrap_or_default(), &env)
+        let text = given.or_else(|| env("DATABASE_URL")).unwrap_or_default();
+        Ok(ConnInfo::parse(&text, &env)?.preferring_the_primary())
     }
 
     pub fn pipeline(&self) -> Pipeline {

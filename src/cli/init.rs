@@ -26,6 +26,9 @@ pub struct Flags {
     /// The type of the payload column; json keeps the bytes as they were written
     #[arg(long, env = "WALPOST_PAYLOAD_TYPE", value_name = "TYPE", default_value = "json")]
     payload_type: PayloadType,
+    /// Do not make the slot a failover slot, which it is by default on Postgres 17 and later
+    #[arg(long, env = "WALPOST_NO_FAILOVER", value_parser = BoolishValueParser::new())]
+    no_failover: bool,
     /// How long to wait for another transaction
     #[arg(long, env = "WALPOST_LOCK_TIMEOUT", value_name = "TIME", default_value = "10s")]
     #[arg(value_parser = duration::<1>)]
@@ -43,6 +46,7 @@ pub async fn execute(flags: Flags) -> Result<()> {
         payload_type: flags.payload_type,
         detach_after: (!flags.no_partitions).then_some(flags.detach_after),
         lock_timeout: flags.lock_timeout,
+        failover: !flags.no_failover,
     };
     if flags.print_sql {
         return print(&Script::new(&plan)?.text());

@@ -14,6 +14,7 @@ use rdkafka::mocking::MockCluster;
 
 pub use self::scratch::ScratchPostgres;
 use crate::error::{Error, Result};
+use crate::event::Delivery;
 use crate::kafka::KafkaConfig;
 use crate::name::Pipeline;
 use crate::outbox::Layout;
@@ -46,6 +47,9 @@ pub(crate) async fn run(pg_bin: Option<PathBuf>, keep: bool, shutdown: &Shutdown
         max_buffer: 16 << 20,
         until_caught_up: false,
         skip_events: Vec::new(),
+        unconverted: Vec::new(),
+        delivery: Delivery::AtLeastOnce,
+        leader_timeout: Duration::from_secs(15),
     };
     let arrivals = watcher::watch(&brokers, TOPIC).map_err(broker_failed)?;
     let streaming = service::run(&config, shutdown);
@@ -78,6 +82,7 @@ async fn init(database: &ConnInfo) -> Result<Pipeline> {
         payload_type: PayloadType::Json,
         detach_after: partman.map(|_| Duration::from_secs(3 * 86_400)),
         lock_timeout: Duration::from_secs(10),
+        failover: false,
     };
     setup::init(database, &plan).await?;
     let kind = match plan.detach_after {

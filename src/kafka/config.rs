@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::time::Duration;
 
 use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
@@ -41,10 +42,22 @@ const FIXED: &[(&str, &[&str], &str)] = &[
     ("queuing.strategy", &["fifo"], "events would be reordered"),
     ("delivery.report.only.error", &["false", "f", "0"], "no event would ever be acknowledged"),
     ("api.version.request", TRUE, "the producer could not be idempotent"),
-    ("transactional.id", &[], "events would wait in a transaction that is never committed"),
+    ("transactional.id", &[], "--delivery exactly-once derives it from the pipeline"),
     ("test.mock.num.brokers", &[], "events would go to a mock and be lost"),
 ];
 const TRUE: &[&str] = &["true", "t", "1"];
+
+const READER: &[(&str, &str)] = &[
+    ("isolation.level", "read_committed"),
+    ("allow.auto.create.topics", "false"),
+    ("auto.offset.reset", "earliest"),
+    ("enable.auto.commit", "false"),
+    ("enable.partition.eof", "false"),
+    ("fetch.wait.max.ms", "10"),
+    ("fetch.error.backoff.ms", "50"),
+    ("fetch.queue.backoff.ms", "10"),
+    ("queued.max.messages.kbytes", "4096"),
+];
 
 /// librdkafka's other names. With one name for each property, the last value given wins.
 const ALIASES: &[(&str, &str)] = &[
@@ -81,6 +94,8 @@ impl KafkaConfig {
         if let Some(brokers) = brokers {
             config.set(&format!("bootstrap.servers={brokers}"))?;
         }
+        let timeout = config.number("transaction.timeout.ms").unwrap_or(u64::MAX).min(30_000);
+        config.0.entry("socket.timeout.ms".into()).or_insert(timeout.to_string());
         config.check()?;
         Ok(config)
     }
@@ -129,6 +144,16 @@ impl KafkaConfig {
             return Err(Error::usage("a broker's address cannot hold a login")
                 .next("give it with -X sasl.username=NAME and -X sasl.password=PASSWORD"));
         }
+        if let Some(broker) = self.brokers().split(',').map(str::trim).find(|b| !is_address(b)) {
+            return Err(Error::usage(format!("{broker:?} is not a broker's address"))
+                .next("write HOST:PORT, and choose TLS with -X security.protocol"));
+        }
+        let get =
+            |name| self.0.get(name).map(|value| value.to_ascii_lowercase()).unwrap_or_default();
+        if get("security.protocol").starts_with("sasl") && get("sasl.mechanism").is_empty() {
+            return Err(Error::usage("security.protocol asks for SASL, and no mechanism is given")
+                .next("add -X sasl.mechanism=PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512"));
+        }
         let mut config = self.client_config(self.batch_bytes());
         config.remove("bootstrap.servers").create::<BaseProducer>().map(drop).map_err(unusable)
     }
@@ -138,7 +163,25 @@ impl KafkaConfig {
     }
 
     pub fn batch_bytes(&self) -> usize {
-        self.0.get("batch.size").and_then(|size| size.parse().ok()).unwrap_or(1_000_000)
+        self.number("batch.size").unwrap_or(1_000_000)
+    }
+
+    /// How long Kafka may leave a record or a commit unanswered.
+    pub fn patience(&self) -> Duration {
+        let millis = |name| self.number::<f64>(name).unwrap_or_default() as u64;
+        Duration::from_millis(millis("socket.timeout.ms").max(1_000) + millis("linger.ms"))
+    }
+
+    fn number<T: std::str::FromStr>(&self, name: &str) -> Option<T> {
+        self.0.get(name)?.parse().ok()
+    }
+
+    pub(super) fn reader_config(&self) -> ClientConfig {
+        let mut config = self.client_config(self.batch_bytes());
+        for (name, value) in READER {
+            config.set(*name, *value);
+        }
+        config
     }
 
     pub(super) fn client_config(&self, batch_bytes: usize) -> ClientConfig {
@@ -146,6 +189,15 @@ impl KafkaConfig {
         config.set("batch.size", batch_bytes.to_string()).set_log_level(RDKafkaLogLevel::Debug);
         config
     }
+}
+
+/// librdkafka would take the digits that a mistyped port begins with, and dial whatever they give.
+fn is_address(broker: &str) -> bool {
+    let (scheme, address) = broker.split_once("://").unwrap_or(("plaintext", broker));
+    let is_known =
+        ["plaintext", "ssl", "sasl_plaintext", "sasl_ssl"].contains(&&*scheme.to_ascii_lowercase());
+    let port = address.rsplit_once(':').map(|(_, port)| port).filter(|port| !port.ends_with(']'));
+    is_known && port.is_none_or(|port| port.parse::<std::num::NonZeroU16>().is_ok())
 }
 
 /// The crate's own text for a bad property ends with its value, which may be a secret.
@@ -193,6 +245,19 @@ mod tests {
         assert!(
             with(&["acks=ALL", "acks=-1", "enable.idempotence=true", "max.in.flight=1"]).is_ok()
         );
+    }
+
+    #[test]
+    fn a_mistyped_address_is_refused_and_not_dialled() {
+        for good in ["a", "a:1", "SSL://a:9093", "[::1]", "[::1]:9092"] {
+            assert!(is_address(good), "{good}");
+        }
+        for bad in ["http://a:9092", "a:9092x", "a:96410", "a:", "a:1,b:0"] {
+            let error = KafkaConfig::new(Some(bad), None, &[]).err().expect(bad);
+            assert!(error.cause.contains("is not a broker's address"), "{error}");
+        }
+        let error = with(&["security.protocol=SASL_SSL"]).err().unwrap();
+        assert!(error.to_string().contains("-X sasl.mechanism="), "{error}");
     }
 
     #[test]

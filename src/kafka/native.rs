@@ -1,4 +1,4 @@
-//! The two things that librdkafka offers and the rdkafka crate does not wrap for a producer.
+//! What librdkafka offers and the rdkafka crate does not wrap for a producer.
 
 use std::ffi::{CStr, CString, c_void};
 use std::ptr;
@@ -59,6 +59,17 @@ impl<C: ProducerContext> Drop for Doorbell<C> {
             rd::rd_kafka_queue_destroy(self.queue);
         }
     }
+}
+
+/// Stops all sending at once, and withdraws the queue. A purge alone is not enough: a batch in
+/// flight that the broker then finds out of sequence is sent again under a new epoch, and overtakes
+/// the purged one. A fatal error is the only switch for this that librdkafka has.
+pub(super) fn stop_sending<C: ProducerContext>(producer: &BaseProducer<C>) {
+    let code = rd::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR__PURGE_QUEUE;
+    // SAFETY: the client is alive, and the reason is copied.
+    unsafe {
+        rd::rd_kafka_test_fatal_error(producer.client().native_ptr(), code, c"stopped".as_ptr())
+    };
 }
 
 /// One setting of a topic, asked of `broker` over the producer's own connections; the crate's admin client

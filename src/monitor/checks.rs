@@ -1,9 +1,11 @@
 //! What must be true of the server, table, publication and slot. Each finding carries its fix.
 
+use super::gap;
 use crate::error::{Error, Result};
 use crate::name::Pipeline;
 use crate::outbox::Table;
-use crate::postgres::catalog::{Catalog, SCHEMA_VERSION, Server, Slot};
+use crate::postgres::catalog::{Catalog, Server, Slot};
+use crate::postgres::record::SCHEMA_VERSION;
 
 pub fn server(server: &Server) -> Result<()> {
     if server.version < 140_000 {
@@ -21,6 +23,51 @@ pub fn server(server: &Server) -> Result<()> {
     Ok(())
 }
 
+/// Postgres takes any replication client that the list matches for a synchronous standby.
+pub fn not_synchronous(server: &Server) -> Result<()> {
+    let Server { synchronous_standby_names: list, application_name: name, .. } = server;
+    if !standby_names(list).iter().any(|listed| listed == "*" || listed.eq_ignore_ascii_case(name))
+    {
+        return Ok(());
+    }
+    Err(Error::fatal(format!("synchronous_standby_names ({list}) matches walpost's application_name {name:?}"))
+        .note("Commits would wait for Kafka, and would count as replicated with no standby having them.")
+        .next("list only the real standbys, as in ALTER SYSTEM SET synchronous_standby_names = 'ANY 1 (standby1, standby2)'; SELECT pg_reload_conf();"))
+}
+
+/// The names in `a, b`, `2 (a, b)` or `ANY 2 (a, "b")`. The server has checked the syntax.
+fn standby_names(list: &str) -> Vec<String> {
+    let mut names = vec![String::new()];
+    let (mut quoted, mut previous) = (false, ' ');
+    for c in list.chars() {
+        match c {
+            '(' if !quoted => names = vec![String::new()],
+            ',' if !quoted => names.push(String::new()),
+            '"' if quoted || previous != '"' => {}
+            _ if !quoted && (c == ')' || c.is_whitespace()) => {}
+            _ => names.last_mut().into_iter().for_each(|name| name.push(c)),
+        }
+        (quoted, previous) = (quoted != (c == '"'), c);
+    }
+    names.retain(|name| !name.is_empty());
+    names
+}
+
+/// All that a stream needs of its record, table, publication and slot.
+pub fn pipeline<'a>(catalog: &'a Catalog, pipeline: &Pipeline) -> Result<(&'a Table, &'a Slot)> {
+    record(catalog, pipeline)?;
+    let table = table(catalog, pipeline).map_err(|error| match &catalog.record {
+        Some(_) => gap::after_the_fix(error),
+        None => error,
+    })?;
+    let slot = slot(catalog, pipeline)?;
+    if let Some(record) = &catalog.record {
+        gap::same_entry(&record.fingerprint, catalog, pipeline)?;
+        gap::not_moved(slot, record.ceiling, pipeline)?;
+    }
+    Ok((table, slot))
+}
+
 /// The pipeline record, if there is one, fits the flags and still has its slot.
 pub fn record(catalog: &Catalog, pipeline: &Pipeline) -> Result<()> {
     let slot = &pipeline.slot;
@@ -31,12 +78,23 @@ pub fn record(catalog: &Catalog, pipeline: &Pipeline) -> Result<()> {
         .next("upgrade walpost"));
     }
     let Some(record) = &catalog.record else { return Ok(()) };
-    if catalog.slot.is_none() {
-        return Err(Error::fatal(format!("replication slot \"{slot}\" is gone, though its pipeline is recorded"))
-            .note("Events committed since it went have not reached Kafka, and a new slot would hide that gap.")
-            .next(start_anew(pipeline)));
+    if !record.is_of_this_cluster {
+        return Err(gap::suspected(format!(
+            "the pipeline of slot \"{slot}\" was recorded in another Postgres cluster: the system id has changed"
+        )));
     }
-    if !record.is_for_table || record.publication != pipeline.publication.text {
+    if catalog.slot.is_none() {
+        return Err(gap::suspected(format!(
+            "replication slot \"{slot}\" is gone, though its pipeline is recorded"
+        ))
+        .note("A new slot would hide that gap."));
+    }
+    let is_other = |table: &Table| table.oid != record.table_oid && table.sql_name != record.table;
+    let names_none = catalog.table.is_none() && !record.table.contains(&pipeline.table.name);
+    if names_none
+        || catalog.table.as_ref().is_some_and(is_other)
+        || record.publication != pipeline.publication.text
+    {
         return Err(Error::fatal(format!(
             "slot \"{slot}\" is recorded for table {} and publication {:?}",
             record.table, record.publication
@@ -45,13 +103,6 @@ pub fn record(catalog: &Catalog, pipeline: &Pipeline) -> Result<()> {
         .next("give those to --table and --publication, or use another --slot"));
     }
     Ok(())
-}
-
-fn start_anew(Pipeline { slot, .. }: &Pipeline) -> String {
-    format!(
-        "follow \"After a gap\" in docs/operating.md, which begins with \
-         DELETE FROM walpost.pipelines WHERE slot = '{slot}'; and walpost init"
-    )
 }
 
 /// The table exists and its inserts are published.
@@ -65,6 +116,13 @@ pub fn table<'a>(catalog: &'a Catalog, pipeline: &Pipeline) -> Result<&'a Table>
         Error::fatal(format!("publication {name} does not exist"))
             .next("walpost init, or name it with --publication")
     })?;
+    if let Some(unlogged) = &catalog.unlogged {
+        return Err(Error::fatal(format!(
+            "{unlogged} is unlogged, so its rows never reach the stream"
+        ))
+        .note("Those that it holds by now must be sent from the table.")
+        .next(format!("ALTER TABLE {unlogged} SET LOGGED;")));
+    }
     if table.partitioned && !publication.via_root {
         return Err(Error::fatal(format!(
             "table {table} is partitioned, and publication {name} does not publish it via its root"
@@ -80,7 +138,10 @@ pub fn table<'a>(catalog: &'a Catalog, pipeline: &Pipeline) -> Result<&'a Table>
     if !publication.inserts {
         return Err(Error::fatal(format!("publication {name} does not publish inserts"))
             .note(unpublished)
-            .next(format!("ALTER PUBLICATION {name} SET (publish = 'insert');")));
+            .next(format!(
+                "ALTER PUBLICATION {name} SET (publish = '{}');",
+                publication.with_inserts
+            )));
     }
     Ok(table)
 }
@@ -104,17 +165,13 @@ pub fn slot<'a>(catalog: &'a Catalog, pipeline: &Pipeline) -> Result<&'a Slot> {
         }
         (Some(plugin), _) if plugin != "pgoutput" => unfit(format!("uses {plugin}, not pgoutput")),
         _ if slot.two_phase => unfit("is two-phase, so it streams rows that may roll back".into()),
-        _ if slot.lost => {
-            Err(Error::fatal(format!("replication slot \"{name}\" has lost its WAL"))
-                .note(format!(
-                    "Events committed since {} may not have reached Kafka.",
-                    slot.confirmed
-                ))
-                .next(format!(
-                    "SELECT pg_drop_replication_slot('{name}'); then {}",
-                    start_anew(pipeline)
-                )))
-        }
+        _ if slot.lost => Err(gap::suspected(format!(
+            "replication slot \"{name}\" has lost its WAL"
+        ))
+        .note(format!(
+            "It had confirmed {}. The usual cause is max_slot_wal_keep_size.",
+            slot.confirmed
+        ))),
         _ => Ok(slot),
     }
 }
@@ -124,4 +181,21 @@ pub fn publication_after_slot(Pipeline { slot, publication, .. }: &Pipeline) -> 
     Error::fatal(format!("slot \"{slot}\" holds changes from a time without publication {publication}"))
         .note("Postgres cannot publish those. A publication must be made before its slot.")
         .next("name the slot's own publication with --publication, or make a new slot with walpost init --slot NAME")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn standby_names_are_read_in_each_form() {
+        for (list, names) in [
+            ("", &[][..]),
+            (" a,* ", &["a", "*"]),
+            ("2(a,b)", &["a", "b"]),
+            (r#"ANY 1 ( "*", "a, (""b"")", c )"#, &["*", r#"a, ("b")"#, "c"]),
+        ] {
+            assert_eq!(standby_names(list), names);
+        }
+    }
 }

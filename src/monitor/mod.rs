@@ -1,3 +1,4 @@
 //! Watches over a pipeline's objects in Postgres.
 
 pub mod checks;
+pub mod gap;

@@ -9,7 +9,7 @@ use super::layout::Layout;
 use super::mapping::Values;
 use super::table::{Kinship, Table};
 use crate::error::{Error, Result};
-use crate::event::{Defect, Event, Position, Span};
+use crate::event::{Defect, Event, Lsn, Position, Span};
 use crate::pgoutput::{Malformed, Relation, Tuple};
 
 const BYTEA: u32 = 17;
@@ -21,7 +21,11 @@ pub struct Capture {
     /// layout is an error only once a row has it.
     bindings: HashMap<u32, Result<Binding>>,
     bytea_types: HashSet<u32>,
-    unannounced_former_partitions: HashSet<u32>,
+    /// Relations that the catalog does not tie to the outbox, but that may have been its partitions.
+    /// Each has a warning, until its first row.
+    doubtful: HashMap<u32, Option<String>>,
+    /// What commits from here on is published via the root, and names no partition.
+    backlog_end: Lsn,
     values: Vec<Span>,
 }
 
@@ -35,13 +39,14 @@ pub enum Row {
 }
 
 impl Capture {
-    pub fn new(layout: Layout, table: Table) -> Self {
+    pub fn new(layout: Layout, table: Table, backlog_end: Lsn) -> Self {
         Self {
             layout,
             table,
             bindings: HashMap::new(),
             bytea_types: HashSet::from([BYTEA]),
-            unannounced_former_partitions: HashSet::new(),
+            doubtful: HashMap::new(),
+            backlog_end,
             values: Vec::new(),
         }
     }
@@ -55,15 +60,24 @@ impl Capture {
 
     pub fn handle_relation(&mut self, relation: &Relation<'_>) {
         let kinship = self.table.kinship(relation);
-        match kinship {
-            Kinship::Unrelated => {
-                self.bindings.remove(&relation.oid);
-                return;
-            }
-            Kinship::FormerPartition => {
-                self.unannounced_former_partitions.insert(relation.oid);
-            }
-            Kinship::Itself | Kinship::Partition => {}
+        let (name, table) = (format_args!("{}.{}", relation.schema, relation.name), &self.table);
+        let warning = match kinship {
+            Kinship::FormerPartition => Some(format!(
+                "sending rows of {name}, which looks like a former partition of {table}"
+            )),
+            Kinship::Lookalike => Some(format!(
+                "passing over rows of {name}, which has the columns of {table}: if it was a \
+                 partition of it, send them as docs/recovering.md describes"
+            )),
+            Kinship::Itself | Kinship::Partition | Kinship::Unrelated => None,
+        };
+        match warning {
+            Some(_) => drop(self.doubtful.entry(relation.oid).or_insert(warning)),
+            None => drop(self.doubtful.remove(&relation.oid)),
+        }
+        if matches!(kinship, Kinship::Unrelated | Kinship::Lookalike) {
+            self.bindings.remove(&relation.oid);
+            return;
         }
         let binder =
             Binder { table: &self.table, relation, kinship, bytea_types: &self.bytea_types };
@@ -80,14 +94,16 @@ impl Capture {
         position: Position,
         event: &mut Event,
     ) -> Result<Row> {
+        if let Some(doubt) = self.doubtful.get_mut(&relation) {
+            if position.commit >= self.backlog_end {
+                return Ok(Row::OfAnotherTable);
+            }
+            doubt.take().inspect(|warning| warn!("{warning}"));
+        }
         let Some(binding) = self.bindings.get(&relation) else {
             return Ok(Row::OfAnotherTable);
         };
         let binding = binding.as_ref().map_err(Error::clone)?;
-        let former = &mut self.unannounced_former_partitions;
-        if !former.is_empty() && former.remove(&relation) {
-            warn!(relation, "sending rows of what looks like a former partition of {}", self.table);
-        }
         let located = tuple.locate(&mut self.values);
         if cut_from.is_none() {
             located?;

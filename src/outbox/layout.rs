@@ -55,28 +55,37 @@ impl Layout {
             .chain(self.header_columns.iter().map(|header| &header.source))
     }
 
+    pub fn absent_columns(&self, table: &Table) -> Vec<&str> {
+        let absent = self.sources().filter(|source| table.column(&source.column).is_none());
+        absent.map(|source| source.column.text.as_str()).collect()
+    }
+
     /// Checks that the table has, and publishes, the columns that the layout reads.
     pub fn check(&self, table: &Table) -> Result<()> {
-        for Source { column, flag, optional } in self.sources() {
-            match table.column(column) {
-                None if *optional => {}
-                None => {
-                    let names: Vec<_> = table.column_names().collect();
-                    return Err(Error::fatal(format!("table {table} has no column {column}"))
-                        .note(format!("Its columns are: {}.", names.join(", ")))
-                        .next(format!("name the right one with {flag}")));
-                }
-                Some((_, found)) if !found.published => {
-                    return Err(Error::fatal(format!(
-                        "column {column} of {table} is not published"
-                    ))
+        let is_missing =
+            |source: &&Source| !source.optional && table.column(&source.column).is_none();
+        if let Some(Source { column, flag, .. }) = self.sources().find(is_missing) {
+            let names: Vec<_> = table.column_names().collect();
+            return Err(Error::fatal(format!("table {table} has no column {column}"))
+                .note(format!("Its columns are: {}.", names.join(", ")))
+                .next(format!("name the right one with {flag}")));
+        }
+        self.check_published(table)
+    }
+
+    /// The part of [`Self::check`] that holds while streaming, when a column may have been renamed.
+    pub fn check_published(&self, table: &Table) -> Result<()> {
+        let is_left_out = |source: &&Source| {
+            table.column(&source.column).is_some_and(|(_, found)| !found.published)
+        };
+        match self.sources().find(is_left_out) {
+            None => Ok(()),
+            Some(Source { column, flag, .. }) => {
+                Err(Error::fatal(format!("column {column} of {table} is not published"))
                     .note("It is generated, or left out of the publication's column list.")
-                    .next(format!("publish it, or name another with {flag}")));
-                }
-                Some(_) => {}
+                    .next(format!("publish it, or name another with {flag}")))
             }
         }
-        Ok(())
     }
 }
 

@@ -44,6 +44,8 @@ pub(super) enum Kinship {
     Itself,
     Partition,
     FormerPartition,
+    /// It has the outbox's columns, and nothing else ties it to the outbox.
+    Lookalike,
     Unrelated,
 }
 
@@ -67,15 +69,12 @@ impl Table {
         if self.descendants.contains(&relation.oid) {
             return Kinship::Partition;
         }
-        let plausible = match self.lineage {
-            Lineage::Certain => false,
-            Lineage::ByColumns => true,
-            Lineage::ByColumnsAndName => same_schema && self.names_a_partition(relation.name),
-        };
-        if plausible && self.shares_most_columns(relation) {
-            Kinship::FormerPartition
-        } else {
-            Kinship::Unrelated
+        let is_named_so = same_schema && self.names_a_partition(relation.name);
+        match self.lineage {
+            Lineage::Certain => Kinship::Unrelated,
+            _ if !self.shares_most_columns(relation) => Kinship::Unrelated,
+            Lineage::ByColumnsAndName if !is_named_so => Kinship::Lookalike,
+            Lineage::ByColumns | Lineage::ByColumnsAndName => Kinship::FormerPartition,
         }
     }
 

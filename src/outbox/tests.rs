@@ -3,7 +3,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::error::Result;
-use crate::event::{Defect, Event, Position};
+use crate::event::{Defect, Event, Lsn, Position};
 use crate::pgoutput::tests::{seeded, tuple};
 use crate::pgoutput::{Column, Relation, Tuple};
 
@@ -54,7 +54,7 @@ fn insert<V: AsRef<[u8]>>(
 }
 
 fn native(columns: &str, values: &[Option<&str>]) -> (Row, Event) {
-    let capture = Capture::new(Layout::native(), table(columns));
+    let capture = Capture::new(Layout::native(), table(columns), Lsn(100));
     insert(capture, &relation(OUTBOX, "outbox", columns), values).unwrap()
 }
 
@@ -71,7 +71,7 @@ fn with_headers(json: &str) -> (Row, Vec<String>) {
 /// The key of a row whose every value is its column's name.
 fn key_read_from(catalog: &str, streamed: &str) -> Result<Option<String>> {
     let values: Vec<_> = streamed.split(' ').map(Some).collect();
-    let capture = Capture::new(Layout::native(), table(catalog));
+    let capture = Capture::new(Layout::native(), table(catalog), Lsn(100));
     let (_, event) = insert(capture, &relation(OUTBOX, "outbox", streamed), &values)?;
     Ok(event.label().key)
 }
@@ -135,7 +135,7 @@ fn a_column_that_may_or_may_not_be_the_key_stops_the_stream() {
 fn a_former_partition_is_told_from_another_table() {
     let columns = "topic key payload";
     let is_sent = |lineage, oid, name, streamed| {
-        let capture = Capture::new(Layout::native(), Table { lineage, ..table(columns) });
+        let capture = Capture::new(Layout::native(), Table { lineage, ..table(columns) }, Lsn(100));
         let (row, _) = insert(capture, &relation(oid, name, streamed), &[Some("x"); 3]).unwrap();
         row == Row::Event
     };
@@ -145,6 +145,12 @@ fn a_former_partition_is_told_from_another_table() {
     assert!(!is_sent(Lineage::ByColumns, 7, "orders", "id total payload"));
     assert!(is_sent(Lineage::ByColumnsAndName, 7, "outbox_p2026_01_01", columns));
     assert!(!is_sent(Lineage::ByColumnsAndName, 7, "outbox_archive", columns));
+
+    let table = Table { lineage: Lineage::ByColumns, ..table(columns) };
+    let past_the_backlog = Capture::new(Layout::native(), table, Lsn(0));
+    let (row, _) =
+        insert(past_the_backlog, &relation(7, "outbox2", columns), &[Some("x"); 3]).unwrap();
+    assert_eq!(row, Row::OfAnotherTable);
 }
 
 proptest! {
@@ -158,7 +164,7 @@ proptest! {
     ) {
         let columns = "topic payload_bytes headers";
         let payload = Source::required("payload_bytes".parse().unwrap(), "");
-        let capture = Capture::new(Layout { payload, ..Layout::native() }, table(columns));
+        let capture = Capture::new(Layout { payload, ..Layout::native() }, table(columns), Lsn(100));
         let values = [vec![Some("t".to_string()), key, Some(headers)], extra].concat();
         let _ = insert(capture, &relation(OUTBOX, "outbox", columns), &values);
     }

@@ -1,7 +1,10 @@
 //! What the catalog says about the server and a pipeline's objects.
+//!
+//! [`Catalog::read`] runs every second beside the stream, so it takes no lock on any user's table.
 
 use super::connection::Connection;
 use super::error::PgError;
+use super::record::{self, Record, SCHEMA_VERSION};
 use crate::event::Lsn;
 use crate::name::{Name, Pipeline, SlotName, TableName};
 use crate::outbox::{Lineage, Table, TableColumn};
@@ -13,6 +16,10 @@ pub struct Server {
     /// As in `server_version_num`.
     pub version: u32,
     pub wal_level: String,
+    pub is_standby: bool,
+    pub synchronous_standby_names: String,
+    /// This session's, as the server has it.
+    pub application_name: String,
 }
 
 #[derive(Debug)]
@@ -23,6 +30,8 @@ pub struct Slot {
     pub in_this_database: bool,
     pub two_phase: bool,
     pub lost: bool,
+    /// A standby's copy of a failover slot.
+    pub synced: bool,
     pub confirmed: Lsn,
     /// The walsender that has it.
     pub holder: Option<i32>,
@@ -31,17 +40,15 @@ pub struct Slot {
 #[derive(Debug)]
 pub struct Publication {
     pub inserts: bool,
+    /// Its `publish` list, with inserts added.
+    pub with_inserts: String,
     pub via_root: bool,
     pub has_table: bool,
-}
-
-/// The row that `init` wrote for a slot.
-#[derive(Debug)]
-pub struct Record {
-    pub epoch: u16,
-    pub table: String,
-    pub is_for_table: bool,
-    pub publication: String,
+    /// See sql/entry.sql.
+    pub fingerprint: Option<String>,
+    /// A transaction is changing it. That can be in the WAL, and so in force, before it shows here.
+    pub is_changing: bool,
+    pub has_row_filter: bool,
 }
 
 /// Everything about one pipeline. What does not exist is `None`.
@@ -49,41 +56,53 @@ pub struct Record {
 pub struct Catalog {
     pub server: Server,
     pub table: Option<Table>,
+    /// The table, or a partition of it, whose rows do not reach the WAL.
+    pub unlogged: Option<String>,
     pub publication: Option<Publication>,
     pub slot: Option<Slot>,
     pub schema_version: Option<u32>,
     pub record: Option<Record>,
 }
 
-/// The newest format of the `walpost` schema that this release reads.
-pub const SCHEMA_VERSION: u32 = 1;
-
 impl Catalog {
     pub async fn read(db: &mut Connection, pipeline: &Pipeline) -> Result<Self> {
         let server = server(db).await?;
         let mut table = table(db, &pipeline.table).await?;
-        let name = table.as_ref().map_or("", |table| &table.sql_name);
-        let publication = publication(db, &pipeline.publication, name).await?;
+        let mut unlogged = None;
+        let publication =
+            publication(db, &pipeline.publication, &pipeline.table.to_string()).await?;
         if let Some(table) = &mut table {
             table.columns = columns(db, &server, &pipeline.publication, table.oid).await?;
-            if table.partitioned {
-                table.lineage = lineage(db, pipeline).await?;
-            }
+            (table.descendants, unlogged) = descendants(db, table.oid).await?;
         }
+        // The slot before the record: a leader raises the ceiling before it moves the slot.
         let slot = slot(db, &pipeline.slot).await?;
-        let schema_version = schema_version(db).await?;
+        let schema_version = record::schema_version(db).await?;
         let record = match schema_version {
-            Some(SCHEMA_VERSION) => record(db, &pipeline.slot, table.as_ref()).await?,
+            Some(SCHEMA_VERSION) => record::read(db, &pipeline.slot).await?,
             _ => None,
         };
-        Ok(Self { server, table, publication, slot, schema_version, record })
+        Ok(Self { server, table, unlogged, publication, slot, schema_version, record })
+    }
+
+    /// Empty when the table or the publication is missing.
+    pub fn fingerprint(&self) -> &str {
+        self.publication.as_ref().and_then(|found| found.fingerprint.as_deref()).unwrap_or_default()
     }
 }
 
 pub async fn server(db: &mut Connection) -> Result<Server> {
-    let sql = "SELECT current_setting('server_version_num'), current_setting('wal_level')";
+    let sql = "
+        SELECT current_setting('server_version_num'), current_setting('wal_level'), pg_is_in_recovery(),
+               current_setting('synchronous_standby_names'), current_setting('application_name')";
     let row = db.query_one(sql, &[]).await?;
-    Ok(Server { version: row.get(0)?, wal_level: row.get(1)? })
+    Ok(Server {
+        version: row.get(0)?,
+        wal_level: row.get(1)?,
+        is_standby: row.is_true(2),
+        synchronous_standby_names: row.get(3)?,
+        application_name: row.get(4)?,
+    })
 }
 
 async fn table(db: &mut Connection, name: &TableName) -> Result<Option<Table>> {
@@ -92,23 +111,29 @@ async fn table(db: &mut Connection, name: &TableName) -> Result<Option<Table>> {
         FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
         WHERE c.oid = to_regclass($1)";
     let Some(row) = db.query_opt(sql, &[&name.to_string()]).await? else { return Ok(None) };
-    let oid: u32 = row.get(0)?;
-    let sql = "
-        WITH RECURSIVE tree(oid) AS (
-            SELECT inhrelid FROM pg_inherits WHERE inhparent = $1
-            UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid)
-        SELECT oid FROM tree";
-    let descendants = db.query(sql, &[&oid.to_string()]).await?;
     Ok(Some(Table {
-        oid,
+        oid: row.get(0)?,
         schema: row.get(1)?,
         name: row.get(2)?,
         sql_name: row.get(3)?,
         partitioned: row.is_true(4),
-        descendants: descendants.iter().map(|row| row.get(0)).collect::<Result<_>>()?,
+        descendants: Vec::new(),
         columns: Vec::new(),
         lineage: Lineage::Certain,
     }))
+}
+
+/// Also gives [`Catalog::unlogged`].
+async fn descendants(db: &mut Connection, table: u32) -> Result<(Vec<u32>, Option<String>)> {
+    let sql = "
+        WITH RECURSIVE tree(id) AS (
+            SELECT $1::oid UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = id)
+        SELECT id, (SELECT id::regclass FROM pg_class
+                    WHERE oid = id AND (relkind, relpersistence) = ('r', 'u'))
+        FROM tree ORDER BY id <> $1";
+    let rows = db.query(sql, &[&table.to_string()]).await?;
+    let oids = rows.iter().skip(1).map(|row| row.get(0)).collect::<Result<_>>()?;
+    Ok((oids, rows.iter().find_map(|row| row.text(1)).map(String::from)))
 }
 
 async fn columns(
@@ -140,22 +165,36 @@ async fn columns(
 }
 
 async fn publication(db: &mut Connection, name: &Name, table: &str) -> Result<Option<Publication>> {
-    let sql = "
-        SELECT pubinsert, pubviaroot,
-               EXISTS (SELECT FROM pg_publication_tables
-                       WHERE pubname = $1 AND format('%I.%I', schemaname, tablename) = $2)
-        FROM pg_publication WHERE pubname = $1";
-    let row = db.query_opt(sql, &[&name.text, table]).await?;
-    Ok(row.map(|row| Publication {
+    // A writer counts unless it is older than the snapshot, or has rolled back.
+    let sql = concat!(
+        "SELECT pubinsert, pubviaroot, has_table, fingerprint, EXISTS (
+             SELECT FROM unnest(writers) writer, pg_snapshot_xmin(pg_current_snapshot()) oldest,
+                         LATERAL (SELECT age(oldest::xid)::bigint - age(writer)) since(distance)
+             WHERE CASE WHEN writer <> 0 AND distance >= 0
+                   THEN pg_xact_status((oldest::text::bigint + distance)::text::xid8) <> 'aborted' END),
+         EXISTS (SELECT FROM pg_publication_rel r WHERE (prpubid, prrelid) = (pg_publication.oid, to_regclass($2))
+                 AND to_jsonb(r) ->> 'prqual' IS NOT NULL),
+         concat_ws(', ', 'insert', CASE WHEN pubupdate THEN 'update' END,
+                   CASE WHEN pubdelete THEN 'delete' END, CASE WHEN pubtruncate THEN 'truncate' END)
+         FROM pg_publication LEFT JOIN (",
+        include_str!("../../sql/entry.sql"),
+        ") entry ON true WHERE pubname = $1"
+    );
+    let Some(row) = db.query_opt(sql, &[&name.text, table]).await? else { return Ok(None) };
+    Ok(Some(Publication {
         inserts: row.is_true(0),
         via_root: row.is_true(1),
         has_table: row.is_true(2),
+        fingerprint: row.get_opt(3)?,
+        is_changing: row.is_true(4),
+        has_row_filter: row.is_true(5),
+        with_inserts: row.get(6)?,
     }))
 }
 
 /// A slot decodes with no catalog older than its `catalog_xmin`. If the publication's row is older
 /// than that, everything in the slot is published via the root, as it is now.
-async fn lineage(db: &mut Connection, pipeline: &Pipeline) -> Result<Lineage> {
+pub async fn lineage(db: &mut Connection, pipeline: &Pipeline) -> Result<Lineage> {
     let sql = "
         SELECT NOT puballtables AND (SELECT count(*) FROM pg_publication_tables WHERE pubname = $1) = 1
         FROM pg_publication p, pg_replication_slots s
@@ -171,8 +210,8 @@ async fn lineage(db: &mut Connection, pipeline: &Pipeline) -> Result<Lineage> {
 pub async fn slot(db: &mut Connection, name: &SlotName) -> Result<Option<Slot>> {
     let sql = "
         SELECT plugin, database, database = current_database(), two_phase, wal_status = 'lost',
-               confirmed_flush_lsn, active_pid
-        FROM pg_replication_slots WHERE slot_name = $1";
+               confirmed_flush_lsn, active_pid, (to_jsonb(s) ->> 'synced')::bool
+        FROM pg_replication_slots s WHERE slot_name = $1";
     let Some(row) = db.query_opt(sql, &[name.as_str()]).await? else { return Ok(None) };
     Ok(Some(Slot {
         plugin: row.get_opt(0)?,
@@ -182,34 +221,6 @@ pub async fn slot(db: &mut Connection, name: &SlotName) -> Result<Option<Slot>> 
         lost: row.is_true(4),
         confirmed: row.get_opt(5)?.unwrap_or_default(),
         holder: row.get_opt(6)?,
-    }))
-}
-
-async fn schema_version(db: &mut Connection) -> Result<Option<u32>> {
-    let sql = "SELECT FROM pg_tables WHERE schemaname = 'walpost' AND tablename = 'schema_version'";
-    if db.query_opt(sql, &[]).await?.is_none() {
-        return Ok(None);
-    }
-    db.query_one("SELECT version FROM walpost.schema_version", &[]).await?.get(0).map(Some)
-}
-
-async fn record(
-    db: &mut Connection,
-    slot: &SlotName,
-    table: Option<&Table>,
-) -> Result<Option<Record>> {
-    let (oid, name) = table.map_or((0, ""), |table| (table.oid, table.sql_name.as_str()));
-    let sql = "
-        SELECT epoch, table_name, publication,
-               table_oid = $2::oid OR table_name = $3
-        FROM walpost.pipelines WHERE slot = $1";
-    let Some(row) = db.query_opt(sql, &[slot.as_str(), &oid.to_string(), name]).await? else {
-        return Ok(None);
-    };
-    Ok(Some(Record {
-        epoch: row.get(0)?,
-        table: row.get(1)?,
-        publication: row.get(2)?,
-        is_for_table: row.is_true(3),
+        synced: row.is_true(7),
     }))
 }

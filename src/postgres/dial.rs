@@ -3,6 +3,7 @@
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use postgres_protocol::message::frontend;
 use socket2::{SockRef, TcpKeepalive};
@@ -31,6 +32,8 @@ const SESSION_SETTINGS: &str = "
     SET client_min_messages = warning; SET statement_timeout = 0;
     SET default_transaction_isolation = 'read committed';";
 
+const RENEW_TIMEOUT: Duration = Duration::from_millis(900);
+
 enum Address {
     Tcp(SocketAddr),
     Unix(PathBuf),
@@ -42,7 +45,34 @@ pub async fn connect(info: &ConnInfo) -> Result<Connection> {
 
 /// A replication connection to the server that `beside` is connected to.
 pub async fn connect_walsender(info: &ConnInfo, beside: &Connection) -> Result<Walsender> {
-    dial(info, vec![&beside.host], Mode::Replication).await.map(Walsender)
+    let mut connection = dial(info, vec![&beside.host], Mode::Replication).await?;
+    // A pooler that drops the replication parameter gives an ordinary connection.
+    if let Err(error) = connection.query("IDENTIFY_SYSTEM", &[]).await {
+        return Err(if error.code() == "42601" { pooler(&beside.host) } else { error.into() });
+    }
+    // One that passes it on announces a pid of its own.
+    connection.backend_pid =
+        connection.query_one("SELECT pg_catalog.pg_backend_pid()", &[]).await?.get(0)?;
+    Ok(Walsender(connection))
+}
+
+/// Replaces `db` with a new connection to its server, and fails if that is shutting down. A smart
+/// shutdown tells nobody, and waits for every ordinary connection to end.
+pub async fn renew(info: &ConnInfo, db: &mut Connection) -> Result<(), PgError> {
+    let dialer = Dialer { info, host: &db.host, mode: Mode::Sql };
+    match timeout(RENEW_TIMEOUT, dialer.session(SessionKind::Any)).await {
+        Ok(Ok(new)) => std::mem::replace(db, new).close().await,
+        Ok(Err(error)) if error.code() == "57P03" => return Err(error),
+        // The old one still works, though the server be full or the password changed.
+        Ok(Err(_)) | Err(_) => {}
+    }
+    Ok(())
+}
+
+fn pooler(host: &Host) -> Error {
+    Error::fatal(format!("{host} looks like a pooler that cannot pass a replication connection"))
+        .note("PgBouncer can from version 1.23.")
+        .next("point --database-url straight at Postgres")
 }
 
 async fn dial(info: &ConnInfo, mut hosts: Vec<&Host>, mode: Mode) -> Result<Connection> {
@@ -71,6 +101,9 @@ async fn dial(info: &ConnInfo, mut hosts: Vec<&Host>, mode: Mode) -> Result<Conn
 }
 
 fn refusal(info: &ConnInfo, host: &Host, mode: Mode, error: PgError) -> Error {
+    if mode == Mode::Replication && error.code() == "08P01" {
+        return pooler(host).note(format!("It says: {error}"));
+    }
     let cause = format!("cannot log in to Postgres at {host} as {:?}: {error}", info.user);
     let role = postgres_protocol::escape::escape_identifier(&info.user);
     let (class, next) = match error.code() {

@@ -9,12 +9,13 @@ mod connection;
 mod conninfo;
 mod dial;
 mod error;
+pub mod record;
 mod replication;
 mod tls;
 mod wire;
 
 pub use connection::{Connection, Row};
 pub use conninfo::ConnInfo;
-pub use dial::{connect, connect_walsender};
+pub use dial::{connect, connect_walsender, renew};
 pub use error::{PgError, ServerError};
-pub use replication::{Identity, Received, Stream, Walsender};
+pub use replication::{Received, Stream, StreamOptions};

@@ -11,6 +11,7 @@ use tracing::debug;
 use super::connection::Connection;
 use super::error::{PgError, ServerError};
 use super::wire::Wire;
+use crate::checkpoint::History;
 use crate::event::Lsn;
 use crate::name::Pipeline;
 
@@ -22,14 +23,6 @@ const VALUE_SETTINGS: &str = "
 /// A status message is 39 bytes: a socket that cannot take it for this long is dead.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Which history a server's LSNs belong to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Identity {
-    pub system: u64,
-    pub timeline: u32,
-    pub flushed: Lsn,
-}
-
 /// A replication connection that is not streaming yet.
 ///
 /// It offers no queries, on purpose. Decoding reads the catalog as it was at each change, but
@@ -37,6 +30,14 @@ pub struct Identity {
 /// today's definition there, and the backlog is then decoded with it: rows of a partition that has
 /// since been detached are dropped without a word.
 pub struct Walsender(pub(super) Connection);
+
+pub struct StreamOptions {
+    pub row_limit: usize,
+    /// The most for `wal_sender_timeout`. A lower setting on the server stays.
+    pub sender_timeout: Duration,
+    /// Text comes as it is stored, and not in UTF-8.
+    pub unconverted: bool,
+}
 
 pub struct Stream {
     wire: Wire,
@@ -59,24 +60,41 @@ impl Walsender {
         self.0.backend_pid
     }
 
-    pub async fn identify(&mut self) -> Result<Identity, PgError> {
+    pub async fn close(self) {
+        self.0.close().await;
+    }
+
+    pub async fn history(&mut self) -> Result<History, PgError> {
         let row = self.0.query_one("IDENTIFY_SYSTEM", &[]).await?;
-        Ok(Identity { system: row.get(0)?, timeline: row.get(1)?, flushed: row.get(2)? })
+        let (system, timeline, flushed) = (row.get(0)?, row.get(1)?, row.get(2)?);
+        let mut ancestors = Vec::new();
+        if timeline > 1 {
+            let file = self.0.query_one(&format!("TIMELINE_HISTORY {timeline}"), &[]).await?;
+            ancestors.extend(file.text(1).unwrap_or_default().lines().filter_map(|line| {
+                let mut fields = line.split_whitespace();
+                Some((fields.next()?.parse::<u32>().ok()?, fields.next()?.parse::<Lsn>().ok()?))
+            }));
+        }
+        Ok(History { system, timeline, flushed, ancestors })
     }
 
     /// Streams from the slot's own position.
     pub async fn into_stream(
         self,
         pipeline: &Pipeline,
-        row_limit: usize,
+        options: StreamOptions,
     ) -> Result<Stream, PgError> {
         let Self(mut connection) = self;
-        let sender_timeout = "SELECT setting FROM pg_settings WHERE name = 'wal_sender_timeout'";
-        let row = connection.query_one(&format!("{VALUE_SETTINGS} {sender_timeout}"), &[]).await?;
-        let status_interval = Duration::from_millis(match row.get::<u64>(0)? {
-            0 => 1000,
-            millis => (millis / 4).clamp(10, 1000),
-        });
+        let sql = "
+            SELECT millis, set_config('wal_sender_timeout', millis::text, false),
+                   set_config('client_encoding', $2, false)
+            FROM (SELECT least(nullif(setting::int, 0), $1) FROM pg_settings
+                  WHERE name = 'wal_sender_timeout') lower(millis)";
+        let most = options.sender_timeout.as_millis().to_string();
+        let encoding = if options.unconverted { "SQL_ASCII" } else { "UTF8" };
+        let row =
+            connection.query_one(&format!("{VALUE_SETTINGS} {sql}"), &[&most, encoding]).await?;
+        let status_interval = Duration::from_millis((row.get::<u64>(0)? / 4).clamp(10, 1000));
         // In a replication command a backslash is an ordinary character, and E'' does not exist.
         let publication = pipeline.publication.to_string().replace('\'', "''");
         let command = format!(
@@ -96,7 +114,7 @@ impl Walsender {
                 _ => {}
             }
         }
-        connection.wire.limit = row_limit;
+        connection.wire.limit = options.row_limit;
         Ok(Stream { wire: connection.wire, status_interval })
     }
 }

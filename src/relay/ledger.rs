@@ -15,7 +15,20 @@ impl Confirmable {
     }
 }
 
-/// Ties a delivery report to its event. Tickets count up from 0, and wrap.
+/// How far every event is acknowledged.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Prefix {
+    pub confirmable: Lsn,
+    pub delivered: Option<Position>,
+}
+
+impl Prefix {
+    pub fn confirmable(self) -> Confirmable {
+        Confirmable(self.confirmable)
+    }
+}
+
+/// Ties a delivery report to its event. Tickets count up from 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ticket(pub usize);
 
@@ -35,22 +48,15 @@ pub(super) struct Ledger {
     entries: VecDeque<Entry>,
     first_ticket: usize,
     bytes: usize,
-    confirmable: Lsn,
-    /// The end of the acknowledged prefix.
-    pub delivered: Option<Position>,
+    pub prefix: Prefix,
 }
 
 impl Ledger {
-    pub fn new(confirmed: Lsn, delivered: Option<Position>) -> Self {
-        Self {
-            entries: VecDeque::new(),
-            first_ticket: 0,
-            bytes: 0,
-            confirmable: confirmed,
-            delivered,
-        }
+    pub fn new(prefix: Prefix) -> Self {
+        Self { entries: VecDeque::new(), first_ticket: 0, bytes: 0, prefix }
     }
 
+    #[cfg(test)]
     pub fn len(&self) -> usize {
         self.entries.len()
     }
@@ -59,24 +65,20 @@ impl Ledger {
         self.entries.is_empty()
     }
 
-    pub fn oldest(&self) -> Option<Position> {
-        self.entries.front().map(|entry| entry.position)
+    pub fn oldest(&self) -> Option<&Entry> {
+        self.entries.front()
     }
 
     pub fn bytes(&self) -> usize {
         self.bytes
     }
 
-    pub fn confirmable(&self) -> Confirmable {
-        Confirmable(self.confirmable)
-    }
-
     pub fn next_ticket(&self) -> Ticket {
-        Ticket(self.first_ticket.wrapping_add(self.entries.len()))
+        Ticket(self.first_ticket + self.entries.len())
     }
 
     pub fn push(&mut self, position: Position, route: Route, cost: usize) {
-        let last = self.entries.back().map(|entry| entry.position).or(self.delivered);
+        let last = self.entries.back().map(|entry| entry.position).or(self.prefix.delivered);
         assert!(last < Some(position), "event {position} is out of order");
         self.entries.push_back(Entry {
             position,
@@ -92,23 +94,23 @@ impl Ledger {
     pub fn push_boundary(&mut self, lsn: Lsn) {
         match self.entries.back_mut() {
             Some(entry) => entry.boundary = entry.boundary.max(Some(lsn)),
-            None => self.confirmable = self.confirmable.max(lsn),
+            None => self.prefix.confirmable = self.prefix.confirmable.max(lsn),
         }
     }
 
     pub fn entry(&self, ticket: Ticket) -> &Entry {
-        &self.entries[ticket.0.wrapping_sub(self.first_ticket)]
+        &self.entries[ticket.0 - self.first_ticket]
     }
 
     pub fn acknowledge(&mut self, ticket: Ticket) {
-        self.entries[ticket.0.wrapping_sub(self.first_ticket)].acknowledged = true;
+        self.entries[ticket.0 - self.first_ticket].acknowledged = true;
         while let Some(Entry { acknowledged: true, position, cost, boundary, .. }) =
             self.entries.front()
         {
             self.bytes -= cost;
-            self.delivered = Some(*position);
-            self.confirmable = self.confirmable.max(boundary.unwrap_or_default());
-            self.first_ticket = self.first_ticket.wrapping_add(1);
+            self.prefix.delivered = Some(*position);
+            self.prefix.confirmable = self.prefix.confirmable.max(boundary.unwrap_or_default());
+            self.first_ticket += 1;
             self.entries.pop_front();
         }
     }

@@ -2,76 +2,59 @@
 //!
 //! Why it is safe:
 //! - **No loss.** A boundary (a commit's end, or a keepalive between transactions) is queued behind
-//!   the events before it, and becomes confirmable only when all of them are acknowledged.
+//!   the events before it, and becomes confirmable only when all of them are delivered: acknowledged,
+//!   and in exactly-once also committed.
 //! - **Order.** Events go to the producer in commit order, and one that must wait holds up all that
 //!   follow. After a failure nothing more is sent: the next attempt has a new producer, reads the
-//!   slot again, and passes over the acknowledged prefix.
+//!   slot again, and passes over the delivered prefix.
 //! - **Only the guilty are poison.** A broker refuses whole batches. Their events become suspects,
 //!   and the next attempt sends each of them alone, with nothing else in flight. Only a refusal of
 //!   such an event halts, and by then every earlier event is acknowledged and no later one was sent.
 
+mod ending;
 mod ledger;
 mod router;
+mod transaction;
 
 use std::collections::BTreeSet;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use self::ledger::Ledger;
+use self::ending::Ending;
+pub use self::ending::{Outcome, Resume};
 pub use self::ledger::{Confirmable, Ticket};
+use self::ledger::{Ledger, Prefix};
 pub use self::router::Route;
 use self::router::Router;
-use crate::event::{Defect, Event, Label, Lsn, Poison, Position, Report, TopicInfo};
+pub use self::transaction::Step;
+use self::transaction::{Barrier, Phase, Transaction};
+use crate::event::{Defect, Delivery, Event, Label, Lsn, Poison, Position, Report, TopicInfo};
 
 /// What the producer allocates beside the bytes of a record, and of each of its headers.
 const RECORD_OVERHEAD: usize = 300;
 const HEADER_OVERHEAD: usize = 50;
 
-/// What one attempt hands to the next.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Resume {
-    /// Every event up to this one is acknowledged.
-    delivered: Option<Position>,
-    suspects: BTreeSet<Position>,
-    /// The producer's `batch.size`. It must fit the smallest topic, whose limit is for a batch.
-    pub batch_bytes: usize,
-}
-
-impl Resume {
-    pub fn new(batch_bytes: usize) -> Self {
-        Self { delivered: None, suspects: BTreeSet::new(), batch_bytes }
-    }
-}
-
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
+    pub delivery: Delivery,
     pub epoch: u16,
     /// The slot's position.
     pub confirmed: Lsn,
     pub max_buffer: usize,
+    /// How long the oldest event may wait for its report.
+    pub patience: Duration,
     /// Finish once the stream has reached this.
     pub until: Option<Lsn>,
 }
 
 /// What to do with the event that is next in the stream.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
     /// Give it to the producer, then call [`Relay::handle_sent`].
     Send(Ticket, Route),
     /// Offer it again after [`Relay::handle_topic`].
-    LookUpTopic,
-    /// Offer it again after a report.
+    LookUpTopic(String),
+    /// Offer it again after a report or a commit.
     Wait,
-}
-
-/// How an attempt ends.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    /// All that was sent is acknowledged, after [`Relay::finish`] or at [`Options::until`].
-    Finished,
-    /// A topic needs smaller batches, and so a new producer. Nothing failed.
-    Resized,
-    Failed(String),
-    Halted(Poison),
 }
 
 #[derive(Debug)]
@@ -80,46 +63,52 @@ pub struct Relay {
     ledger: Ledger,
     router: Router,
     suspects: BTreeSet<Position>,
+    barrier: Option<Barrier>,
     batch_bytes: usize,
-    /// The next event's position, while inside a transaction.
+    /// Exactly-once reads nothing until [`Self::handle_fenced`].
+    awaits_fence: bool,
+    transaction: Option<Transaction>,
+    /// The next event's position, while inside a Postgres transaction.
     next: Option<Position>,
-    /// Sent, and not yet reported on.
+    /// Records that are sent, and not yet reported on.
     in_flight: usize,
+    /// Since when the oldest of them has been the oldest.
+    waiting_since: Option<Instant>,
     /// The event in flight that was sent alone, and its size.
     alone: Option<(Label, usize)>,
-    finishing: bool,
-    resized: bool,
-    refusal: Option<String>,
-    producer_failure: Option<String>,
-    poison: Option<Poison>,
+    ending: Ending,
 }
 
 impl Relay {
     pub fn new(options: Options, resume: Resume) -> Self {
-        Self {
+        let prefix = Prefix { confirmable: options.confirmed, delivered: resume.delivered };
+        let mut relay = Self {
             options,
-            ledger: Ledger::new(options.confirmed, resume.delivered),
+            ledger: Ledger::new(prefix),
             router: Router::default(),
             suspects: resume.suspects,
+            barrier: resume.barrier,
             batch_bytes: resume.batch_bytes,
+            awaits_fence: options.delivery == Delivery::ExactlyOnce,
+            transaction: None,
             next: None,
             in_flight: 0,
+            waiting_since: None,
             alone: None,
-            finishing: options.until.is_some_and(|until| options.confirmed >= until),
-            resized: false,
-            refusal: None,
-            producer_failure: None,
-            poison: None,
-        }
+            ending: Ending::default(),
+        };
+        relay.handle_keepalive(options.confirmed);
+        relay
     }
 
-    pub fn into_resume(mut self) -> Resume {
-        self.suspects.retain(|&suspect| Some(suspect) > self.ledger.delivered);
-        Resume {
-            delivered: self.ledger.delivered,
-            suspects: self.suspects,
-            batch_bytes: self.batch_bytes,
-        }
+    /// No earlier producer can commit any more, and its checkpoint is at `delivered`.
+    pub fn handle_fenced(&mut self, delivered: Position) {
+        self.awaits_fence = false;
+        self.ledger.prefix.delivered = Some(delivered);
+    }
+
+    pub fn awaits_fence(&self) -> bool {
+        self.awaits_fence
     }
 
     pub fn handle_begin(&mut self, commit: Lsn) {
@@ -134,7 +123,7 @@ impl Relay {
     pub fn handle_keepalive(&mut self, wal_end: Lsn) {
         if self.next.is_none() {
             self.ledger.push_boundary(wal_end);
-            self.finishing |= self.options.until.is_some_and(|until| wal_end >= until);
+            self.ending.caught_up |= self.options.until.is_some_and(|until| wal_end >= until);
         }
     }
 
@@ -145,14 +134,23 @@ impl Relay {
 
     /// Whether an earlier attempt delivered the event, which is then passed and not offered.
     pub fn is_delivered(&self, event: &Event) -> bool {
-        Some(event.position) <= self.ledger.delivered
+        Some(event.position) <= self.ledger.prefix.delivered
     }
 
     pub fn offer(&self, event: &Event) -> Verdict {
-        if !self.wants_events() {
+        let is_closed = |open: &Transaction| open.phase != Phase::Filling || self.is_full(open);
+        if !self.wants_events() || self.transaction.as_ref().is_some_and(is_closed) {
             return Verdict::Wait;
         }
-        let Some(route) = self.router.route(event) else { return Verdict::LookUpTopic };
+        if let Some(Barrier { commit, topic: Some(topic) }) = &self.barrier
+            && *commit == event.position.commit
+            && !self.router.knows(topic)
+        {
+            return Verdict::LookUpTopic(topic.clone());
+        }
+        let Some(route) = self.router.route(event) else {
+            return Verdict::LookUpTopic(event.topic.clone());
+        };
         let may_join_others = self.alone.is_none()
             && self.router.is_open(route)
             && !self.goes_alone(event, route)
@@ -161,6 +159,11 @@ impl Relay {
             true => Verdict::Send(self.ledger.next_ticket(), route),
             false => Verdict::Wait,
         }
+    }
+
+    fn is_full(&self, open: &Transaction) -> bool {
+        let barrier = self.barrier.as_ref().map(|barrier| barrier.commit);
+        open.is_full(self.next, barrier, self.options.max_buffer)
     }
 
     /// The broker judges an event that looks too large, since compression may yet make it fit.
@@ -173,9 +176,14 @@ impl Relay {
         if self.goes_alone(event, route) {
             self.alone = Some((event.label(), event.size()));
         }
+        if self.options.delivery == Delivery::ExactlyOnce {
+            let open = || Transaction::open(self.ledger.prefix, event.position, now);
+            self.transaction.get_or_insert_with(open).push(event.position, event.size());
+        }
         self.ledger.push(event.position, route, cost(event));
         self.router.handle_sent(route, event, now);
         self.in_flight += 1;
+        self.waiting_since.get_or_insert(now);
         self.handle_passed();
     }
 
@@ -186,18 +194,40 @@ impl Relay {
         }
     }
 
-    /// The next event cannot be sent. It halts the stream once all before it are acknowledged.
+    /// The next event cannot be sent. It halts the stream once all before it are delivered.
     pub fn handle_defect(&mut self, event: &Event, defect: Defect) {
-        self.poison = Some(Poison { event: event.label(), defect });
+        self.ending.poison = Some(Poison { event: event.label(), defect });
     }
 
     /// Returns what was known of the topic before.
     pub fn handle_topic(&mut self, name: &str, info: TopicInfo, now: Instant) -> Option<TopicInfo> {
         if let Some(limit) = info.largest_batch.filter(|&limit| limit.max(1) < self.batch_bytes) {
             self.batch_bytes = limit.max(1);
-            self.resized = true;
+            self.ending.again = true;
         }
         self.router.learn(name, info, now)
+    }
+
+    /// The next event's topic may take long to appear. An open transaction would hold consumers up
+    /// meanwhile, so one that cannot be committed first is given up.
+    pub fn handle_missing_topic(&mut self, name: &str) {
+        if let Some(open) = &self.transaction
+            && open.phase == Phase::Filling
+            && open.would_split(self.next)
+        {
+            self.barrier = Some(Barrier { commit: open.last.commit, topic: Some(name.into()) });
+            self.ending.again = true;
+        }
+    }
+
+    /// No topic can have the name that `next` waits for.
+    pub fn handle_illegal_topic(&mut self, name: &str, next: &Event) {
+        if next.topic == name {
+            self.handle_defect(next, Defect::RefusedTopic);
+        }
+        if let Some(barrier) = &mut self.barrier {
+            barrier.topic.take_if(|topic| topic == name);
+        }
     }
 
     /// A topic in use that should be looked up again.
@@ -206,91 +236,135 @@ impl Relay {
     }
 
     pub fn handle_report(&mut self, ticket: Ticket, report: Report, now: Instant) {
-        self.in_flight -= 1;
         let &ledger::Entry { position, route, .. } = self.ledger.entry(ticket);
+        self.count_report(self.ledger.oldest().is_some_and(|old| old.position == position), now);
         match (report, self.alone.take()) {
-            (Report::Acknowledged, _) => {
+            (Report::Acknowledged, alone) => {
+                if alone.is_some() {
+                    self.suspects.remove(&position);
+                }
                 self.router.handle_acknowledged(route, now);
                 self.ledger.acknowledge(ticket);
             }
             (Report::TooLarge, Some((event, size))) => {
-                self.poison = Some(Poison { event, defect: Defect::TooLargeForTopic(size) });
+                self.ending.poison = Some(Poison { event, defect: Defect::TooLargeForTopic(size) });
             }
             (Report::Invalid(reason), Some((event, _))) => {
-                self.poison = Some(Poison { event, defect: Defect::Invalid(reason) });
+                self.ending.poison = Some(Poison { event, defect: Defect::Invalid(reason) });
             }
             (Report::TooLarge, None) => {
                 // The limit is unknown or has been lowered, and no single event need be at fault.
-                if !std::mem::replace(&mut self.resized, true) {
+                if !std::mem::replace(&mut self.ending.again, true) {
                     self.batch_bytes = self.batch_bytes.div_ceil(2);
                 }
                 self.suspect(position, route, "a batch is too large");
             }
             (Report::Invalid(reason), None) => self.suspect(position, route, &reason),
             // Should it fail again, nothing behind it is sent, and so nothing is repeated.
-            (Report::Failed(reason), _) if self.refusal.is_none() => {
+            (Report::Failed(reason), _) if self.ending.refusal.is_none() => {
                 self.suspect(position, route, &reason);
             }
             (Report::Failed(_) | Report::Withdrawn, _) => {
+                // A partition that a transaction may not write to fails it with no report of that.
+                if !self.router.is_open(route) {
+                    self.suspects.insert(position);
+                }
                 self.handle_producer_failure("it withdrew an event");
             }
+        }
+    }
+
+    fn count_report(&mut self, is_of_the_oldest: bool, now: Instant) {
+        self.in_flight -= 1;
+        if is_of_the_oldest || self.in_flight == 0 {
+            self.waiting_since = (self.in_flight > 0).then_some(now);
         }
     }
 
     fn suspect(&mut self, position: Position, route: Route, reason: &str) {
         self.suspects.insert(position);
         let topic = self.router.topic(route).0;
-        self.refusal.get_or_insert_with(|| {
+        self.ending.refusal.get_or_insert_with(|| {
             format!("Kafka did not take an event for topic {topic:?}: {reason}")
         });
     }
 
     pub fn handle_producer_failure(&mut self, reason: &str) {
-        self.producer_failure.get_or_insert_with(|| format!("the Kafka producer failed: {reason}"));
+        let failure = || format!("the Kafka producer failed: {reason}");
+        self.ending.producer_failure.get_or_insert_with(failure);
     }
 
-    /// Asks to stop between transactions: to stop inside one would repeat its first events.
-    pub fn finish(&mut self) {
-        self.finishing = true;
+    pub fn handle_time(&mut self, now: Instant) {
+        if let Some(open) = &mut self.transaction {
+            open.handle_time(now);
+        }
+        if self.waiting_since.is_some_and(|since| now >= since + self.options.patience) {
+            let silence = format!("no answer for {} s", self.options.patience.as_secs());
+            match self.ledger.oldest() {
+                Some(&ledger::Entry { position, route, .. }) => {
+                    self.suspect(position, route, &silence)
+                }
+                None => self.handle_producer_failure(&silence),
+            }
+        }
     }
 
-    /// Once this is false, it stays false.
-    pub fn wants_events(&self) -> bool {
-        let finished = self.finishing && self.next.is_none_or(|next| next.ordinal == 0);
-        !(finished || self.resized || self.poison.is_some() || self.failure().is_some())
+    /// When [`Self::handle_time`] would change something.
+    pub fn wake_at(&self) -> Option<Instant> {
+        let silent_at = self.waiting_since.map(|since| since + self.options.patience);
+        silent_at.into_iter().chain(self.transaction.as_ref().and_then(Transaction::wake_at)).min()
     }
 
-    /// A refusal says more than the failure of the producer that follows from it.
-    pub fn failure(&self) -> Option<&str> {
-        self.refusal.as_deref().or(self.producer_failure.as_deref())
+    /// `lull` says that no more events are about to come.
+    pub fn poll_step(&mut self, lull: bool, now: Instant) -> Option<Step> {
+        let open = self.transaction.as_ref().filter(|_| !self.is_spoiled())?;
+        let may_close = (lull || !self.wants_events()) && !open.would_split(self.next);
+        let (phase, step) = match open.phase {
+            Phase::Filling if may_close || self.is_full(open) => {
+                self.in_flight += 1;
+                self.waiting_since.get_or_insert(now);
+                (Phase::Closing, Step::Checkpoint(open.last))
+            }
+            Phase::Closing if self.in_flight == 0 => (Phase::Committing, Step::Commit),
+            _ => return None,
+        };
+        self.transaction.as_mut()?.phase = phase;
+        Some(step)
+    }
+
+    pub fn handle_checkpoint_report(&mut self, report: Report, now: Instant) {
+        self.count_report(false, now);
+        match report {
+            Report::Acknowledged => {}
+            Report::Invalid(reason) | Report::Failed(reason) => {
+                self.handle_producer_failure(&format!("its checkpoint was refused: {reason}"));
+            }
+            Report::TooLarge | Report::Withdrawn => {
+                self.handle_producer_failure("it could not write its checkpoint");
+            }
+        }
+    }
+
+    pub fn handle_committed(&mut self) {
+        let phase = self.transaction.take().map(|committed| committed.phase);
+        assert_eq!(phase, Some(Phase::Committing));
     }
 
     pub fn in_flight(&self) -> usize {
         self.in_flight
     }
 
-    /// Sent, and not yet in the acknowledged prefix.
-    pub fn undelivered(&self) -> usize {
-        self.ledger.len()
+    /// Whether a Kafka transaction has events, and is not known to have committed.
+    pub fn is_in_transaction(&self) -> bool {
+        self.transaction.is_some()
+    }
+
+    fn prefix(&self) -> Prefix {
+        self.transaction.as_ref().map_or(self.ledger.prefix, |open| open.base)
     }
 
     pub fn confirmable(&self) -> Confirmable {
-        self.ledger.confirmable()
-    }
-
-    /// How the attempt ends, once every report is in.
-    pub fn poll_outcome(&self) -> Option<Outcome> {
-        if self.wants_events() || self.in_flight > 0 {
-            return None;
-        }
-        let is_first =
-            |poison: &&Poison| self.ledger.oldest().is_none_or(|p| p == poison.event.position);
-        Some(match (self.poison.as_ref().filter(is_first), self.failure()) {
-            (Some(poison), _) => Outcome::Halted(poison.clone()),
-            (None, Some(failure)) => Outcome::Failed(failure.into()),
-            (None, None) if self.resized => Outcome::Resized,
-            (None, None) => Outcome::Finished,
-        })
+        self.prefix().confirmable()
     }
 }
 
@@ -298,5 +372,7 @@ fn cost(event: &Event) -> usize {
     event.size() + RECORD_OVERHEAD + event.headers().len() * HEADER_OVERHEAD
 }
 
+#[cfg(test)]
+mod simulation;
 #[cfg(test)]
 mod tests;

@@ -66,6 +66,10 @@ impl Router {
         known
     }
 
+    pub fn knows(&self, name: &str) -> bool {
+        self.by_name.contains_key(name)
+    }
+
     /// `None` until the topic is known.
     pub fn route(&self, event: &Event) -> Option<Route> {
         let index = *self.by_name.get(&event.topic)?;

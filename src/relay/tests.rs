@@ -1,5 +1,3 @@
-use std::time::Duration;
-
 use super::*;
 
 struct Story {
@@ -9,7 +7,14 @@ struct Story {
 
 impl Story {
     fn resume(resume: Resume) -> Self {
-        let options = Options { epoch: 0, confirmed: Lsn(5), max_buffer: 10_000, until: None };
+        let options = Options {
+            delivery: Delivery::AtLeastOnce,
+            patience: Duration::from_secs(30),
+            epoch: 0,
+            confirmed: Lsn(5),
+            max_buffer: 10_000,
+            until: None,
+        };
         let mut story = Self { relay: Relay::new(options, resume), now: Instant::now() };
         story.topic("t", None);
         story
@@ -168,7 +173,7 @@ fn finishing_waits_for_the_end_of_a_transaction_that_has_begun_to_be_sent() {
 fn batches_shrink_to_a_known_limit_and_halve_for_an_unknown_one() {
     let mut story = Story::warm();
     story.topic("small", Some(2_000));
-    assert_eq!(story.relay.poll_outcome(), Some(Outcome::Resized));
+    assert_eq!(story.relay.poll_outcome(), Some(Outcome::Again));
 
     let mut story = Story::resume(story.relay.into_resume());
     let first = story.transaction(10);

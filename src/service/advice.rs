@@ -1,17 +1,40 @@
 //! Tells the operator why the stream stopped, and the way on.
 
+use super::Config;
 use crate::error::{Class, Error};
-use crate::event::{Defect, Poison};
+use crate::event::{Defect, Delivery, Poison};
 use crate::monitor::checks;
 use crate::name::Pipeline;
 use crate::postgres::{PgError, ServerError};
 
-pub(super) fn halted(Poison { event, defect }: &Poison) -> Error {
+pub(super) fn halted(Poison { event, defect }: &Poison, config: &Config) -> Error {
+    let position = event.position;
+    let delivered = match config.delivery {
+        Delivery::AtLeastOnce => "Every event before it is in Kafka.",
+        Delivery::ExactlyOnce => "Every event before its transaction is in Kafka.",
+    };
+    // The slot stays before their transaction until all of it is through.
+    let skipped = config.skip_events.iter().map(|name| format!(" --skip-event {name}"));
+    let unconverted = config.unconverted.iter().map(|commit| format!(" --unconverted {commit}"));
+    let again = format!(
+        "with your other flags, walpost run{}",
+        skipped.chain(unconverted).collect::<String>()
+    );
     let (cause, remedy) = match defect {
+        Defect::Unconvertible(reason) => {
+            return Error::fatal(format!("Postgres cannot convert a published row to UTF-8: {reason}"))
+                .note(format!("Its transaction committed at {}. {delivered}", position.commit))
+                .next(format!("to send that transaction's text as it is stored: {again} --unconverted {}", position.commit));
+        }
+        Defect::ReservedTopic => ("its topic holds walpost's checkpoints".into(), ""),
         Defect::NullTopic(column) => {
             (format!("its topic comes from column {column:?}, which is NULL"), "")
         }
         Defect::IllegalTopic => ("its topic is not a legal name for Kafka".into(), ""),
+        Defect::RefusedTopic => (
+            "the broker refuses its topic, as it does one that differs from another only in . and _".into(),
+            "",
+        ),
         Defect::Headers(why) => (format!("its headers cannot be read: {why}"), ""),
         Defect::RowTooLarge(size) => (
             format!("its row is too large to read ({size} bytes)"),
@@ -25,17 +48,16 @@ pub(super) fn halted(Poison { event, defect }: &Poison) -> Error {
             format!("it is too large for its topic (about {size} bytes)"),
             "raise the topic's max.message.bytes; or, ",
         ),
-        Defect::Invalid(reason) if event.key.is_none() => (
+        Defect::Invalid(reason) if event.key.is_none() && !reason.contains("InvalidTopic") => (
             format!("the broker refuses it, as a compacted topic does without a key: {reason}"),
             "change the topic's cleanup.policy; or, ",
         ),
         Defect::Invalid(reason) => (format!("the broker refuses it: {reason}"), ""),
     };
-    let position = event.position;
     Error::new(Class::Poison, format!("halted: {event} cannot be sent: {cause}"))
-        .note(format!("Its position is {position}. Every event before it is in Kafka."))
+        .note(format!("Its position is {position}. {delivered}"))
         .note("It and all that follow stay in the slot, which retains WAL meanwhile.")
-        .next(format!("{remedy}to go on without it: walpost run --skip-event {position}"))
+        .next(format!("{remedy}to go on without it: {again} --skip-event {position}"))
 }
 
 pub(super) fn stream_error(error: PgError, pipeline: &Pipeline) -> Error {
@@ -43,9 +65,6 @@ pub(super) fn stream_error(error: PgError, pipeline: &Pipeline) -> Error {
         "42704" if error.to_string().contains(&pipeline.publication.text) => {
             checks::publication_after_slot(pipeline)
         }
-        "22P05" | "22021" => Error::from(error)
-            .note("A published row holds bytes that Postgres cannot convert to UTF-8.")
-            .next("see \"Bytes that cannot be converted\" in docs/operating.md"),
         _ => error.into(),
     }
 }

@@ -3,34 +3,33 @@
 use std::time::{Duration, Instant};
 
 use tokio::time::{sleep_until, timeout_at};
-use tracing::{debug, warn};
+use tracing::warn;
 
 use super::feed::Feed;
-use super::health::KafkaHealth;
-use super::lookups::Lookups;
+use super::guard::Guard;
+use super::memory::Memory;
+use super::outlet::Outlet;
 use super::start::Opened;
-use super::{Config, Memory, Shutdown};
-use crate::error::{Error, Result};
-use crate::event::{Defect, Lsn, Report, TopicInfo};
-use crate::kafka::{NoTopic, Notice, Producer, Unsent};
+use super::{Config, Shutdown};
+use crate::checkpoint::{Checkpoint, History};
+use crate::error::{Class, Error, Result};
+use crate::event::{Defect, Delivery, Lsn};
+use crate::kafka::CHECKPOINT_TOPIC;
 use crate::outbox::{Capture, Row};
-use crate::relay::{Outcome, Relay, Ticket, Verdict};
+use crate::relay::{Outcome, Relay};
 
-/// How often progress is confirmed. A crash repeats what was sent since.
-const CONFIRM_EVERY: Duration = Duration::from_millis(100);
 /// How long reports are waited for after a failure. Each that comes in spares a duplicate.
 const SETTLE: Duration = Duration::from_secs(2);
-/// How long Postgres gets to take the last confirmation.
+/// How long Postgres gets for the last check and confirmation, and Kafka for an abort.
 const GOODBYE: Duration = Duration::from_secs(2);
 
 pub(super) struct Attempt<'a> {
     config: &'a Config,
-    memory: &'a mut Memory,
+    history: History,
     feed: Feed<'a>,
+    guard: Guard<'a>,
     relay: Relay,
-    producer: Producer,
-    lookups: Lookups,
-    health: KafkaHealth,
+    outlet: Outlet,
     /// The feed's event has yet to be sent. Nothing more is read meanwhile.
     holding: bool,
     /// The last status: what it confirmed, and when.
@@ -38,49 +37,90 @@ pub(super) struct Attempt<'a> {
 }
 
 impl<'a> Attempt<'a> {
-    pub fn new(config: &'a Config, opened: Opened, memory: &'a mut Memory) -> Result<Self> {
+    pub fn new(config: &'a Config, opened: Opened<'a>, memory: &Memory) -> Result<Self> {
         let now = Instant::now();
-        let capture = Capture::new(config.layout.clone(), opened.table);
+        let outlet = Outlet::new(config, &opened, memory, now)?;
+        let Opened { stream, inspector, table, history, record, options, .. } = opened;
+        let relay = Relay::new(options, memory.resume.clone());
+        let ceiling = record.map(|record| record.ceiling).unwrap_or_default();
+        let capture = Capture::new(config.layout.clone(), table, history.flushed);
         Ok(Self {
             config,
-            feed: Feed::new(opened.stream, &config.pipeline, capture),
-            relay: Relay::new(opened.options, memory.resume.clone()),
-            producer: Producer::new(&config.kafka, memory.resume.batch_bytes)?,
-            memory,
-            lookups: Lookups::default(),
-            health: KafkaHealth::new(now),
+            history,
+            feed: Feed::new(stream, &config.pipeline, capture),
+            guard: Guard::new(inspector, relay.confirmable(), ceiling, now),
+            relay,
+            outlet,
             holding: false,
-            status: (opened.options.confirmed, now),
+            status: (options.confirmed, now),
         })
     }
 
-    pub async fn run(mut self, shutdown: &Shutdown) -> Result<Outcome> {
+    pub async fn run(mut self, memory: &mut Memory, shutdown: &Shutdown) -> Result<Outcome> {
         let streamed = self.stream(shutdown).await;
         let deadline = |wait| {
             (Instant::now() + wait).min(shutdown.deadline().unwrap_or(Instant::now() + wait))
         };
-        if !matches!(streamed, Ok(Some(Outcome::Finished))) {
-            self.settle(deadline(SETTLE)).await;
+        if !matches!(streamed, Ok(Some(_))) {
+            self.outlet.settle(&mut self.relay, deadline(SETTLE)).await;
         }
-        let Self { memory, feed, relay, producer, .. } = self;
-        producer.close();
-        let ended = streamed.map(|outcome| {
-            let failed = || Outcome::Failed(relay.failure().unwrap_or_default().into());
-            outcome.or(relay.poll_outcome()).unwrap_or_else(failed)
-        });
-        let confirmable = relay.confirmable().lsn();
-        memory.resume = relay.into_resume();
-        if let Some(history) = &mut memory.history {
-            history.flushed = history.flushed.max(feed.read_to);
-        }
-
-        let goodbye = timeout_at(deadline(GOODBYE).into(), feed.stream.finish(confirmable)).await;
-        match (goodbye.unwrap_or_else(|late| Err(std::io::Error::from(late).into())), ended) {
-            (Err(error), Ok(Outcome::Finished)) => Err(Error::transient(format!(
-                "Postgres may not have taken the last confirmation: {error}"
+        let ended = match (streamed, self.relay.poll_outcome()) {
+            (Err(error), Some(halted @ Outcome::Halted(_))) if error.class == Class::Transient => {
+                Ok(halted)
+            }
+            (Err(error), _) => Err(error),
+            (Ok(Some(outcome)), _) | (_, Some(outcome)) => Ok(outcome),
+            (Ok(None), None) => {
+                Ok(Outcome::Failed(self.relay.failure().unwrap_or_default().into()))
+            }
+        };
+        match (self.leave(memory, deadline(GOODBYE)).await, ended) {
+            (Err(error), _) if error.class == Class::Fatal => Err(error),
+            (Err(Error { cause, .. }), Ok(Outcome::Finished)) => Err(Error::transient(format!(
+                "Postgres may not have taken the last confirmation: {cause}"
             ))),
             (_, ended) => ended,
         }
+    }
+
+    /// Confirms what a last check clears, lets go of both sides, and leaves the rest in `memory`.
+    async fn leave(self, memory: &mut Memory, deadline: Instant) -> Result<()> {
+        let delivery = self.delivery();
+        let Self { config, history, feed, mut guard, relay, outlet, .. } = self;
+        let (wanted, in_transaction) = (relay.confirmable(), relay.is_in_transaction());
+        let doubted = outlet.doubted;
+        memory.kafka_took_login = outlet.took_login;
+        memory.resume = relay.into_resume();
+
+        let postgres = async {
+            let checked = guard.finish(wanted, delivery).await;
+            let confirmed = feed.stream.finish(guard.cleared.lsn()).await;
+            checked.and(confirmed.map_err(Error::from))
+        };
+        let (left, ()) = tokio::join!(
+            timeout_at(deadline.into(), postgres),
+            outlet.close(in_transaction, deadline)
+        );
+
+        if let Some(known) = &mut memory.known {
+            known.confirmed = known.confirmed.max(Some(guard.cleared.lsn()));
+            // In exactly-once the checkpoint in Kafka says what is delivered.
+            let delivered =
+                memory.resume.delivered().filter(|_| config.delivery == Delivery::AtLeastOnce);
+            let own =
+                delivered.map(|delivered| Checkpoint::new(&history, delivered, guard.ceiling));
+            known.checkpoint = doubted.or(own).unwrap_or(known.checkpoint);
+        }
+        left.map_err(|_| Error::transient("it did not answer in time"))??;
+        match guard.cleared == wanted {
+            true => Ok(()),
+            false => Err(Error::transient("no check has cleared it")),
+        }
+    }
+
+    /// The mode to record. A pipeline is exactly-once only when it has a checkpoint.
+    fn delivery(&self) -> Option<Delivery> {
+        (!self.relay.awaits_fence()).then_some(self.config.delivery)
     }
 
     /// Gives `None` when Kafka has failed and reports are still due.
@@ -88,8 +128,16 @@ impl<'a> Attempt<'a> {
         let mut give_up_at = None;
         loop {
             let now = Instant::now();
-            self.take_notices(now)?;
+            self.guard.handle_time(self.relay.confirmable(), self.delivery(), now)?;
+            self.outlet.take_notices(
+                &mut self.relay,
+                self.holding.then_some(&self.feed.event),
+                now,
+            )?;
+            self.relay.handle_time(now);
             self.send_events(now)?;
+            let lull = !self.holding && !self.feed.is_behind;
+            self.outlet.advance(&mut self.relay, lull, self.guard.ceiling, now);
             if let Some(outcome) = self.relay.poll_outcome() {
                 return Ok(Some(outcome));
             }
@@ -98,87 +146,43 @@ impl<'a> Attempt<'a> {
             }
             if give_up_at.is_some_and(|at| now >= at) {
                 warn!(
-                    unacknowledged = self.relay.undelivered(),
+                    unacknowledged = self.relay.in_flight(),
                     "--shutdown-timeout is up; the next start sends the unconfirmed events again"
                 );
                 return Ok(Some(Outcome::Finished));
             }
             if now >= self.status_due() {
-                self.send_status(now).await?;
+                (self.status, self.feed.wants_reply) = ((self.guard.cleared.lsn(), now), false);
+                self.feed.stream.send_status(self.status.0).await?;
             }
 
-            let wake_at = self.status_due().min(give_up_at.unwrap_or(self.status_due()));
+            let timers = [give_up_at, self.relay.wake_at(), Some(self.guard.wake_at())];
+            let wake_at = timers.into_iter().flatten().fold(self.status_due(), Instant::min);
             tokio::select! {
                 biased;
                 () = shutdown.requested(), if give_up_at.is_none() => {
                     self.relay.finish();
                     give_up_at = shutdown.deadline().map(|at| at - GOODBYE.min(shutdown.timeout / 4));
                 }
-                (topic, answer) = self.lookups.next(&self.producer) => self.handle_topic(&topic, answer),
-                read = self.feed.read(), if !self.holding && self.relay.wants_events() => {
-                    read?;
-                    // A socket that always has data would keep signals and look-ups from running.
-                    tokio::task::yield_now().await;
+                checked = self.guard.checked(), if self.guard.is_checking() => checked?,
+                news = self.outlet.next() => {
+                    self.outlet.handle(news, &mut self.relay, self.holding.then_some(&self.feed.event))?;
                 }
-                () = self.producer.ready() => {}
+                read = self.feed.read(), if !self.holding && self.relay.wants_events() => read?,
                 () = sleep_until(wake_at.into()) => {}
             }
+            // A socket that always has data would keep signals, checks and look-ups from running.
+            tokio::task::yield_now().await;
         }
-    }
-
-    fn take_notices(&mut self, now: Instant) -> Result<()> {
-        let mut refusal = None;
-        self.producer.poll(|notice| match notice {
-            Notice::Report(ticket, report) => {
-                if report == Report::Acknowledged {
-                    self.health.handle_answer(now);
-                }
-                self.relay.handle_report(Ticket(ticket), report, now);
-            }
-            Notice::Failed(reason) if self.holding => {
-                let topic = &self.feed.event.topic;
-                self.relay.handle_producer_failure(&format!("{reason} (next is topic {topic:?})"));
-            }
-            Notice::Failed(reason) => self.relay.handle_producer_failure(&reason),
-            Notice::LoginRefused(reason) if !self.memory.kafka_took_login => refusal = Some(reason),
-            Notice::LoginRefused(reason) | Notice::ConnectionFailed(reason) => {
-                self.health.handle_connection_failure(reason);
-            }
-            Notice::AllBrokersDown => self.health.handle_all_down(now),
-        });
-        refusal.map_or(Ok(()), |reason| {
-            Err(Error::fatal(format!("cannot log in to Kafka: {reason}"))
-                .next("correct the sasl.* and ssl.* properties in -X or --kafka-config"))
-        })
     }
 
     /// Sends what has been read, until that runs out or an event has to wait.
     fn send_events(&mut self, now: Instant) -> Result<()> {
         while self.holding || self.take_event()? {
-            let event = &self.feed.event;
-            self.holding = true;
-            let (ticket, route) = match self.relay.offer(event) {
-                Verdict::Send(ticket, route) => (ticket, route),
-                Verdict::LookUpTopic => {
-                    self.lookups.wait_for(&self.producer, &event.topic);
-                    break;
-                }
-                Verdict::Wait => break,
-            };
-            match self.producer.send(event, route.partition, ticket.0) {
-                Ok(()) => {
-                    self.relay.handle_sent(event, route, now);
-                    self.holding = false;
-                }
-                Err(Unsent::QueueFull) if self.relay.in_flight() > 0 => break,
-                Err(Unsent::QueueFull | Unsent::TooLarge) => {
-                    self.relay.handle_defect(event, Defect::TooLargeForProducer(event.size()));
-                }
-                Err(Unsent::Failed(reason)) => self.relay.handle_producer_failure(&reason),
+            self.holding = !self.outlet.send(&mut self.relay, &self.feed.event, now);
+            if self.holding {
+                break;
             }
-        }
-        while let Some(topic) = self.relay.poll_stale_topic() {
-            self.lookups.start(&self.producer, topic, Duration::ZERO);
         }
         Ok(())
     }
@@ -187,17 +191,15 @@ impl<'a> Attempt<'a> {
     fn take_event(&mut self) -> Result<bool> {
         while let Some(row) = self.feed.next(&mut self.relay)? {
             let event = &self.feed.event;
-            let is_named = |name: &String| {
-                [Some(&event.position.to_text()[..]), event.get(&event.id)]
-                    .contains(&Some(name.as_bytes()))
-            };
             if self.relay.is_delivered(event) {
                 self.relay.handle_passed();
-            } else if self.config.skip_events.iter().any(is_named) {
+            } else if self.config.skip_events.iter().any(|name| event.is_named(name)) {
                 warn!("skipping {}, as --skip-event asks", event.label());
                 self.relay.handle_passed();
             } else if let Row::Defective(defect) = row {
                 self.relay.handle_defect(event, defect);
+            } else if event.topic == CHECKPOINT_TOPIC {
+                self.relay.handle_defect(event, Defect::ReservedTopic);
             } else {
                 return Ok(true);
             }
@@ -205,57 +207,11 @@ impl<'a> Attempt<'a> {
         Ok(false)
     }
 
-    fn handle_topic(&mut self, topic: &str, answer: Result<TopicInfo, NoTopic>) {
-        let now = Instant::now();
-        if let Err(NoTopic::NoAnswer(reason)) = answer {
-            return debug!("no answer about topic {topic:?}: {reason}");
-        }
-        self.memory.kafka_took_login = true;
-        self.health.handle_answer(now);
-        match answer {
-            Ok(info) => {
-                let before = self.relay.handle_topic(topic, info, now).unwrap_or(info).partitions;
-                if before != info.partitions {
-                    warn!(
-                        "topic {topic:?} went from {before} to {} partitions; consumers may see a \
-                         moved key out of order",
-                        info.partitions
-                    );
-                }
-            }
-            Err(NoTopic::Illegal) if self.holding && self.feed.event.topic == topic => {
-                self.relay.handle_defect(&self.feed.event, Defect::IllegalTopic);
-            }
-            Err(_) => {}
-        }
-    }
-
     fn status_due(&self) -> Instant {
         let (confirmed, at) = self.status;
-        let interval = self.feed.stream.status_interval;
-        match self.relay.confirmable().lsn() > confirmed {
-            _ if self.feed.wants_reply => at,
-            true => at + interval.min(CONFIRM_EVERY),
-            false => at + interval,
-        }
-    }
-
-    async fn send_status(&mut self, now: Instant) -> Result<()> {
-        self.status = (self.relay.confirmable().lsn(), now);
-        self.feed.wants_reply = false;
-        self.health.handle_tick(self.relay.in_flight() > 0 || self.lookups.is_awaiting(), now);
-        Ok(self.feed.stream.send_status(self.status.0).await?)
-    }
-
-    /// Sends nothing more, and takes the reports that come in by the deadline.
-    async fn settle(&mut self, deadline: Instant) {
-        if self.relay.failure().is_some() {
-            self.producer.withdraw();
-        }
-        while self.relay.in_flight() > 0 && Instant::now() < deadline {
-            let _ = timeout_at(deadline.into(), self.producer.ready()).await;
-            // The attempt has already ended, for a cause that comes first.
-            let _ = self.take_notices(Instant::now());
+        match self.feed.wants_reply || self.guard.cleared.lsn() > confirmed {
+            true => at,
+            false => at + self.feed.stream.status_interval,
         }
     }
 }

@@ -6,7 +6,7 @@ use tracing::warn;
 
 use super::advice;
 use crate::error::{Error, Result};
-use crate::event::{Event, Lsn};
+use crate::event::{Defect, Event};
 use crate::name::Pipeline;
 use crate::outbox::{Capture, Row};
 use crate::pgoutput::{self, Frame, Message, Timestamp};
@@ -26,8 +26,8 @@ pub(super) struct Feed<'a> {
     /// The event that [`Self::next`] stopped at.
     pub event: Event,
     pub wants_reply: bool,
-    /// The furthest WAL position that the stream has shown.
-    pub read_to: Lsn,
+    /// More is about to come.
+    pub is_behind: bool,
     committed_at: Timestamp,
     pause_due: bool,
     last_read: usize,
@@ -41,7 +41,7 @@ impl<'a> Feed<'a> {
             capture,
             event: Event::default(),
             wants_reply: false,
-            read_to: Lsn::default(),
+            is_behind: false,
             committed_at: 0,
             pause_due: false,
             last_read: 0,
@@ -51,8 +51,14 @@ impl<'a> Feed<'a> {
     /// The next outbox row among what has been read, while the relay wants any.
     pub fn next(&mut self, relay: &mut Relay) -> Result<Option<Row>> {
         while relay.wants_events() {
-            let received =
-                self.stream.buffered().map_err(|e| advice::stream_error(e, self.pipeline))?;
+            let received = match (self.stream.buffered(), relay.position()) {
+                (Err(error), Some(position)) if matches!(error.code(), "22P05" | "22021") => {
+                    self.event.reset(position);
+                    relay.handle_defect(&self.event, Defect::Unconvertible(error.to_string()));
+                    break;
+                }
+                (received, _) => received.map_err(|e| advice::stream_error(e, self.pipeline))?,
+            };
             let (frame, cut_from) = match received {
                 Some(Received::Data { bytes, cut_from }) => (pgoutput::decode(bytes)?, cut_from),
                 Some(Received::Notice(notice)) => {
@@ -67,21 +73,20 @@ impl<'a> Feed<'a> {
                 Frame::Keepalive { wal_end, wants_reply } => {
                     relay.handle_keepalive(wal_end);
                     self.wants_reply |= wants_reply;
+                    self.is_behind = false;
                     continue;
                 }
                 Frame::Data { sent_at, message } => {
                     if let Message::Begin { committed_at, .. } = message {
                         self.committed_at = committed_at;
                     }
-                    self.pause_due = sent_at.saturating_sub(self.committed_at) > BEHIND;
+                    self.is_behind = sent_at.saturating_sub(self.committed_at) > BEHIND;
+                    self.pause_due = self.is_behind;
                     message
                 }
             };
             match message {
-                Message::Begin { commit, .. } => {
-                    self.read_to = commit;
-                    relay.handle_begin(commit);
-                }
+                Message::Begin { commit, .. } => relay.handle_begin(commit),
                 Message::Commit { end } => relay.handle_commit(end),
                 Message::Relation(relation) => self.capture.handle_relation(&relation),
                 Message::Type { oid, schema, name } => self.capture.handle_type(oid, schema, name),

@@ -25,6 +25,13 @@ impl Lookups {
         self.awaited.is_some()
     }
 
+    /// Whether the stream has waited so long for this topic that it is not just being created.
+    pub fn is_overdue(&self, topic: &str) -> bool {
+        self.awaited
+            .as_ref()
+            .is_some_and(|(awaited, since)| awaited == topic && since.elapsed() > GRACE)
+    }
+
     pub fn wait_for(&mut self, producer: &Producer, topic: &str) {
         if self.awaited.is_none() {
             self.awaited = Some((topic.into(), Instant::now()));
@@ -50,7 +57,7 @@ impl Lookups {
         else {
             return (topic, answer);
         };
-        let waited = since.elapsed();
+        let (waited, is_overdue) = (since.elapsed(), self.is_overdue(&topic));
         let problem = match answer {
             Ok(_) | Err(NoTopic::Illegal) => {
                 self.awaited = None;
@@ -63,7 +70,7 @@ impl Lookups {
             Err(NoTopic::Forbidden) => Some("is forbidden: allow Describe and Write on it"),
             Err(NoTopic::NoAnswer(_)) => None,
         };
-        if let Some(problem) = problem.filter(|_| waited > GRACE) {
+        if let Some(problem) = problem.filter(|_| is_overdue) {
             self.trouble.warn(format!("topic {topic:?} {problem}; all events wait until then"));
         }
         self.start(producer, topic.clone(), (waited / 2).clamp(GRACE / 50, GRACE));

@@ -3,25 +3,31 @@
 mod advice;
 mod attempt;
 mod feed;
+mod guard;
 mod health;
 mod lookups;
+mod memory;
+mod outlet;
 mod shutdown;
 mod start;
+mod takeover;
 
+use std::mem::{replace, take};
 use std::time::{Duration, Instant};
 
-use tracing::{debug, info};
+use tracing::{debug, info, warn};
 
 use self::attempt::Attempt;
 use self::health::Nag;
+use self::memory::Memory;
 pub use self::shutdown::Shutdown;
 use crate::error::{Class, Error, Result};
-use crate::event::Lsn;
+use crate::event::{Defect, Delivery, Lsn, Poison};
 use crate::kafka::KafkaConfig;
 use crate::name::Pipeline;
 use crate::outbox::Layout;
-use crate::postgres::{ConnInfo, Identity};
-use crate::relay::{Outcome, Resume};
+use crate::postgres::ConnInfo;
+use crate::relay::Outcome;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
@@ -31,30 +37,25 @@ pub struct Config {
     pub pipeline: Pipeline,
     pub layout: Layout,
     pub kafka: KafkaConfig,
+    pub delivery: Delivery,
     pub max_buffer: usize,
+    pub leader_timeout: Duration,
     pub until_caught_up: bool,
     /// Ids or positions of events to pass over.
     pub skip_events: Vec<String>,
+    /// Commits that are sent as they are stored, if Postgres cannot convert them.
+    pub unconverted: Vec<Lsn>,
 }
 
-/// What outlives an attempt.
-struct Memory {
-    resume: Resume,
-    /// The history that `resume` belongs to, and how far the stream was read in it.
-    history: Option<Identity>,
-    until: Option<Lsn>,
-    postgres_took_login: bool,
-    kafka_took_login: bool,
+impl Config {
+    /// How long a leader goes on without hearing from Postgres. It stops before its slot is free.
+    fn lease(&self) -> Duration {
+        self.leader_timeout * 2 / 3
+    }
 }
 
 pub async fn run(config: &Config, shutdown: &Shutdown) -> Result<()> {
-    let mut memory = Memory {
-        resume: Resume::new(config.kafka.batch_bytes()),
-        history: None,
-        until: None,
-        postgres_took_login: false,
-        kafka_took_login: false,
-    };
+    let mut memory = Memory::new(config);
     let mut backoff = FIRST_BACKOFF;
     let mut trouble = Nag::default();
     let mut announce = true;
@@ -65,31 +66,44 @@ pub async fn run(config: &Config, shutdown: &Shutdown) -> Result<()> {
         };
         let began = Instant::now();
         let ended = match opened {
-            Ok(opened) => {
-                if std::mem::take(&mut announce) {
+            Ok(Some(opened)) => {
+                if take(&mut announce) | take(&mut memory.stood_by) {
                     opened.announce(config);
                 }
-                Attempt::new(config, opened, &mut memory)?.run(shutdown).await
+                Attempt::new(config, opened, &memory)?.run(&mut memory, shutdown).await
             }
+            Ok(None) => return caught_up(),
             Err(error) => Err(error),
         };
         let error = match ended {
-            Ok(Outcome::Finished) if shutdown.deadline().is_none() => {
-                info!("caught up");
-                return Ok(());
-            }
-            Ok(Outcome::Finished) => break,
-            Ok(Outcome::Resized) => {
-                debug!(bytes = memory.resume.batch_bytes, "making smaller batches, to fit a topic");
+            Ok(Outcome::Finished) if shutdown.deadline().is_some() => break,
+            Ok(Outcome::Finished) if memory.unconverted.take().is_some() => continue,
+            Ok(Outcome::Finished) => return caught_up(),
+            Ok(Outcome::Again) => {
+                debug!(batch_bytes = memory.resume.batch_bytes, "going on with a new producer");
                 continue;
             }
-            Ok(Outcome::Halted(poison)) => return Err(advice::halted(&poison)),
+            Ok(Outcome::Halted(Poison { event, defect: Defect::Unconvertible(_) }))
+                if config.unconverted.contains(&event.position.commit)
+                    && memory.unconverted.is_none() =>
+            {
+                warn!(
+                    "sending transaction {} as it is stored, as --unconverted asks",
+                    event.position.commit
+                );
+                memory.unconverted = Some(event.position.commit);
+                continue;
+            }
+            Ok(Outcome::Halted(poison)) => return Err(advice::halted(&poison, config)),
             Ok(Outcome::Failed(cause)) => cause,
-            Err(error) if memory.may_pass(&error) => {
-                if !std::mem::replace(&mut announce, true) {
+            Err(Error { class, cause, .. })
+                if class == Class::Transient
+                    || (class == Class::Login && memory.postgres_took_login) =>
+            {
+                if !replace(&mut announce, true) {
                     trouble = Nag::default();
                 }
-                error.cause
+                cause
             }
             Err(error) => return Err(error),
         };
@@ -110,8 +124,7 @@ pub async fn run(config: &Config, shutdown: &Shutdown) -> Result<()> {
     Ok(())
 }
 
-impl Memory {
-    fn may_pass(&self, error: &Error) -> bool {
-        error.class == Class::Transient || (error.class == Class::Login && self.postgres_took_login)
-    }
+fn caught_up() -> Result<()> {
+    info!("caught up");
+    Ok(())
 }

@@ -1,109 +1,243 @@
-//! Connects, checks the pipeline, and starts the stream.
+//! Connects, checks the pipeline, stands by while another process holds the slot, and takes it.
 
+use std::future::Future;
 use std::time::{Duration, Instant};
 
+use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-use super::{Config, Memory};
+use super::Config;
+use super::guard::{Inspector, Watch};
+use super::memory::Memory;
+use crate::checkpoint::History;
 use crate::error::{Error, Result};
-use crate::event::Lsn;
-use crate::monitor::checks;
+use crate::event::{Delivery, Lsn};
+use crate::monitor::{checks, gap};
 use crate::outbox::Table;
 use crate::postgres::catalog::{self, Catalog};
-use crate::postgres::{Connection, Stream, Walsender, connect, connect_walsender};
-use crate::relay::{Options, Resume};
+use crate::postgres::record::Record;
+use crate::postgres::{Connection, Stream, StreamOptions, connect, connect_walsender};
+use crate::relay::Options;
 
 /// A row may always be this large, however small `--max-buffer` is.
 const ROW_LIMIT: usize = 16 << 20;
+/// How often a standby asks whether the slot is free.
+const POLL_EVERY: Duration = Duration::from_millis(200);
 
-pub(super) struct Opened {
+pub(super) struct Opened<'a> {
     pub stream: Stream,
+    pub inspector: Inspector<'a>,
     pub table: Table,
+    pub history: History,
+    pub record: Option<Record>,
     pub options: Options,
-    server: String,
+    has_row_filter: bool,
 }
 
-impl Opened {
-    pub fn announce(&self, Config { pipeline, layout, kafka, .. }: &Config) {
+impl Opened<'_> {
+    pub fn announce(&self, Config { pipeline, layout, kafka, delivery, .. }: &Config) {
+        let table = &self.table;
+        let absent = layout.absent_columns(table).join(", ");
         info!(
-            postgres = self.server,
+            postgres = self.inspector.watch.db.server(),
             slot = %pipeline.slot,
             from = %self.options.confirmed,
             kafka = kafka.brokers(),
-            "streaming {}",
-            self.table
+            delivery = delivery.name(),
+            absent_columns = Some(absent).filter(|absent| !absent.is_empty()),
+            "streaming {table}"
         );
-        if layout.key.as_ref().is_some_and(|key| self.table.column(&key.column).is_none()) {
+        if layout.key.as_ref().is_some_and(|key| table.column(&key.column).is_none()) {
             warn!(
-                "{} has no key column, so its events have no order in Kafka: see --key-column",
-                self.table
+                "{table} has no key column, so its events have no order in Kafka: see --key-column"
+            );
+        }
+        if self.has_row_filter {
+            warn!(
+                "publication {} has a row filter: rows for which it is false or NULL are never sent",
+                pipeline.publication
             );
         }
     }
 }
 
-pub(super) async fn open(config: &Config, memory: &mut Memory) -> Result<Opened> {
-    let pipeline = &config.pipeline;
-    let mut db = connect(&config.database).await?;
-    checks::server(&catalog::server(&mut db).await?)?;
-    let mut walsender = connect_walsender(&config.database, &db).await?;
-    memory.postgres_took_login = true;
-    let catalog = Catalog::read(&mut db, pipeline).await?;
-    checks::record(&catalog, pipeline)?;
-    let table = checks::table(&catalog, pipeline)?;
-    config.layout.check(table)?;
-    checks::slot(&catalog, pipeline)?;
-
-    // After a failover or a restore the same LSNs name other commits.
-    let identity = walsender.identify().await?;
-    if memory.history.replace(identity).is_some_and(|old| {
-        (old.system, old.timeline) != (identity.system, identity.timeline)
-            || identity.flushed < old.flushed
-    }) {
-        warn!("Postgres has another history now; going on from the slot's own position");
-        (memory.resume, memory.until) = (Resume::new(memory.resume.batch_bytes), None);
-    }
+/// Gives `None` when `--until-caught-up` is met by another process.
+pub(super) async fn open<'a>(
+    config: &'a Config,
+    memory: &mut Memory,
+) -> Result<Option<Opened<'a>>> {
+    let mut watch = Watch::new(config, connect(&config.database).await?);
+    checks::server(&in_time(config, catalog::server(&mut watch.db)).await?)?;
     if config.until_caught_up && memory.until.is_none() {
-        memory.until = Some(end_of_commits(&mut db, &mut walsender).await?);
+        memory.until = Some(end_of_commits(config, &mut watch.db).await?);
     }
-
-    let pid = walsender.pid();
-    let stream = match walsender.into_stream(pipeline, ROW_LIMIT.max(config.max_buffer)).await {
-        Err(error) if error.code() == "55006" => {
-            return Err(Error::transient(format!("waiting for the slot: {error}")));
+    loop {
+        if let Some(taken) = take_slot(config, memory, &mut watch.db).await? {
+            return in_time(config, lead(config, memory, watch, taken)).await.map(Some);
         }
-        stream => stream?,
+        if stand_by(config, memory, &mut watch).await? {
+            return Ok(None);
+        }
+    }
+}
+
+async fn in_time<T, E: Into<Error>>(
+    config: &Config,
+    work: impl Future<Output = Result<T, E>>,
+) -> Result<T> {
+    let silent = |_| {
+        Error::transient(format!("Postgres has not answered for {} s", config.lease().as_secs()))
     };
-    // Only now can nobody else move it.
-    let slot =
-        catalog::slot(&mut db, &pipeline.slot).await?.filter(|slot| slot.holder == Some(pid));
-    let slot =
-        slot.ok_or_else(|| Error::transient("the replication connection does not hold the slot"))?;
+    timeout(config.lease(), work).await.map_err(silent)?.map_err(Into::into)
+}
+
+struct Taken {
+    stream: Stream,
+    walsender: i32,
+    history: History,
+    catalog: Catalog,
+    table: Table,
+}
+
+/// Checks everything, also when it then finds the slot held: a standby that could never lead
+/// should say so now.
+async fn take_slot(
+    config: &Config,
+    memory: &mut Memory,
+    db: &mut Connection,
+) -> Result<Option<Taken>> {
+    let pipeline = &config.pipeline;
+    let limit = config.database.connect_timeout + config.lease();
+    let silent = |_| Error::transient("Postgres does not answer on a replication connection");
+    let mut walsender =
+        timeout(limit, connect_walsender(&config.database, db)).await.map_err(silent)??;
+    memory.postgres_took_login = true;
+    let history = in_time(config, walsender.history()).await?;
+    let catalog = in_time(config, Catalog::read(db, pipeline)).await?;
+    let has_own_slot = catalog.slot.as_ref().is_some_and(|slot| !slot.synced);
+    if catalog.server.is_standby && (catalog.record.is_some() || !has_own_slot) {
+        return Err(Error::transient(format!(
+            "Postgres at {} is a standby; waiting for a primary",
+            db.server()
+        )));
+    }
+    checks::not_synchronous(&catalog.server)?;
+    let (table, slot) = checks::pipeline(&catalog, pipeline)?;
+    config.layout.check_published(table)?;
+    if config.delivery == Delivery::ExactlyOnce && catalog.record.is_none() {
+        return Err(Error::fatal(format!(
+            "exactly-once needs a pipeline record, and slot \"{}\" has none",
+            pipeline.slot
+        ))
+        .next(
+            "walpost init, with the same --table, --publication and --slot; it adopts all three",
+        ));
+    }
+    let is_unconverted = memory.unconverted.is_some();
+    let known = memory.compare(config, &history, &catalog, table)?;
+    known.handle_holder(slot.holder);
+    if slot.holder.is_some() {
+        walsender.close().await;
+        return Ok(None);
+    }
+    let mut table = Table { columns: known.table.columns.clone(), ..table.clone() };
+    if table.partitioned {
+        table.lineage = in_time(config, catalog::lineage(db, pipeline)).await?;
+    }
+    let options = StreamOptions {
+        row_limit: ROW_LIMIT.max(config.max_buffer),
+        sender_timeout: config.leader_timeout,
+        unconverted: is_unconverted,
+    };
+    let pid = walsender.pid();
+    let started = async { Ok::<_, Error>(walsender.into_stream(pipeline, options).await) };
+    match in_time(config, started).await? {
+        Err(error) if error.code() == "55006" => {
+            known.confirmed = None;
+            Ok(None)
+        }
+        stream => Ok(Some(Taken { stream: stream?, walsender: pid, history, catalog, table })),
+    }
+}
+
+/// Only now that the slot is ours can nobody else move it, so it is read again.
+async fn lead<'a>(
+    config: &'a Config,
+    memory: &mut Memory,
+    watch: Watch<'a>,
+    taken: Taken,
+) -> Result<Opened<'a>> {
+    let Taken { stream, walsender, history, catalog: before, table } = taken;
+    let fingerprint = before.fingerprint().into();
+    let mut inspector = Inspector {
+        watch,
+        walsender,
+        record_id: before.record.map(|record| record.id),
+        fingerprint,
+    };
+    if let Some(known) = &mut memory.known {
+        known.walsender = Some(walsender);
+    }
+    let catalog = inspector.check().await?;
+    let slot = checks::slot(&catalog, &config.pipeline)?;
+    if let (None, Some(ours)) =
+        (&catalog.record, memory.known.as_ref().and_then(|known| known.confirmed))
+    {
+        gap::not_moved(slot, ours, &config.pipeline)?;
+    }
     let options = Options {
+        delivery: config.delivery,
         epoch: catalog.record.as_ref().map_or(0, |record| record.epoch),
         confirmed: slot.confirmed,
         max_buffer: config.max_buffer,
-        until: memory.until,
+        patience: config.kafka.patience(),
+        until: memory.unconverted.map(|commit| Lsn(commit.0 + 1)).or(memory.until),
     };
-    let server = db.server();
-    db.close().await;
-    Ok(Opened { stream, table: table.clone(), options, server })
+    let has_row_filter = catalog.publication.is_some_and(|found| found.has_row_filter);
+    Ok(Opened {
+        stream,
+        inspector,
+        table,
+        history,
+        record: catalog.record,
+        options,
+        has_row_filter,
+    })
+}
+
+/// Waits until the slot is free, or has passed `memory.until`, and says whether it is the latter.
+async fn stand_by(config: &Config, memory: &mut Memory, watch: &mut Watch<'_>) -> Result<bool> {
+    let name = &config.pipeline.slot;
+    for round in 0u64.. {
+        sleep(POLL_EVERY).await;
+        let read = async { Ok::<_, Error>(catalog::slot(watch.db().await?, name).await?) };
+        let Some(slot) = in_time(config, read).await? else { break };
+        let Some(holder) = slot.holder else { break };
+        memory.known.iter_mut().for_each(|known| known.handle_holder(slot.holder));
+        if memory.until.is_some_and(|until| slot.confirmed >= until) {
+            return Ok(true);
+        }
+        if round == 0 {
+            info!("standing by: pid {holder} in Postgres holds slot \"{name}\"");
+            memory.stood_by = true;
+        }
+    }
+    Ok(false)
 }
 
 /// A position past every commit so far. The flushed end of WAL is one only after asynchronous
 /// commits have been flushed, which takes three times `wal_writer_delay` at most.
-async fn end_of_commits(db: &mut Connection, walsender: &mut Walsender) -> Result<Lsn> {
+async fn end_of_commits(config: &Config, db: &mut Connection) -> Result<Lsn> {
     let sql = "
-        SELECT CASE WHEN NOT pg_is_in_recovery() THEN pg_current_wal_insert_lsn() END, setting
-        FROM pg_settings WHERE name = 'wal_writer_delay'";
-    let row = db.query_one(sql, &[]).await?;
-    let written: Lsn = row.get_opt(0)?.unwrap_or_default();
-    let deadline = Instant::now() + 3 * Duration::from_millis(row.get(1)?);
-    loop {
-        let flushed = walsender.identify().await?.flushed;
-        if flushed >= written || Instant::now() > deadline {
-            return Ok(flushed);
-        }
-        tokio::time::sleep(Duration::from_millis(10)).await;
+        SELECT CASE WHEN standby THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_insert_lsn() END,
+               CASE WHEN standby THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END, setting
+        FROM pg_is_in_recovery() standby, pg_settings WHERE name = 'wal_writer_delay'";
+    let mut row = in_time(config, db.query_one(sql, &[])).await?;
+    let written: Lsn = row.get(0)?;
+    let deadline = Instant::now() + 3 * Duration::from_millis(row.get(2)?);
+    while row.get::<Lsn>(1)? < written && Instant::now() < deadline {
+        sleep(Duration::from_millis(10)).await;
+        row = in_time(config, db.query_one(sql, &[])).await?;
     }
+    Ok(row.get(1)?)
 }

@@ -7,10 +7,13 @@ use crate::postgres::Connection;
 use crate::postgres::catalog::Catalog;
 
 pub(super) async fn check(db: &mut Connection, catalog: &Catalog, plan: &Plan) -> Result<()> {
-    checks::record(catalog, &plan.pipeline)?;
-    if db.query_one("SELECT pg_is_in_recovery()", &[]).await?.is_true(0) {
+    if catalog.server.is_standby {
         return Err(Error::fatal(format!("{} is a standby", db.server()))
             .next("connect to the primary, or add target_session_attrs=primary"));
+    }
+    checks::record(catalog, &plan.pipeline)?;
+    if catalog.record.is_some() {
+        checks::pipeline(catalog, &plan.pipeline)?;
     }
     match catalog.slot {
         Some(_) => drop(checks::slot(catalog, &plan.pipeline)?),
@@ -74,8 +77,9 @@ async fn missing_privileges(
     }
     if catalog.schema_version.is_some() && catalog.record.is_none() {
         let sql = "
-            SELECT format('GRANT INSERT ON walpost.pipelines TO %I;', current_user)
-            WHERE NOT has_table_privilege('walpost.pipelines', 'INSERT')";
+            SELECT format('GRANT INSERT ON walpost.pipelines, walpost.progress TO %I;', current_user)
+            WHERE NOT (has_table_privilege('walpost.pipelines', 'INSERT')
+                       AND has_table_privilege('walpost.progress', 'INSERT'))";
         found.extend(fixes(db, sql, &[]).await?);
     }
     match &catalog.table {

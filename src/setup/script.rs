@@ -24,6 +24,8 @@ pub struct Plan {
     /// `None` makes a plain table.
     pub detach_after: Option<Duration>,
     pub lock_timeout: Duration,
+    /// Whether a new slot is synchronized to standbys, on a server that can.
+    pub failover: bool,
 }
 
 pub struct Script {
@@ -50,7 +52,11 @@ impl Script {
             }
             None => ("", "NULL; -- A plain table has no partitions."),
         };
+        let entry = include_str!("../../sql/entry.sql")
+            .replace("$1", "{{publication_literal}}")
+            .replace("$2", "{{table_literal}}");
         let files = [
+            ("entry", entry.as_str()),
             ("outbox", include_str!("../../sql/outbox.sql")),
             ("partitions", partitions),
             ("publication", include_str!("../../sql/publication.sql")),
@@ -66,11 +72,12 @@ impl Script {
             ("empty_payload", empty_payload.into()),
             ("partition_clause", partition_clause.into()),
             ("detach_after", interval(plan.detach_after.unwrap_or_default())),
+            ("failover", plan.failover.to_string()),
             ("lock_timeout", format!("'{}ms'", plan.lock_timeout.as_millis())),
         ];
         Ok(Self {
             objects: fill(&include(include_str!("../../sql/objects.sql"), &files), &values),
-            slot: fill(include_str!("../../sql/slot.sql"), &values),
+            slot: fill(&include(include_str!("../../sql/slot.sql"), &files), &values),
         })
     }
 

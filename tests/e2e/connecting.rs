@@ -237,10 +237,10 @@ fn several_hosts_are_tried_until_one_has_the_wanted_session() {
         format!("postgres://postgres@{hosts}/postgres?target_session_attrs={attrs}")
     };
     let init = |attrs| Walpost::new(&["init", "--database-url", &url(attrs)]).finish();
-    for attrs in ["any", "standby", "read-only", "prefer-standby"] {
+    for attrs in ["standby", "read-only", "prefer-standby"] {
         init(attrs).exits(4, &[&format!("{} is a standby", standby.port)]);
     }
-    for (number, attrs) in [(1, "primary"), (2, "read-write")] {
+    for (number, attrs) in [(1, "primary"), (2, "read-write"), (3, "any")] {
         init(attrs).succeeds();
         outbox.insert(number..=number, 1);
         Walpost::new(&[
@@ -254,7 +254,7 @@ fn several_hosts_are_tried_until_one_has_the_wanted_session() {
         .finish()
         .succeeds();
     }
-    assert_eq!(outbox.values(), ["1", "2"]);
+    assert_eq!(outbox.values(), ["1", "2", "3"]);
     standby.stop("fast");
     init("prefer-standby").succeeds();
     init("standby").exits(5, &["Connection refused", "it is not a standby"]);

@@ -31,7 +31,7 @@ pub struct ConnInfo {
     pub(super) options: Option<String>,
     pub(super) tls: TlsOptions,
     pub(super) channel_binding: Binding,
-    pub(super) connect_timeout: Duration,
+    pub connect_timeout: Duration,
     /// Idle time, interval and count.
     pub(super) keepalive: Option<(Duration, Duration, u32)>,
     pub(super) tcp_user_timeout: Duration,
@@ -136,6 +136,15 @@ impl ConnInfo {
             keepalive: settings.choice("keepalives", ON_OFF)?.unwrap_or(true).then_some(probes),
             tcp_user_timeout: Duration::from_millis(positive("tcp_user_timeout", 30_000)?.into()),
         })
+    }
+
+    /// Where any of several hosts would do, it takes the primary: only that has the slot.
+    #[must_use]
+    pub fn preferring_the_primary(mut self) -> Self {
+        if self.hosts.len() > 1 && self.session_kinds == [SessionKind::Any] {
+            self.session_kinds = &[SessionKind::Primary, SessionKind::Any];
+        }
+        self
     }
 
     /// The password file is read each time, so that a rotated password needs no restart.

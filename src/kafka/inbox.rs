@@ -1,0 +1,140 @@
+//! Turns librdkafka's callbacks into notices.
+
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::ConsumerContext;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::producer::{DeliveryResult, ProducerContext};
+use rdkafka::{ClientContext, Message};
+use tracing::debug;
+
+use crate::event::Report;
+
+/// Tickets that no event reaches: a checkpoint among events, and a record that is committed alone.
+pub(super) const CHECKPOINT: usize = usize::MAX;
+pub(super) const OWN: usize = usize::MAX - 1;
+
+#[derive(Debug)]
+pub enum Notice {
+    /// About the event that was sent with this ticket.
+    Report(usize, Report),
+    CheckpointReport(Report),
+    /// The producer is of no more use.
+    Failed(String),
+    /// A broker turned down our credentials, or we its certificate.
+    LoginRefused(String),
+    /// A connection failed. librdkafka keeps trying.
+    ConnectionFailed(String),
+    /// A broker hung up before it had answered anything.
+    HungUp(String),
+    AllBrokersDown,
+}
+
+/// Filled by the producer's callbacks, which run inside `poll`.
+pub(super) struct Inbox {
+    notices: Mutex<Vec<Notice>>,
+    own_offset: AtomicI64,
+}
+
+impl Inbox {
+    pub fn new() -> Self {
+        Self { notices: Mutex::default(), own_offset: AtomicI64::new(-1) }
+    }
+
+    pub fn notices(&self) -> MutexGuard<'_, Vec<Notice>> {
+        self.notices.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Where the last record with ticket [`OWN`] was written.
+    pub fn take_own_offset(&self) -> Option<i64> {
+        Some(self.own_offset.swap(-1, Ordering::SeqCst)).filter(|&offset| offset >= 0)
+    }
+}
+
+impl ClientContext for Inbox {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        Quiet.log(level, facility, message);
+        // These two are told nowhere else.
+        match facility {
+            "TXNERR" if !matches!(level, RDKafkaLogLevel::Debug) => {
+                let reason = message.split_once("]: ").map_or(message, |(_, reason)| reason);
+                self.notices().push(Notice::Failed(reason.into()));
+            }
+            "FAIL" if message.contains("APIVERSION_QUERY") || message.contains("SASL") => {
+                self.notices().push(Notice::HungUp(message.into()));
+            }
+            _ => {}
+        }
+    }
+
+    fn stats_raw(&self, _: &[u8]) {}
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        // A connection that breaks during the login also counts as an authentication error.
+        let broke = reason.contains("Local: ") || reason.contains("Disconnected");
+        let untrusted = reason.contains("certificate");
+        let reason = reason.to_owned();
+        self.notices().push(match error.rdkafka_error_code() {
+            Some(Code::Authentication) if !broke => Notice::LoginRefused(reason),
+            Some(Code::SSL) if untrusted => Notice::LoginRefused(reason),
+            Some(Code::AllBrokersDown) => Notice::AllBrokersDown,
+            _ => Notice::ConnectionFailed(reason),
+        });
+    }
+}
+
+impl ProducerContext for Inbox {
+    type DeliveryOpaque = usize;
+
+    fn delivery(&self, result: &DeliveryResult<'_>, ticket: usize) {
+        match ticket {
+            OWN => {
+                self.own_offset.store(result.as_ref().map_or(-1, Message::offset), Ordering::SeqCst)
+            }
+            CHECKPOINT => self.notices().push(Notice::CheckpointReport(report(result))),
+            _ => self.notices().push(Notice::Report(ticket, report(result))),
+        }
+    }
+}
+
+fn report(result: &DeliveryResult<'_>) -> Report {
+    let error = match result {
+        Ok(record) if record.offset() >= 0 => return Report::Acknowledged,
+        // librdkafka infers these from a later batch's success, and can be wrong.
+        Ok(_) => return Report::Failed("it was acknowledged without an offset".into()),
+        Err((error, _)) => error,
+    };
+    match error.rdkafka_error_code() {
+        Some(Code::MessageSizeTooLarge | Code::MessageBatchTooLarge) => Report::TooLarge,
+        Some(code @ (Code::InvalidRecord | Code::InvalidMessage | Code::InvalidTopic)) => {
+            Report::Invalid(code.to_string())
+        }
+        Some(Code::PurgeQueue | Code::PurgeInflight | Code::InvalidDifferentRecord) => {
+            Report::Withdrawn
+        }
+        Some(Code::TopicAuthorizationFailed) => {
+            Report::Failed("writing to it is forbidden; waiting for an ACL that allows it".into())
+        }
+        Some(code) => Report::Failed(code.to_string()),
+        None => Report::Failed(error.to_string()),
+    }
+}
+
+/// For clients whose calls return their own errors.
+pub(super) struct Quiet;
+
+impl ClientContext for Quiet {
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        debug!("librdkafka {facility}: {message}");
+    }
+
+    fn stats_raw(&self, _: &[u8]) {}
+
+    fn error(&self, _: KafkaError, reason: &str) {
+        debug!("librdkafka: {reason}");
+    }
+}
+
+impl ConsumerContext for Quiet {}

@@ -1,0 +1,68 @@
+//! The pipeline record in the `walpost` schema. sql/schema.sql says what each part is for.
+
+use super::connection::Connection;
+use super::error::PgError;
+use crate::event::{Delivery, Lsn};
+use crate::name::SlotName;
+
+/// The newest format of the `walpost` schema that this release reads.
+pub const SCHEMA_VERSION: u32 = 1;
+
+#[derive(Clone, Debug)]
+pub struct Record {
+    pub id: String,
+    pub epoch: u16,
+    pub is_of_this_cluster: bool,
+    pub table_oid: u32,
+    pub table: String,
+    pub publication: String,
+    pub fingerprint: String,
+    pub delivery: Delivery,
+    pub ceiling: Lsn,
+}
+
+pub(super) async fn schema_version(db: &mut Connection) -> Result<Option<u32>, PgError> {
+    let sql = "SELECT FROM pg_tables WHERE schemaname = 'walpost' AND tablename = 'schema_version'";
+    if db.query_opt(sql, &[]).await?.is_none() {
+        return Ok(None);
+    }
+    db.query_one("SELECT version FROM walpost.schema_version", &[]).await?.get(0).map(Some)
+}
+
+pub(super) async fn read(db: &mut Connection, slot: &SlotName) -> Result<Option<Record>, PgError> {
+    let sql = "
+        SELECT id, epoch, system_id = system_identifier, table_oid, table_name, publication,
+               fingerprint, delivery = 'exactly-once', ceiling
+        FROM pg_control_system(), walpost.pipelines LEFT JOIN walpost.progress ON pipeline = id
+        WHERE slot = $1";
+    let Some(row) = db.query_opt(sql, &[slot.as_str()]).await? else { return Ok(None) };
+    Ok(Some(Record {
+        id: row.get(0)?,
+        epoch: row.get(1)?,
+        is_of_this_cluster: row.is_true(2),
+        table_oid: row.get(3)?,
+        table: row.get(4)?,
+        publication: row.get(5)?,
+        fingerprint: row.get(6)?,
+        delivery: if row.is_true(7) { Delivery::ExactlyOnce } else { Delivery::AtLeastOnce },
+        ceiling: row.get_opt(8)?.unwrap_or_default(),
+    }))
+}
+
+/// Gives the new ceiling, or `None` if `walsender` no longer holds the slot.
+///
+/// The commit is durable here, but waits for no standby: with one down, each new attempt would
+/// leave another backend waiting.
+pub async fn note_progress(
+    db: &mut Connection,
+    record: &Record,
+    walsender: i32,
+    delivery: Delivery,
+    reached: Lsn,
+) -> Result<Option<Lsn>, PgError> {
+    let sql = "
+        BEGIN READ WRITE; SET LOCAL synchronous_commit = local; SET LOCAL lock_timeout = '5s';
+        SELECT walpost.note_progress($1, $2, $3, $4); COMMIT";
+    let params = [&record.id, &walsender.to_string(), delivery.name(), &reached.to_string()];
+    db.query_one(sql, &params).await?.get_opt(0)
+}

@@ -1,0 +1,170 @@
+//! A broker and the network before it. What was sent arrives even after its sender has died.
+
+use std::collections::BTreeMap;
+
+use fastrand::Rng;
+
+use super::World;
+use super::postgres::{Flaw, Row};
+use crate::event::{Position, Report, TopicInfo};
+use crate::relay::Ticket;
+
+/// Each topic's `max.message.bytes`.
+const LARGEST_BATCH: usize = 1_000;
+
+/// A topic and a partition.
+pub type Lane = (usize, u32);
+const CHECKPOINTS: Lane = (usize::MAX, 0);
+
+#[derive(Clone)]
+pub enum Request {
+    Produce { lane: Lane, sequence: usize, records: Vec<(Ticket, Row)> },
+    Checkpoint(Position),
+    Fence,
+    Commit,
+}
+
+pub enum Reply {
+    Reports(Vec<Ticket>, Report),
+    Checkpoint(Report),
+    Fenced(Position),
+    Committed,
+    Failed,
+}
+
+impl Request {
+    /// Requests of one producer for one lane arrive in order.
+    fn lane(&self) -> Lane {
+        match self {
+            Self::Produce { lane, .. } => *lane,
+            _ => CHECKPOINTS,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Kafka {
+    pub requests: Vec<(usize, Request)>,
+    pub replies: Vec<(usize, Reply)>,
+    pub producers_made: usize,
+    /// Topic 1 appears after this many look-ups.
+    pub topics_missing_for: u32,
+    tells_limit: bool,
+    /// The next sequence number of each producer in each lane that it has written to.
+    sequences: BTreeMap<(usize, Lane), usize>,
+    /// The one transactional producer that is not fenced.
+    unfenced: Option<usize>,
+    uncommitted: Vec<Row>,
+    uncommitted_checkpoint: Option<Position>,
+    checkpoint: Position,
+}
+
+impl Kafka {
+    pub fn new(rng: &mut Rng) -> Self {
+        Self {
+            topics_missing_for: rng.choice([0, 30]).unwrap(),
+            tells_limit: rng.bool(),
+            ..Self::default()
+        }
+    }
+
+    pub fn look_up(&mut self, topic: &str) -> Option<TopicInfo> {
+        if topic == "1" && self.topics_missing_for > 0 {
+            self.topics_missing_for -= 1;
+            return None;
+        }
+        let largest_batch = self.tells_limit.then_some(LARGEST_BATCH);
+        Some(TopicInfo { partitions: 2.try_into().unwrap(), largest_batch })
+    }
+
+    /// As when a transaction times out.
+    pub fn abort_and_fence(&mut self) {
+        (self.unfenced, self.uncommitted_checkpoint) = (None, None);
+        self.uncommitted.clear();
+    }
+
+    pub fn forget_idle_producers(&mut self) {
+        if self.requests.is_empty() && self.replies.is_empty() {
+            self.sequences.clear();
+        }
+    }
+}
+
+impl World {
+    pub fn serve_kafka(&mut self) {
+        let requests = &mut self.kafka.requests;
+        let Some((producer, lane)) = self.rng.choice(&*requests).map(|(p, r)| (*p, r.lane()))
+        else {
+            return;
+        };
+        let oldest = requests.iter().position(|(p, r)| (*p, r.lane()) == (producer, lane));
+        let (_, request) = requests.remove(oldest.unwrap());
+        let is_exactly_once = self.delivery == crate::event::Delivery::ExactlyOnce;
+        let is_refused = self.fault() || (is_exactly_once && self.kafka.unfenced != Some(producer));
+        // Done, but the sender hears otherwise.
+        let seems_failed = self.fault() && self.rng.bool();
+        let failure = Report::Failed("no".into());
+        let reply = match request {
+            Request::Produce { lane, sequence, records } => {
+                let (tickets, rows): (_, Vec<_>) = records.into_iter().unzip();
+                let report = if is_refused {
+                    failure.clone()
+                } else {
+                    self.append((producer, lane), sequence, &rows, is_exactly_once)
+                };
+                Reply::Reports(tickets, if seems_failed { failure } else { report })
+            }
+            Request::Checkpoint(_) if is_refused => Reply::Checkpoint(failure),
+            Request::Checkpoint(position) => {
+                self.kafka.uncommitted_checkpoint = Some(position);
+                Reply::Checkpoint(if seems_failed { failure } else { Report::Acknowledged })
+            }
+            Request::Fence => {
+                self.kafka.abort_and_fence();
+                self.kafka.unfenced = Some(producer);
+                if seems_failed { Reply::Failed } else { Reply::Fenced(self.kafka.checkpoint) }
+            }
+            Request::Commit if is_refused => Reply::Failed,
+            Request::Commit => {
+                let kafka = &mut self.kafka;
+                kafka.checkpoint = kafka.uncommitted_checkpoint.take().unwrap_or(kafka.checkpoint);
+                self.promises
+                    .handle_committed(&std::mem::take(&mut kafka.uncommitted), self.max_buffer);
+                if seems_failed { Reply::Failed } else { Reply::Committed }
+            }
+        };
+        // A lost reply to a fence or a commit ends in that call's timeout.
+        match (self.fault() && self.rng.u32(..4) == 0, reply) {
+            (true, Reply::Fenced(_) | Reply::Committed | Reply::Failed) => {
+                self.kafka.replies.push((producer, Reply::Failed))
+            }
+            (true, _) => {}
+            (false, reply) => self.kafka.replies.push((producer, reply)),
+        }
+    }
+
+    /// It checks a sequence number only once it has written a batch of that producer.
+    fn append(
+        &mut self,
+        writer: (usize, Lane),
+        sequence: usize,
+        rows: &[Row],
+        in_transaction: bool,
+    ) -> Report {
+        if self.kafka.sequences.get(&writer).is_some_and(|&next| next != sequence) {
+            return Report::Withdrawn;
+        }
+        if rows.iter().map(|row| row.event().size()).sum::<usize>() > LARGEST_BATCH {
+            return Report::TooLarge;
+        }
+        if rows.iter().any(|row| row.flaw == Some(Flaw::Invalid)) {
+            return Report::Invalid("no".into());
+        }
+        self.kafka.sequences.insert(writer, sequence + rows.len());
+        match in_transaction {
+            true => self.kafka.uncommitted.extend(rows),
+            false => rows.iter().for_each(|row| self.promises.handle_visible(row)),
+        }
+        Report::Acknowledged
+    }
+}

@@ -1,0 +1,114 @@
+//! A WAL of outbox transactions, and a slot that falls back to its last checkpoint in a crash.
+
+use fastrand::Rng;
+
+use crate::event::{Event, Lsn, Position};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Flaw {
+    /// walpost sees it.
+    Defect,
+    /// The broker refuses every batch that has it.
+    Invalid,
+    Oversized,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Row {
+    pub position: Position,
+    pub topic: usize,
+    pub key: u8,
+    pub payload: usize,
+    pub flaw: Option<Flaw>,
+}
+
+impl Row {
+    pub fn event(&self) -> Event {
+        let mut event = Event::default();
+        event.reset(self.position);
+        event.topic = self.topic.to_string();
+        event.key = Some(event.store(&[self.key]));
+        event.payload = Some(event.store(&vec![0; self.payload]));
+        event
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Message {
+    Begin(Lsn),
+    Insert(Row),
+    Commit(Lsn),
+    Keepalive(Lsn),
+}
+
+pub struct Postgres {
+    /// All that will ever be streamed, with the position that each belongs to.
+    pub wal: Vec<(Lsn, Message)>,
+    pub written: usize,
+    pub confirmed: Lsn,
+    durable: Lsn,
+    pub holder: Option<usize>,
+}
+
+impl Postgres {
+    pub fn new(rng: &mut Rng) -> Self {
+        let (mut wal, flaw_odds) = (Vec::new(), rng.choice([30, 10_000]).unwrap());
+        for commit in (1..=25).map(|n| Lsn(n * 100)) {
+            wal.push((commit, Message::Begin(commit)));
+            for ordinal in 0..rng.choice([0, 1, 1, 2, 5, 12]).unwrap() {
+                let flaw = rng.choice([Flaw::Defect, Flaw::Invalid, Flaw::Oversized]);
+                let flaw = flaw.filter(|_| rng.u32(..flaw_odds) == 0);
+                let row = Row {
+                    position: Position { epoch: 1, commit, ordinal },
+                    topic: rng.choice([0, 0, 0, 1]).unwrap(),
+                    key: rng.u8(..4),
+                    payload: if flaw == Some(Flaw::Oversized) { 1_500 } else { rng.usize(..200) },
+                    flaw,
+                };
+                wal.push((commit, Message::Insert(row)));
+                // Inside a transaction it says nothing of what has been sent.
+                if rng.u32(..8) == 0 {
+                    wal.push((commit, Message::Keepalive(Lsn(commit.0 + 20))));
+                }
+            }
+            wal.push((commit, Message::Commit(Lsn(commit.0 + 10))));
+            wal.push((Lsn(commit.0 + 49), Message::Keepalive(Lsn(commit.0 + 50))));
+        }
+        Self { wal, written: 0, confirmed: Lsn(1), durable: Lsn(1), holder: None }
+    }
+
+    pub fn rows(&self) -> Vec<Row> {
+        let row = |(_, message): &(Lsn, Message)| match message {
+            Message::Insert(row) => Some(*row),
+            _ => None,
+        };
+        self.wal.iter().filter_map(row).collect()
+    }
+
+    pub fn write(&mut self, rng: &mut Rng) {
+        self.written = self.wal.len().min(self.written + rng.usize(..4));
+    }
+
+    /// Where in [`Self::wal`] a new stream begins.
+    pub fn start(&self) -> usize {
+        self.wal.partition_point(|(lsn, _)| *lsn < self.confirmed)
+    }
+
+    pub fn confirm(&mut self, process: usize, lsn: Lsn) {
+        if self.holder == Some(process) {
+            self.confirmed = lsn;
+        }
+    }
+
+    pub fn checkpoint(&mut self) {
+        self.durable = self.confirmed;
+    }
+
+    pub fn crash(&mut self) {
+        (self.confirmed, self.holder) = (self.durable, None);
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.start() == self.wal.len()
+    }
+}

@@ -1,0 +1,204 @@
+//! Checks the pipeline every second, on a connection of its own, and clears positions to confirm.
+//!
+//! Why it is safe: a change that loses rows is in the WAL before those rows are. A position was
+//! streamed before the round that clears it began, so that round sees every change below it, or sees
+//! that one is still being committed. The slot therefore never moves past a suspected gap.
+
+use std::future::Future;
+use std::pin::Pin;
+use std::time::{Duration, Instant};
+
+use tracing::info;
+
+use super::Config;
+use super::health::Nag;
+use crate::error::{Error, Result};
+use crate::event::{Delivery, Lsn};
+use crate::monitor::{checks, gap};
+use crate::postgres::catalog::Catalog;
+use crate::postgres::record::{self, Record};
+use crate::postgres::{Connection, renew};
+use crate::relay::Confirmable;
+
+const CHECK_EVERY: Duration = Duration::from_secs(1);
+const RENEW_EVERY: Duration = Duration::from_secs(5);
+
+/// An ordinary connection that is kept for long, and yet holds up no shutdown.
+pub(super) struct Watch<'a> {
+    pub db: Connection,
+    config: &'a Config,
+    renewed_at: Instant,
+}
+
+impl<'a> Watch<'a> {
+    pub fn new(config: &'a Config, db: Connection) -> Self {
+        Self { db, config, renewed_at: Instant::now() }
+    }
+
+    pub async fn db(&mut self) -> Result<&mut Connection> {
+        if self.renewed_at.elapsed() > RENEW_EVERY {
+            renew(&self.config.database, &mut self.db).await?;
+            self.renewed_at = Instant::now();
+        }
+        Ok(&mut self.db)
+    }
+}
+
+/// Knows what the pipeline looked like when its stream began.
+pub(super) struct Inspector<'a> {
+    pub watch: Watch<'a>,
+    pub walsender: i32,
+    pub record_id: Option<String>,
+    pub fingerprint: String,
+}
+
+impl Inspector<'_> {
+    pub async fn check(&mut self) -> Result<Catalog> {
+        let Config { pipeline, layout, .. } = self.watch.config;
+        let catalog = Catalog::read(self.watch.db().await?, pipeline).await?;
+        checks::not_synchronous(&catalog.server)?;
+        let (table, slot) = checks::pipeline(&catalog, pipeline)?;
+        layout.check_published(table)?;
+        if catalog.record.as_ref().map(|record| &record.id) != self.record_id.as_ref() {
+            return Err(Error::transient("the pipeline record has changed"));
+        }
+        gap::same_entry(&self.fingerprint, &catalog, pipeline)?;
+        if slot.holder != Some(self.walsender) {
+            return Err(lost_the_slot());
+        }
+        Ok(catalog)
+    }
+
+    /// Gives the record's ceiling, or `None` while nothing can be cleared.
+    async fn round(&mut self, wanted: Lsn, delivery: Option<Delivery>) -> Result<Option<Lsn>> {
+        let Catalog { publication, record, .. } = self.check().await?;
+        if publication.is_some_and(|publication| publication.is_changing) {
+            return Ok(None);
+        }
+        let Some(record) = record else { return Ok(Some(Lsn::default())) };
+        let Record { delivery: recorded, ceiling, .. } = record;
+        let delivery = delivery.unwrap_or(recorded);
+        if wanted <= ceiling && delivery == recorded {
+            return Ok(Some(ceiling));
+        }
+        let db = &mut self.watch.db;
+        let raised = record::note_progress(db, &record, self.walsender, delivery, wanted).await?;
+        if raised.is_some() && delivery != recorded {
+            info!("the pipeline is now {}", delivery.name());
+        }
+        raised.ok_or_else(lost_the_slot).map(Some)
+    }
+}
+
+fn lost_the_slot() -> Error {
+    Error::transient("the replication connection no longer holds the slot")
+}
+
+type Round<'a> = Pin<Box<dyn Future<Output = (Inspector<'a>, Result<Option<Lsn>>)> + 'a>>;
+
+enum State<'a> {
+    Resting(Box<Inspector<'a>>),
+    Checking(Round<'a>, Confirmable),
+    Failed,
+}
+
+pub(super) struct Guard<'a> {
+    state: State<'a>,
+    /// What may be confirmed.
+    pub cleared: Confirmable,
+    pub ceiling: Lsn,
+    began_at: Instant,
+    /// When the last round began that found the slot ours.
+    passed_at: Instant,
+    lease: Duration,
+    waiting: Nag,
+}
+
+impl<'a> Guard<'a> {
+    pub fn new(inspector: Inspector<'a>, cleared: Confirmable, ceiling: Lsn, now: Instant) -> Self {
+        Self {
+            lease: inspector.watch.config.lease(),
+            state: State::Resting(Box::new(inspector)),
+            cleared,
+            ceiling,
+            began_at: now,
+            passed_at: now,
+            waiting: Nag::default(),
+        }
+    }
+
+    /// `delivery` is the mode to record, if any.
+    pub fn handle_time(
+        &mut self,
+        wanted: Confirmable,
+        delivery: Option<Delivery>,
+        now: Instant,
+    ) -> Result<()> {
+        if now >= self.passed_at + self.lease {
+            self.state = State::Failed;
+            return Err(Error::transient(format!(
+                "Postgres has not answered for {} s, and may have given the slot away",
+                self.lease.as_secs()
+            )));
+        }
+        if now >= self.began_at + CHECK_EVERY {
+            self.begin(wanted, delivery, now);
+        }
+        Ok(())
+    }
+
+    pub fn wake_at(&self) -> Instant {
+        match self.state {
+            State::Resting(_) => (self.began_at + CHECK_EVERY).min(self.passed_at + self.lease),
+            _ => self.passed_at + self.lease,
+        }
+    }
+
+    fn begin(&mut self, wanted: Confirmable, delivery: Option<Delivery>, now: Instant) {
+        self.state = match std::mem::replace(&mut self.state, State::Failed) {
+            State::Resting(mut inspector) => {
+                self.began_at = now;
+                let round = async move {
+                    let result = inspector.round(wanted.lsn(), delivery).await;
+                    (*inspector, result)
+                };
+                State::Checking(Box::pin(round), wanted)
+            }
+            busy => busy,
+        };
+    }
+
+    pub fn is_checking(&self) -> bool {
+        matches!(self.state, State::Checking(..))
+    }
+
+    /// Waits for the round that is running, if one is. Cancelling it loses nothing.
+    pub async fn checked(&mut self) -> Result<()> {
+        let State::Checking(round, wanted) = &mut self.state else { return Ok(()) };
+        let ((inspector, result), wanted) = (round.await, *wanted);
+        self.state = State::Failed;
+        match result? {
+            Some(ceiling) => {
+                (self.cleared, self.ceiling) = (wanted, ceiling);
+                self.waiting.clear();
+            }
+            None => self.waiting.warn(
+                "an open transaction is changing the publication; the slot waits until it ends"
+                    .into(),
+            ),
+        }
+        (self.state, self.passed_at) = (State::Resting(Box::new(inspector)), self.began_at);
+        Ok(())
+    }
+
+    /// The last round, unless the guard has failed.
+    pub async fn finish(&mut self, wanted: Confirmable, delivery: Option<Delivery>) -> Result<()> {
+        self.checked().await?;
+        self.begin(wanted, delivery, Instant::now());
+        self.checked().await?;
+        if let State::Resting(inspector) = std::mem::replace(&mut self.state, State::Failed) {
+            inspector.watch.db.close().await;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,104 @@
+//! What outlives an attempt, and whether the server that the next one finds still fits it.
+
+use super::Config;
+use crate::checkpoint::{Checkpoint, History, Unfit};
+use crate::error::Result;
+use crate::event::{Delivery, Lsn};
+use crate::monitor::gap;
+use crate::outbox::Table;
+use crate::postgres::catalog::Catalog;
+use crate::relay::Resume;
+
+pub(super) struct Memory {
+    pub resume: Resume,
+    pub known: Option<Known>,
+    pub until: Option<Lsn>,
+    /// The commit that the next attempt reads without conversion, and stops after.
+    pub unconverted: Option<Lsn>,
+    pub stood_by: bool,
+    pub postgres_took_login: bool,
+    pub kafka_took_login: bool,
+}
+
+/// The pipeline as this process last saw it. With no record, nothing else remembers it.
+pub(super) struct Known {
+    record_id: Option<String>,
+    fingerprint: String,
+    /// As at the first start, when its columns had the names that the flags give.
+    pub table: Table,
+    pub checkpoint: Checkpoint,
+    /// The furthest that the slot can be, unless another process has held it.
+    pub confirmed: Option<Lsn>,
+    /// Ours, from the last attempt.
+    pub walsender: Option<i32>,
+}
+
+impl Memory {
+    pub fn new(config: &Config) -> Self {
+        Self {
+            resume: Resume::new(config.kafka.batch_bytes()),
+            known: None,
+            until: None,
+            unconverted: None,
+            stood_by: false,
+            postgres_took_login: false,
+            kafka_took_login: false,
+        }
+    }
+
+    /// `catalog` has passed its own checks, and `table` is its table.
+    pub fn compare(
+        &mut self,
+        config: &Config,
+        history: &History,
+        catalog: &Catalog,
+        table: &Table,
+    ) -> Result<&mut Known> {
+        let record = catalog.record.as_ref();
+        let record_id = record.map(|record| record.id.clone());
+        let (epoch, ceiling) = record.map_or((0, Lsn::default()), |r| (r.epoch, r.ceiling));
+        if let Some(known) = &self.known {
+            // A new record is an operator's fresh start, but only in the same cluster.
+            let is_fresh = record.is_some() && record_id != known.record_id;
+            let what = match config.delivery {
+                Delivery::AtLeastOnce => "what this process has delivered",
+                Delivery::ExactlyOnce => "the checkpoint in Kafka",
+            };
+            match known.checkpoint.check(history, epoch, ceiling) {
+                Err(other @ Unfit::OtherCluster { .. }) => return Err(gap::unfit(what, other)),
+                _ if is_fresh => {
+                    (self.known, self.resume) = (None, Resume::new(self.resume.batch_bytes))
+                }
+                _ if record_id != known.record_id => {
+                    return Err(gap::suspected("the pipeline record is gone".into()));
+                }
+                Err(unfit) => return Err(gap::unfit(what, unfit)),
+                Ok(()) => gap::same_entry(&known.fingerprint, catalog, &config.pipeline)?,
+            }
+        }
+        self.until = self.until.map(|until| until.min(history.flushed));
+        let known = match self.known.take() {
+            Some(known) => known,
+            None => {
+                config.layout.check(table)?;
+                Known {
+                    record_id,
+                    fingerprint: catalog.fingerprint().into(),
+                    table: table.clone(),
+                    checkpoint: Checkpoint::new(history, Default::default(), Lsn::default()),
+                    confirmed: None,
+                    walsender: None,
+                }
+            }
+        };
+        Ok(self.known.insert(known))
+    }
+}
+
+impl Known {
+    pub fn handle_holder(&mut self, holder: Option<i32>) {
+        if holder.is_some() && holder != self.walsender {
+            self.confirmed = None;
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! The Kafka side of an attempt: does what the relay decides, and tells it what came of that.
+
+use std::time::{Duration, Instant};
+
+use tokio::task::JoinSet;
+use tokio::time::timeout_at;
+use tracing::{debug, warn};
+
+use super::Config;
+use super::health::KafkaHealth;
+use super::lookups::Lookups;
+use super::memory::Memory;
+use super::start::Opened;
+use super::takeover::{Found, Takeover};
+use crate::checkpoint::{Checkpoint, History};
+use crate::error::{Class, Error, Result};
+use crate::event::{Defect, Delivery, Event, Lsn, Report, TopicInfo};
+use crate::kafka::{NoTopic, Notice, Producer, Unsent};
+use crate::relay::{Relay, Step, Ticket, Verdict};
+
+pub(super) enum News {
+    Notices,
+    Topic(String, Result<TopicInfo, NoTopic>),
+    TookOver(Result<Found>),
+    Committed(Result<()>),
+}
+
+pub(super) struct Outlet {
+    producer: Producer,
+    history: History,
+    lookups: Lookups,
+    /// The takeover, or a commit.
+    job: JoinSet<News>,
+    /// It waits for room in the producer's queue.
+    unsent_checkpoint: Option<Checkpoint>,
+    health: KafkaHealth,
+    pub took_login: bool,
+    /// The stored checkpoint, if it seems not to fit `history`.
+    pub doubted: Option<Checkpoint>,
+}
+
+impl Outlet {
+    pub fn new(config: &Config, opened: &Opened, memory: &Memory, now: Instant) -> Result<Self> {
+        let record = opened.record.as_ref().filter(|_| config.delivery == Delivery::ExactlyOnce);
+        let producer = Producer::new(
+            &config.kafka,
+            memory.resume.batch_bytes,
+            record.map(|record| &*record.id),
+        )?;
+        let mut job = JoinSet::new();
+        if let (Some(record), Some(transactions)) = (record.cloned(), producer.transactions.clone())
+        {
+            let (history, confirmed) = (opened.history.clone(), opened.options.confirmed);
+            let takeover = Takeover { transactions, record, history, confirmed };
+            job.spawn(async move { News::TookOver(takeover.run().await) });
+        }
+        Ok(Self {
+            producer,
+            history: opened.history.clone(),
+            lookups: Lookups::default(),
+            job,
+            unsent_checkpoint: None,
+            health: KafkaHealth::new(now),
+            took_login: memory.kafka_took_login,
+            doubted: None,
+        })
+    }
+
+    /// `held` is the event that waits to be sent.
+    pub fn take_notices(
+        &mut self,
+        relay: &mut Relay,
+        held: Option<&Event>,
+        now: Instant,
+    ) -> Result<()> {
+        let mut refusal = None;
+        self.producer.poll(|notice| match (notice, held) {
+            (Notice::Report(ticket, report), _) => {
+                if report == Report::Acknowledged {
+                    self.health.handle_answer(now);
+                }
+                relay.handle_report(Ticket(ticket), report, now);
+            }
+            (Notice::CheckpointReport(report), _) => relay.handle_checkpoint_report(report, now),
+            // The takeover fails with it, and knows more.
+            (Notice::Failed(_), _) if relay.awaits_fence() => {}
+            (Notice::Failed(reason), Some(Event { topic, .. })) if relay.in_flight() == 0 => {
+                relay.handle_producer_failure(&format!("{reason} (next is topic {topic:?})"));
+            }
+            (Notice::Failed(reason), _) => relay.handle_producer_failure(&reason),
+            (Notice::LoginRefused(reason), _) if !self.took_login => refusal = Some(reason),
+            (Notice::HungUp(_), _) if self.took_login => {}
+            (
+                Notice::LoginRefused(reason)
+                | Notice::ConnectionFailed(reason)
+                | Notice::HungUp(reason),
+                _,
+            ) => {
+                self.health.handle_connection_failure(reason);
+            }
+            (Notice::AllBrokersDown, _) => self.health.handle_all_down(now),
+        });
+        let waits = relay.in_flight() > 0 || self.lookups.is_awaiting() || !self.job.is_empty();
+        self.health.handle_tick(waits, now);
+        refusal.map_or(Ok(()), |reason| {
+            Err(Error::fatal(format!("cannot log in to Kafka: {reason}"))
+                .next("correct the sasl.* and ssl.* properties in -X or --kafka-config"))
+        })
+    }
+
+    /// Says whether the event went.
+    pub fn send(&mut self, relay: &mut Relay, event: &Event, now: Instant) -> bool {
+        let (ticket, route) = match relay.offer(event) {
+            Verdict::Send(ticket, route) => (ticket, route),
+            Verdict::LookUpTopic(topic) => {
+                self.lookups.wait_for(&self.producer, &topic);
+                return false;
+            }
+            Verdict::Wait => return false,
+        };
+        match self.producer.send(event, route.partition, ticket.0) {
+            Ok(()) => {
+                relay.handle_sent(event, route, now);
+                return true;
+            }
+            Err(Unsent::QueueFull) if relay.in_flight() > 0 => {}
+            Err(Unsent::QueueFull | Unsent::TooLarge) => {
+                relay.handle_defect(event, Defect::TooLargeForProducer(event.size()));
+            }
+            Err(Unsent::Failed(reason)) => relay.handle_producer_failure(&reason),
+        }
+        false
+    }
+
+    /// Does what the relay asks for beside sending events. `ceiling` goes into checkpoints.
+    pub fn advance(&mut self, relay: &mut Relay, lull: bool, ceiling: Lsn, now: Instant) {
+        while let Some(topic) = relay.poll_stale_topic() {
+            self.lookups.start(&self.producer, topic, Duration::ZERO);
+        }
+        let Some(transactions) = &self.producer.transactions else { return };
+        match relay.poll_step(lull, now) {
+            Some(Step::Checkpoint(position)) => {
+                self.unsent_checkpoint = Some(Checkpoint::new(&self.history, position, ceiling));
+            }
+            Some(Step::Commit) => {
+                let transactions = transactions.clone();
+                self.job.spawn(async move { News::Committed(transactions.commit().await) });
+            }
+            None => {}
+        }
+        let Some(checkpoint) = self.unsent_checkpoint.take() else { return };
+        match transactions.send_checkpoint(&checkpoint.to_json()) {
+            Ok(()) => {}
+            Err(Unsent::QueueFull) if relay.in_flight() > 1 => {
+                self.unsent_checkpoint = Some(checkpoint)
+            }
+            Err(unsent) => relay.handle_checkpoint_report(Report::Failed(unsent.to_string()), now),
+        }
+    }
+
+    /// Cancelling it loses nothing.
+    pub async fn next(&mut self) -> News {
+        tokio::select! {
+            biased;
+            Some(Ok(news)) = self.job.join_next() => news,
+            (topic, answer) = self.lookups.next(&self.producer) => News::Topic(topic, answer),
+            () = self.producer.ready() => News::Notices,
+        }
+    }
+
+    pub fn handle(&mut self, news: News, relay: &mut Relay, held: Option<&Event>) -> Result<()> {
+        match news {
+            News::Notices => return Ok(()),
+            News::Topic(topic, Err(NoTopic::NoAnswer(reason))) => {
+                debug!("no answer about topic {topic:?}: {reason}");
+                return Ok(());
+            }
+            News::TookOver(Err(error)) | News::Committed(Err(error)) => {
+                if error.class != Class::Transient {
+                    return Err(error);
+                }
+                relay.handle_producer_failure(&error.cause);
+                return Ok(());
+            }
+            News::Topic(topic, answer) => self.handle_topic(&topic, answer, relay, held),
+            News::TookOver(Ok(Found::Fitting(delivered))) => relay.handle_fenced(delivered),
+            News::TookOver(Ok(Found::Doubtful(checkpoint))) => {
+                self.doubted = Some(checkpoint);
+                return Err(Error::transient(
+                    "the checkpoint in Kafka does not fit Postgres's history",
+                ));
+            }
+            News::Committed(Ok(())) => relay.handle_committed(),
+        }
+        self.took_login = true;
+        self.health.handle_answer(Instant::now());
+        Ok(())
+    }
+
+    fn handle_topic(
+        &self,
+        topic: &str,
+        answer: Result<TopicInfo, NoTopic>,
+        relay: &mut Relay,
+        held: Option<&Event>,
+    ) {
+        match (answer, held) {
+            (Ok(info), _) => {
+                let before =
+                    relay.handle_topic(topic, info, Instant::now()).unwrap_or(info).partitions;
+                if before != info.partitions {
+                    warn!(
+                        "topic {topic:?} went from {before} to {} partitions; consumers may see a \
+                         moved key out of order",
+                        info.partitions
+                    );
+                }
+            }
+            (Err(NoTopic::Illegal), Some(next)) => relay.handle_illegal_topic(topic, next),
+            (Err(_), _) if self.lookups.is_overdue(topic) => relay.handle_missing_topic(topic),
+            (Err(_), _) => {}
+        }
+    }
+
+    /// Sends nothing more, and takes the reports that come in by the deadline.
+    pub async fn settle(&mut self, relay: &mut Relay, deadline: Instant) {
+        self.producer.withdraw();
+        if self.unsent_checkpoint.take().is_some() {
+            relay.handle_checkpoint_report(Report::Withdrawn, Instant::now());
+        }
+        while relay.in_flight() > 0 && Instant::now() < deadline {
+            let _ = timeout_at(deadline.into(), self.producer.ready()).await;
+            // The attempt has already ended, for a cause that comes first.
+            let _ = self.take_notices(relay, None, Instant::now());
+        }
+    }
+
+    pub async fn close(mut self, in_transaction: bool, deadline: Instant) {
+        // A takeover that is cut short may have one open too.
+        let may_be_open = in_transaction || !self.job.is_empty();
+        self.job.abort_all();
+        if let Some(transactions) = self.producer.transactions.as_ref().filter(|_| may_be_open) {
+            self.producer.withdraw();
+            let abort = transactions.abort(deadline.saturating_duration_since(Instant::now()));
+            let result = timeout_at(deadline.into(), abort).await;
+            debug!("aborting the open transaction: {result:?}");
+        }
+        self.producer.close();
+    }
+}
