@@ -13,6 +13,11 @@ BEGIN
         RETURN;
     END IF;
 
+    IF EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = {{slot}}
+               AND (plugin, database, two_phase) IS DISTINCT FROM ('pgoutput', current_database(), false)) THEN
+        RAISE 'replication slot % exists, and is not a plain pgoutput slot of this database', {{slot}};
+    END IF;
+
     SELECT fingerprint INTO STRICT entry FROM (
         {{>entry}}
     ) found;

@@ -9,7 +9,7 @@ else
   sudo=(sudo)
   cache=${WALPOST_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/walpost}
 fi
-PATH=$PATH:${CARGO_HOME:-$HOME/.cargo}/bin
+PATH=$PATH:/usr/sbin:${CARGO_HOME:-$HOME/.cargo}/bin
 
 fail() {
   echo "./dev: $*" >&2
@@ -19,7 +19,8 @@ fail() {
 install_packages() {
   command -v apt-get >/dev/null || fail "install these, or what your system calls them: $*
 The whole list: Rust 1.88 or later, gcc, g++, make, pkg-config, the headers of OpenSSL and zlib, and
-Postgres 14 or later. For the tests also pg_partman, Java 17, Maven, openssl, kcat and shellcheck."
+Postgres 14 or later. For the tests also pg_partman, Java 17, Maven, openssl, kcat,
+PgBouncer, micromamba and shellcheck."
   echo "./dev: installing $*" >&2
   "${sudo[@]}" apt-get update -qq
   "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >&2
@@ -111,7 +112,7 @@ copy_postgres() {
 }
 
 fetch_conda_postgres() {
-  command -v micromamba >/dev/null || fail "install micromamba, which fetches other versions of Postgres"
+  command -v micromamba >/dev/null || fail "install micromamba, which fetches Postgres $1 from conda-forge"
   micromamba create -q -y -p "$2" -c conda-forge "postgresql=$1" >&2
   add_partman5 "$2/bin"
 }
@@ -121,11 +122,23 @@ use_conda_postgres() {
   export WALPOST_PG_BIN=$cache/postgres-$1/bin WALPOST_TEST_PARTMAN5_BIN=$cache/postgres-$1/bin
 }
 
+# Failover slots, and what 18 does with a missing publication, are tested on 18 itself.
+need_postgres_18() {
+  WALPOST_TEST_PG18_BIN=${WALPOST_TEST_PG18_BIN:-/usr/lib/postgresql/18/bin}
+  if [ ! -e "$WALPOST_TEST_PG18_BIN/initdb" ]; then
+    cached postgres-18 fetch_conda_postgres 18
+    WALPOST_TEST_PG18_BIN=$cache/postgres-18/bin
+  fi
+  export WALPOST_TEST_PG18_BIN
+}
+
 need_test_servers() {
   need_build_tools
   need_postgres
   need openssl openssl
   need kcat kcat
+  need pgbouncer pgbouncer
+  WALPOST_TEST_PGBOUNCER=$(command -v pgbouncer)
   # Kafka needs Java 17, which is newer than the default of Ubuntu 22.04 and absent from Debian 13.
   need java "$(grep -qs jammy /etc/os-release && echo openjdk-17 || echo default)-jre-headless"
   local kafka copy=postgres-$pg_major-with-partman5
@@ -134,5 +147,5 @@ need_test_servers() {
   cached partman5 fetch_partman5
   cached "$copy" copy_postgres
   WALPOST_TEST_PARTMAN5_BIN=$cache/$copy$("$WALPOST_PG_BIN/pg_config" --bindir)
-  export WALPOST_TEST_KAFKA=$cache/$kafka WALPOST_TEST_PARTMAN5_BIN
+  export WALPOST_TEST_KAFKA=$cache/$kafka WALPOST_TEST_PARTMAN5_BIN WALPOST_TEST_PGBOUNCER
 }

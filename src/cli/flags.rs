@@ -63,14 +63,24 @@ pub struct KafkaFlags {
 
 impl KafkaFlags {
     pub fn config(&self) -> Result<KafkaConfig> {
-        // The variable holds one property on each line, but a PEM value has lines of its own.
-        let split = |text: &String| match text.contains("-----BEGIN") {
-            true => vec![text.clone()],
-            false => text.lines().map(String::from).collect(),
-        };
-        let properties: Vec<_> = self.kafka_property.iter().flat_map(split).collect();
+        let properties: Vec<_> = self.kafka_property.iter().flat_map(|text| split(text)).collect();
         KafkaConfig::new(self.brokers.as_deref(), self.kafka_config.as_deref(), &properties)
     }
+}
+
+/// The variable holds one property on each line, but a PEM value has lines of its own.
+fn split(text: &str) -> Vec<String> {
+    let (mut properties, mut in_pem) = (Vec::<String>::new(), false);
+    for line in text.lines() {
+        match properties.last_mut() {
+            Some(last) if in_pem || line.trim_start().starts_with("-----BEGIN") => {
+                last.extend(["\n", line])
+            }
+            _ => properties.push(line.into()),
+        }
+        in_pem = (in_pem || line.contains("-----BEGIN")) && !line.contains("-----END");
+    }
+    properties
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -23,11 +23,13 @@ pub enum Notice {
     CheckpointReport(Report),
     /// The producer is of no more use.
     Failed(String),
+    /// The transaction has failed, for a topic that it may not write to. Nobody says which.
+    Forbidden,
     /// A broker turned down our credentials, or we its certificate.
     LoginRefused(String),
     /// A connection failed. librdkafka keeps trying.
     ConnectionFailed(String),
-    /// A broker hung up before it had answered anything.
+    /// A broker hung up. If it has never answered, it may want TLS or SASL.
     HungUp(String),
     AllBrokersDown,
 }
@@ -56,14 +58,17 @@ impl Inbox {
 impl ClientContext for Inbox {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         Quiet.log(level, facility, message);
+        let reason = message.split_once("]: ").map_or(message, |(_, reason)| reason);
         // These two are told nowhere else.
         match facility {
-            "TXNERR" if !matches!(level, RDKafkaLogLevel::Debug) => {
-                let reason = message.split_once("]: ").map_or(message, |(_, reason)| reason);
-                self.notices().push(Notice::Failed(reason.into()));
+            "TXNERR" if matches!(level, RDKafkaLogLevel::Debug) => {}
+            "TXNERR" if reason.contains("TOPIC_AUTHORIZATION_FAILED") => {
+                self.notices().push(Notice::Forbidden)
             }
-            "FAIL" if message.contains("APIVERSION_QUERY") || message.contains("SASL") => {
-                self.notices().push(Notice::HungUp(message.into()));
+            "TXNERR" => self.notices().push(Notice::Failed(reason.into())),
+            "FAIL" if reason.contains("Disconnected") => {
+                self.notices()
+                    .push(Notice::HungUp(format!("{reason}; is security.protocol right?")));
             }
             _ => {}
         }

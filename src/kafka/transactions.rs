@@ -86,11 +86,7 @@ impl Transactions {
             Some(Code::UnknownTopicOrPartition) => {
                 return create_topic(config, metadata.brokers().len().min(3));
             }
-            Some(Code::TopicAuthorizationFailed) => {
-                return Err(Error::transient(format!(
-                    "topic {CHECKPOINT_TOPIC:?} is forbidden; waiting for an ACL that allows Read and Write on it"
-                )));
-            }
+            Some(Code::TopicAuthorizationFailed) => return Err(forbidden()),
             Some(other) => {
                 return Err(Error::transient(format!("topic {CHECKPOINT_TOPIC:?}: {other}")));
             }
@@ -224,15 +220,23 @@ impl Reader {
                     }
                     heard_at = Instant::now();
                 }
-                // The group is never joined.
-                Some(Err(error)) if code(&error) != Some(Code::GroupAuthorizationFailed) => {
-                    cause = error.to_string();
-                }
-                Some(Err(_)) | None => {}
+                Some(Err(error)) => match code(&error) {
+                    Some(Code::TopicAuthorizationFailed) => return Err(forbidden()),
+                    // The group is never joined.
+                    Some(Code::GroupAuthorizationFailed) => {}
+                    _ => cause = error.to_string(),
+                },
+                None => {}
             }
         }
         Err(Error::transient(format!("cannot read topic {CHECKPOINT_TOPIC:?} to its end: {cause}")))
     }
+}
+
+fn forbidden() -> Error {
+    Error::transient(format!(
+        "topic {CHECKPOINT_TOPIC:?} is forbidden; waiting for an ACL that allows Read and Write on it"
+    ))
 }
 
 fn code(error: &KafkaError) -> Option<Code> {

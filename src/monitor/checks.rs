@@ -116,13 +116,7 @@ pub fn table<'a>(catalog: &'a Catalog, pipeline: &Pipeline) -> Result<&'a Table>
         Error::fatal(format!("publication {name} does not exist"))
             .next("walpost init, or name it with --publication")
     })?;
-    if let Some(unlogged) = &catalog.unlogged {
-        return Err(Error::fatal(format!(
-            "{unlogged} is unlogged, so its rows never reach the stream"
-        ))
-        .note("Those that it holds by now must be sent from the table.")
-        .next(format!("ALTER TABLE {unlogged} SET LOGGED;")));
-    }
+    logged(catalog)?;
     if table.partitioned && !publication.via_root {
         return Err(Error::fatal(format!(
             "table {table} is partitioned, and publication {name} does not publish it via its root"
@@ -144,6 +138,17 @@ pub fn table<'a>(catalog: &'a Catalog, pipeline: &Pipeline) -> Result<&'a Table>
             )));
     }
     Ok(table)
+}
+
+pub fn logged(catalog: &Catalog) -> Result<()> {
+    if let Some(unlogged) = &catalog.unlogged {
+        return Err(Error::fatal(format!(
+            "{unlogged} is unlogged, so its rows never reach the stream"
+        ))
+        .note("Those that it holds by now must be sent from the table.")
+        .next(format!("ALTER TABLE {unlogged} SET LOGGED;")));
+    }
+    Ok(())
 }
 
 /// The slot exists and gives what walpost reads.

@@ -69,6 +69,10 @@ impl Ledger {
         self.entries.front()
     }
 
+    pub fn unacknowledged(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.iter().filter(|entry| !entry.acknowledged)
+    }
+
     pub fn bytes(&self) -> usize {
         self.bytes
     }

@@ -354,6 +354,10 @@ impl Relay {
         self.in_flight
     }
 
+    pub fn topics_in_flight(&self) -> BTreeSet<&str> {
+        self.ledger.unacknowledged().map(|entry| self.router.topic(entry.route).0).collect()
+    }
+
     /// Whether a Kafka transaction has events, and is not known to have committed.
     pub fn is_in_transaction(&self) -> bool {
         self.transaction.is_some()

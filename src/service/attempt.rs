@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use tokio::time::{sleep_until, timeout_at};
-use tracing::warn;
+use tracing::{info, warn};
 
 use super::feed::Feed;
 use super::guard::Guard;
@@ -39,7 +39,7 @@ pub(super) struct Attempt<'a> {
 impl<'a> Attempt<'a> {
     pub fn new(config: &'a Config, opened: Opened<'a>, memory: &Memory) -> Result<Self> {
         let now = Instant::now();
-        let outlet = Outlet::new(config, &opened, memory, now)?;
+        let outlet = Outlet::new(config, &opened, memory)?;
         let Opened { stream, inspector, table, history, record, options, .. } = opened;
         let relay = Relay::new(options, memory.resume.clone());
         let ceiling = record.map(|record| record.ceiling).unwrap_or_default();
@@ -57,7 +57,7 @@ impl<'a> Attempt<'a> {
     }
 
     pub async fn run(mut self, memory: &mut Memory, shutdown: &Shutdown) -> Result<Outcome> {
-        let streamed = self.stream(shutdown).await;
+        let streamed = self.stream(&mut memory.is_stuck, shutdown).await;
         let deadline = |wait| {
             (Instant::now() + wait).min(shutdown.deadline().unwrap_or(Instant::now() + wait))
         };
@@ -89,7 +89,7 @@ impl<'a> Attempt<'a> {
         let Self { config, history, feed, mut guard, relay, outlet, .. } = self;
         let (wanted, in_transaction) = (relay.confirmable(), relay.is_in_transaction());
         let doubted = outlet.doubted;
-        memory.kafka_took_login = outlet.took_login;
+        (memory.kafka_took_login, memory.kafka_health) = (outlet.took_login, outlet.health.clone());
         memory.resume = relay.into_resume();
 
         let postgres = async {
@@ -124,7 +124,11 @@ impl<'a> Attempt<'a> {
     }
 
     /// Gives `None` when Kafka has failed and reports are still due.
-    async fn stream(&mut self, shutdown: &Shutdown) -> Result<Option<Outcome>> {
+    async fn stream(
+        &mut self,
+        is_stuck: &mut bool,
+        shutdown: &Shutdown,
+    ) -> Result<Option<Outcome>> {
         let mut give_up_at = None;
         loop {
             let now = Instant::now();
@@ -152,6 +156,10 @@ impl<'a> Attempt<'a> {
                 return Ok(Some(Outcome::Finished));
             }
             if now >= self.status_due() {
+                if self.guard.cleared.lsn() > self.status.0 && std::mem::take(is_stuck) {
+                    info!("the slot is advancing again");
+                }
+
                 (self.status, self.feed.wants_reply) = ((self.guard.cleared.lsn(), now), false);
                 self.feed.stream.send_status(self.status.0).await?;
             }

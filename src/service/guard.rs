@@ -63,38 +63,46 @@ impl Inspector<'_> {
             return Err(Error::transient("the pipeline record has changed"));
         }
         gap::same_entry(&self.fingerprint, &catalog, pipeline)?;
-        if slot.holder != Some(self.walsender) {
-            return Err(lost_the_slot());
+        if slot.holder.is_some_and(|holder| holder != self.walsender) {
+            return Err(Error::transient("another process has taken the slot"));
         }
         Ok(catalog)
     }
 
-    /// Gives the record's ceiling, or `None` while nothing can be cleared.
-    async fn round(&mut self, wanted: Lsn, delivery: Option<Delivery>) -> Result<Option<Lsn>> {
-        let Catalog { publication, record, .. } = self.check().await?;
-        if publication.is_some_and(|publication| publication.is_changing) {
-            return Ok(None);
+    async fn round(&mut self, wanted: Lsn, delivery: Option<Delivery>) -> Result<Finding> {
+        let Catalog { publication, slot, record, .. } = self.check().await?;
+        if slot.is_none_or(|slot| slot.holder.is_none()) {
+            return Ok(Finding::Released);
         }
-        let Some(record) = record else { return Ok(Some(Lsn::default())) };
+        if publication.is_some_and(|publication| publication.is_changing) {
+            return Ok(Finding::Changing);
+        }
+        let Some(record) = record else { return Ok(Finding::Clear { ceiling: Lsn::default() }) };
         let Record { delivery: recorded, ceiling, .. } = record;
         let delivery = delivery.unwrap_or(recorded);
         if wanted <= ceiling && delivery == recorded {
-            return Ok(Some(ceiling));
+            return Ok(Finding::Clear { ceiling });
         }
         let db = &mut self.watch.db;
         let raised = record::note_progress(db, &record, self.walsender, delivery, wanted).await?;
         if raised.is_some() && delivery != recorded {
             info!("the pipeline is now {}", delivery.name());
         }
-        raised.ok_or_else(lost_the_slot).map(Some)
+        Ok(raised.map_or(Finding::Released, |ceiling| Finding::Clear { ceiling }))
     }
 }
 
-fn lost_the_slot() -> Error {
-    Error::transient("the replication connection no longer holds the slot")
+enum Finding {
+    Clear {
+        ceiling: Lsn,
+    },
+    /// A transaction is changing the publication.
+    Changing,
+    /// The walsender has stopped. Its reason is at the end of the stream, which is still to be read.
+    Released,
 }
 
-type Round<'a> = Pin<Box<dyn Future<Output = (Inspector<'a>, Result<Option<Lsn>>)> + 'a>>;
+type Round<'a> = Pin<Box<dyn Future<Output = (Inspector<'a>, Result<Finding>)> + 'a>>;
 
 enum State<'a> {
     Resting(Box<Inspector<'a>>),
@@ -137,7 +145,7 @@ impl<'a> Guard<'a> {
         if now >= self.passed_at + self.lease {
             self.state = State::Failed;
             return Err(Error::transient(format!(
-                "Postgres has not answered for {} s, and may have given the slot away",
+                "for {} s Postgres has not shown that the slot is still ours",
                 self.lease.as_secs()
             )));
         }
@@ -177,17 +185,20 @@ impl<'a> Guard<'a> {
         let State::Checking(round, wanted) = &mut self.state else { return Ok(()) };
         let ((inspector, result), wanted) = (round.await, *wanted);
         self.state = State::Failed;
-        match result? {
-            Some(ceiling) => {
+        let finding = result?;
+        self.state = State::Resting(Box::new(inspector));
+        match finding {
+            Finding::Clear { ceiling } => {
                 (self.cleared, self.ceiling) = (wanted, ceiling);
                 self.waiting.clear();
             }
-            None => self.waiting.warn(
+            Finding::Changing => self.waiting.warn(
                 "an open transaction is changing the publication; the slot waits until it ends"
                     .into(),
             ),
+            Finding::Released => return Ok(()),
         }
-        (self.state, self.passed_at) = (State::Resting(Box::new(inspector)), self.began_at);
+        self.passed_at = self.began_at;
         Ok(())
     }
 

@@ -30,6 +30,7 @@ impl Nag {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct KafkaHealth {
     /// When Kafka last answered, or last had nothing to answer.
     well_at: Instant,
@@ -40,6 +41,11 @@ pub(super) struct KafkaHealth {
 impl KafkaHealth {
     pub fn new(now: Instant) -> Self {
         Self { well_at: now, warned_at: None, last_failure: None }
+    }
+
+    /// For a new producer. What has been said is not said again.
+    pub fn restarted(&self, now: Instant) -> Self {
+        Self { well_at: now, ..self.clone() }
     }
 
     pub fn handle_answer(&mut self, now: Instant) {

@@ -1,6 +1,9 @@
 //! What outlives an attempt, and whether the server that the next one finds still fits it.
 
+use std::time::Instant;
+
 use super::Config;
+use super::health::KafkaHealth;
 use crate::checkpoint::{Checkpoint, History, Unfit};
 use crate::error::Result;
 use crate::event::{Delivery, Lsn};
@@ -18,6 +21,9 @@ pub(super) struct Memory {
     pub stood_by: bool,
     pub postgres_took_login: bool,
     pub kafka_took_login: bool,
+    pub kafka_health: KafkaHealth,
+    /// Kafka ended an attempt, and nothing has been confirmed since.
+    pub is_stuck: bool,
 }
 
 /// The pipeline as this process last saw it. With no record, nothing else remembers it.
@@ -43,6 +49,8 @@ impl Memory {
             stood_by: false,
             postgres_took_login: false,
             kafka_took_login: false,
+            kafka_health: KafkaHealth::new(Instant::now()),
+            is_stuck: false,
         }
     }
 

@@ -95,7 +95,12 @@ pub async fn run(config: &Config, shutdown: &Shutdown) -> Result<()> {
                 continue;
             }
             Ok(Outcome::Halted(poison)) => return Err(advice::halted(&poison, config)),
-            Ok(Outcome::Failed(cause)) => cause,
+            Ok(Outcome::Failed(cause)) => {
+                if !replace(&mut memory.is_stuck, true) {
+                    trouble = Nag::default();
+                }
+                cause
+            }
             Err(Error { class, cause, .. })
                 if class == Class::Transient
                     || (class == Class::Login && memory.postgres_took_login) =>

@@ -33,14 +33,14 @@ pub(super) struct Outlet {
     job: JoinSet<News>,
     /// It waits for room in the producer's queue.
     unsent_checkpoint: Option<Checkpoint>,
-    health: KafkaHealth,
+    pub health: KafkaHealth,
     pub took_login: bool,
     /// The stored checkpoint, if it seems not to fit `history`.
     pub doubted: Option<Checkpoint>,
 }
 
 impl Outlet {
-    pub fn new(config: &Config, opened: &Opened, memory: &Memory, now: Instant) -> Result<Self> {
+    pub fn new(config: &Config, opened: &Opened, memory: &Memory) -> Result<Self> {
         let record = opened.record.as_ref().filter(|_| config.delivery == Delivery::ExactlyOnce);
         let producer = Producer::new(
             &config.kafka,
@@ -60,7 +60,7 @@ impl Outlet {
             lookups: Lookups::default(),
             job,
             unsent_checkpoint: None,
-            health: KafkaHealth::new(now),
+            health: memory.kafka_health.restarted(Instant::now()),
             took_login: memory.kafka_took_login,
             doubted: None,
         })
@@ -83,7 +83,11 @@ impl Outlet {
             }
             (Notice::CheckpointReport(report), _) => relay.handle_checkpoint_report(report, now),
             // The takeover fails with it, and knows more.
-            (Notice::Failed(_), _) if relay.awaits_fence() => {}
+            (Notice::Failed(_) | Notice::Forbidden, _) if relay.awaits_fence() => {}
+            (Notice::Forbidden, _) => relay.handle_producer_failure(&format!(
+                "writing to a topic of {:?} is forbidden; waiting for an ACL that allows it",
+                relay.topics_in_flight()
+            )),
             (Notice::Failed(reason), Some(Event { topic, .. })) if relay.in_flight() == 0 => {
                 relay.handle_producer_failure(&format!("{reason} (next is topic {topic:?})"));
             }

@@ -36,9 +36,17 @@ pub async fn init(database: &ConnInfo, plan: &Plan) -> Result<Vec<Object>> {
     let before = Catalog::read(&mut db, pipeline).await?;
     preflight::check(&mut db, &before, plan).await?;
     execute(&mut db, database, &script.objects).await?;
-    let after = Catalog::read(&mut db, pipeline).await?;
-    let table = checks::table(&after, pipeline)?;
-    execute(&mut db, database, &script.slot).await?;
+    let rest = async {
+        let after = Catalog::read(&mut db, pipeline).await?;
+        let table = checks::table(&after, pipeline)?.clone();
+        execute(&mut db, database, &script.slot).await.map(|()| table)
+    };
+    let table = rest.await.map_err(|error| match before.table {
+        None => error.note(
+            "The table was made, and stays. Rows inserted before it has a slot are not streamed.",
+        ),
+        Some(_) => error,
+    })?;
     db.close().await;
 
     let object = |kind, name: &str, created| Object { kind, name: name.into(), created };
@@ -54,7 +62,13 @@ pub async fn init(database: &ConnInfo, plan: &Plan) -> Result<Vec<Object>> {
 /// waiting statement would be a long transaction.
 async fn take_turn(db: &mut Connection) -> Result<()> {
     let sql = "SELECT pg_try_advisory_lock(hashtext('walpost init'))";
-    while !db.query_one(sql, &[]).await?.is_true(0) {
+    for round in 0u64.. {
+        if db.query_one(sql, &[]).await?.is_true(0) {
+            break;
+        }
+        if round % 300 == 20 {
+            warn!("waiting for another walpost init on this database");
+        }
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
     Ok(())

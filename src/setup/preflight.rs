@@ -15,6 +15,8 @@ pub(super) async fn check(db: &mut Connection, catalog: &Catalog, plan: &Plan) -
     if catalog.record.is_some() {
         checks::pipeline(catalog, &plan.pipeline)?;
     }
+    checks::logged(catalog)?;
+    place(db, catalog, plan).await?;
     match catalog.slot {
         Some(_) => drop(checks::slot(catalog, &plan.pipeline)?),
         None => free_slot(db).await?,
@@ -33,6 +35,25 @@ pub(super) async fn check(db: &mut Connection, catalog: &Catalog, plan: &Plan) -
         slot_is_empty(db, plan).await?;
     }
     Ok(())
+}
+
+/// The table's name is a table's, or else its schema exists.
+async fn place(db: &mut Connection, catalog: &Catalog, plan: &Plan) -> Result<()> {
+    if let Some(table) = &catalog.table {
+        let sql = "SELECT FROM pg_class WHERE oid = $1 AND relkind IN ('r', 'p')";
+        let found = db.query_opt(sql, &[&table.oid.to_string()]).await?;
+        let no_table =
+            || Error::fatal(format!("{table} is not a table")).next("name the outbox with --table");
+        return found.map(drop).ok_or_else(no_table);
+    }
+    let sql = "
+        SELECT format('%I', $1), format('%I', current_user)
+        WHERE $1 <> '' AND NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = $1)";
+    let schema = plan.pipeline.table.schema.as_deref().unwrap_or_default();
+    let Some(row) = db.query_opt(sql, &[schema]).await? else { return Ok(()) };
+    let (schema, role): (String, String) = (row.get(0)?, row.get(1)?);
+    Err(Error::fatal(format!("schema {schema} does not exist"))
+        .next(format!("CREATE SCHEMA {schema} AUTHORIZATION {role};")))
 }
 
 async fn free_slot(db: &mut Connection) -> Result<()> {

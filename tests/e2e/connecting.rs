@@ -215,6 +215,8 @@ fn urls_variables_sockets_and_the_password_file_do_as_in_psql() {
         ("PGPASSFILE", file.path().to_str().unwrap()),
     ];
     assert!(server.agrees_with_psql("", &env));
+    fs::write(&file, [&b"# caf\xe9\n"[..], &fs::read(&file).unwrap()].concat()).unwrap();
+    assert!(server.agrees_with_psql("", &env));
     assert!(!server.agrees_with_psql("", &[&env[..], &[("PGSSLMODE", "require")]].concat()));
     assert!(!server.agrees_with_psql("user=md5", &env));
     fs::set_permissions(&file, fs::Permissions::from_mode(0o644)).unwrap();
@@ -271,4 +273,37 @@ fn a_backlog_streams_over_tls() {
     outbox.insert(1..=20_000, 10);
     outbox.catch_up(&[]).succeeds();
     assert_eq!(assert_complete_and_ordered(&outbox.records(), 20_000), 0);
+}
+
+#[test]
+fn a_pgbouncer_that_cannot_pass_replication_is_named() {
+    let mut outbox = Outbox::new();
+    let (port, dir) = (free_port(), &outbox.postgres.server.dir);
+    let binary = installed("WALPOST_TEST_PGBOUNCER").display().to_string();
+    // Before 1.23 it refuses the parameter. Told to ignore it, it gives an ordinary connection.
+    let settings = format!(
+        "[databases]\n* = host=127.0.0.1 port={} user=postgres\n[pgbouncer]\nlisten_addr = 127.0.0.1\n\
+         listen_port = {port}\nunix_socket_dir =\nauth_type = any\n",
+        outbox.postgres.port
+    );
+    outbox.db.url = format!("postgres://postgres@127.0.0.1:{port}/postgres");
+    let version = std::process::Command::new(&binary).arg("--version").output().unwrap().stdout;
+    let can_pass = String::from_utf8_lossy(&version).as_ref() >= "PgBouncer 1.23";
+    for extra in ["", "ignore_startup_parameters = replication"] {
+        outbox.postgres.write("pgbouncer.ini", format!("{settings}{extra}\n").as_bytes());
+        let mut command =
+            vec![binary.clone(), dir.join("data/pgbouncer.ini").display().to_string()];
+        if nix::unistd::Uid::effective().is_root() {
+            command.extend(["-u".into(), "postgres".into()]);
+        }
+        let _pooler = Tethered::spawn(&dir.join("pgbouncer.log"), &command);
+        wait_until("PgBouncer listens", || {
+            std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()
+        });
+        let run = outbox.catch_up(&[]);
+        match can_pass {
+            true => run.succeeds(),
+            false => run.exits(4, &["looks like a pooler", "straight at Postgres"]),
+        };
+    }
 }

@@ -152,9 +152,10 @@ fn an_open_writing_transaction_is_named_and_no_slot_is_left() {
     outbox.sql("CREATE DATABASE other");
     let other = outbox.postgres.connect("other");
     let pid = other.value("BEGIN; CREATE TABLE t (); SELECT pg_backend_pid()");
-    outbox
-        .init(&["--lock-timeout", "3s"])
-        .exits(5, &[&format!("pid {pid} "), &format!("pg_terminate_backend({pid})")]);
+    outbox.init(&["--lock-timeout", "3s"]).exits(
+        5,
+        &[&format!("pid {pid} "), &format!("pg_terminate_backend({pid})"), "The table was made"],
+    );
     assert!(outbox.db.slots().is_empty());
 
     let mut killed =
@@ -247,4 +248,21 @@ fn the_fix_for_missing_privileges_is_all_that_a_plain_role_needs() {
     outbox.db.execute(run().exits(4, &[]).next().strip_prefix("as a superuser: ").unwrap());
     run().succeeds();
     assert!(outbox.records()[0].position().starts_with("0001-"));
+}
+
+#[test]
+fn what_cannot_be_an_outbox_or_its_slot_gets_its_fix() {
+    let outbox = Outbox::bare();
+    outbox
+        .sql("CREATE VIEW seen AS SELECT 1; CREATE UNLOGGED TABLE fast (topic text, payload text)");
+    outbox.init(&["--table", "seen"]).exits(4, &["is not a table", "--table"]);
+    for (table, slot, cause) in
+        [("fast", "a", "is unlogged"), ("app.outbox", "b", "schema app does not exist")]
+    {
+        let flags = ["--table", table, "--slot", slot, "--publication", slot];
+        outbox.db.execute(outbox.init(&flags).exits(4, &[cause]).next());
+        outbox.init(&flags).succeeds();
+    }
+    outbox.sql("SELECT pg_create_logical_replication_slot('walpost', 'test_decoding')");
+    assert!(!psql(&outbox, &outbox.init(&["--print-sql"]).stdout));
 }

@@ -2,30 +2,16 @@
 
 use crate::harness::*;
 
-fn securely(outbox: &Outbox, mechanism: &str, password: &str) -> Walpost {
-    let root = format!("ssl.ca.location={}", outbox.kafka.root_certificate());
-    Walpost::new(&["run", "--until-caught-up", "--database-url", &outbox.db.url])
-        .args(&[
-            "--brokers",
-            &outbox.kafka.secure_broker(),
-            "-X",
-            "security.protocol=SASL_SSL",
-            "-X",
-            &root,
-        ])
-        .args(&["-X", &format!("sasl.mechanism={mechanism}"), "-X", "sasl.username=relay"])
-        .args(&["-X", &format!("sasl.password={password}")])
-}
-
 #[test]
 fn sasl_over_tls_works_and_shows_no_password() {
     let outbox = Outbox::new();
     outbox.kafka.allow("relay", "Write", &outbox.topic);
     for (number, mechanism) in (1..).zip(["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]) {
         outbox.insert(number..=number, 1);
-        let refused = securely(&outbox, mechanism, "wrong-hunter2").finish();
+        let refused = outbox.securely(mechanism, "wrong-hunter2").finish();
         refused.exits(4, &["cannot log in to Kafka"]);
-        let loud = securely(&outbox, mechanism, PASSWORD)
+        let loud = outbox
+            .securely(mechanism, PASSWORD)
             .args(&["--log-level", "debug", "-X", "debug=all"])
             .finish();
         loud.exits(0, &["librdkafka"]);
@@ -54,7 +40,10 @@ fn sasl_over_tls_works_and_shows_no_password() {
     from_file()
         .env(
             "WALPOST_KAFKA_PROPERTY",
-            &format!("client.id=x\nssl.ca.location={}", outbox.kafka.root_certificate()),
+            &format!(
+                "client.id=x\nssl.ca.pem={}linger.ms=2",
+                std::fs::read_to_string(outbox.kafka.root_certificate()).unwrap()
+            ),
         )
         .finish()
         .succeeds();
@@ -66,7 +55,7 @@ fn a_forbidden_topic_is_waited_for_loudly() {
     let outbox = Outbox::new();
     outbox.insert(1..=500, 5);
     let mut walpost =
-        securely(&outbox, "PLAIN", PASSWORD).args(&["-X", "sasl.username=newcomer"]).spawn();
+        outbox.securely("PLAIN", PASSWORD).args(&["-X", "sasl.username=newcomer"]).spawn();
     walpost.wait_for_log("every topic is forbidden");
     outbox.kafka.allow("newcomer", "Write", "unrelated");
     walpost.wait_for_log(&format!("topic \"{}\" is forbidden", outbox.topic));
@@ -75,4 +64,13 @@ fn a_forbidden_topic_is_waited_for_loudly() {
     outbox.kafka.allow("newcomer", "Write", &outbox.topic);
     walpost.wait().succeeds();
     assert_eq!(assert_complete_and_ordered(&outbox.records(), 500), 0);
+}
+
+#[test]
+fn a_listener_that_wants_tls_and_sasl_is_named_as_the_cause() {
+    let outbox = Outbox::new();
+    outbox.insert(1..=1, 1);
+    let flags =
+        ["run", "--database-url", &outbox.db.url, "--brokers", &outbox.kafka.secure_broker()];
+    Walpost::new(&flags).spawn().wait_for_log("security.protocol");
 }

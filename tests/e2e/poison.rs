@@ -113,3 +113,39 @@ fn the_topic_decides_what_is_too_large() {
     outbox.catch_up(&["-X", "compression.type=zstd"]).succeeds();
     assert_eq!(outbox.values()[0].len(), 3_000_000);
 }
+
+#[test]
+fn the_advice_gets_past_two_poison_events_in_one_transaction() {
+    let outbox = Outbox::new();
+    outbox.sql(&format!(
+        "INSERT INTO outbox (event_id, topic, payload)
+         VALUES ('{BAD_ID}', 'a b', '0'), (DEFAULT, 'c d', '0'), (DEFAULT, $topic, '1')"
+    ));
+    let halted = outbox.catch_up(&["--skip-event", &BAD_ID.to_uppercase()]);
+    let (_, flags) = halted.exits(3, &["c d"]).next().split_once("walpost run ").unwrap();
+    outbox.catch_up(&flags.split(' ').collect::<Vec<_>>()).succeeds();
+    assert_eq!(outbox.values(), ["1"]);
+}
+
+#[test]
+fn bytes_that_cannot_be_converted_stop_it_and_can_be_sent_as_they_are() {
+    for mode in MODES {
+        let mut outbox = Outbox::bare();
+        outbox.sql("CREATE DATABASE legacy ENCODING 'WIN1251' TEMPLATE template0");
+        outbox.db = outbox.postgres.connect("legacy");
+        outbox.init(&["--no-partitions", "--payload-type", "text"]).succeeds();
+        for byte in ["df", "98", "df"] {
+            outbox.sql(&format!(
+                "INSERT INTO outbox (topic, key, payload) VALUES ($topic, 'k', E'\\x{byte}')"
+            ));
+        }
+        let stopped = outbox.catch_up(mode);
+        stopped.exits(4, &["cannot convert", "0x98"]);
+        let (_, flags) = stopped.next().split_once("walpost run ").unwrap();
+        outbox.catch_up(&[mode, &flags.split(' ').collect::<Vec<_>>()].concat()).succeeds();
+        let values: Vec<_> =
+            outbox.records().into_iter().map(|record| record.value.unwrap()).collect();
+        let repeated = usize::from(mode == AT_LEAST_ONCE && values.len() == 4);
+        assert_eq!(values[repeated..], ["Я".as_bytes(), b"\x98", "Я".as_bytes()]);
+    }
+}

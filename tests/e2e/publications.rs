@@ -148,3 +148,15 @@ fn a_recorded_slot_is_not_read_for_another_table() {
     outbox.sql("UPDATE walpost.schema_version SET version = 999");
     outbox.catch_up(&[]).exits(4, &["version 999", "upgrade walpost"]);
 }
+
+#[test]
+fn rows_that_may_be_left_out_are_not_left_out_in_silence() {
+    let outbox = made_by_hand(PARTITIONED, "FOR ALL TABLES");
+    outbox.sql("INSERT INTO outbox VALUES ($topic, 'k', '1', 3); ALTER TABLE outbox DETACH PARTITION third");
+    outbox.sql("ALTER PUBLICATION walpost SET (publish_via_partition_root = true)");
+    outbox.catch_up(&[]).exits(0, &["passing over rows of public.third"]);
+
+    let outbox = Outbox::unrecorded_on(Postgres::start_18(""), Kafka::shared());
+    outbox.sql("ALTER PUBLICATION walpost SET TABLE outbox WHERE (key <> 'k0')");
+    outbox.catch_up(&[]).exits(0, &["has a row filter"]);
+}

@@ -87,3 +87,15 @@ fn until_caught_up_covers_asynchronous_commits() {
     outbox.catch_up(&[]).succeeds();
     assert_eq!(outbox.values(), ["1", "2"]);
 }
+
+#[test]
+fn a_renamed_key_column_is_still_followed_after_a_reconnect() {
+    let mut outbox = Outbox::new();
+    let walpost = outbox.stream(&[]);
+    outbox.sql("ALTER TABLE outbox RENAME key TO aggregate");
+    outbox.restart_postgres("fast");
+    outbox.sql("INSERT INTO outbox (topic, aggregate) VALUES ($topic, 'kept')");
+    assert_eq!(outbox.reader().wait_for(1)[0].key.as_deref(), Some(&b"kept"[..]));
+    walpost.terminate().succeeds();
+    outbox.catch_up(&[]).exits(0, &["absent_columns=\"key\""]);
+}

@@ -21,6 +21,27 @@ impl Postgres {
         Self::create(installed("WALPOST_PG_BIN"), settings).started()
     }
 
+    pub fn start_18(settings: &str) -> Self {
+        Self::create(installed("WALPOST_TEST_PG18_BIN"), settings).started()
+    }
+
+    /// A copy of this server's files as they are now, which is not started.
+    pub fn backup(&self, settings: &str, flags: &[&str]) -> Self {
+        let copy = Self::create(self.server.bin.clone(), settings);
+        let data = copy.server.dir.join("data");
+        let own_settings = fs::read(data.join("postgresql.conf")).unwrap();
+        fs::remove_dir_all(data).unwrap();
+        let source = format!("host=127.0.0.1 port={} user=postgres dbname=postgres", self.port);
+        let arguments = [&["-D", "data", "-d", &source, "-c", "fast", "--no-sync"], flags].concat();
+        copy.server.run("pg_basebackup", &arguments).unwrap();
+        copy.write("postgresql.conf", &own_settings);
+        copy
+    }
+
+    pub fn promote(&self) {
+        self.server.run("pg_ctl", &["promote", "-D", "data"]).unwrap();
+    }
+
     pub fn create(bin: PathBuf, settings: &str) -> Self {
         let port = free_port();
         let settings =
@@ -33,9 +54,9 @@ impl Postgres {
         self
     }
 
-    /// `mode` is one of pg_ctl's: fast, or immediate for a crash.
+    /// `mode` is one of pg_ctl's: smart, fast, or immediate for a crash. It may take ten seconds.
     pub fn stop(&self, mode: &str) {
-        self.server.run("pg_ctl", &["stop", "-D", "data", "-m", mode]).unwrap();
+        self.server.run("pg_ctl", &["stop", "-D", "data", "-m", mode, "-t", "10"]).unwrap();
     }
 
     /// Writes a private file in the data directory.
@@ -117,6 +138,15 @@ impl Database {
     pub fn wait_for_slot(&self) {
         let lsn = self.lsn();
         wait_until("the slot has caught up", || self.has_confirmed(&lsn));
+    }
+
+    /// Waits until walpost has had three seconds, and so several chances, to confirm.
+    #[track_caller]
+    pub fn wait_for_statuses(&self) {
+        let since = self.value("SELECT clock_timestamp()");
+        self.wait_until(&format!(
+            "bool_or(reply_time > '{since}'::timestamptz + '3s') FROM pg_stat_replication"
+        ));
     }
 
     #[track_caller]

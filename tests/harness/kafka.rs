@@ -14,6 +14,7 @@ use rdkafka::admin::{
     AdminClient, AdminOptions, AlterConfig, NewTopic, ResourceSpecifier, TopicReplication,
 };
 use rdkafka::client::DefaultClientContext;
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
 use super::{Authority, Reader, free_port, installed, unique, wait_until};
 
@@ -21,13 +22,13 @@ use super::{Authority, Reader, free_port, installed, unique, wait_until};
 pub const PASSWORD: &str = "kafka-hunter2";
 
 /// A process that ends when its standard input closes, so that it cannot outlive the tests.
-struct Tethered {
+pub struct Tethered {
     shell: Child,
     pid: Pid,
 }
 
 impl Tethered {
-    fn spawn(log: &Path, arguments: &[String]) -> Self {
+    pub fn spawn(log: &Path, arguments: &[String]) -> Self {
         let script = r#"log=$1; shift; "$@" >>"$log" 2>&1 & echo $!; read -r _; kill -9 $!; wait"#;
         let mut shell = Command::new("sh");
         shell.args(["-c", script, "tether"]).arg(log).args(arguments);
@@ -223,11 +224,24 @@ impl Kafka {
     }
 
     pub fn create_topic_named(&self, name: &str, partitions: i32, settings: &[(&str, &str)]) {
-        let admin = self.admin();
-        let topic = NewTopic {
+        self.create(NewTopic {
             config: settings.to_vec(),
             ..NewTopic::new(name, partitions, TopicReplication::Fixed(-1))
-        };
+        });
+    }
+
+    /// Each broker holds the only replica of the partition with its number.
+    pub fn create_unreplicated_topic(&self) -> String {
+        let (name, brokers) = (unique("topic"), (0..self.nodes.len() as i32).collect::<Vec<_>>());
+        let replicas: Vec<_> = brokers.chunks(1).collect();
+        let topic =
+            NewTopic::new(&name, brokers.len() as i32, TopicReplication::Variable(&replicas));
+        self.create(topic.set("min.insync.replicas", "1"));
+        name
+    }
+
+    fn create(&self, topic: NewTopic) {
+        let (admin, name, partitions) = (self.admin(), topic.name, topic.num_partitions);
         block_on(admin.create_topics([&topic], &AdminOptions::new())).unwrap().remove(0).unwrap();
         wait_until("the topic has leaders", || {
             (0..partitions).all(|p| {
@@ -238,15 +252,27 @@ impl Kafka {
 
     /// Replaces all of a topic's own settings with this one.
     pub fn set_topic(&self, topic: &str, setting: &str, value: &str) {
-        let (admin, options, resource) =
-            (self.admin(), AdminOptions::new(), ResourceSpecifier::Topic(topic));
         let change = AlterConfig::new(ResourceSpecifier::Topic(topic)).set(setting, value);
-        block_on(admin.alter_configs([&change], &options)).unwrap().remove(0).unwrap();
-        wait_until("the setting applies", || {
-            let found =
-                block_on(admin.describe_configs([&resource], &options)).unwrap().remove(0).unwrap();
-            found.get(setting).is_some_and(|entry| entry.value.as_deref() == Some(value))
-        });
+        block_on(self.admin().alter_configs([&change], &AdminOptions::new()))
+            .unwrap()
+            .remove(0)
+            .unwrap();
+        wait_until("the setting applies", || self.topic_setting(topic, setting) == value);
+    }
+
+    pub fn topic_setting(&self, topic: &str, setting: &str) -> String {
+        let (admin, resource) = (self.admin(), ResourceSpecifier::Topic(topic));
+        let found = block_on(admin.describe_configs([&resource], &AdminOptions::new()));
+        found.unwrap().remove(0).unwrap().get(setting).unwrap().value.clone().unwrap()
+    }
+
+    /// Writes keys and values to partition 0.
+    pub fn produce(&self, topic: &str, records: &[(&str, &str)]) {
+        let producer: BaseProducer = self.client_config().create().unwrap();
+        for (key, value) in records {
+            producer.send(BaseRecord::to(topic).partition(0).key(*key).payload(*value)).unwrap();
+        }
+        producer.flush(super::PATIENCE).unwrap();
     }
 
     pub fn allow(&self, user: &str, operation: &str, topic: &str) {

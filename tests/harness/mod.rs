@@ -6,6 +6,7 @@
 mod certificates;
 mod database;
 mod kafka;
+mod proxy;
 mod reader;
 mod walpost;
 
@@ -16,9 +17,14 @@ use std::time::{Duration, Instant};
 
 pub use certificates::Authority;
 pub use database::{Database, Postgres};
-pub use kafka::{Kafka, PASSWORD};
+pub use kafka::{Kafka, PASSWORD, Tethered};
+pub use proxy::Proxy;
 pub use reader::{Reader, Record};
 pub use walpost::{Exit, Running, Walpost};
+
+pub const AT_LEAST_ONCE: &[&str] = &["--delivery", "at-least-once"];
+pub const EXACTLY_ONCE: &[&str] = &["--delivery", "exactly-once"];
+pub const MODES: [&[&str]; 2] = [AT_LEAST_ONCE, EXACTLY_ONCE];
 
 const PATIENCE: Duration = Duration::from_secs(90);
 
@@ -86,6 +92,39 @@ impl<'k> Outbox<'k> {
         Self { db: postgres.connect("postgres"), postgres, kafka, topic }
     }
 
+    /// With a plain table, which needs no pg_partman.
+    pub fn plain_on(postgres: Postgres, kafka: &'k Kafka) -> Self {
+        let outbox = Self::bare_on(postgres, kafka);
+        outbox.init(&["--no-partitions"]).succeeds();
+        outbox
+    }
+
+    /// A publication and a slot that the user made, and no pipeline record.
+    pub fn unrecorded_on(postgres: Postgres, kafka: &'k Kafka) -> Self {
+        let outbox = Self::bare_on(postgres, kafka);
+        outbox.sql("CREATE TABLE outbox (topic text, key text, payload json); CREATE PUBLICATION walpost FOR TABLE outbox");
+        outbox.sql("SELECT pg_create_logical_replication_slot('walpost', 'pgoutput')");
+        outbox
+    }
+
+    /// Stops Postgres in one of pg_ctl's modes, and starts it again.
+    pub fn restart_postgres(&mut self, mode: &str) {
+        self.postgres.stop(mode);
+        self.postgres.server.start().unwrap();
+        self.db = self.postgres.connect("postgres");
+    }
+
+    pub fn pipeline_id(&self) -> String {
+        self.db.value("SELECT id FROM walpost.pipelines")
+    }
+
+    /// Events 1 to `count` are there and in order, and in exactly-once none is there twice.
+    #[track_caller]
+    pub fn assert_delivered(&self, mode: &[&str], count: u32) {
+        let duplicates = assert_complete_and_ordered(&self.records(), count);
+        assert!(mode == AT_LEAST_ONCE || duplicates == 0, "{duplicates} duplicates");
+    }
+
     pub fn init(&self, flags: &[&str]) -> Exit {
         Walpost::new(&["init", "--database-url", &self.db.url]).args(flags).finish()
     }
@@ -93,6 +132,20 @@ impl<'k> Outbox<'k> {
     pub fn run(&self, flags: &[&str]) -> Walpost {
         Walpost::new(&["run", "--database-url", &self.db.url, "--brokers", &self.kafka.brokers()])
             .args(flags)
+    }
+
+    /// Catches up as the user `relay`, on the listener where ACLs apply.
+    pub fn securely(&self, mechanism: &str, password: &str) -> Walpost {
+        let properties = [
+            "security.protocol=SASL_SSL".into(),
+            format!("ssl.ca.location={}", self.kafka.root_certificate()),
+            format!("sasl.mechanism={mechanism}"),
+            "sasl.username=relay".into(),
+            format!("sasl.password={password}"),
+        ];
+        let run = Walpost::new(&["run", "--until-caught-up", "--database-url", &self.db.url]);
+        let run = run.args(&["--brokers", &self.kafka.secure_broker()]);
+        properties.iter().fold(run, |run, property| run.args(&["-X", property]))
     }
 
     pub fn stream(&self, flags: &[&str]) -> Running {

@@ -47,7 +47,7 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub(super) fn new(mut config: ClientConfig, topic: &str) -> Self {
+    pub fn new(mut config: ClientConfig, topic: &str) -> Self {
         config
             .set("group.id", "tests")
             .set("enable.auto.commit", "false")
@@ -101,6 +101,16 @@ impl Reader {
     pub fn wait_for(&mut self, count: usize) -> &[Record] {
         self.read_until(|reader| reader.records.len() >= count);
         &self.records
+    }
+
+    /// Like [`Self::all`], for more than fits in memory.
+    pub fn for_each(mut self, mut see: impl FnMut(Record)) {
+        while self.at_end.len() < self.partitions {
+            self.read_until(|reader| {
+                reader.at_end.len() == reader.partitions || !reader.records.is_empty()
+            });
+            self.records.drain(..).for_each(&mut see);
+        }
     }
 
     /// Reads to the end of each partition.

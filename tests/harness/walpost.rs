@@ -77,6 +77,14 @@ impl Running {
         assert!(self.log().contains(text), "walpost exited without logging {text:?}");
     }
 
+    #[track_caller]
+    pub fn wait_for_log_times(&mut self, text: &str, times: usize) {
+        wait_until(&format!("walpost logs {text:?} {times} times"), || {
+            assert!(self.is_running(), "walpost has exited");
+            self.log().matches(text).count() >= times
+        });
+    }
+
     pub fn pid(&self) -> Pid {
         Pid::from_raw(self.child.id() as i32)
     }

@@ -15,8 +15,14 @@ pub(super) fn password(path: &Path, wanted: [&str; 4]) -> Option<SecretString> {
         warn!("{} is ignored, since others can read it: run chmod 600 on it", path.display());
         return None;
     }
-    let text = text_file::read(path).inspect_err(|error| warn!("{}", error.cause)).ok()?;
-    find_password(&text, wanted).map(SecretString::from)
+    let bytes = text_file::read_bytes(path).inspect_err(|error| warn!("{}", error.cause)).ok()?;
+    // Other lines may be in any encoding.
+    let text = String::from_utf8_lossy(&bytes);
+    let password = find_password(&text, wanted);
+    if text.contains('\0') || password.as_ref().is_some_and(|found| found.contains('\u{fffd}')) {
+        warn!("{} is not UTF-8: save it as UTF-8", path.display());
+    }
+    password.map(SecretString::from)
 }
 
 pub(super) fn find_password(text: &str, wanted: [&str; 4]) -> Option<String> {

@@ -1,0 +1,126 @@
+//! Promotions, restores, and a URL that leads to another cluster.
+
+use crate::harness::*;
+
+const FOLLOWING: &str = "hot_standby_feedback = on";
+
+fn standby_of(outbox: &mut Outbox, settings: &str) -> Postgres {
+    outbox.sql("SELECT pg_create_physical_replication_slot('standby', true)");
+    let standby = outbox.postgres.backup(settings, &["-R", "-S", "standby"]).started();
+    outbox.db.url = format!(
+        "postgres://postgres@127.0.0.1:{},127.0.0.1:{}/postgres",
+        outbox.postgres.port, standby.port
+    );
+    standby
+}
+
+/// Makes `next` the outbox's server. The URL stays as it is.
+fn switch_to(outbox: &mut Outbox, next: Postgres) {
+    outbox.db = Database { url: outbox.db.url.clone(), ..next.connect("postgres") };
+    outbox.postgres = next;
+}
+
+/// A primary on 18 and a standby that has a copy of the slot, with events 1 to 100 delivered.
+fn synchronized(mode: &[&str], settings: &str) -> (Outbox<'static>, Postgres, Running) {
+    let mut outbox = Outbox::plain_on(Postgres::start_18(""), Kafka::shared());
+    let standby = standby_of(&mut outbox, FOLLOWING);
+    outbox.sql(&format!("ALTER SYSTEM SET synchronized_standby_slots = '{settings}'"));
+    outbox.sql("SELECT pg_reload_conf()");
+    let walpost = outbox.stream(mode);
+    outbox.insert(1..=100, 5);
+    let copy = standby.connect("postgres");
+    wait_until("the slot is synchronized", || {
+        outbox.sql("SELECT pg_log_standby_snapshot()");
+        outbox.db.wait_for_slot();
+        copy.wait_until(&format!("pg_last_wal_replay_lsn() >= '{}'", outbox.db.lsn()));
+        // It fails while the primary's slot is ahead of what the standby has received.
+        copy.client.borrow_mut().simple_query("SELECT pg_sync_replication_slots()").is_ok()
+            && copy.column("SELECT synced AND NOT temporary FROM pg_replication_slots") == ["t"]
+    });
+    (outbox, standby, walpost)
+}
+
+#[test]
+fn it_follows_a_promotion_on_18() {
+    for mode in MODES {
+        let (mut outbox, standby, mut walpost) = synchronized(mode, "standby");
+        outbox.insert(101..=5_000, 5);
+        let committed = outbox.db.lsn();
+        standby
+            .connect("postgres")
+            .wait_until(&format!("pg_last_wal_replay_lsn() >= '{committed}'"));
+        outbox.postgres.stop("immediate");
+        walpost.wait_for_log("waiting for a primary");
+        standby.promote();
+        switch_to(&mut outbox, standby);
+        outbox.insert(5_001..=6_000, 5);
+        outbox.db.wait_for_slot();
+        walpost.terminate().succeeds();
+        outbox.catch_up(mode).succeeds();
+        outbox.assert_delivered(mode, 6_000);
+    }
+}
+
+#[test]
+fn a_promotion_that_loses_delivered_commits_is_a_fork() {
+    for mode in MODES {
+        let (mut outbox, standby, walpost) = synchronized(mode, "");
+        standby.stop("fast");
+        outbox.insert(101..=200, 5);
+        outbox.db.wait_for_slot();
+        outbox.postgres.stop("immediate");
+        standby.server.start().unwrap();
+        standby.promote();
+        switch_to(&mut outbox, standby);
+        // These take the positions of events 101 to 200, and more.
+        outbox.insert(201..=1_000, 5);
+        walpost.wait().exits(4, &["history has forked", "docs/recovering.md"]);
+        if mode == EXACTLY_ONCE {
+            outbox.catch_up(mode).exits(4, &["history has forked"]);
+        }
+        outbox.assert_delivered(mode, 200);
+    }
+}
+
+#[test]
+fn a_promotion_without_the_slot_is_a_gap_that_nothing_hides() {
+    let mut outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+    let standby = standby_of(&mut outbox, "");
+    let walpost = outbox.stream(&[]);
+    outbox.postgres.stop("fast");
+    standby.promote();
+    switch_to(&mut outbox, standby);
+    outbox.insert(1..=1, 1);
+    walpost.wait().exits(4, &["is gone"]);
+    outbox.init(&[]).exits(4, &["is gone"]);
+    outbox.sql("SELECT pg_create_logical_replication_slot('walpost', 'pgoutput')");
+    outbox.init(&[]).exits(4, &["is a new slot of that name"]);
+    outbox.catch_up(&[]).exits(4, &["is a new slot of that name"]);
+}
+
+#[test]
+fn another_cluster_behind_the_url_is_noticed() {
+    let [mut first, second] =
+        [(); 2].map(|()| Outbox::unrecorded_on(Postgres::start(""), Kafka::shared()));
+    first.db.url = format!(
+        "postgres://postgres@127.0.0.1:{},127.0.0.1:{}/postgres",
+        first.postgres.port, second.postgres.port
+    );
+    let walpost = first.stream(&[]);
+    first.postgres.stop("fast");
+    walpost.wait().exits(4, &["the system id has changed"]);
+
+    second.init(&[]).succeeds();
+    second.sql("UPDATE walpost.pipelines SET system_id = 7");
+    second.catch_up(&[]).exits(4, &["recorded in another Postgres cluster"]);
+}
+
+#[test]
+fn the_slot_is_a_failover_slot_unless_that_is_declined() {
+    let outbox = Outbox::plain_on(Postgres::start_18(""), Kafka::shared());
+    outbox.init(&["--slot", "local", "--no-failover"]).succeeds();
+    assert_eq!(
+        outbox.db.column("SELECT slot_name FROM pg_replication_slots WHERE failover"),
+        ["walpost"]
+    );
+}

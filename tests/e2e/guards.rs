@@ -1,0 +1,231 @@
+//! Slots and publications that would lose events while looking healthy.
+
+use crate::harness::*;
+
+fn recorded() -> Outbox<'static> {
+    Outbox::plain_on(Postgres::start(""), Kafka::shared())
+}
+
+fn unrecorded() -> Outbox<'static> {
+    Outbox::unrecorded_on(Postgres::start(""), Kafka::shared())
+}
+
+const LOST: &str = "INSERT INTO outbox (topic, key, payload) VALUES ($topic, 'k0', '11')";
+
+/// The steps of docs/recovering.md, for events from 11 on.
+fn recover(outbox: &Outbox) {
+    outbox.db.wait_until("NOT coalesce(bool_or(active), false) FROM pg_replication_slots");
+    outbox.sql("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = 'walpost'");
+    let epoch =
+        outbox.db.value("DELETE FROM walpost.pipelines WHERE slot = 'walpost' RETURNING epoch");
+    outbox.init(&[]).succeeds();
+    outbox.sql(&format!("UPDATE walpost.pipelines SET epoch = {epoch} + 1 WHERE slot = 'walpost'"));
+    outbox.sql("INSERT INTO outbox (event_id, topic, key, payload) SELECT event_id, topic, key, payload FROM outbox WHERE id > 10 ORDER BY id");
+}
+
+/// Each loses event 11 in one transaction, and leaves all looking well.
+const SILENT_LOSSES: [(&str, &str, &str); 3] = [
+    (
+        "ALTER PUBLICATION walpost DROP TABLE outbox",
+        "ALTER PUBLICATION walpost ADD TABLE outbox",
+        "has changed",
+    ),
+    (
+        "ALTER PUBLICATION walpost SET (publish = 'update')",
+        "ALTER PUBLICATION walpost SET (publish = 'insert')",
+        "has changed",
+    ),
+    (
+        "ALTER TABLE outbox RENAME TO old; CREATE TABLE outbox (LIKE old INCLUDING ALL)",
+        "ALTER PUBLICATION walpost ADD TABLE outbox",
+        "was made again",
+    ),
+];
+
+#[test]
+fn a_moment_outside_the_publication_stops_the_stream_before_the_gap() {
+    for (before, after, says) in SILENT_LOSSES {
+        for outbox in [recorded(), unrecorded()] {
+            let walpost = outbox.stream(&[]);
+            outbox.insert(1..=10, 1);
+            outbox.sql(&format!("{before}; {LOST}; {after}"));
+            let gap = outbox.db.lsn();
+            walpost.wait().exits(4, &[says, "docs/recovering.md"]);
+            assert!(!outbox.db.has_confirmed(&gap));
+        }
+    }
+}
+
+#[test]
+fn the_record_tells_of_a_moment_while_walpost_was_stopped() {
+    for (before, after, says) in SILENT_LOSSES {
+        let outbox = recorded();
+        outbox.sql(&format!("{before}; {LOST}; {after}"));
+        outbox.catch_up(&[]).exits(4, &[says]);
+        outbox.init(&[]).exits(4, &[says]);
+    }
+}
+
+#[test]
+fn a_false_alarm_is_cleared_by_recording_the_pipeline_again() {
+    let outbox = recorded();
+    outbox.insert(1..=10, 1);
+    outbox.sql("CREATE ROLE heir; ALTER PUBLICATION walpost OWNER TO heir");
+    outbox.catch_up(&[]).exits(4, &["has changed"]);
+    outbox.sql("DELETE FROM walpost.pipelines WHERE slot = 'walpost'");
+    outbox.init(&[]).succeeds();
+    outbox.catch_up(&[]).succeeds();
+    outbox.assert_delivered(EXACTLY_ONCE, 10);
+}
+
+#[test]
+fn each_fault_is_named_while_running_and_at_the_start() {
+    let mut faults = vec![
+        ("DROP PUBLICATION walpost", "publication \"walpost\""),
+        ("ALTER PUBLICATION walpost DROP TABLE outbox", "does not include table"),
+        ("ALTER PUBLICATION walpost SET (publish = 'delete')", "SET (publish = 'insert, delete')"),
+        ("DROP TABLE outbox", "does not exist"),
+        (
+            "CREATE UNLOGGED TABLE fast PARTITION OF outbox FOR VALUES FROM ('2000-01-01') TO ('2000-01-02')",
+            "fast is unlogged",
+        ),
+        (
+            "ALTER TABLE outbox DROP key; ALTER TABLE outbox ADD key text GENERATED ALWAYS AS (topic) STORED",
+            "\"key\" of public.outbox is not published",
+        ),
+    ];
+    if Postgres::start("")
+        .connect("postgres")
+        .value("SELECT current_setting('server_version_num')::int >= 150000")
+        == "t"
+    {
+        faults.push(("ALTER PUBLICATION walpost SET TABLE outbox (topic, payload)", "has changed"));
+    }
+    for (fault, says) in faults {
+        let outbox = Outbox::new();
+        let walpost = outbox.stream(&[]);
+        outbox.sql(fault);
+        let broken = outbox.db.lsn();
+        walpost.wait().exits(4, &[says, "Next: "]);
+        outbox.catch_up(&[]).exits(4, &[says]);
+        assert!(!outbox.db.has_confirmed(&broken), "{fault}");
+    }
+}
+
+#[test]
+fn everyday_changes_raise_no_alarm() {
+    let outbox = Outbox::new();
+    let walpost = outbox.stream(EXACTLY_ONCE);
+    let changes = [
+        "ALTER TABLE outbox ADD note text; CREATE INDEX ON outbox (topic); GRANT INSERT ON outbox TO PUBLIC",
+        "CREATE TABLE other (); ALTER PUBLICATION walpost ADD TABLE other",
+        "ALTER PUBLICATION walpost SET TABLE outbox",
+        "BEGIN; ALTER PUBLICATION walpost DROP TABLE outbox; ROLLBACK",
+        "SELECT partman.run_maintenance()",
+        "VACUUM (FULL, FREEZE, ANALYZE)",
+    ];
+    for (number, change) in (1..).zip(changes) {
+        outbox.sql(change);
+        outbox.insert(number..=number, 1);
+        outbox.db.wait_for_slot();
+    }
+    walpost.terminate().succeeds();
+    outbox.catch_up(EXACTLY_ONCE).succeeds();
+    outbox.assert_delivered(EXACTLY_ONCE, 6);
+}
+
+#[test]
+fn the_slot_waits_for_a_change_of_the_publication_that_is_not_visible_yet() {
+    let outbox = recorded();
+    let mut walpost = outbox.stream(&[]);
+    // With its standby away the commit is in the WAL, and in force for decoding, but hidden.
+    outbox.sql("ALTER SYSTEM SET synchronous_standby_names = 'away'");
+    outbox.sql("SELECT pg_reload_conf(); SET synchronous_commit = local");
+    let changer = outbox.postgres.connect("postgres");
+    std::thread::scope(|scope| {
+        outbox.db.wait_for_statuses();
+        scope.spawn(move || changer.execute("ALTER PUBLICATION walpost SET (publish = 'update')"));
+        outbox.db.wait_until("bool_or(wait_event = 'SyncRep') FROM pg_stat_activity");
+        outbox.sql(LOST);
+        let gap = outbox.db.lsn();
+        walpost.wait_for_log("is changing the publication");
+        outbox.db.wait_for_statuses();
+        let is_past_the_gap = outbox.db.has_confirmed(&gap);
+        outbox.sql(
+            "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'",
+        );
+        assert!(!is_past_the_gap);
+    });
+    walpost.wait().exits(4, &["does not publish inserts"]);
+}
+
+#[test]
+fn a_publication_made_after_its_slot_confirms_nothing() {
+    for postgres in [Postgres::start(""), Postgres::start_18("")] {
+        let outbox = Outbox::bare_on(postgres, Kafka::shared());
+        outbox.sql("CREATE TABLE outbox (topic text, key text, payload json)");
+        outbox.sql("SELECT pg_create_logical_replication_slot('walpost', 'pgoutput')");
+        outbox.insert(1..=1, 1);
+        let early = outbox.db.lsn();
+        outbox.sql("CREATE PUBLICATION walpost FOR TABLE outbox");
+        outbox.insert(2..=2, 1);
+        outbox.catch_up(&[]).exits(4, &["must be made before its slot"]);
+        assert!(!outbox.db.has_confirmed(&early) && outbox.records().is_empty());
+    }
+}
+
+#[test]
+fn a_slot_that_has_lost_its_wal_stops_it_and_the_documented_steps_close_the_gap() {
+    for mode in MODES {
+        let mut outbox =
+            Outbox::plain_on(Postgres::start("max_slot_wal_keep_size = 1MB"), Kafka::shared());
+        outbox.insert(1..=10, 1);
+        outbox.catch_up(mode).succeeds();
+        let (first, later) = (outbox.topic.clone(), unique("later"));
+        outbox.topic = later.clone();
+        outbox.insert(11..=20, 1);
+        let mut walpost = outbox.stream(mode);
+        walpost.wait_for_log("does not exist");
+        for _ in 0..4 {
+            outbox.sql(
+                "SELECT pg_logical_emit_message(false, 'p', 'm'), pg_switch_wal(); CHECKPOINT",
+            );
+        }
+        walpost.wait().exits(4, &["has lost its WAL", "docs/recovering.md"]);
+        outbox.catch_up(mode).exits(4, &["has lost its WAL"]);
+
+        recover(&outbox);
+        outbox.kafka.create_topic_named(&later, 1, &[]);
+        outbox.catch_up(mode).succeeds();
+        let records = [first, later].map(|topic| outbox.kafka.reader(&topic).all()).concat();
+        assert_eq!(assert_complete_and_ordered(&records, 20), 0);
+        assert!(records[19].position().starts_with("0002-"));
+    }
+}
+
+#[test]
+fn a_slot_that_moved_without_it_is_noticed() {
+    let made_again = "SELECT pg_drop_replication_slot('walpost'); SELECT pg_create_logical_replication_slot('walpost', 'pgoutput')";
+    for change in
+        ["SELECT pg_replication_slot_advance('walpost', pg_current_wal_lsn())", made_again]
+    {
+        let outbox = recorded();
+        outbox.insert(1..=10, 1);
+        outbox.catch_up(&[]).succeeds();
+        outbox.sql(LOST);
+        outbox.sql(change);
+        outbox.catch_up(&[]).exits(4, &["has moved without walpost"]);
+        outbox.init(&[]).exits(4, &["has moved without walpost"]);
+
+        // With no record, only a process that saw the slot before can tell.
+        let outbox = unrecorded();
+        let walpost = outbox.stream(&[]);
+        walpost.signal(nix::sys::signal::Signal::SIGSTOP);
+        outbox.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'walpost'");
+        outbox.db.wait_for_release();
+        outbox.sql(LOST);
+        outbox.sql(change);
+        walpost.signal(nix::sys::signal::Signal::SIGCONT);
+        walpost.wait().exits(4, &["has moved without walpost"]);
+    }
+}

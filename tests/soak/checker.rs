@@ -1,0 +1,97 @@
+//! Compares the order that `test_decoding` gives with what a `read_committed` consumer finds.
+
+use std::collections::HashMap;
+
+use crate::harness::{Kafka, Postgres, Record};
+
+pub struct Witness;
+
+/// For each event id: its aggregate, and its place among that aggregate's commits.
+pub struct Expected(HashMap<u128, (u32, u32)>);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Findings {
+    pub events: u64,
+    pub lost: u64,
+    pub out_of_order: u64,
+    pub duplicates: u64,
+    /// Never committed, or with another key or value.
+    pub unknown: u64,
+}
+
+fn uuid(text: &str) -> u128 {
+    u128::from_str_radix(&text.replace('-', ""), 16).unwrap()
+}
+
+impl Witness {
+    pub fn new(postgres: &Postgres) -> Self {
+        postgres
+            .connect("postgres")
+            .execute("SELECT pg_create_logical_replication_slot('witness', 'test_decoding')");
+        Self
+    }
+
+    pub fn read(self, postgres: &Postgres) -> Expected {
+        let (db, mut places, mut counts) =
+            (postgres.connect("postgres"), HashMap::new(), HashMap::new());
+        loop {
+            let lines =
+                db.column("SELECT data FROM pg_logical_slot_get_changes('witness', NULL, 300000)");
+            if lines.is_empty() {
+                return Expected(places);
+            }
+            for line in lines.iter().filter(|line| line.starts_with("table public.outbox: INSERT"))
+            {
+                let column = |name| line.split_once(name).unwrap().1.split('\'').nth(1).unwrap();
+                let aggregate: u32 = column(" key[").parse().unwrap();
+                let place = counts.entry(aggregate).or_insert(0);
+                *place += 1;
+                assert_eq!(column(" payload[").parse(), Ok(*place), "versions follow commit order");
+                places.insert(uuid(column(" event_id[")), (aggregate, *place));
+            }
+        }
+    }
+}
+
+impl Expected {
+    pub fn compare(&self, kafka: &Kafka, topics: &[String]) -> Findings {
+        self.judge(|see| topics.iter().for_each(|topic| kafka.reader(topic).for_each(&mut *see)))
+    }
+
+    fn judge(&self, read: impl FnOnce(&mut dyn FnMut(Record))) -> Findings {
+        let mut findings = Findings { events: self.0.len() as u64, ..Findings::default() };
+        let (mut unseen, mut furthest) = (self.0.clone(), HashMap::new());
+        read(&mut |record| {
+            let id = uuid(record.header("id").unwrap());
+            let aggregate = String::from_utf8_lossy(record.key.as_ref().unwrap()).parse().unwrap();
+            let place = record.number();
+            if self.0.get(&id) != Some(&(aggregate, place)) {
+                findings.unknown += 1;
+            } else if unseen.remove(&id).is_none() {
+                findings.duplicates += 1;
+            } else {
+                let furthest = furthest.entry(aggregate).or_insert(0);
+                findings.out_of_order += u64::from(place < *furthest);
+                *furthest = place.max(*furthest);
+            }
+        });
+        Findings { lost: unseen.len() as u64, ..findings }
+    }
+}
+
+#[test]
+fn the_checker_finds_each_kind_of_harm() {
+    let expected = Expected((1..=4).map(|n| (n.into(), (7, n))).collect());
+    let record = |n: u32| Record {
+        partition: 0,
+        timestamp: 0,
+        key: Some(b"7".into()),
+        value: Some(n.to_string().into()),
+        headers: vec![("id".into(), Some(n.to_string()))],
+    };
+    let findings = expected.judge(|see| [1, 3, 2, 3, 9].map(record).into_iter().for_each(see));
+    assert_eq!(
+        findings,
+        Findings { events: 4, lost: 1, out_of_order: 1, duplicates: 1, unknown: 1 }
+    );
+}

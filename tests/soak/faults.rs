@@ -1,0 +1,140 @@
+//! What the soak breaks.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::Signal;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+
+use super::pipeline::Pipeline;
+use crate::harness::*;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fault {
+    KillLeader,
+    StopLeader,
+    PauseLeader,
+    CutConnections,
+    SilenceConnections,
+    CrashPostgres,
+    KillBroker,
+    FreezeBroker,
+}
+
+impl Fault {
+    pub const WEIGHTS: [(Self, usize); 8] = [
+        (Self::KillLeader, 7),
+        (Self::StopLeader, 2),
+        (Self::PauseLeader, 4),
+        (Self::CutConnections, 5),
+        (Self::SilenceConnections, 1),
+        (Self::CrashPostgres, 2),
+        (Self::KillBroker, 2),
+        (Self::FreezeBroker, 2),
+    ];
+
+    /// Strikes when both pipelines have events in flight, and counts it. It holds back, and says so,
+    /// where it would take a second broker away.
+    pub fn inject(
+        self,
+        pipelines: &mut [Pipeline; 2],
+        postgres: &Postgres,
+        kafka: &Kafka,
+        random: &mut fastrand::Rng,
+    ) -> bool {
+        if matches!(self, Self::KillBroker | Self::FreezeBroker) && !is_in_sync(kafka) {
+            return false;
+        }
+        let db = postgres.connect("postgres");
+        sleep(Duration::from_millis(random.u64(..1_500)));
+        let mut leaders = [None; 2];
+        wait_until("events are in flight in both modes", || {
+            pipelines.iter_mut().for_each(Pipeline::check_alive);
+            leaders = pipelines.each_ref().map(|pipeline| pipeline.busy_leader(&db));
+            leaders.iter().all(Option::is_some)
+        });
+        let leaders = leaders.map(Option::unwrap);
+        let signal = |signal| {
+            pipelines
+                .iter()
+                .zip(leaders)
+                .for_each(|(pipeline, leader)| pipeline.connectors[leader].signal(signal));
+        };
+        // Often past the leader's timeout, and the brokers' too.
+        let (broker, pause) = (random.usize(..3), Duration::from_millis(random.u64(100..6_000)));
+        match self {
+            Self::KillLeader => {
+                signal(Signal::SIGKILL);
+                time_takeovers(pipelines, leaders, &db);
+            }
+            Self::StopLeader => signal(Signal::SIGTERM),
+            Self::PauseLeader => {
+                signal(Signal::SIGSTOP);
+                sleep(pause);
+                signal(Signal::SIGCONT);
+            }
+            Self::CutConnections => pipelines.iter().for_each(|pipeline| pipeline.proxy.cut()),
+            Self::SilenceConnections => {
+                pipelines.iter().for_each(|pipeline| pipeline.proxy.silence())
+            }
+            Self::CrashPostgres => {
+                postgres.stop("immediate");
+                postgres.server.start().unwrap();
+            }
+            Self::KillBroker => {
+                kafka.kill(broker);
+                kafka.revive(broker);
+            }
+            Self::FreezeBroker => {
+                kafka.signal(broker, Signal::SIGSTOP);
+                sleep(pause);
+                kafka.signal(broker, Signal::SIGCONT);
+            }
+        }
+        for (pipeline, leader) in pipelines.iter_mut().zip(leaders) {
+            *pipeline.faults.entry(self).or_default() += 1;
+            if matches!(self, Self::KillLeader | Self::StopLeader) {
+                let exit = pipeline.connectors.remove(leader).wait();
+                assert_eq!(exit.code, (self == Self::StopLeader).then_some(0), "{}", exit.stderr);
+                pipeline.connectors.insert(leader, pipeline.spawn(leader));
+            }
+        }
+        if self == Self::KillBroker {
+            wait_until("Kafka has noticed", || !is_in_sync(kafka));
+        }
+        true
+    }
+}
+
+fn time_takeovers(pipelines: &mut [Pipeline; 2], killed: [usize; 2], db: &Database) {
+    let since = Instant::now();
+    let stands_by = |pipeline: &Pipeline, leader: usize| {
+        pipeline.connectors[1 - leader]
+            .log()
+            .lines()
+            .last()
+            .is_some_and(|line| line.contains("standing by"))
+    };
+    let mut timed: Vec<_> =
+        pipelines.iter_mut().zip(killed).filter(|(p, leader)| stands_by(p, *leader)).collect();
+    wait_until("the standbys have taken over", || {
+        timed.retain_mut(|(pipeline, leader)| {
+            let has_taken_over = pipeline.holder(db) == Some(1 - *leader);
+            pipeline.takeovers.extend(has_taken_over.then(|| since.elapsed()));
+            !has_taken_over
+        });
+        timed.is_empty()
+    });
+}
+
+fn is_in_sync(kafka: &Kafka) -> bool {
+    let client: BaseConsumer = kafka.client_config().create().unwrap();
+    client.fetch_metadata(None, Duration::from_secs(2)).is_ok_and(|metadata| {
+        let mut partitions = metadata.topics().iter().flat_map(|topic| topic.partitions());
+        metadata.brokers().len() == 3 && partitions.all(|partition| partition.isr().len() == 3)
+    })
+}
+
+pub fn wait_until_in_sync(kafka: &Kafka) {
+    wait_until("every replica is in sync", || is_in_sync(kafka));
+}

@@ -1,0 +1,111 @@
+//! Breaks real servers under load, and then checks every event.
+//!
+//! One table feeds a pipeline in each delivery mode, so that both meet the same faults.
+
+mod checker;
+mod faults;
+mod pipeline;
+mod writers;
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use self::checker::{Findings, Witness};
+use self::faults::Fault;
+use self::pipeline::Pipeline;
+use self::writers::Writers;
+use crate::harness::*;
+
+/// Brokers notice a dead peer within seconds.
+const KAFKA: &str = "
+    broker.session.timeout.ms=4000
+    broker.heartbeat.interval.ms=500
+    replica.lag.time.max.ms=4000
+    leader.imbalance.check.interval.seconds=10
+    transaction.abort.timed.out.transaction.cleanup.interval.ms=1000";
+
+/// It goes on until each mode has had all of these, and each kind of fault.
+pub struct Goal {
+    pub seed: u64,
+    pub faults: usize,
+    pub events: u64,
+    pub time: Duration,
+}
+
+pub fn run(goal: &Goal) {
+    println!("seed {}", goal.seed);
+    let (kafka, postgres) = (Kafka::start(3, KAFKA), Postgres::start("checkpoint_timeout = 30s"));
+    let mut pipelines = MODES.map(|mode| Pipeline::start(mode, &postgres, &kafka));
+    let witness = Witness::new(&postgres);
+    let writers = Writers::start(&postgres, goal.seed);
+
+    let (mut random, began) = (fastrand::Rng::with_seed(goal.seed), Instant::now());
+    let mut deck = Fault::WEIGHTS.map(|(fault, _)| fault).to_vec();
+    let is_met = |pipeline: &Pipeline| {
+        pipeline.faults.len() == Fault::WEIGHTS.len()
+            && pipeline.faults.values().sum::<usize>() >= goal.faults
+    };
+    while !pipelines.iter().all(is_met)
+        || writers.events.load(Ordering::Relaxed) < goal.events
+        || began.elapsed() < goal.time
+    {
+        if deck.is_empty() {
+            deck.extend(Fault::WEIGHTS.iter().flat_map(|&(fault, weight)| vec![fault; weight]));
+            println!(
+                "{} s: {:?} events, {:?}",
+                began.elapsed().as_secs(),
+                writers.events,
+                pipelines[0].faults
+            );
+        }
+        let fault = deck.swap_remove(random.usize(..deck.len()));
+        if !fault.inject(&mut pipelines, &postgres, &kafka, &mut random) {
+            deck.push(fault);
+        }
+    }
+    writers.stop();
+
+    let db = postgres.connect("postgres");
+    let end = db.lsn();
+    wait_until("both slots have caught up", || {
+        pipelines.iter_mut().for_each(Pipeline::check_alive);
+        let sql = format!(
+            "SELECT bool_and(confirmed_flush_lsn >= '{end}') FROM pg_replication_slots WHERE plugin = 'pgoutput'"
+        );
+        db.value(&sql) == "t"
+    });
+    faults::wait_until_in_sync(&kafka);
+    let expected = witness.read(&postgres);
+    let findings = pipelines.each_ref().map(|pipeline| expected.compare(&kafka, &pipeline.topics));
+    report(&mut pipelines, &findings, began.elapsed());
+    for (pipeline, found) in pipelines.iter().zip(findings) {
+        assert!(found.events >= goal.events, "{found:?}");
+        assert_eq!((found.lost, found.out_of_order, found.unknown), (0, 0, 0), "{found:?}");
+        assert!(pipeline.mode == AT_LEAST_ONCE || found.duplicates == 0, "{found:?}");
+    }
+}
+
+fn report(pipelines: &mut [Pipeline; 2], findings: &[Findings; 2], took: Duration) {
+    println!("\n{} s\n\n| | {} | {} |\n|---|---|---|", took.as_secs(), MODES[0][1], MODES[1][1]);
+    let row = |name: &str, [left, right]: [u64; 2]| println!("| {name} | {left} | {right} |");
+    row("events", findings.map(|found| found.events));
+    row("lost", findings.map(|found| found.lost));
+    row("out of order", findings.map(|found| found.out_of_order));
+    row("duplicates", findings.map(|found| found.duplicates));
+    let count = |of: &dyn Fn(&BTreeMap<Fault, usize>) -> usize| {
+        pipelines.each_ref().map(|p| of(&p.faults) as u64)
+    };
+    row("faults", count(&|faults| faults.values().sum()));
+    for (fault, _) in Fault::WEIGHTS {
+        row(&format!("{fault:?}"), count(&|faults| faults[&fault]));
+    }
+    pipelines.iter_mut().for_each(|pipeline| pipeline.takeovers.sort());
+    for (name, share) in [("median", 0.5), ("longest", 1.0)] {
+        let millis = pipelines.each_ref().map(|Pipeline { takeovers, .. }| {
+            let index = (takeovers.len().saturating_sub(1) as f64 * share) as usize;
+            takeovers.get(index).map_or(0, |took| took.as_millis() as u64)
+        });
+        row(&format!("takeover, {name} ms"), millis);
+    }
+}

@@ -1,0 +1,128 @@
+//! One mode's slot, topics and two connectors, and a consumer that tells whether events are moving.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::{Offset, TopicPartitionList};
+
+use super::faults::Fault;
+use super::writers::TOPICS;
+use crate::harness::*;
+
+const PARTITIONS: i32 = 3;
+
+pub struct Pipeline {
+    pub mode: &'static [&'static str],
+    pub topics: [String; 2],
+    pub proxy: Proxy,
+    pub connectors: Vec<Running>,
+    pub faults: BTreeMap<Fault, usize>,
+    /// From the kill of a leader until a waiting standby held the slot.
+    pub takeovers: Vec<Duration>,
+    slot: String,
+    brokers: String,
+    last_arrival: Arc<Mutex<Option<Instant>>>,
+}
+
+impl Pipeline {
+    pub fn start(mode: &'static [&'static str], postgres: &Postgres, kafka: &Kafka) -> Self {
+        let slot = mode[1].replace('-', "_");
+        let url = postgres.url("postgres", "postgres");
+        Walpost::new(&["init", "--no-partitions", "--database-url", &url, "--slot", &slot])
+            .finish()
+            .succeeds();
+        let topics = TOPICS.map(|topic| format!("{}-{topic}", mode[1]));
+        topics.iter().for_each(|topic| kafka.create_topic_named(topic, PARTITIONS, &[]));
+        let mut pipeline = Self {
+            mode,
+            last_arrival: watch(kafka, &topics),
+            topics,
+            proxy: Proxy::to(postgres.port),
+            connectors: Vec::new(),
+            faults: BTreeMap::new(),
+            takeovers: Vec::new(),
+            slot,
+            brokers: kafka.brokers(),
+        };
+        pipeline.connectors = vec![pipeline.spawn(0), pipeline.spawn(1)];
+        pipeline
+    }
+
+    pub fn spawn(&self, number: usize) -> Running {
+        let url = format!(
+            "postgres://postgres@127.0.0.1:{}/postgres?application_name={number}",
+            self.proxy.port
+        );
+        Walpost::new(&[
+            "run",
+            "--database-url",
+            &url,
+            "--brokers",
+            &self.brokers,
+            "--slot",
+            &self.slot,
+        ])
+        .args(&["--topic-template", &format!("{}-{{topic}}", self.mode[1])])
+        .args(&[
+            "--max-buffer",
+            "512kB",
+            "--leader-timeout",
+            "3s",
+            "-X",
+            "transaction.timeout.ms=10000",
+        ])
+        .args(self.mode)
+        .spawn()
+    }
+
+    /// No fault here is one that walpost may stop for.
+    pub fn check_alive(&mut self) {
+        for connector in &mut self.connectors {
+            assert!(connector.is_running(), "a connector has exited");
+        }
+    }
+
+    pub fn holder(&self, db: &Database) -> Option<usize> {
+        self.walsender(db, "true")
+    }
+
+    /// The leader, if it has been sent what it has not confirmed, and Kafka is getting events now.
+    pub fn busy_leader(&self, db: &Database) -> Option<usize> {
+        let leader = self.walsender(db, "sent_lsn > confirmed_flush_lsn")?;
+        let arrival = (*self.last_arrival.lock().unwrap())?;
+        (arrival.elapsed() < Duration::from_millis(50)).then_some(leader)
+    }
+
+    fn walsender(&self, db: &Database, condition: &str) -> Option<usize> {
+        let sql = format!(
+            "SELECT application_name FROM pg_stat_replication JOIN pg_replication_slots ON pid = active_pid
+             WHERE slot_name = '{}' AND {condition}",
+            self.slot
+        );
+        db.column(&sql).pop().map(|name| name.parse().unwrap())
+    }
+}
+
+/// Keeps the time at which a record last arrived, committed or not.
+fn watch(kafka: &Kafka, topics: &[String]) -> Arc<Mutex<Option<Instant>>> {
+    let mut config = kafka.client_config();
+    config.set("group.id", "watch").set("enable.auto.commit", "false");
+    let consumer: BaseConsumer =
+        config.set("isolation.level", "read_uncommitted").create().unwrap();
+    let mut assignment = TopicPartitionList::new();
+    topics.iter().for_each(|topic| assignment.add_partition_range(topic, 0, PARTITIONS - 1));
+    assignment.set_all_offsets(Offset::Beginning).unwrap();
+    consumer.assign(&assignment).unwrap();
+    let last_arrival = Arc::new(Mutex::new(None));
+    let shared = Arc::downgrade(&last_arrival);
+    std::thread::spawn(move || {
+        while let Some(last_arrival) = shared.upgrade() {
+            if let Some(Ok(_)) = consumer.poll(Duration::from_millis(100)) {
+                *last_arrival.lock().unwrap() = Some(Instant::now());
+            }
+        }
+    });
+    last_arrival
+}

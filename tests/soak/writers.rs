@@ -1,0 +1,76 @@
+//! Concurrent transactions that raise the versions of aggregates, and write an event for each.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::thread::{JoinHandle, sleep, spawn};
+use std::time::Duration;
+
+use postgres::{Client, NoTls};
+
+use crate::harness::Postgres;
+
+const AGGREGATES: u32 = 200;
+pub const TOPICS: [&str; 2] = ["a", "b"];
+
+pub struct Writers {
+    /// Known to have committed.
+    pub events: Arc<AtomicU64>,
+    stop: Arc<AtomicBool>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Writers {
+    pub fn start(postgres: &Postgres, seed: u64) -> Self {
+        let create = format!(
+            "CREATE TABLE aggregates AS SELECT id, 0 AS version FROM generate_series(1, {AGGREGATES}) id; CREATE INDEX ON aggregates (id)"
+        );
+        postgres.connect("postgres").execute(&create);
+        let (events, stop) = (Arc::<AtomicU64>::default(), Arc::<AtomicBool>::default());
+        let writer = |number| {
+            let (events, stop, url) =
+                (Arc::clone(&events), Arc::clone(&stop), postgres.url("postgres", "postgres"));
+            let mut random = fastrand::Rng::with_seed(seed * 10 + number);
+            spawn(move || {
+                let mut client = None;
+                while !stop.load(Ordering::Relaxed) {
+                    let (sql, count) = transaction(&mut random);
+                    client = client.or_else(|| Client::connect(&url, NoTls).ok());
+                    match client.as_mut().map(|client| client.batch_execute(&sql)) {
+                        Some(Ok(())) => drop(events.fetch_add(count, Ordering::Relaxed)),
+                        _ => client = None,
+                    }
+                    sleep(Duration::from_millis(random.u64(..30)));
+                }
+            })
+        };
+        let threads = (0..4).map(writer).collect();
+        Self { events, stop, threads }
+    }
+
+    pub fn stop(mut self) {
+        self.stop.store(true, Ordering::Relaxed);
+        self.threads.drain(..).for_each(|thread| thread.join().unwrap());
+    }
+}
+
+/// The statements, and how many events they commit. A few are larger than the connectors' buffer.
+fn transaction(random: &mut fastrand::Rng) -> (String, u64) {
+    let mut aggregates: Vec<_> =
+        (0..random.u32(1..4)).map(|_| random.u32(1..=AGGREGATES)).collect();
+    aggregates.sort();
+    let (mut sql, mut events) = ("BEGIN;".to_owned(), 0);
+    for id in aggregates {
+        let count = if random.u32(..1_000) == 0 { 3_000 } else { random.u64(1..10) };
+        sql += &format!(
+            "WITH raised AS (UPDATE aggregates SET version = version + {count} WHERE id = {id} RETURNING version)
+             INSERT INTO outbox (topic, key, payload)
+             SELECT '{}', {id}, to_json(n) FROM raised, generate_series(version - {count} + 1, version) n;",
+            TOPICS[id as usize % 2]
+        );
+        events += count;
+    }
+    match random.u32(..20) {
+        0 => (sql + "ROLLBACK", 0),
+        _ => (sql + "COMMIT", events),
+    }
+}
