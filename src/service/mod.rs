@@ -65,9 +65,12 @@ pub async fn run(config: &Config, shutdown: &Shutdown) -> Result<()> {
             () = shutdown.requested() => break,
         };
         let began = Instant::now();
+        if take(&mut memory.stood_by) {
+            (announce, backoff, trouble) = (true, FIRST_BACKOFF, Nag::default());
+        }
         let ended = match opened {
             Ok(Some(opened)) => {
-                if take(&mut announce) | take(&mut memory.stood_by) {
+                if take(&mut announce) {
                     opened.announce(config);
                 }
                 Attempt::new(config, opened, &memory)?.run(&mut memory, shutdown).await

@@ -20,7 +20,7 @@ fn recover(outbox: &Outbox) {
         outbox.db.value("DELETE FROM walpost.pipelines WHERE slot = 'walpost' RETURNING epoch");
     outbox.init(&[]).succeeds();
     outbox.sql(&format!("UPDATE walpost.pipelines SET epoch = {epoch} + 1 WHERE slot = 'walpost'"));
-    outbox.sql("INSERT INTO outbox (event_id, topic, key, payload) SELECT event_id, topic, key, payload FROM outbox WHERE id > 10 ORDER BY id");
+    outbox.sql("INSERT INTO outbox (event_id, topic, key, payload) SELECT event_id, topic, key, payload FROM outbox WHERE id > 10 ORDER BY aggregate_version, id");
 }
 
 /// Each loses event 11 in one transaction, and leaves all looking well.
