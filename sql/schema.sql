@@ -24,13 +24,14 @@ CREATE TABLE walpost.pipelines (
 -- walpost never confirms past the ceiling, so a slot beyond it was moved or made by something else.
 CREATE TABLE walpost.progress (
     pipeline uuid PRIMARY KEY REFERENCES walpost.pipelines (id) ON DELETE CASCADE,
-    ceiling  pg_lsn NOT NULL
+    -- NULL for an adopted slot, until it has had a leader.
+    ceiling  pg_lsn
 );
 
 -- Raises the ceiling and records the mode. Only the role whose walsender holds the slot can:
 -- for anyone else it changes nothing, and gives NULL.
-CREATE FUNCTION walpost.note_progress(pipeline_id uuid, walsender int, mode text, reached pg_lsn)
-RETURNS pg_lsn LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $function$
+CREATE FUNCTION walpost.note_progress(pipeline_id uuid, walsender int, mode text, reached pg_lsn, is_last boolean)
+RETURNS boolean LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $function$
     WITH led AS (
         SELECT p.id FROM walpost.pipelines p
         JOIN pg_replication_slots s ON s.slot_name = p.slot AND s.active_pid = walsender
@@ -39,10 +40,13 @@ RETURNS pg_lsn LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_te
     ), switched AS (
         UPDATE walpost.pipelines SET delivery = mode WHERE id IN (TABLE led) AND delivery <> mode
     )
-    -- The margin holds this update's own WAL, or an idle slot would chase it for ever. What is left
-    -- of it is too small for another commit and a new slot.
-    UPDATE walpost.progress SET ceiling = greatest(ceiling, reached + 224)
-    WHERE pipeline IN (TABLE led) RETURNING ceiling
+    -- The margin holds the WAL of one such update for each pipeline, or idle slots would chase
+    -- those for ever. A leader that stops gives it up.
+    UPDATE walpost.progress
+    SET ceiling = CASE WHEN is_last THEN greatest(ceiling - margin, reached)
+                       ELSE greatest(ceiling, reached + margin) END
+    FROM (SELECT 224 * count(*) FROM pg_replication_slots WHERE active AND plugin = 'pgoutput') slots(margin)
+    WHERE pipeline IN (TABLE led) RETURNING true
 $function$;
 
 -- Nothing here is secret, and any role that may stream must be able to use it.

@@ -38,9 +38,9 @@ BEGIN
         SELECT {{slot}}, system_identifier, c.oid, format('%I.%I', n.nspname, c.relname), {{publication_literal}}, entry, horizon
         FROM pg_control_system(), pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
         WHERE c.oid = {{table_literal}}::regclass;
-        -- A slot that is in use goes on moving until its reader has seen the record.
+        -- An adopted slot may go on moving until its reader has seen the record.
         INSERT INTO walpost.progress (pipeline, ceiling)
-        SELECT id, CASE WHEN active THEN pg_current_wal_insert_lsn() ELSE confirmed_flush_lsn END
+        SELECT id, CASE WHEN is_new THEN confirmed_flush_lsn END
         FROM walpost.pipelines JOIN pg_replication_slots ON slot_name = slot WHERE slot = {{slot}};
     EXCEPTION WHEN OTHERS OR query_canceled THEN
         -- A rollback does not undo a slot, and one that nobody reads fills the disk with WAL.

@@ -8,7 +8,7 @@ use std::str::FromStr;
 
 use serde_json::{Value, json};
 
-use crate::event::{Lsn, Position};
+use crate::event::{Lsn, Mark, Position};
 
 /// The newest format of a stored checkpoint that this release reads.
 const VERSION: u64 = 1;
@@ -28,10 +28,7 @@ pub struct Checkpoint {
     pub system: u64,
     pub timeline: u32,
     /// Every event up to this one is in Kafka.
-    pub delivered: Position,
-    /// The pipeline record's ceiling at the time; 0 with no record. It only grows, so it gives away
-    /// a restored copy that has the same timeline and has since written as much WAL.
-    pub ceiling: Lsn,
+    pub delivered: Mark,
 }
 
 /// Why a checkpoint cannot be used.
@@ -48,25 +45,24 @@ pub enum Unfit {
 }
 
 impl Checkpoint {
-    pub fn new(history: &History, delivered: Position, ceiling: Lsn) -> Self {
-        Self { system: history.system, timeline: history.timeline, delivered, ceiling }
+    pub fn new(history: &History, delivered: Mark) -> Self {
+        Self { system: history.system, timeline: history.timeline, delivered }
     }
 
-    /// `epoch` and `ceiling` are those that the server's pipeline record has now.
-    pub fn check(&self, history: &History, epoch: u16, ceiling: Lsn) -> Result<(), Unfit> {
+    /// `epoch` is the one that the server's pipeline record has now. A copy that was restored on the
+    /// same timeline can pass this; the relay's anchor gives it away.
+    pub fn check(&self, history: &History, epoch: u16) -> Result<(), Unfit> {
         if self.system != history.system {
             return Err(Unfit::OtherCluster { was: self.system, is: history.system });
         }
         let shared_until = match history.ancestors.iter().find(|(id, _)| *id == self.timeline) {
             Some(&(_, left_at)) => Some(left_at),
-            None if self.timeline == history.timeline && self.ceiling <= ceiling => {
-                Some(history.flushed)
-            }
-            None => None,
+            None => (self.timeline == history.timeline).then_some(history.flushed),
         };
-        match shared_until > Some(self.delivered.commit) && self.delivered.epoch <= epoch {
+        let position = self.delivered.position;
+        match shared_until > Some(position.commit) && position.epoch <= epoch {
             true => Ok(()),
-            false => Err(Unfit::Forked(self.delivered)),
+            false => Err(Unfit::Forked(position)),
         }
     }
 
@@ -75,8 +71,8 @@ impl Checkpoint {
             "version": VERSION,
             "system_id": self.system.to_string(),
             "timeline": self.timeline.to_string(),
-            "position": self.delivered.to_string(),
-            "ceiling": self.ceiling.to_string(),
+            "position": self.delivered.position.to_string(),
+            "committed_at": self.delivered.committed_at.to_string(),
         });
         json.to_string()
     }
@@ -90,8 +86,10 @@ impl Checkpoint {
             Some(VERSION) => Ok(Self {
                 system: field(&json, "system_id")?,
                 timeline: field(&json, "timeline")?,
-                delivered: field(&json, "position")?,
-                ceiling: field(&json, "ceiling")?,
+                delivered: Mark {
+                    position: field(&json, "position")?,
+                    committed_at: field(&json, "committed_at")?,
+                },
             }),
             Some(version) if version > VERSION => Err(Unfit::Newer(version)),
             _ => Err(Unfit::Unreadable),
@@ -103,7 +101,7 @@ impl Checkpoint {
 mod tests {
     use super::*;
 
-    const STORED: &str = r#"{"ceiling":"0/50","position":"0001-0000000000000064-00000002","system_id":"7","timeline":"2","version":1}"#;
+    const STORED: &str = r#"{"committed_at":"80","position":"0001-0000000000000064-00000002","system_id":"7","timeline":"2","version":1}"#;
 
     fn stored() -> Checkpoint {
         Checkpoint::from_json(STORED.as_bytes()).unwrap()
@@ -111,8 +109,11 @@ mod tests {
 
     #[test]
     fn version_1_reads_and_writes_as_it_was_stored() {
-        let delivered = Position { epoch: 1, commit: Lsn(100), ordinal: 2 };
-        assert_eq!(stored(), Checkpoint { system: 7, timeline: 2, delivered, ceiling: Lsn(80) });
+        let delivered = Mark {
+            position: Position { epoch: 1, commit: Lsn(100), ordinal: 2 },
+            committed_at: 80,
+        };
+        assert_eq!(stored(), Checkpoint { system: 7, timeline: 2, delivered });
         assert_eq!(stored().to_json(), STORED);
         assert_eq!(Checkpoint::from_json(br#"{"version":2}"#), Err(Unfit::Newer(2)));
         for damaged in ["", "[]", r#"{"version":1}"#, &STORED.replace("0001-", "")] {
@@ -122,22 +123,22 @@ mod tests {
 
     #[test]
     fn a_history_fits_only_if_it_has_the_last_delivered_commit() {
-        let fits = |timeline, flushed, ancestors: &[(u32, u64)], ceiling| {
+        let fits = |timeline, flushed, ancestors: &[(u32, u64)]| {
             let ancestors = ancestors.iter().map(|&(id, lsn)| (id, Lsn(lsn))).collect();
             let history = History { system: 7, timeline, flushed: Lsn(flushed), ancestors };
-            stored().check(&history, 1, Lsn(ceiling)).is_ok()
+            stored().check(&history, 1).is_ok()
         };
-        assert!(fits(2, 101, &[(1, 10)], 80));
-        assert!(!fits(2, 100, &[(1, 10)], 80), "the WAL ends before it");
-        assert!(!fits(2, 500, &[(1, 10)], 79), "a restored copy that has written more since");
-        assert!(fits(3, 500, &[(1, 10), (2, 101)], 0));
-        assert!(!fits(3, 500, &[(1, 10), (2, 100)], 80), "promoted just before it");
-        assert!(!fits(3, 500, &[(1, 200)], 80), "a sibling timeline");
-        assert!(!fits(1, 500, &[], 80), "the former primary");
+        assert!(fits(2, 101, &[(1, 10)]));
+        assert!(!fits(2, 100, &[(1, 10)]), "the WAL ends before it");
+
+        assert!(fits(3, 500, &[(1, 10), (2, 101)]));
+        assert!(!fits(3, 500, &[(1, 10), (2, 100)]), "promoted just before it");
+        assert!(!fits(3, 500, &[(1, 200)]), "a sibling timeline");
+        assert!(!fits(1, 500, &[]), "the former primary");
 
         let history = History { system: 7, timeline: 2, flushed: Lsn(500), ancestors: vec![] };
-        assert!(stored().check(&history, 0, Lsn(80)).is_err(), "an earlier epoch");
+        assert!(stored().check(&history, 0).is_err(), "an earlier epoch");
         let other = History { system: 8, ..history };
-        assert_eq!(stored().check(&other, 1, Lsn(80)), Err(Unfit::OtherCluster { was: 7, is: 8 }));
+        assert_eq!(stored().check(&other, 1), Err(Unfit::OtherCluster { was: 7, is: 8 }));
     }
 }

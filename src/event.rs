@@ -36,11 +36,6 @@ pub struct Position {
 }
 
 impl Position {
-    /// Covers every event that a slot confirmed to `lsn` no longer sends.
-    pub fn last_before(epoch: u16, lsn: Lsn) -> Self {
-        Self { epoch, commit: Lsn(lsn.0.saturating_sub(1)), ordinal: u32::MAX }
-    }
-
     /// The `walpost-position` header. It sorts as text the way positions sort.
     pub fn to_text(self) -> [u8; 30] {
         fn fill(digits: &mut [u8], mut value: u64) {
@@ -75,6 +70,14 @@ impl FromStr for Position {
             ordinal: u32::from_str_radix(part(), 16)?,
         })
     }
+}
+
+/// An event's position, and what tells its commit from another history's at the same LSN.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Mark {
+    pub position: Position,
+    /// In microseconds since 2000.
+    pub committed_at: i64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

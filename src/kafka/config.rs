@@ -94,7 +94,7 @@ impl KafkaConfig {
         if let Some(brokers) = brokers {
             config.set(&format!("bootstrap.servers={brokers}"))?;
         }
-        let timeout = config.number("transaction.timeout.ms").unwrap_or(u64::MAX).min(30_000);
+        let timeout = config.transaction_timeout().as_millis().min(30_000);
         config.0.entry("socket.timeout.ms".into()).or_insert(timeout.to_string());
         config.check()?;
         Ok(config)
@@ -170,6 +170,10 @@ impl KafkaConfig {
     pub fn patience(&self) -> Duration {
         let millis = |name| self.number::<f64>(name).unwrap_or_default() as u64;
         Duration::from_millis(millis("socket.timeout.ms").max(1_000) + millis("linger.ms"))
+    }
+
+    pub fn transaction_timeout(&self) -> Duration {
+        Duration::from_millis(self.number("transaction.timeout.ms").unwrap_or(60_000))
     }
 
     fn number<T: std::str::FromStr>(&self, name: &str) -> Option<T> {

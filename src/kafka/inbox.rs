@@ -16,6 +16,10 @@ use crate::event::Report;
 pub(super) const CHECKPOINT: usize = usize::MAX;
 pub(super) const OWN: usize = usize::MAX - 1;
 
+/// The broker does not say which.
+pub(super) const FENCED: &str =
+    "it was fenced by another leader, or transaction.timeout.ms ran out";
+
 #[derive(Debug)]
 pub enum Notice {
     /// About the event that was sent with this ticket.
@@ -64,6 +68,12 @@ impl ClientContext for Inbox {
             "TXNERR" if matches!(level, RDKafkaLogLevel::Debug) => {}
             "TXNERR" if reason.contains("TOPIC_AUTHORIZATION_FAILED") => {
                 self.notices().push(Notice::Forbidden)
+            }
+            "TXNERR"
+                if reason.to_lowercase().contains("fenced")
+                    || reason.contains("INVALID_PRODUCER_EPOCH") =>
+            {
+                self.notices().push(Notice::Failed(FENCED.into()))
             }
             "TXNERR" => self.notices().push(Notice::Failed(reason.into())),
             "FAIL" if reason.contains("Disconnected") => {

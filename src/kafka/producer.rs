@@ -9,7 +9,7 @@ use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _, PurgeConfig};
 
 use super::config::{KafkaConfig, unusable};
-use super::inbox::{Inbox, Notice};
+use super::inbox::{FENCED, Inbox, Notice};
 use super::native::{Doorbell, stop_sending};
 use super::topics::{NoTopic, look_up};
 use super::transactions::{Transactions, transactional_id};
@@ -98,6 +98,7 @@ impl Producer {
             Some((Code::ClusterAuthorizationFailed, _)) => handle(Notice::Failed(
                 "every topic is forbidden to it; waiting for an ACL that allows Write".into(),
             )),
+            Some((Code::Fenced, _)) => handle(Notice::Failed(FENCED.into())),
             Some((_, reason)) => handle(Notice::Failed(reason)),
             None => {}
         }

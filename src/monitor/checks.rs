@@ -4,7 +4,7 @@ use super::gap;
 use crate::error::{Error, Result};
 use crate::name::Pipeline;
 use crate::outbox::Table;
-use crate::postgres::catalog::{Catalog, Server, Slot};
+use crate::postgres::catalog::{Catalog, Outsider, Server, Slot};
 use crate::postgres::record::SCHEMA_VERSION;
 
 pub fn server(server: &Server) -> Result<()> {
@@ -63,7 +63,7 @@ pub fn pipeline<'a>(catalog: &'a Catalog, pipeline: &Pipeline) -> Result<(&'a Ta
     let slot = slot(catalog, pipeline)?;
     if let Some(record) = &catalog.record {
         gap::same_entry(&record.fingerprint, catalog, pipeline)?;
-        gap::not_moved(slot, record.ceiling, pipeline)?;
+        record.ceiling.map_or(Ok(()), |ceiling| gap::not_moved(slot, ceiling, pipeline))?;
     }
     Ok((table, slot))
 }
@@ -116,7 +116,7 @@ pub fn table<'a>(catalog: &'a Catalog, pipeline: &Pipeline) -> Result<&'a Table>
         Error::fatal(format!("publication {name} does not exist"))
             .next("walpost init, or name it with --publication")
     })?;
-    logged(catalog)?;
+    family(catalog)?;
     if table.partitioned && !publication.via_root {
         return Err(Error::fatal(format!(
             "table {table} is partitioned, and publication {name} does not publish it via its root"
@@ -140,15 +140,24 @@ pub fn table<'a>(catalog: &'a Catalog, pipeline: &Pipeline) -> Result<&'a Table>
     Ok(table)
 }
 
-pub fn logged(catalog: &Catalog) -> Result<()> {
-    if let Some(unlogged) = &catalog.unlogged {
-        return Err(Error::fatal(format!(
-            "{unlogged} is unlogged, so its rows never reach the stream"
-        ))
+/// Every row that the table shows reaches the stream.
+pub fn family(catalog: &Catalog) -> Result<()> {
+    let (Some(table), Some((name, kind))) = (&catalog.table, &catalog.outsider) else {
+        return Ok(());
+    };
+    let (what, fix) = match kind {
+        Outsider::Unlogged => ("is unlogged".into(), format!("{name} SET LOGGED")),
+        Outsider::Foreign => {
+            ("is a foreign table".into(), format!("{table} DETACH PARTITION {name}"))
+        }
+        Outsider::Heir => (
+            format!("inherits from {table} and is no partition"),
+            format!("{name} NO INHERIT {table}"),
+        ),
+    };
+    Err(Error::fatal(format!("{name} {what}, so its rows are not streamed"))
         .note("Those that it holds by now must be sent from the table.")
-        .next(format!("ALTER TABLE {unlogged} SET LOGGED;")));
-    }
-    Ok(())
+        .next(format!("ALTER TABLE {fix};")))
 }
 
 /// The slot exists and gives what walpost reads.

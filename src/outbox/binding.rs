@@ -49,12 +49,21 @@ impl Binder<'_> {
         });
         let header_columns =
             layout.header_columns.iter().map(|h| Ok((h.name.clone(), self.field(&h.source)?)));
+        let key = optional(&layout.key)?;
+        if key.is_none()
+            && layout.key.as_ref().is_some_and(|key| self.table.column(&key.column).is_some())
+        {
+            warn!(
+                "some rows of {} are written without its key column, and have no order in Kafka",
+                self.table
+            );
+        }
         Ok(Binding {
             width: self.relation.columns.len(),
             topic: topic.collect::<Result<_>>()?,
             payload: self.essential(&layout.payload)?,
             id: optional(&layout.id)?,
-            key: optional(&layout.key)?,
+            key,
             headers: optional(&layout.headers)?,
             version: optional(&layout.version)?,
             header_columns: header_columns.collect::<Result<_>>()?,

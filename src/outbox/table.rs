@@ -13,7 +13,7 @@ pub struct Table {
     /// Qualified, and quoted where SQL needs it.
     pub sql_name: String,
     pub partitioned: bool,
-    /// Partitions and inheriting tables, at any depth.
+    /// Partitions, at any depth.
     pub descendants: Vec<u32>,
     /// In the table's order. A dropped column leaves `None` in its place.
     pub columns: Vec<Option<TableColumn>>,

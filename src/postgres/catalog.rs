@@ -51,13 +51,21 @@ pub struct Publication {
     pub has_row_filter: bool,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub enum Outsider {
+    Unlogged,
+    Foreign,
+    /// Made with INHERITS. A publication does not take a new one in, nor publish it via the root.
+    Heir,
+}
+
 /// Everything about one pipeline. What does not exist is `None`.
 #[derive(Debug)]
 pub struct Catalog {
     pub server: Server,
     pub table: Option<Table>,
-    /// The table, or a partition of it, whose rows do not reach the WAL.
-    pub unlogged: Option<String>,
+    /// The table or a descendant, by its SQL name, whose rows the stream would lack.
+    pub outsider: Option<(String, Outsider)>,
     pub publication: Option<Publication>,
     pub slot: Option<Slot>,
     pub schema_version: Option<u32>,
@@ -68,12 +76,12 @@ impl Catalog {
     pub async fn read(db: &mut Connection, pipeline: &Pipeline) -> Result<Self> {
         let server = server(db).await?;
         let mut table = table(db, &pipeline.table).await?;
-        let mut unlogged = None;
+        let mut outsider = None;
         let publication =
             publication(db, &pipeline.publication, &pipeline.table.to_string()).await?;
         if let Some(table) = &mut table {
             table.columns = columns(db, &server, &pipeline.publication, table.oid).await?;
-            (table.descendants, unlogged) = descendants(db, table.oid).await?;
+            (table.descendants, outsider) = descendants(db, table.oid).await?;
         }
         // The slot before the record: a leader raises the ceiling before it moves the slot.
         let slot = slot(db, &pipeline.slot).await?;
@@ -82,7 +90,7 @@ impl Catalog {
             Some(SCHEMA_VERSION) => record::read(db, &pipeline.slot).await?,
             _ => None,
         };
-        Ok(Self { server, table, unlogged, publication, slot, schema_version, record })
+        Ok(Self { server, table, outsider, publication, slot, schema_version, record })
     }
 
     /// Empty when the table or the publication is missing.
@@ -123,17 +131,25 @@ async fn table(db: &mut Connection, name: &TableName) -> Result<Option<Table>> {
     }))
 }
 
-/// Also gives [`Catalog::unlogged`].
-async fn descendants(db: &mut Connection, table: u32) -> Result<(Vec<u32>, Option<String>)> {
+/// Also gives [`Catalog::outsider`].
+async fn descendants(
+    db: &mut Connection,
+    table: u32,
+) -> Result<(Vec<u32>, Option<(String, Outsider)>)> {
     let sql = "
         WITH RECURSIVE tree(id) AS (
             SELECT $1::oid UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = id)
-        SELECT id, (SELECT id::regclass FROM pg_class
-                    WHERE oid = id AND (relkind, relpersistence) = ('r', 'u'))
-        FROM tree ORDER BY id <> $1";
+        SELECT id, id::regclass, id <> $1 AND NOT relispartition, id <> $1 AND relkind = 'f',
+               (relkind, relpersistence) = ('r', 'u')
+        FROM tree JOIN pg_class ON oid = id ORDER BY id <> $1";
     let rows = db.query(sql, &[&table.to_string()]).await?;
     let oids = rows.iter().skip(1).map(|row| row.get(0)).collect::<Result<_>>()?;
-    Ok((oids, rows.iter().find_map(|row| row.text(1)).map(String::from)))
+    let kinds = [(2, Outsider::Heir), (3, Outsider::Foreign), (4, Outsider::Unlogged)];
+    let outsider = rows.iter().find_map(|row| {
+        let (_, kind) = kinds.into_iter().find(|&(column, _)| row.is_true(column))?;
+        Some((row.text(1)?.into(), kind))
+    });
+    Ok((oids, outsider))
 }
 
 async fn columns(

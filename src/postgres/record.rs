@@ -18,7 +18,15 @@ pub struct Record {
     pub publication: String,
     pub fingerprint: String,
     pub delivery: Delivery,
-    pub ceiling: Lsn,
+    /// `None` for an adopted slot that no leader has noted progress of.
+    pub ceiling: Option<Lsn>,
+}
+
+pub struct Progress {
+    pub walsender: i32,
+    pub delivery: Delivery,
+    pub reached: Lsn,
+    pub is_last: bool,
 }
 
 pub(super) async fn schema_version(db: &mut Connection) -> Result<Option<u32>, PgError> {
@@ -45,24 +53,27 @@ pub(super) async fn read(db: &mut Connection, slot: &SlotName) -> Result<Option<
         publication: row.get(5)?,
         fingerprint: row.get(6)?,
         delivery: if row.is_true(7) { Delivery::ExactlyOnce } else { Delivery::AtLeastOnce },
-        ceiling: row.get_opt(8)?.unwrap_or_default(),
+        ceiling: row.get_opt(8)?,
     }))
 }
 
-/// Gives the new ceiling, or `None` if `walsender` no longer holds the slot.
-///
-/// The commit is durable here, but waits for no standby: with one down, each new attempt would
-/// leave another backend waiting.
-pub async fn note_progress(
-    db: &mut Connection,
-    record: &Record,
-    walsender: i32,
-    delivery: Delivery,
-    reached: Lsn,
-) -> Result<Option<Lsn>, PgError> {
-    let sql = "
-        BEGIN READ WRITE; SET LOCAL synchronous_commit = local; SET LOCAL lock_timeout = '5s';
-        SELECT walpost.note_progress($1, $2, $3, $4); COMMIT";
-    let params = [&record.id, &walsender.to_string(), delivery.name(), &reached.to_string()];
-    db.query_one(sql, &params).await?.get_opt(0)
+impl Record {
+    /// Says whether the walsender still holds the slot; if not, nothing is noted.
+    ///
+    /// The commit is durable here, but waits for no standby: with one down, each new attempt would
+    /// leave another backend waiting.
+    pub async fn note(&self, db: &mut Connection, progress: Progress) -> Result<bool, PgError> {
+        let sql = "
+            BEGIN READ WRITE; SET LOCAL synchronous_commit = local; SET LOCAL lock_timeout = '5s';
+            SELECT walpost.note_progress($1, $2, $3, $4, $5); COMMIT";
+        let Progress { walsender, delivery, reached, is_last } = progress;
+        let params = [
+            &self.id,
+            &walsender.to_string(),
+            delivery.name(),
+            &reached.to_string(),
+            &is_last.to_string(),
+        ];
+        Ok(db.query_one(sql, &params).await?.is_true(0))
+    }
 }

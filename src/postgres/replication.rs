@@ -138,7 +138,7 @@ impl Stream {
     }
 
     /// Tells Postgres that it may forget everything before `confirmed`; 0 confirms nothing.
-    pub async fn send_status(&mut self, confirmed: Lsn) -> Result<(), PgError> {
+    pub async fn send_status(&mut self, confirmed: Lsn, wants_reply: bool) -> Result<(), PgError> {
         const POSTGRES_EPOCH: Duration = Duration::from_secs(946_684_800);
         let now = SystemTime::now().duration_since(UNIX_EPOCH + POSTGRES_EPOCH).unwrap_or_default();
         let sent = self.wire.send(|bytes| {
@@ -147,7 +147,7 @@ impl Stream {
                 status.put_u64(written_flushed_applied.0);
             }
             status.put_u64(now.as_micros() as u64);
-            status.put_u8(0);
+            status.put_u8(wants_reply.into());
             frontend::CopyData::new(&status[..])?.write(bytes);
             Ok(())
         });
@@ -157,7 +157,7 @@ impl Stream {
     /// Confirms, and waits until the server has hung up: only then has it read the confirmation
     /// and released the slot. To close first would reset the connection under it.
     pub async fn finish(mut self, confirmed: Lsn) -> Result<(), PgError> {
-        self.send_status(confirmed).await?;
+        self.send_status(confirmed, false).await?;
         let goodbye = self.wire.send(|bytes| {
             frontend::terminate(bytes);
             Ok(())

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::Relay;
+use super::anchor::Anchor;
 use super::transaction::{Barrier, Phase};
-use crate::event::{Delivery, Poison, Position};
+use crate::event::{Delivery, Mark, Poison, Position};
 
 /// The reasons to send nothing more. None is ever taken back.
 #[derive(Debug, Default)]
@@ -25,12 +26,14 @@ pub enum Outcome {
     Again,
     Failed(String),
     Halted(Poison),
+    /// The stream lacks the commit of this event, which was delivered.
+    Forked(Position),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Resume {
     /// Every event up to this one is delivered.
-    pub(super) delivered: Option<Position>,
+    pub(super) delivered: Option<Mark>,
     pub(super) suspects: BTreeSet<Position>,
     pub(super) barrier: Option<Barrier>,
     /// The producer's `batch.size`. It must fit the smallest topic, whose limit is for a batch.
@@ -42,7 +45,7 @@ impl Resume {
         Self { delivered: None, suspects: BTreeSet::new(), barrier: None, batch_bytes }
     }
 
-    pub fn delivered(&self) -> Option<Position> {
+    pub fn delivered(&self) -> Option<Mark> {
         self.delivered
     }
 }
@@ -66,7 +69,11 @@ impl Relay {
             (_, Some(open)) => open.phase != Phase::Filling || !open.would_split(self.next),
         };
         let finishing = *asked_to || (*caught_up && !self.awaits_fence);
-        (finishing && may_stop) || *again || poison.is_some() || self.failure().is_some()
+        (finishing && may_stop)
+            || matches!(self.anchor, Anchor::Missed(_))
+            || *again
+            || poison.is_some()
+            || self.failure().is_some()
     }
 
     /// A refusal says more than the failure of the producer that follows from it.
@@ -99,6 +106,9 @@ impl Relay {
         if !self.is_ending() || self.in_flight > 0 || (open.is_some() && !self.is_spoiled()) {
             return None;
         }
+        if let Anchor::Missed(position) = self.anchor {
+            return Some(Outcome::Forked(position));
+        }
         let poison = self.first_poison();
         let commit = poison.map(|poison| poison.event.position.commit);
         Some(match (poison, self.failure()) {
@@ -116,8 +126,8 @@ impl Relay {
     }
 
     pub fn into_resume(mut self) -> Resume {
-        let delivered = self.prefix().delivered;
-        self.suspects.retain(|&suspect| Some(suspect) > delivered);
+        let prefix = self.prefix();
+        self.suspects.retain(|&suspect| !prefix.covers(suspect));
         let poison = self.first_poison().map(|poison| poison.event.position);
         let obstacle = poison.or(self.ledger.oldest().map(|entry| entry.position));
         let barrier = match obstacle.filter(|_| self.transaction.is_some()) {
@@ -128,6 +138,11 @@ impl Relay {
             }
             _ => self.barrier,
         };
-        Resume { delivered, suspects: self.suspects, barrier, batch_bytes: self.batch_bytes }
+        Resume {
+            delivered: prefix.delivered,
+            suspects: self.suspects,
+            barrier,
+            batch_bytes: self.batch_bytes,
+        }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::router::Route;
-use crate::event::{Lsn, Position};
+use crate::event::{Lsn, Mark, Position};
 
 /// A position that Postgres may forget. Only the ledger can make one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,10 +19,14 @@ impl Confirmable {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Prefix {
     pub confirmable: Lsn,
-    pub delivered: Option<Position>,
+    pub delivered: Option<Mark>,
 }
 
 impl Prefix {
+    pub fn covers(self, position: Position) -> bool {
+        self.delivered.is_some_and(|mark| position <= mark.position)
+    }
+
     pub fn confirmable(self) -> Confirmable {
         Confirmable(self.confirmable)
     }
@@ -35,6 +39,7 @@ pub struct Ticket(pub usize);
 #[derive(Debug)]
 pub(super) struct Entry {
     pub position: Position,
+    committed_at: i64,
     pub route: Route,
     cost: usize,
     acknowledged: bool,
@@ -81,11 +86,16 @@ impl Ledger {
         Ticket(self.first_ticket + self.entries.len())
     }
 
-    pub fn push(&mut self, position: Position, route: Route, cost: usize) {
-        let last = self.entries.back().map(|entry| entry.position).or(self.prefix.delivered);
+    pub fn push(&mut self, Mark { position, committed_at }: Mark, route: Route, cost: usize) {
+        let last = self
+            .entries
+            .back()
+            .map(|entry| entry.position)
+            .or(self.prefix.delivered.map(|mark| mark.position));
         assert!(last < Some(position), "event {position} is out of order");
         self.entries.push_back(Entry {
             position,
+            committed_at,
             route,
             cost,
             acknowledged: false,
@@ -108,11 +118,12 @@ impl Ledger {
 
     pub fn acknowledge(&mut self, ticket: Ticket) {
         self.entries[ticket.0 - self.first_ticket].acknowledged = true;
-        while let Some(Entry { acknowledged: true, position, cost, boundary, .. }) =
-            self.entries.front()
+        while let Some(Entry {
+            acknowledged: true, position, committed_at, cost, boundary, ..
+        }) = self.entries.front()
         {
             self.bytes -= cost;
-            self.prefix.delivered = Some(*position);
+            self.prefix.delivered = Some(Mark { position: *position, committed_at: *committed_at });
             self.prefix.confirmable = self.prefix.confirmable.max(boundary.unwrap_or_default());
             self.first_ticket += 1;
             self.entries.pop_front();

@@ -11,6 +11,7 @@
 //!   and the next attempt sends each of them alone, with nothing else in flight. Only a refusal of
 //!   such an event halts, and by then every earlier event is acknowledged and no later one was sent.
 
+mod anchor;
 mod ending;
 mod ledger;
 mod router;
@@ -19,6 +20,7 @@ mod transaction;
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
+use self::anchor::Anchor;
 use self::ending::Ending;
 pub use self::ending::{Outcome, Resume};
 pub use self::ledger::{Confirmable, Ticket};
@@ -27,7 +29,9 @@ pub use self::router::Route;
 use self::router::Router;
 pub use self::transaction::Step;
 use self::transaction::{Barrier, Phase, Transaction};
-use crate::event::{Defect, Delivery, Event, Label, Lsn, Poison, Position, Report, TopicInfo};
+use crate::event::{
+    Defect, Delivery, Event, Label, Lsn, Mark, Poison, Position, Report, TopicInfo,
+};
 
 /// What the producer allocates beside the bytes of a record, and of each of its headers.
 const RECORD_OVERHEAD: usize = 300;
@@ -42,6 +46,8 @@ pub struct Options {
     pub max_buffer: usize,
     /// How long the oldest event may wait for its report.
     pub patience: Duration,
+    /// How long a Kafka transaction may wait for the rest of a Postgres transaction.
+    pub longest_transaction: Duration,
     /// Finish once the stream has reached this.
     pub until: Option<Lsn>,
 }
@@ -67,9 +73,11 @@ pub struct Relay {
     batch_bytes: usize,
     /// Exactly-once reads nothing until [`Self::handle_fenced`].
     awaits_fence: bool,
+    anchor: Anchor,
     transaction: Option<Transaction>,
     /// The next event's position, while inside a Postgres transaction.
     next: Option<Position>,
+    committed_at: i64,
     /// Records that are sent, and not yet reported on.
     in_flight: usize,
     /// Since when the oldest of them has been the oldest.
@@ -90,20 +98,24 @@ impl Relay {
             barrier: resume.barrier,
             batch_bytes: resume.batch_bytes,
             awaits_fence: options.delivery == Delivery::ExactlyOnce,
+            anchor: Anchor::Holds,
             transaction: None,
             next: None,
+            committed_at: 0,
             in_flight: 0,
             waiting_since: None,
             alone: None,
             ending: Ending::default(),
         };
         relay.handle_keepalive(options.confirmed);
+        relay.anchor = Anchor::new(resume.delivered, options.confirmed);
         relay
     }
 
     /// No earlier producer can commit any more, and its checkpoint is at `delivered`.
-    pub fn handle_fenced(&mut self, delivered: Position) {
+    pub fn handle_fenced(&mut self, delivered: Mark) {
         self.awaits_fence = false;
+        self.anchor = Anchor::new(Some(delivered), self.options.confirmed);
         self.ledger.prefix.delivered = Some(delivered);
     }
 
@@ -111,7 +123,9 @@ impl Relay {
         self.awaits_fence
     }
 
-    pub fn handle_begin(&mut self, commit: Lsn) {
+    pub fn handle_begin(&mut self, commit: Lsn, committed_at: i64) {
+        self.anchor.handle_begin(commit, committed_at);
+        self.committed_at = committed_at;
         self.next = Some(Position { epoch: self.options.epoch, commit, ordinal: 0 });
     }
 
@@ -121,7 +135,11 @@ impl Relay {
     }
 
     pub fn handle_keepalive(&mut self, wal_end: Lsn) {
-        if self.next.is_none() {
+        if self.next.is_some() {
+            return;
+        }
+        self.anchor.handle_boundary(wal_end);
+        if self.anchor == Anchor::Holds {
             self.ledger.push_boundary(wal_end);
             self.ending.caught_up |= self.options.until.is_some_and(|until| wal_end >= until);
         }
@@ -134,7 +152,7 @@ impl Relay {
 
     /// Whether an earlier attempt delivered the event, which is then passed and not offered.
     pub fn is_delivered(&self, event: &Event) -> bool {
-        Some(event.position) <= self.ledger.prefix.delivered
+        self.ledger.prefix.covers(event.position)
     }
 
     pub fn offer(&self, event: &Event) -> Verdict {
@@ -176,11 +194,12 @@ impl Relay {
         if self.goes_alone(event, route) {
             self.alone = Some((event.label(), event.size()));
         }
+        let mark = Mark { position: event.position, committed_at: self.committed_at };
         if self.options.delivery == Delivery::ExactlyOnce {
             let open = || Transaction::open(self.ledger.prefix, event.position, now);
-            self.transaction.get_or_insert_with(open).push(event.position, event.size());
+            self.transaction.get_or_insert_with(open).push(mark, event.size());
         }
-        self.ledger.push(event.position, route, cost(event));
+        self.ledger.push(mark, route, cost(event));
         self.router.handle_sent(route, event, now);
         self.in_flight += 1;
         self.waiting_since.get_or_insert(now);
@@ -315,6 +334,16 @@ impl Relay {
         silent_at.into_iter().chain(self.transaction.as_ref().and_then(Transaction::wake_at)).min()
     }
 
+    /// No event waits to be sent. Says whether the open Kafka transaction gives up, just now, on the
+    /// rest of its Postgres transaction: it would time out, and so would every later attempt's.
+    pub fn handle_dry_stream(&mut self, now: Instant) -> bool {
+        let Some(open) = &mut self.transaction else { return false };
+        let is_overdue = now >= open.opened_at + self.options.longest_transaction;
+        let is_stuck =
+            open.phase == Phase::Filling && open.would_split(self.next) && self.in_flight == 0;
+        is_overdue && is_stuck && !std::mem::replace(&mut open.must_split, true)
+    }
+
     /// `lull` says that no more events are about to come.
     pub fn poll_step(&mut self, lull: bool, now: Instant) -> Option<Step> {
         let open = self.transaction.as_ref().filter(|_| !self.is_spoiled())?;
@@ -323,7 +352,7 @@ impl Relay {
             Phase::Filling if may_close || self.is_full(open) => {
                 self.in_flight += 1;
                 self.waiting_since.get_or_insert(now);
-                (Phase::Closing, Step::Checkpoint(open.last))
+                (Phase::Closing, open.checkpoint())
             }
             Phase::Closing if self.in_flight == 0 => (Phase::Committing, Step::Commit),
             _ => return None,

@@ -10,6 +10,7 @@ impl Story {
         let options = Options {
             delivery: Delivery::AtLeastOnce,
             patience: Duration::from_secs(30),
+            longest_transaction: Duration::from_secs(30),
             epoch: 0,
             confirmed: Lsn(5),
             max_buffer: 10_000,
@@ -54,7 +55,7 @@ impl Story {
 
     /// One event, committed at `commit` and ending one byte later.
     fn transaction(&mut self, commit: u64) -> Ticket {
-        self.relay.handle_begin(Lsn(commit));
+        self.relay.handle_begin(Lsn(commit), 0);
         let ticket = self.send(1).unwrap();
         self.relay.handle_commit(Lsn(commit + 1));
         ticket
@@ -85,7 +86,7 @@ fn a_keepalive_counts_only_between_transactions_and_never_goes_back() {
     let mut story = Story::new();
     story.relay.handle_keepalive(Lsn(2));
     assert_eq!(story.confirmable(), 5);
-    story.relay.handle_begin(Lsn(10));
+    story.relay.handle_begin(Lsn(10), 0);
     let ticket = story.send(1).unwrap();
     story.relay.handle_keepalive(Lsn(50));
     story.report(ticket, Report::Acknowledged);
@@ -97,7 +98,7 @@ fn a_keepalive_counts_only_between_transactions_and_never_goes_back() {
 #[test]
 fn a_partition_gets_one_event_first_and_again_after_a_silence() {
     let mut story = Story::new();
-    story.relay.handle_begin(Lsn(10));
+    story.relay.handle_begin(Lsn(10), 0);
     for _ in 0..2 {
         let first = story.send(1).unwrap();
         assert_eq!(story.send(1), None);
@@ -113,7 +114,7 @@ fn a_partition_gets_one_event_first_and_again_after_a_silence() {
 #[test]
 fn the_buffer_is_bounded_but_takes_any_one_event() {
     let mut story = Story::warm();
-    story.relay.handle_begin(Lsn(10));
+    story.relay.handle_begin(Lsn(10), 0);
     let tickets = [story.send(4_000).unwrap(), story.send(4_000).unwrap()];
     assert_eq!(story.send(4_000), None);
     tickets.into_iter().for_each(|ticket| story.report(ticket, Report::Acknowledged));
@@ -129,12 +130,12 @@ fn of_a_refused_batch_only_the_event_refused_alone_is_poison() {
     assert!(matches!(story.relay.poll_outcome(), Some(Outcome::Failed(_))));
 
     let mut story = Story::resume(story.relay.into_resume());
-    story.relay.handle_begin(Lsn(8));
+    story.relay.handle_begin(Lsn(8), 0);
     assert!(story.relay.is_delivered(&story.event(1)));
     let innocent = story.transaction(10);
     story.report(innocent, Report::Acknowledged);
     let guilty = story.transaction(20);
-    story.relay.handle_begin(Lsn(30));
+    story.relay.handle_begin(Lsn(30), 0);
     assert_eq!(story.send(1), None);
     story.relay.handle_producer_failure("fatal");
     story.report(guilty, Report::Invalid("no".into()));
@@ -147,7 +148,7 @@ fn a_defect_halts_only_after_all_before_it_are_acknowledged() {
     for (report, halts) in [(Report::Acknowledged, true), (Report::Failed("down".into()), false)] {
         let mut story = Story::warm();
         let earlier = story.transaction(10);
-        story.relay.handle_begin(Lsn(20));
+        story.relay.handle_begin(Lsn(20), 0);
         story.relay.handle_defect(&story.event(1), Defect::IllegalTopic);
         assert_eq!(story.relay.poll_outcome(), None);
         story.report(earlier, report);
@@ -158,7 +159,7 @@ fn a_defect_halts_only_after_all_before_it_are_acknowledged() {
 #[test]
 fn finishing_waits_for_the_end_of_a_transaction_that_has_begun_to_be_sent() {
     let mut story = Story::warm();
-    story.relay.handle_begin(Lsn(10));
+    story.relay.handle_begin(Lsn(10), 0);
     let first = story.send(1).unwrap();
     story.relay.finish();
     story.report(first, Report::Acknowledged);
@@ -176,10 +177,42 @@ fn batches_shrink_to_a_known_limit_and_halve_for_an_unknown_one() {
     assert_eq!(story.relay.poll_outcome(), Some(Outcome::Again));
 
     let mut story = Story::resume(story.relay.into_resume());
+    story.relay.handle_begin(Lsn(8), 0);
     let first = story.transaction(10);
     story.report(first, Report::Acknowledged);
     for ticket in [20, 30].map(|commit| story.transaction(commit)) {
         story.report(ticket, Report::TooLarge);
     }
     assert_eq!(story.relay.into_resume().batch_bytes, 1_000);
+}
+
+#[test]
+fn a_stream_without_the_last_delivered_commit_is_a_fork_and_confirms_nothing() {
+    for (begin, is_fork) in
+        [(Some((8, 0)), false), (Some((8, 1)), true), (Some((9, 0)), true), (None, true)]
+    {
+        let mut story = Story::resume(Story::warm().relay.into_resume());
+        story.relay.handle_begin(Lsn(6), 0);
+        story.relay.handle_commit(Lsn(7));
+        assert_eq!(story.confirmable(), 5);
+        begin.inspect(|&(commit, time)| story.relay.handle_begin(Lsn(commit), time));
+        story.relay.handle_commit(Lsn(10));
+        assert_eq!(matches!(story.relay.poll_outcome(), Some(Outcome::Forked(_))), is_fork);
+        assert_eq!(story.confirmable(), if is_fork { 5 } else { 10 });
+    }
+}
+
+#[test]
+fn a_kafka_transaction_stops_waiting_for_a_slow_postgres_before_it_would_time_out() {
+    let mut story = Story::new();
+    story.relay.options.delivery = Delivery::ExactlyOnce;
+    story.relay.handle_begin(Lsn(10), 0);
+    let ticket = story.send(1).unwrap();
+    story.report(ticket, Report::Acknowledged);
+    for (seconds, splits) in [(29, false), (30, true)] {
+        let now = story.now + Duration::from_secs(seconds);
+        story.relay.handle_time(now);
+        assert_eq!(story.relay.handle_dry_stream(now), splits);
+        assert_eq!(story.relay.poll_step(true, now).is_some(), splits);
+    }
 }

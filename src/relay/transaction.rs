@@ -8,7 +8,7 @@
 use std::time::{Duration, Instant};
 
 use super::ledger::Prefix;
-use crate::event::{Lsn, Position};
+use crate::event::{Lsn, Mark, Position};
 
 /// A busy stream commits this often. A consumer sees nothing of a transaction before that.
 const LONGEST: Duration = Duration::from_millis(100);
@@ -17,7 +17,7 @@ const LONGEST: Duration = Duration::from_millis(100);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     /// Send it, and give its report to [`super::Relay::handle_checkpoint_report`].
-    Checkpoint(Position),
+    Checkpoint(Mark),
     /// Then call [`super::Relay::handle_committed`].
     Commit,
 }
@@ -47,7 +47,11 @@ pub(super) struct Transaction {
     /// The commit LSN of its first event.
     pub first: Lsn,
     pub last: Position,
-    due_at: Instant,
+    last_committed_at: i64,
+    pub opened_at: Instant,
+    /// Postgres is too slow with the rest of its transaction.
+    pub must_split: bool,
+
     is_due: bool,
     /// Of the Postgres transaction that `last` belongs to.
     last_bytes: usize,
@@ -60,24 +64,30 @@ impl Transaction {
             base,
             first: first.commit,
             last: first,
-            due_at: now + LONGEST,
+            last_committed_at: 0,
+            opened_at: now,
+            must_split: false,
             is_due: false,
             last_bytes: 0,
         }
     }
 
-    pub fn push(&mut self, position: Position, size: usize) {
+    pub fn push(&mut self, Mark { position, committed_at }: Mark, size: usize) {
         self.last_bytes = if position.commit == self.last.commit { self.last_bytes } else { 0 };
         self.last_bytes += size;
-        self.last = position;
+        (self.last, self.last_committed_at) = (position, committed_at);
+    }
+
+    pub fn checkpoint(&self) -> Step {
+        Step::Checkpoint(Mark { position: self.last, committed_at: self.last_committed_at })
     }
 
     pub fn handle_time(&mut self, now: Instant) {
-        self.is_due |= now >= self.due_at;
+        self.is_due |= now >= self.opened_at + LONGEST;
     }
 
     pub fn wake_at(&self) -> Option<Instant> {
-        (self.phase == Phase::Filling && !self.is_due).then_some(self.due_at)
+        (self.phase == Phase::Filling && !self.is_due).then_some(self.opened_at + LONGEST)
     }
 
     /// Whether to commit now would show consumers a part of a Postgres transaction.
@@ -88,6 +98,8 @@ impl Transaction {
     /// Whether the event at `next` belongs in another transaction.
     pub fn is_full(&self, next: Option<Position>, barrier: Option<Lsn>, max_buffer: usize) -> bool {
         let at_barrier = next.zip(barrier).is_some_and(|(next, barrier)| next.commit == barrier);
-        self.last_bytes > max_buffer || (!self.would_split(next) && (self.is_due || at_barrier))
+        self.must_split
+            || self.last_bytes > max_buffer
+            || (!self.would_split(next) && (self.is_due || at_barrier))
     }
 }

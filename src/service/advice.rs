@@ -24,6 +24,7 @@ pub(super) fn halted(Poison { event, defect }: &Poison, config: &Config) -> Erro
         Defect::Unconvertible(reason) => {
             return Error::fatal(format!("Postgres cannot convert a published row to UTF-8: {reason}"))
                 .note(format!("Its transaction committed at {}. {delivered}", position.commit))
+                .note("Unconverted, a key that is not ASCII is another key, and loses its order.")
                 .next(format!("to send that transaction's text as it is stored: {again} --unconverted {}", position.commit));
         }
         Defect::ReservedTopic => ("its topic holds walpost's checkpoints".into(), ""),

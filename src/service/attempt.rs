@@ -7,6 +7,7 @@ use tracing::{info, warn};
 
 use super::feed::Feed;
 use super::guard::Guard;
+use super::health::Nag;
 use super::memory::Memory;
 use super::outlet::Outlet;
 use super::start::Opened;
@@ -34,25 +35,30 @@ pub(super) struct Attempt<'a> {
     holding: bool,
     /// The last status: what it confirmed, and when.
     status: (Lsn, Instant),
+    /// Since when it has been waiting for the stream in vain.
+    silent_since: Option<Instant>,
+    silence: Nag,
 }
 
 impl<'a> Attempt<'a> {
     pub fn new(config: &'a Config, opened: Opened<'a>, memory: &Memory) -> Result<Self> {
         let now = Instant::now();
         let outlet = Outlet::new(config, &opened, memory)?;
-        let Opened { stream, inspector, table, history, record, options, .. } = opened;
+        let Opened { stream, inspector, table, history, options, .. } = opened;
         let relay = Relay::new(options, memory.resume.clone());
-        let ceiling = record.map(|record| record.ceiling).unwrap_or_default();
+
         let capture = Capture::new(config.layout.clone(), table, history.flushed);
         Ok(Self {
             config,
             history,
             feed: Feed::new(stream, &config.pipeline, capture),
-            guard: Guard::new(inspector, relay.confirmable(), ceiling, now),
+            guard: Guard::new(inspector, relay.confirmable(), now),
             relay,
             outlet,
             holding: false,
             status: (options.confirmed, now),
+            silent_since: None,
+            silence: Nag::default(),
         })
     }
 
@@ -74,7 +80,8 @@ impl<'a> Attempt<'a> {
                 Ok(Outcome::Failed(self.relay.failure().unwrap_or_default().into()))
             }
         };
-        match (self.leave(memory, deadline(GOODBYE)).await, ended) {
+        let is_last = ended == Ok(Outcome::Finished);
+        match (self.leave(memory, is_last, deadline(GOODBYE)).await, ended) {
             (Err(error), _) if error.class == Class::Fatal => Err(error),
             (Err(Error { cause, .. }), Ok(Outcome::Finished)) => Err(Error::transient(format!(
                 "Postgres may not have taken the last confirmation: {cause}"
@@ -84,7 +91,7 @@ impl<'a> Attempt<'a> {
     }
 
     /// Confirms what a last check clears, lets go of both sides, and leaves the rest in `memory`.
-    async fn leave(self, memory: &mut Memory, deadline: Instant) -> Result<()> {
+    async fn leave(self, memory: &mut Memory, is_last: bool, deadline: Instant) -> Result<()> {
         let delivery = self.delivery();
         let Self { config, history, feed, mut guard, relay, outlet, .. } = self;
         let (wanted, in_transaction) = (relay.confirmable(), relay.is_in_transaction());
@@ -93,7 +100,7 @@ impl<'a> Attempt<'a> {
         memory.resume = relay.into_resume();
 
         let postgres = async {
-            let checked = guard.finish(wanted, delivery).await;
+            let checked = guard.finish(wanted, delivery, is_last).await;
             let confirmed = feed.stream.finish(guard.cleared.lsn()).await;
             checked.and(confirmed.map_err(Error::from))
         };
@@ -107,8 +114,7 @@ impl<'a> Attempt<'a> {
             // In exactly-once the checkpoint in Kafka says what is delivered.
             let delivered =
                 memory.resume.delivered().filter(|_| config.delivery == Delivery::AtLeastOnce);
-            let own =
-                delivered.map(|delivered| Checkpoint::new(&history, delivered, guard.ceiling));
+            let own = delivered.map(|delivered| Checkpoint::new(&history, delivered));
             known.checkpoint = doubted.or(own).unwrap_or(known.checkpoint);
         }
         left.map_err(|_| Error::transient("it did not answer in time"))??;
@@ -140,8 +146,13 @@ impl<'a> Attempt<'a> {
             )?;
             self.relay.handle_time(now);
             self.send_events(now)?;
+            if !self.holding && self.relay.handle_dry_stream(now) {
+                warn!(
+                    "Postgres is slow with a transaction, so the events that have come are committed without the rest: see transaction.timeout.ms"
+                );
+            }
             let lull = !self.holding && !self.feed.is_behind;
-            self.outlet.advance(&mut self.relay, lull, self.guard.ceiling, now);
+            self.outlet.advance(&mut self.relay, lull, now);
             if let Some(outcome) = self.relay.poll_outcome() {
                 return Ok(Some(outcome));
             }
@@ -159,9 +170,7 @@ impl<'a> Attempt<'a> {
                 if self.guard.cleared.lsn() > self.status.0 && std::mem::take(is_stuck) {
                     info!("the slot is advancing again");
                 }
-
-                (self.status, self.feed.wants_reply) = ((self.guard.cleared.lsn(), now), false);
-                self.feed.stream.send_status(self.status.0).await?;
+                self.send_status(now).await?;
             }
 
             let timers = [give_up_at, self.relay.wake_at(), Some(self.guard.wake_at())];
@@ -176,7 +185,10 @@ impl<'a> Attempt<'a> {
                 news = self.outlet.next() => {
                     self.outlet.handle(news, &mut self.relay, self.holding.then_some(&self.feed.event))?;
                 }
-                read = self.feed.read(), if !self.holding && self.relay.wants_events() => read?,
+                read = self.feed.read(), if !self.holding && self.relay.wants_events() => {
+                    read?;
+                    self.silent_since = None;
+                }
                 () = sleep_until(wake_at.into()) => {}
             }
             // A socket that always has data would keep signals, checks and look-ups from running.
@@ -213,6 +225,24 @@ impl<'a> Attempt<'a> {
             }
         }
         Ok(false)
+    }
+
+    /// A walsender that is busy with a large transaction is as silent as a dead one, and to start
+    /// again would only repeat its work. So silence is an error only once Postgres has let it go.
+    async fn send_status(&mut self, now: Instant) -> Result<()> {
+        let is_reading = !self.holding && self.relay.wants_events();
+        self.silent_since = self.silent_since.or(Some(now)).filter(|_| is_reading);
+        let silent_for = self.silent_since.map_or(Duration::ZERO, |since| now - since);
+        if !silent_for.is_zero() && self.guard.is_released {
+            return Err(Error::transient("the replication connection is dead"));
+        } else if silent_for >= self.config.lease() {
+            self.silence
+                .warn("the replication connection does not answer; events wait in the slot".into());
+        } else if self.silence.clear() {
+            info!("the replication connection answers again");
+        }
+        (self.status, self.feed.wants_reply) = ((self.guard.cleared.lsn(), now), false);
+        Ok(self.feed.stream.send_status(self.status.0, !silent_for.is_zero()).await?)
     }
 
     fn status_due(&self) -> Instant {

@@ -86,7 +86,7 @@ impl<'a> Feed<'a> {
                 }
             };
             match message {
-                Message::Begin { commit, .. } => relay.handle_begin(commit),
+                Message::Begin { commit, committed_at } => relay.handle_begin(commit, committed_at),
                 Message::Commit { end } => relay.handle_commit(end),
                 Message::Relation(relation) => self.capture.handle_relation(&relation),
                 Message::Type { oid, schema, name } => self.capture.handle_type(oid, schema, name),

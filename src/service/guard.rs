@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 use crate::event::{Delivery, Lsn};
 use crate::monitor::{checks, gap};
 use crate::postgres::catalog::Catalog;
-use crate::postgres::record::{self, Record};
+use crate::postgres::record::Progress;
 use crate::postgres::{Connection, renew};
 use crate::relay::Confirmable;
 
@@ -69,7 +69,12 @@ impl Inspector<'_> {
         Ok(catalog)
     }
 
-    async fn round(&mut self, wanted: Lsn, delivery: Option<Delivery>) -> Result<Finding> {
+    async fn round(
+        &mut self,
+        wanted: Lsn,
+        delivery: Option<Delivery>,
+        is_last: bool,
+    ) -> Result<Finding> {
         let Catalog { publication, slot, record, .. } = self.check().await?;
         if slot.is_none_or(|slot| slot.holder.is_none()) {
             return Ok(Finding::Released);
@@ -77,25 +82,25 @@ impl Inspector<'_> {
         if publication.is_some_and(|publication| publication.is_changing) {
             return Ok(Finding::Changing);
         }
-        let Some(record) = record else { return Ok(Finding::Clear { ceiling: Lsn::default() }) };
-        let Record { delivery: recorded, ceiling, .. } = record;
+        let Some(record) = record else { return Ok(Finding::Clear) };
+        let recorded = record.delivery;
         let delivery = delivery.unwrap_or(recorded);
-        if wanted <= ceiling && delivery == recorded {
-            return Ok(Finding::Clear { ceiling });
+        if Some(wanted) <= record.ceiling && delivery == recorded && !is_last {
+            return Ok(Finding::Clear);
         }
-        let db = &mut self.watch.db;
-        let raised = record::note_progress(db, &record, self.walsender, delivery, wanted).await?;
-        if raised.is_some() && delivery != recorded {
+        let progress = Progress { walsender: self.walsender, delivery, reached: wanted, is_last };
+        if !record.note(&mut self.watch.db, progress).await? {
+            return Ok(Finding::Released);
+        }
+        if delivery != recorded {
             info!("the pipeline is now {}", delivery.name());
         }
-        Ok(raised.map_or(Finding::Released, |ceiling| Finding::Clear { ceiling }))
+        Ok(Finding::Clear)
     }
 }
 
 enum Finding {
-    Clear {
-        ceiling: Lsn,
-    },
+    Clear,
     /// A transaction is changing the publication.
     Changing,
     /// The walsender has stopped. Its reason is at the end of the stream, which is still to be read.
@@ -114,7 +119,8 @@ pub(super) struct Guard<'a> {
     state: State<'a>,
     /// What may be confirmed.
     pub cleared: Confirmable,
-    pub ceiling: Lsn,
+    /// The last round found the slot free.
+    pub is_released: bool,
     began_at: Instant,
     /// When the last round began that found the slot ours.
     passed_at: Instant,
@@ -123,12 +129,12 @@ pub(super) struct Guard<'a> {
 }
 
 impl<'a> Guard<'a> {
-    pub fn new(inspector: Inspector<'a>, cleared: Confirmable, ceiling: Lsn, now: Instant) -> Self {
+    pub fn new(inspector: Inspector<'a>, cleared: Confirmable, now: Instant) -> Self {
         Self {
             lease: inspector.watch.config.lease(),
             state: State::Resting(Box::new(inspector)),
             cleared,
-            ceiling,
+            is_released: false,
             began_at: now,
             passed_at: now,
             waiting: Nag::default(),
@@ -150,7 +156,7 @@ impl<'a> Guard<'a> {
             )));
         }
         if now >= self.began_at + CHECK_EVERY {
-            self.begin(wanted, delivery, now);
+            self.begin(wanted, delivery, false, now);
         }
         Ok(())
     }
@@ -162,12 +168,18 @@ impl<'a> Guard<'a> {
         }
     }
 
-    fn begin(&mut self, wanted: Confirmable, delivery: Option<Delivery>, now: Instant) {
+    fn begin(
+        &mut self,
+        wanted: Confirmable,
+        delivery: Option<Delivery>,
+        is_last: bool,
+        now: Instant,
+    ) {
         self.state = match std::mem::replace(&mut self.state, State::Failed) {
             State::Resting(mut inspector) => {
                 self.began_at = now;
                 let round = async move {
-                    let result = inspector.round(wanted.lsn(), delivery).await;
+                    let result = inspector.round(wanted.lsn(), delivery, is_last).await;
                     (*inspector, result)
                 };
                 State::Checking(Box::pin(round), wanted)
@@ -187,9 +199,10 @@ impl<'a> Guard<'a> {
         self.state = State::Failed;
         let finding = result?;
         self.state = State::Resting(Box::new(inspector));
+        self.is_released = matches!(finding, Finding::Released);
         match finding {
-            Finding::Clear { ceiling } => {
-                (self.cleared, self.ceiling) = (wanted, ceiling);
+            Finding::Clear => {
+                self.cleared = wanted;
                 self.waiting.clear();
             }
             Finding::Changing => self.waiting.warn(
@@ -202,10 +215,15 @@ impl<'a> Guard<'a> {
         Ok(())
     }
 
-    /// The last round, unless the guard has failed.
-    pub async fn finish(&mut self, wanted: Confirmable, delivery: Option<Delivery>) -> Result<()> {
+    /// One more round, unless the guard has failed. `is_last` says that no attempt follows.
+    pub async fn finish(
+        &mut self,
+        wanted: Confirmable,
+        delivery: Option<Delivery>,
+        is_last: bool,
+    ) -> Result<()> {
         self.checked().await?;
-        self.begin(wanted, delivery, Instant::now());
+        self.begin(wanted, delivery, is_last, Instant::now());
         self.checked().await?;
         if let State::Resting(inspector) = std::mem::replace(&mut self.state, State::Failed) {
             inspector.watch.db.close().await;

@@ -6,7 +6,7 @@ use super::Config;
 use super::health::KafkaHealth;
 use crate::checkpoint::{Checkpoint, History, Unfit};
 use crate::error::Result;
-use crate::event::{Delivery, Lsn};
+use crate::event::{Lsn, Mark};
 use crate::monitor::gap;
 use crate::outbox::Table;
 use crate::postgres::catalog::Catalog;
@@ -64,15 +64,12 @@ impl Memory {
     ) -> Result<&mut Known> {
         let record = catalog.record.as_ref();
         let record_id = record.map(|record| record.id.clone());
-        let (epoch, ceiling) = record.map_or((0, Lsn::default()), |r| (r.epoch, r.ceiling));
+        let epoch = record.map_or(0, |record| record.epoch);
         if let Some(known) = &self.known {
             // A new record is an operator's fresh start, but only in the same cluster.
             let is_fresh = record.is_some() && record_id != known.record_id;
-            let what = match config.delivery {
-                Delivery::AtLeastOnce => "what this process has delivered",
-                Delivery::ExactlyOnce => "the checkpoint in Kafka",
-            };
-            match known.checkpoint.check(history, epoch, ceiling) {
+            let what = config.witness();
+            match known.checkpoint.check(history, epoch) {
                 Err(other @ Unfit::OtherCluster { .. }) => return Err(gap::unfit(what, other)),
                 _ if is_fresh => {
                     (self.known, self.resume) = (None, Resume::new(self.resume.batch_bytes))
@@ -93,7 +90,7 @@ impl Memory {
                     record_id,
                     fingerprint: catalog.fingerprint().into(),
                     table: table.clone(),
-                    checkpoint: Checkpoint::new(history, Default::default(), Lsn::default()),
+                    checkpoint: Checkpoint::new(history, Mark::default()),
                     confirmed: None,
                     walsender: None,
                 }

@@ -21,9 +21,11 @@ use self::attempt::Attempt;
 use self::health::Nag;
 use self::memory::Memory;
 pub use self::shutdown::Shutdown;
+use crate::checkpoint::Unfit;
 use crate::error::{Class, Error, Result};
 use crate::event::{Defect, Delivery, Lsn, Poison};
 use crate::kafka::KafkaConfig;
+use crate::monitor::gap;
 use crate::name::Pipeline;
 use crate::outbox::Layout;
 use crate::postgres::ConnInfo;
@@ -51,6 +53,14 @@ impl Config {
     /// How long a leader goes on without hearing from Postgres. It stops before its slot is free.
     fn lease(&self) -> Duration {
         self.leader_timeout * 2 / 3
+    }
+
+    /// What knows how far events are delivered, for messages.
+    fn witness(&self) -> &'static str {
+        match self.delivery {
+            Delivery::AtLeastOnce => "what this process has delivered",
+            Delivery::ExactlyOnce => "the checkpoint in Kafka",
+        }
     }
 }
 
@@ -98,6 +108,9 @@ pub async fn run(config: &Config, shutdown: &Shutdown) -> Result<()> {
                 continue;
             }
             Ok(Outcome::Halted(poison)) => return Err(advice::halted(&poison, config)),
+            Ok(Outcome::Forked(position)) => {
+                return Err(gap::unfit(config.witness(), Unfit::Forked(position)));
+            }
             Ok(Outcome::Failed(cause)) => {
                 if !replace(&mut memory.is_stuck, true) {
                     trouble = Nag::default();

@@ -14,7 +14,7 @@ use super::start::Opened;
 use super::takeover::{Found, Takeover};
 use crate::checkpoint::{Checkpoint, History};
 use crate::error::{Class, Error, Result};
-use crate::event::{Defect, Delivery, Event, Lsn, Report, TopicInfo};
+use crate::event::{Defect, Delivery, Event, Report, TopicInfo};
 use crate::kafka::{NoTopic, Notice, Producer, Unsent};
 use crate::relay::{Relay, Step, Ticket, Verdict};
 
@@ -50,8 +50,7 @@ impl Outlet {
         let mut job = JoinSet::new();
         if let (Some(record), Some(transactions)) = (record.cloned(), producer.transactions.clone())
         {
-            let (history, confirmed) = (opened.history.clone(), opened.options.confirmed);
-            let takeover = Takeover { transactions, record, history, confirmed };
+            let takeover = Takeover { transactions, record, history: opened.history.clone() };
             job.spawn(async move { News::TookOver(takeover.run().await) });
         }
         Ok(Self {
@@ -104,7 +103,7 @@ impl Outlet {
             }
             (Notice::AllBrokersDown, _) => self.health.handle_all_down(now),
         });
-        let waits = relay.in_flight() > 0 || self.lookups.is_awaiting() || !self.job.is_empty();
+        let waits = relay.in_flight() > 0 || self.lookups.is_awaiting();
         self.health.handle_tick(waits, now);
         refusal.map_or(Ok(()), |reason| {
             Err(Error::fatal(format!("cannot log in to Kafka: {reason}"))
@@ -136,15 +135,15 @@ impl Outlet {
         false
     }
 
-    /// Does what the relay asks for beside sending events. `ceiling` goes into checkpoints.
-    pub fn advance(&mut self, relay: &mut Relay, lull: bool, ceiling: Lsn, now: Instant) {
+    /// Does what the relay asks for beside sending events.
+    pub fn advance(&mut self, relay: &mut Relay, lull: bool, now: Instant) {
         while let Some(topic) = relay.poll_stale_topic() {
             self.lookups.start(&self.producer, topic, Duration::ZERO);
         }
         let Some(transactions) = &self.producer.transactions else { return };
         match relay.poll_step(lull, now) {
-            Some(Step::Checkpoint(position)) => {
-                self.unsent_checkpoint = Some(Checkpoint::new(&self.history, position, ceiling));
+            Some(Step::Checkpoint(mark)) => {
+                self.unsent_checkpoint = Some(Checkpoint::new(&self.history, mark));
             }
             Some(Step::Commit) => {
                 let transactions = transactions.clone();

@@ -183,7 +183,9 @@ async fn lead<'a>(
     if let (None, Some(ours)) =
         (&catalog.record, memory.known.as_ref().and_then(|known| known.confirmed))
     {
-        gap::not_moved(slot, ours, &config.pipeline)?;
+        gap::not_moved(slot, ours, &config.pipeline).map_err(|error| {
+            error.note("If another walpost held it meanwhile, just start again. After walpost init, walpost can tell.")
+        })?;
     }
     let options = Options {
         delivery: config.delivery,
@@ -191,6 +193,7 @@ async fn lead<'a>(
         confirmed: slot.confirmed,
         max_buffer: config.max_buffer,
         patience: config.kafka.patience(),
+        longest_transaction: config.kafka.transaction_timeout() / 2,
         until: memory.unconverted.map(|commit| Lsn(commit.0 + 1)).or(memory.until),
     };
     let has_row_filter = catalog.publication.is_some_and(|found| found.has_row_filter);

@@ -15,7 +15,7 @@ pub(super) async fn check(db: &mut Connection, catalog: &Catalog, plan: &Plan) -
     if catalog.record.is_some() {
         checks::pipeline(catalog, &plan.pipeline)?;
     }
-    checks::logged(catalog)?;
+    checks::family(catalog)?;
     place(db, catalog, plan).await?;
     match catalog.slot {
         Some(_) => drop(checks::slot(catalog, &plan.pipeline)?),

@@ -1,5 +1,9 @@
 //! Promotions, restores, and a URL that leads to another cluster.
 
+use std::process::Command;
+
+use nix::sys::signal::Signal;
+
 use crate::harness::*;
 
 const FOLLOWING: &str = "hot_standby_feedback = on";
@@ -79,6 +83,46 @@ fn a_promotion_that_loses_delivered_commits_is_a_fork() {
             outbox.catch_up(mode).exits(4, &["history has forked"]);
         }
         outbox.assert_delivered(mode, 200);
+    }
+}
+
+#[test]
+fn a_copy_restored_on_the_same_timeline_is_a_fork() {
+    for mode in MODES {
+        let mut outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+        outbox.catch_up(mode).succeeds();
+        outbox.postgres.stop("fast");
+        let files = |from, to| {
+            let script = format!("rm -rf {to} && cp -a {from} {to}");
+            assert!(
+                Command::new("sh")
+                    .args(["-c", &script])
+                    .current_dir(&outbox.postgres.server.dir)
+                    .status()
+                    .unwrap()
+                    .success()
+            );
+            outbox.postgres.server.start().unwrap();
+            outbox.postgres.connect("postgres")
+        };
+        outbox.db = files("data", "copy");
+        let walpost = outbox.stream(mode);
+        outbox.insert(1..=100, 5);
+        outbox.db.wait_for_slot();
+        walpost.signal(Signal::SIGSTOP);
+        outbox.postgres.stop("immediate");
+
+        outbox.db = files("copy", "data");
+        outbox.insert(101..=110, 5);
+        let first = outbox.db.lsn();
+        outbox.insert(111..=5_000, 5);
+        walpost.signal(Signal::SIGCONT);
+        walpost.wait().exits(4, &["history has forked"]);
+        if mode == EXACTLY_ONCE {
+            outbox.catch_up(mode).exits(4, &["history has forked"]);
+        }
+        assert!(!outbox.db.has_confirmed(&first));
+        outbox.assert_delivered(mode, 100);
     }
 }
 

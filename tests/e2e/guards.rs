@@ -1,5 +1,7 @@
 //! Slots and publications that would lose events while looking healthy.
 
+use nix::sys::signal::Signal;
+
 use crate::harness::*;
 
 fn recorded() -> Outbox<'static> {
@@ -142,20 +144,19 @@ fn the_slot_waits_for_a_change_of_the_publication_that_is_not_visible_yet() {
     outbox.sql("ALTER SYSTEM SET synchronous_standby_names = 'away'");
     outbox.sql("SELECT pg_reload_conf(); SET synchronous_commit = local");
     let changer = outbox.postgres.connect("postgres");
-    std::thread::scope(|scope| {
-        outbox.db.wait_for_statuses();
-        scope.spawn(move || changer.execute("ALTER PUBLICATION walpost SET (publish = 'update')"));
-        outbox.db.wait_until("bool_or(wait_event = 'SyncRep') FROM pg_stat_activity");
-        outbox.sql(LOST);
-        let gap = outbox.db.lsn();
-        walpost.wait_for_log("is changing the publication");
-        outbox.db.wait_for_statuses();
-        let is_past_the_gap = outbox.db.has_confirmed(&gap);
-        outbox.sql(
-            "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'",
-        );
-        assert!(!is_past_the_gap);
+
+    outbox.db.wait_for_statuses();
+    std::thread::spawn(move || {
+        changer.execute("ALTER PUBLICATION walpost SET (publish = 'update')")
     });
+    outbox.db.wait_until("bool_or(wait_event = 'SyncRep') FROM pg_stat_activity");
+    outbox.sql(LOST);
+    let gap = outbox.db.lsn();
+    walpost.wait_for_log("is changing the publication");
+    outbox.db.wait_for_statuses();
+    assert!(!outbox.db.has_confirmed(&gap));
+    outbox.sql("SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'");
+
     walpost.wait().exits(4, &["does not publish inserts"]);
 }
 
@@ -220,12 +221,63 @@ fn a_slot_that_moved_without_it_is_noticed() {
         // With no record, only a process that saw the slot before can tell.
         let outbox = unrecorded();
         let walpost = outbox.stream(&[]);
-        walpost.signal(nix::sys::signal::Signal::SIGSTOP);
+        walpost.signal(Signal::SIGSTOP);
         outbox.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'walpost'");
         outbox.db.wait_for_release();
         outbox.sql(LOST);
         outbox.sql(change);
-        walpost.signal(nix::sys::signal::Signal::SIGCONT);
+        walpost.signal(Signal::SIGCONT);
         walpost.wait().exits(4, &["has moved without walpost"]);
     }
+}
+
+#[test]
+fn an_advance_over_a_single_commit_record_is_noticed_after_a_clean_stop() {
+    let outbox = recorded();
+    let open = outbox.postgres.connect("postgres");
+    open.execute(&outbox.with_topic(&format!("BEGIN; {LOST}")));
+    outbox.insert(1..=10, 1);
+    outbox.catch_up(&[]).succeeds();
+    open.execute("COMMIT; SELECT 1");
+    outbox.sql("SELECT pg_replication_slot_advance('walpost', pg_current_wal_lsn())");
+    outbox.catch_up(&[]).exits(4, &["has moved without walpost"]);
+}
+
+#[test]
+fn a_table_whose_rows_show_in_the_outbox_and_not_in_the_stream_stops_it() {
+    let foreign = "CREATE FOREIGN DATA WRAPPER w; CREATE SERVER s FOREIGN DATA WRAPPER w;
+                   CREATE FOREIGN TABLE child PARTITION OF outbox DEFAULT SERVER s";
+    for (kind, child, says) in [
+        ("", "CREATE TABLE child () INHERITS (outbox)", "child inherits from"),
+        ("PARTITION BY LIST (topic)", foreign, "child is a foreign table"),
+    ] {
+        let outbox = Outbox::bare();
+        outbox.sql(&format!("CREATE TABLE outbox (topic text, payload text) {kind}"));
+        outbox.init(&[]).succeeds();
+        let walpost = outbox.stream(&[]);
+        outbox.sql(child);
+        let stopped = walpost.wait();
+        outbox.sql(stopped.exits(4, &[says]).next().split(';').next().unwrap());
+        outbox.catch_up(&[]).succeeds();
+    }
+}
+
+#[test]
+fn a_pipeline_is_recorded_while_it_streams_without_an_alarm() {
+    let outbox = unrecorded();
+    let mut walpost = outbox.stream(&[]);
+    let migration = outbox.postgres.connect("postgres");
+    migration.execute(
+        &outbox
+            .init(&["--print-sql", "--no-partitions"])
+            .stdout
+            .replace("COMMIT;", "COMMIT; BEGIN;"),
+    );
+    outbox.insert(1..=10, 1);
+    outbox.db.wait_for_slot();
+    migration.execute("COMMIT");
+    walpost.wait_for_log_times("streaming", 2);
+    outbox.insert(11..=20, 1);
+    outbox.db.wait_for_slot();
+    outbox.assert_delivered(AT_LEAST_ONCE, 20);
 }

@@ -61,10 +61,14 @@ fn it_refuses_to_be_a_synchronous_standby() {
 }
 
 #[test]
-fn an_idle_pipeline_has_no_lag_and_stops_writing() {
-    for mode in MODES {
+fn idle_pipelines_have_no_lag_and_stop_writing() {
+    for slots in [&["walpost"][..], &["walpost", "second", "third"]] {
         let outbox = Outbox::on(Postgres::start("autovacuum = off"), Kafka::shared());
-        let _walpost = outbox.stream(mode);
+        let start = |slot: &&str| {
+            outbox.init(&["--slot", slot]).succeeds();
+            outbox.stream(&[EXACTLY_ONCE, &["--slot", slot]].concat())
+        };
+        let _running: Vec<_> = slots.iter().map(start).collect();
         outbox.insert(1..=10, 1);
         let mut rounds = 0;
         wait_until("it has written nothing for three seconds", || {

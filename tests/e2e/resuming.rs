@@ -96,6 +96,8 @@ fn a_renamed_key_column_is_still_followed_after_a_reconnect() {
     outbox.restart_postgres("fast");
     outbox.sql("INSERT INTO outbox (topic, aggregate) VALUES ($topic, 'kept')");
     assert_eq!(outbox.reader().wait_for(1)[0].key.as_deref(), Some(&b"kept"[..]));
-    walpost.terminate().succeeds();
+    outbox.sql("ALTER TABLE outbox DROP aggregate; INSERT INTO outbox (topic) VALUES ($topic)");
+    outbox.db.wait_for_slot();
+    walpost.terminate().exits(0, &["without its key column"]);
     outbox.catch_up(&[]).exits(0, &["absent_columns=\"key\""]);
 }

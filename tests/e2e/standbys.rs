@@ -1,6 +1,7 @@
 //! Several processes on one slot, and a leader that loses Postgres.
 
-use nix::sys::signal::Signal;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
 use crate::harness::*;
 
@@ -67,6 +68,23 @@ fn a_network_that_drops_packets_is_noticed() {
         outbox.db.wait_for_slot();
         assert_eq!(assert_complete_and_ordered(&outbox.records(), 200), 0);
     }
+}
+
+#[test]
+fn a_walsender_that_does_not_answer_is_reported() {
+    let outbox = Outbox::new();
+    let mut walpost = outbox.stream(&["--leader-timeout", "6s"]);
+    outbox.db.wait_for_statuses();
+    outbox.db.wait_for_statuses();
+    assert!(!walpost.log().contains("does not answer"));
+    let walsender =
+        Pid::from_raw(outbox.db.value("SELECT pid FROM pg_stat_replication").parse().unwrap());
+    kill(walsender, Signal::SIGSTOP).unwrap();
+    walpost.wait_for_log("the replication connection does not answer");
+    kill(walsender, Signal::SIGCONT).unwrap();
+    outbox.insert(1..=10, 1);
+    outbox.db.wait_for_slot();
+    outbox.assert_delivered(AT_LEAST_ONCE, 10);
 }
 
 #[test]

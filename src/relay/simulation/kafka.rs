@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use super::World;
 use super::postgres::{Flaw, Row};
-use crate::event::{Position, Report, TopicInfo};
+use crate::event::{Mark, Report, TopicInfo};
 use crate::relay::Ticket;
 
 /// Each topic's `max.message.bytes`.
@@ -19,7 +19,7 @@ const CHECKPOINTS: Lane = (usize::MAX, 0);
 #[derive(Clone)]
 pub enum Request {
     Produce { lane: Lane, sequence: usize, records: Vec<(Ticket, Row)> },
-    Checkpoint(Position),
+    Checkpoint(Mark),
     Fence,
     Commit,
 }
@@ -27,7 +27,7 @@ pub enum Request {
 pub enum Reply {
     Reports(Vec<Ticket>, Report),
     Checkpoint(Report),
-    Fenced(Position),
+    Fenced(Mark),
     Committed,
     Failed,
 }
@@ -55,8 +55,8 @@ pub struct Kafka {
     /// The one transactional producer that is not fenced.
     unfenced: Option<usize>,
     uncommitted: Vec<Row>,
-    uncommitted_checkpoint: Option<Position>,
-    checkpoint: Position,
+    uncommitted_checkpoint: Option<Mark>,
+    checkpoint: Mark,
 }
 
 impl Kafka {

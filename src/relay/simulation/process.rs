@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::kafka::{Lane, Reply, Request};
 use super::postgres::{Flaw, Message, Row};
 use super::{Planted, World};
-use crate::event::{Defect, Delivery, Position, Report};
+use crate::event::{Defect, Delivery, Mark, Report};
 use crate::relay::{Options, Outcome, Relay, Resume, Step, Ticket, Verdict};
 
 const BATCH_BYTES: usize = 3_000;
@@ -25,7 +25,7 @@ struct Attempt {
     cursor: usize,
     /// The producer's queues, each with its next sequence number.
     queues: BTreeMap<Lane, (usize, VecDeque<(Ticket, Row)>)>,
-    last_sent: Option<Position>,
+    last_sent: Option<Mark>,
 }
 
 impl Process {
@@ -87,6 +87,7 @@ impl Process {
             confirmed: world.postgres.confirmed,
             max_buffer: world.max_buffer,
             patience: Duration::from_secs(5),
+            longest_transaction: Duration::from_secs(30),
             until: None,
         };
         self.attempt = Some(Attempt {
@@ -108,7 +109,7 @@ impl Process {
         }
         self.resume = relay.into_resume();
         if world.planted == Some(Planted::SkippedResend) {
-            self.resume.delivered = self.resume.delivered.max(last_sent);
+            self.resume.delivered = last_sent.or(self.resume.delivered);
         }
         match outcome {
             Some(Outcome::Halted(poison)) => {
@@ -116,6 +117,7 @@ impl Process {
                 *self = Self::new(self.id);
             }
             Some(Outcome::Finished) => *self = Self::new(self.id),
+            Some(Outcome::Forked(position)) => panic!("a false alarm of a fork at {position}"),
             _ => {}
         }
     }
@@ -128,7 +130,7 @@ impl Attempt {
         }
         let (_, message) = world.postgres.wal[self.cursor];
         match message {
-            Message::Begin(commit) => self.relay.handle_begin(commit),
+            Message::Begin(commit) => self.relay.handle_begin(commit, 0),
             Message::Keepalive(wal_end) => self.relay.handle_keepalive(wal_end),
             Message::Commit(end) => {
                 self.relay.handle_commit(end);
@@ -171,7 +173,7 @@ impl Attempt {
                     .or_default()
                     .1
                     .push_back((ticket, row));
-                self.last_sent = Some(row.position);
+                self.last_sent = Some(Mark { position: row.position, committed_at: 0 });
                 return true;
             }
         }
@@ -212,7 +214,7 @@ impl Attempt {
             }
             Reply::Checkpoint(report) => relay.handle_checkpoint_report(report, now),
             Reply::Fenced(_) if world.planted == Some(Planted::IgnoredCheckpoint) => {
-                relay.handle_fenced(Position::default());
+                relay.handle_fenced(Mark::default());
             }
             Reply::Fenced(checkpoint) => relay.handle_fenced(checkpoint),
             Reply::Committed => relay.handle_committed(),
@@ -223,7 +225,7 @@ impl Attempt {
     fn advance(&mut self, world: &mut World) {
         self.relay.handle_time(world.now);
         let request = match self.relay.poll_step(world.rng.u32(..4) == 0, world.now) {
-            Some(Step::Checkpoint(position)) => Request::Checkpoint(position),
+            Some(Step::Checkpoint(mark)) => Request::Checkpoint(mark),
             Some(Step::Commit) => Request::Commit,
             None => return,
         };
