@@ -21,5 +21,11 @@ BEGIN
     IF to_regclass('walpost.schema_version') IS NULL THEN
         {{>schema}}
     END IF;
+
+    IF (SELECT version FROM walpost.schema_version) = 1 THEN
+        {{>schema_2}}
+
+        {{>schema_2_leader}}
+    END IF;
 END
 $walpost$;

@@ -11,7 +11,9 @@ use serde_json::{Value, json};
 use crate::event::{Lsn, Mark, Position};
 
 /// The newest format of a stored checkpoint that this release reads.
-const VERSION: u64 = 1;
+const VERSION: u64 = 2;
+
+pub const CHECKPOINT_TOPIC: &str = "walpost.checkpoints";
 
 /// The WAL that a server has.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,12 +25,27 @@ pub struct History {
     pub ancestors: Vec<(u32, Lsn)>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Checkpoint {
     pub system: u64,
     pub timeline: u32,
-    /// Every event up to this one is in Kafka.
+    pub progress: Progress,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Progress {
+    /// Every event up to this one is in Kafka, or stored in the `walpost` schema.
     pub delivered: Mark,
+    /// The last write to that schema that this relies on.
+    pub revision: u64,
+    /// The last parked event of each unit that is in Kafka, while its row may still be there.
+    pub released: Vec<Position>,
+}
+
+impl From<Mark> for Progress {
+    fn from(delivered: Mark) -> Self {
+        Self { delivered, ..Self::default() }
+    }
 }
 
 /// Why a checkpoint cannot be used.
@@ -45,8 +62,8 @@ pub enum Unfit {
 }
 
 impl Checkpoint {
-    pub fn new(history: &History, delivered: Mark) -> Self {
-        Self { system: history.system, timeline: history.timeline, delivered }
+    pub fn new(history: &History, progress: impl Into<Progress>) -> Self {
+        Self { system: history.system, timeline: history.timeline, progress: progress.into() }
     }
 
     /// `epoch` is the one that the server's pipeline record has now. A copy that was restored on the
@@ -59,41 +76,49 @@ impl Checkpoint {
             Some(&(_, left_at)) => Some(left_at),
             None => (self.timeline == history.timeline).then_some(history.flushed),
         };
-        let position = self.delivered.position;
+        let position = self.progress.delivered.position;
         match shared_until > Some(position.commit) && position.epoch <= epoch {
             true => Ok(()),
             false => Err(Unfit::Forked(position)),
         }
     }
 
-    pub fn to_json(self) -> String {
+    pub fn to_json(&self) -> String {
+        let Progress { delivered, revision, released } = &self.progress;
         let json = json!({
             "version": VERSION,
             "system_id": self.system.to_string(),
             "timeline": self.timeline.to_string(),
-            "position": self.delivered.position.to_string(),
-            "committed_at": self.delivered.committed_at.to_string(),
+            "position": delivered.position.to_string(),
+            "committed_at": delivered.committed_at.to_string(),
+            "revision": revision.to_string(),
+            "released": released.iter().map(Position::to_string).collect::<Vec<_>>(),
         });
         json.to_string()
     }
 
     pub fn from_json(bytes: &[u8]) -> Result<Self, Unfit> {
-        fn field<T: FromStr>(json: &Value, name: &str) -> Result<T, Unfit> {
-            json[name].as_str().and_then(|text| text.parse().ok()).ok_or(Unfit::Unreadable)
+        fn parse<T: FromStr>(value: &Value) -> Result<T, Unfit> {
+            value.as_str().and_then(|text| text.parse().ok()).ok_or(Unfit::Unreadable)
         }
         let json: Value = serde_json::from_slice(bytes).map_err(|_| Unfit::Unreadable)?;
-        match json["version"].as_u64() {
-            Some(VERSION) => Ok(Self {
-                system: field(&json, "system_id")?,
-                timeline: field(&json, "timeline")?,
-                delivered: Mark {
-                    position: field(&json, "position")?,
-                    committed_at: field(&json, "committed_at")?,
-                },
-            }),
-            Some(version) if version > VERSION => Err(Unfit::Newer(version)),
-            _ => Err(Unfit::Unreadable),
-        }
+        let (revision, released) = match (json["version"].as_u64(), json["released"].as_array()) {
+            (Some(1), _) => (0, Vec::new()),
+            (Some(VERSION), Some(released)) => {
+                (parse(&json["revision"])?, released.iter().map(parse).collect::<Result<_, _>>()?)
+            }
+            (Some(version), _) if version > VERSION => return Err(Unfit::Newer(version)),
+            _ => return Err(Unfit::Unreadable),
+        };
+        let delivered = Mark {
+            position: parse(&json["position"])?,
+            committed_at: parse(&json["committed_at"])?,
+        };
+        Ok(Self {
+            system: parse(&json["system_id"])?,
+            timeline: parse(&json["timeline"])?,
+            progress: Progress { delivered, revision, released },
+        })
     }
 }
 
@@ -108,14 +133,21 @@ mod tests {
     }
 
     #[test]
-    fn version_1_reads_and_writes_as_it_was_stored() {
+    fn each_version_reads_as_it_was_stored() {
         let delivered = Mark {
             position: Position { epoch: 1, commit: Lsn(100), ordinal: 2 },
             committed_at: 80,
         };
-        assert_eq!(stored(), Checkpoint { system: 7, timeline: 2, delivered });
-        assert_eq!(stored().to_json(), STORED);
-        assert_eq!(Checkpoint::from_json(br#"{"version":2}"#), Err(Unfit::Newer(2)));
+        assert_eq!(stored(), Checkpoint { system: 7, timeline: 2, progress: delivered.into() });
+
+        let second = r#"{"committed_at":"80","position":"0001-0000000000000064-00000002","released":["0001-0000000000000009-00000000"],"revision":"5","system_id":"7","timeline":"2","version":2}"#;
+        let released = vec![Position { epoch: 1, commit: Lsn(9), ordinal: 0 }];
+        let expected =
+            Checkpoint { progress: Progress { delivered, revision: 5, released }, ..stored() };
+        assert_eq!(expected.to_json(), second);
+        assert_eq!(Checkpoint::from_json(second.as_bytes()), Ok(expected));
+
+        assert_eq!(Checkpoint::from_json(br#"{"version":3}"#), Err(Unfit::Newer(3)));
         for damaged in ["", "[]", r#"{"version":1}"#, &STORED.replace("0001-", "")] {
             assert_eq!(Checkpoint::from_json(damaged.as_bytes()), Err(Unfit::Unreadable));
         }

@@ -5,6 +5,8 @@ use std::num::NonZeroU32;
 use std::ops::Range;
 use std::str::FromStr;
 
+use crate::poison::Defect;
+
 /// A byte position in the WAL.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Lsn(pub u64);
@@ -100,7 +102,7 @@ pub type Span = Option<Range<usize>>;
 
 /// One Kafka record. All its values share one buffer, and the stream refills a single `Event`, so
 /// mapping a row allocates nothing.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Event {
     pub position: Position,
     pub topic: String,
@@ -108,6 +110,9 @@ pub struct Event {
     pub id: Span,
     pub key: Span,
     pub payload: Span,
+    pub version: Span,
+    /// What is wrong with the row. The rest is filled in as far as it could be.
+    pub defect: Option<Defect>,
     header_names: String,
     headers: Vec<(Range<usize>, Span)>,
 }
@@ -126,9 +131,18 @@ impl Event {
         self.position = position;
         self.topic.clear();
         self.bytes.clear();
-        self.header_names.clear();
-        self.headers.clear();
-        (self.id, self.key, self.payload) = (None, None, None);
+        self.clear_headers();
+        (self.id, self.key, self.payload, self.version) = (None, None, None, None);
+        self.defect = None;
+    }
+
+    /// A copy of what names it.
+    pub fn stub(&self) -> Self {
+        let mut stub =
+            Self { position: self.position, topic: self.topic.clone(), ..Self::default() };
+        stub.id = self.get(&self.id).map(|id| stub.store(id));
+        stub.key = self.get(&self.key).map(|key| stub.store(key));
+        stub
     }
 
     pub fn store(&mut self, value: &[u8]) -> Range<usize> {
@@ -147,6 +161,16 @@ impl Event {
         self.headers.push((start..self.header_names.len(), value));
     }
 
+    pub fn add_header(&mut self, name: &str, value: &[u8]) {
+        let value = self.store(value);
+        self.push_header(name, Some(value));
+    }
+
+    pub fn clear_headers(&mut self) {
+        self.header_names.clear();
+        self.headers.clear();
+    }
+
     pub fn headers(&self) -> impl ExactSizeIterator<Item = (&str, Option<&[u8]>)> {
         self.headers.iter().map(|(name, value)| (&self.header_names[name.clone()], self.get(value)))
     }
@@ -159,11 +183,15 @@ impl Event {
             + self.headers.len() * Self::HEADER_FRAMING
     }
 
+    /// A lower bound on that batch.
+    pub fn bare_size(&self) -> usize {
+        let spans = self.headers.iter().map(|(_, value)| value).chain([&self.key, &self.payload]);
+        self.header_names.len() + spans.flatten().map(Range::len).sum::<usize>()
+    }
+
     /// Whether `name` is its id or its position. Hex digits may be in either case.
     pub fn is_named(&self, name: &str) -> bool {
-        let name = name.trim().as_bytes();
-        let is_hex =
-            name.contains(&b'-') && name.iter().all(|&b| b == b'-' || b.is_ascii_hexdigit());
+        let (is_hex, name) = (is_hex_name(name.trim()), name.trim().as_bytes());
         let matches = |text: &[u8]| text == name || (is_hex && text.eq_ignore_ascii_case(name));
         self.get(&self.id).is_some_and(matches) || matches(&self.position.to_text())
     }
@@ -181,6 +209,11 @@ impl Event {
             topic: text(self.topic.as_bytes()),
         }
     }
+}
+
+/// Whether it is written like a uuid or a position.
+pub fn is_hex_name(name: &str) -> bool {
+    name.contains('-') && name.bytes().all(|b| b == b'-' || b.is_ascii_hexdigit())
 }
 
 /// Names an event to an operator. It leaves out the payload, which may be private.
@@ -205,36 +238,6 @@ impl fmt::Display for Label {
     }
 }
 
-/// Why an event can never be sent as it is.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Defect {
-    /// The topic is taken from this column, which is NULL.
-    NullTopic(String),
-    IllegalTopic,
-    /// The name is legal, and yet the broker will not have a topic of it.
-    RefusedTopic,
-    /// Its topic is the one that holds walpost's checkpoints.
-    ReservedTopic,
-    /// Postgres ended the stream at this row, in these words: it cannot convert it to UTF-8.
-    Unconvertible(String),
-    /// The headers column cannot be read as headers, for this reason.
-    Headers(String),
-    /// The row's size on the replication connection, which is past the limit for a row.
-    RowTooLarge(usize),
-    /// The record's size, which is past a limit set on the producer.
-    TooLargeForProducer(usize),
-    /// The record's size, which the broker refused.
-    TooLargeForTopic(usize),
-    /// The broker refused it as invalid, in these words.
-    Invalid(String),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Poison {
-    pub event: Label,
-    pub defect: Defect,
-}
-
 /// What Kafka said about one record.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Report {
@@ -243,6 +246,8 @@ pub enum Report {
     TooLarge,
     /// The broker refused the record's batch for what is in it.
     Invalid(String),
+    /// An ACL does not allow writes to its topic.
+    Forbidden,
     /// Not acknowledged, for a reason that is no fault of the record's.
     Failed(String),
     /// Withdrawn because another record failed.

@@ -4,6 +4,7 @@ mod demo;
 mod flags;
 mod init;
 mod logging;
+mod parked;
 mod run;
 
 use std::io::{self, Write};
@@ -39,6 +40,12 @@ enum Command {
         after_help = "Example:\n  walpost run --database-url postgres://app@localhost/shop --brokers localhost:9092"
     )]
     Run(Box<run::Flags>),
+    /// List parked events, and decide what becomes of them
+    #[command(
+        subcommand,
+        after_help = "Example:\n  walpost parked list\n  walpost parked retry --event-id ID"
+    )]
+    Parked(parked::Command),
     /// Show a pipeline at work, on a throwaway Postgres and a built-in mock broker
     #[command(after_help = "Example:\n  walpost demo --keep")]
     Demo(demo::Flags),
@@ -72,6 +79,7 @@ fn execute(command: Command) -> Result<()> {
         match command {
             Command::Init(flags) => init::execute(flags).await,
             Command::Run(flags) => run::execute(*flags).await,
+            Command::Parked(command) => parked::execute(command).await,
             Command::Demo(flags) => demo::execute(flags).await,
         }
     });

@@ -18,6 +18,7 @@ use crate::event::Delivery;
 use crate::kafka::KafkaConfig;
 use crate::name::Pipeline;
 use crate::outbox::Layout;
+use crate::poison::Rules;
 use crate::postgres::{ConnInfo, connect};
 use crate::service::{self, Config, Shutdown};
 use crate::setup::{self, PayloadType, Plan};
@@ -46,7 +47,7 @@ pub(crate) async fn run(pg_bin: Option<PathBuf>, keep: bool, shutdown: &Shutdown
         kafka: KafkaConfig::new(Some(&brokers), None, &[])?,
         max_buffer: 16 << 20,
         until_caught_up: false,
-        skip_events: Vec::new(),
+        rules: Rules::default(),
         unconverted: Vec::new(),
         delivery: Delivery::AtLeastOnce,
         leader_timeout: Duration::from_secs(15),

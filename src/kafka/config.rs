@@ -166,6 +166,10 @@ impl KafkaConfig {
         self.number("batch.size").unwrap_or(1_000_000)
     }
 
+    pub fn compresses(&self) -> bool {
+        self.0.get("compression.type").is_some_and(|codec| !codec.eq_ignore_ascii_case("none"))
+    }
+
     /// How long Kafka may leave a record or a commit unanswered.
     pub fn patience(&self) -> Duration {
         let millis = |name| self.number::<f64>(name).unwrap_or_default() as u64;

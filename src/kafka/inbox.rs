@@ -129,9 +129,7 @@ fn report(result: &DeliveryResult<'_>) -> Report {
         Some(Code::PurgeQueue | Code::PurgeInflight | Code::InvalidDifferentRecord) => {
             Report::Withdrawn
         }
-        Some(Code::TopicAuthorizationFailed) => {
-            Report::Failed("writing to it is forbidden; waiting for an ACL that allows it".into())
-        }
+        Some(Code::TopicAuthorizationFailed) => Report::Forbidden,
         Some(code) => Report::Failed(code.to_string()),
         None => Report::Failed(error.to_string()),
     }

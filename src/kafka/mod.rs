@@ -11,4 +11,4 @@ pub use config::KafkaConfig;
 pub use inbox::Notice;
 pub use producer::{Producer, Unsent};
 pub use topics::NoTopic;
-pub use transactions::{CHECKPOINT_TOPIC, Transactions};
+pub use transactions::Transactions;

@@ -16,9 +16,9 @@ use super::config::{KafkaConfig, unusable};
 use super::inbox::{CHECKPOINT, Inbox, OWN, Quiet};
 use super::native::topic_setting;
 use super::producer::Unsent;
+use crate::checkpoint::CHECKPOINT_TOPIC;
 use crate::error::{Error, Result};
 
-pub const CHECKPOINT_TOPIC: &str = "walpost.checkpoints";
 /// Only closed segments are compacted, and the default one of 1 GiB would take weeks to fill.
 const SEGMENT_BYTES: &str = "16777216";
 const TIMEOUT: Duration = Duration::from_secs(10);

@@ -68,15 +68,38 @@ pub fn pipeline<'a>(catalog: &'a Catalog, pipeline: &Pipeline) -> Result<(&'a Ta
     Ok((table, slot))
 }
 
+pub fn schema(version: Option<u32>) -> Result<()> {
+    let Some(version) = version.filter(|&version| version > SCHEMA_VERSION) else { return Ok(()) };
+    Err(Error::fatal(format!(
+        "the walpost schema has version {version}, and this release reads up to version {SCHEMA_VERSION}"
+    ))
+    .next("upgrade walpost"))
+}
+
+/// The record has what `feature` needs.
+pub fn supports(
+    catalog: &Catalog,
+    pipeline: &Pipeline,
+    feature: &str,
+    since_version: u32,
+) -> Result<()> {
+    let lack = match catalog.schema_version {
+        _ if catalog.record.is_none() => {
+            format!("a pipeline record, and slot \"{}\" has none", pipeline.slot)
+        }
+        Some(version) if version < since_version => {
+            format!("version {since_version} of the walpost schema, which has version {version}")
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::fatal(format!("{feature} needs {lack}"))
+        .next("walpost init, with the same --table, --publication and --slot; it adopts all three"))
+}
+
 /// The pipeline record, if there is one, fits the flags and still has its slot.
 pub fn record(catalog: &Catalog, pipeline: &Pipeline) -> Result<()> {
     let slot = &pipeline.slot;
-    if let Some(version) = catalog.schema_version.filter(|&version| version != SCHEMA_VERSION) {
-        return Err(Error::fatal(format!(
-            "the walpost schema has version {version}, and this release reads version {SCHEMA_VERSION}"
-        ))
-        .next("upgrade walpost"));
-    }
+    schema(catalog.schema_version)?;
     let Some(record) = &catalog.record else { return Ok(()) };
     if !record.is_of_this_cluster {
         return Err(gap::suspected(format!(

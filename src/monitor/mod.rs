@@ -1,4 +1,5 @@
-//! Watches over a pipeline's objects in Postgres.
+//! Watches over a pipeline's objects in Postgres, and its events' versions.
 
 pub mod checks;
 pub mod gap;
+pub mod versions;

@@ -9,8 +9,10 @@ use super::layout::Layout;
 use super::mapping::Values;
 use super::table::{Kinship, Table};
 use crate::error::{Error, Result};
-use crate::event::{Defect, Event, Lsn, Position, Span};
-use crate::pgoutput::{Malformed, Relation, Tuple};
+use crate::event::{Event, Lsn, Position, Span};
+use crate::parking::Flaw;
+use crate::pgoutput::{Cut, Malformed, Relation, Tuple};
+use crate::poison::Defect;
 
 const BYTEA: u32 = 17;
 
@@ -34,8 +36,6 @@ pub struct Capture {
 pub enum Row {
     OfAnotherTable,
     Event,
-    /// The event is filled in as far as it could be, to name it.
-    Defective(Defect),
 }
 
 impl Capture {
@@ -84,13 +84,12 @@ impl Capture {
         self.bindings.insert(relation.oid, binder.bind(&self.layout));
     }
 
-    /// Fills `event` from an insert. `cut_from` is the full size of a row of which only the
-    /// beginning was kept.
+    /// Fills `event` from an insert. `cut` is what was not kept of a row past the limit.
     pub fn handle_insert(
         &mut self,
         relation: u32,
         tuple: Tuple<'_>,
-        cut_from: Option<usize>,
+        cut: Option<Cut>,
         position: Position,
         event: &mut Event,
     ) -> Result<Row> {
@@ -104,15 +103,24 @@ impl Capture {
             return Ok(Row::OfAnotherTable);
         };
         let binding = binding.as_ref().map_err(Error::clone)?;
-        let located = tuple.locate(&mut self.values);
-        if cut_from.is_none() {
-            located?;
-            if self.values.len() != binding.width {
-                return Err(Malformed::Cut.into());
-            }
+        let lost = match cut {
+            Some(cut) => tuple.locate_around(cut, &mut self.values),
+            None => tuple.locate(&mut self.values).map(|()| 0..0)?,
+        };
+        if cut.is_none() && self.values.len() != binding.width {
+            return Err(Malformed::Cut.into());
         }
         event.reset(position);
-        let mapped = Values { text: tuple.0, spans: &self.values }.map(binding, event)?;
-        Ok(cut_from.map(Defect::RowTooLarge).or(mapped).map_or(Row::Event, Row::Defective))
+        Values { text: tuple.0, spans: &self.values }.map(binding, event)?;
+        if let Some(cut) = cut {
+            let size = tuple.0.len() + cut.missing;
+            let has_topic = event.defect.as_ref().and_then(Flaw::of) != Some(Flaw::Topic);
+            let has_key = binding.key.is_none_or(|key| !lost.contains(&key.index));
+            event.defect = Some(match has_topic && has_key {
+                true => Defect::RowTooLarge(size),
+                false => Defect::RowUnreadable(size),
+            });
+        }
+        Ok(Row::Event)
     }
 }

@@ -6,7 +6,8 @@ use std::fmt;
 use serde::de::{self, Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use crate::event::{Defect, Event};
+use crate::event::Event;
+use crate::poison::Defect;
 
 /// Each header costs the producer far more memory than its text, so their number needs a bound.
 const MOST_HEADERS: usize = 10_000;

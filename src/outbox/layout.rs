@@ -159,7 +159,7 @@ impl FromStr for Template {
     }
 }
 
-pub(super) fn is_legal_topic(name: &str) -> bool {
+pub fn is_legal_topic(name: &str) -> bool {
     let legal = |b: u8| b.is_ascii_alphanumeric() || matches!(b, b'.' | b'_' | b'-');
     (1..=249).contains(&name.len()) && name.bytes().all(legal) && name != "." && name != ".."
 }

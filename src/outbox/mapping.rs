@@ -3,8 +3,10 @@
 use super::binding::{Binding, Field};
 use super::headers;
 use super::layout::{Part, is_legal_topic};
-use crate::event::{Defect, Event, Span};
+use crate::checkpoint::CHECKPOINT_TOPIC;
+use crate::event::{Event, Span};
 use crate::pgoutput::Malformed;
+use crate::poison::Defect;
 
 pub(super) struct Values<'a> {
     pub text: &'a [u8],
@@ -12,19 +14,19 @@ pub(super) struct Values<'a> {
 }
 
 impl Values<'_> {
-    pub fn map(&self, binding: &Binding, event: &mut Event) -> Result<Option<Defect>, Malformed> {
+    pub fn map(&self, binding: &Binding, event: &mut Event) -> Result<(), Malformed> {
         event.id = self.store(binding.id, event)?;
         event.key = self.store(binding.key, event)?;
-        if let Err(defect) = self.topic(binding, &mut event.topic) {
-            return Ok(Some(defect));
-        }
+        event.defect = self.topic(binding, &mut event.topic).err();
         event.payload = self.store(Some(binding.payload), event)?;
 
         // Consumers take the last header of a name, so walpost's own come last.
         if let Some(json) = binding.headers.and_then(|field| self.get(field))
             && let Err(defect) = headers::append(json, event)
         {
-            return Ok(Some(defect));
+            event.defect.get_or_insert(defect);
+            event.clear_headers();
+            event.add_header("walpost-unread-headers", json);
         }
         for (name, field) in &binding.header_columns {
             let value = self.store(*field, event)?;
@@ -33,12 +35,12 @@ impl Values<'_> {
         if event.id.is_some() {
             event.push_header("id", event.id.clone());
         }
-        if let version @ Some(_) = self.store(binding.version, event)? {
-            event.push_header("aggregate-version", version);
+        event.version = self.store(binding.version, event)?;
+        if event.version.is_some() {
+            event.push_header("aggregate-version", event.version.clone());
         }
-        let position = event.store(&event.position.to_text());
-        event.push_header("walpost-position", Some(position));
-        Ok(None)
+        event.add_header("walpost-position", &event.position.to_text());
+        Ok(())
     }
 
     fn get(&self, field: Field) -> Option<&[u8]> {
@@ -69,6 +71,10 @@ impl Values<'_> {
                 }
             }
         }
-        if is_legal_topic(topic) { Ok(()) } else { Err(Defect::IllegalTopic) }
+        match topic.as_str() {
+            CHECKPOINT_TOPIC => Err(Defect::ReservedTopic),
+            name if is_legal_topic(name) => Ok(()),
+            _ => Err(Defect::IllegalTopic),
+        }
     }
 }

@@ -8,7 +8,7 @@ mod mapping;
 mod table;
 
 pub use capture::{Capture, Row};
-pub use layout::{HeaderColumn, Layout, Source, Template};
+pub use layout::{HeaderColumn, Layout, Source, Template, is_legal_topic};
 pub use table::{Lineage, Table, TableColumn};
 
 #[cfg(test)]

@@ -3,9 +3,10 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::error::Result;
-use crate::event::{Defect, Event, Lsn, Position};
+use crate::event::{Event, Lsn, Position};
 use crate::pgoutput::tests::{seeded, tuple};
-use crate::pgoutput::{Column, Relation, Tuple};
+use crate::pgoutput::{Column, Cut, Relation, Tuple};
+use crate::poison::Defect;
 
 const OUTBOX: u32 = 100;
 const PARTITION: u32 = 101;
@@ -53,19 +54,19 @@ fn insert<V: AsRef<[u8]>>(
     Ok((row, event))
 }
 
-fn native(columns: &str, values: &[Option<&str>]) -> (Row, Event) {
+fn native(columns: &str, values: &[Option<&str>]) -> Event {
     let capture = Capture::new(Layout::native(), table(columns), Lsn(100));
-    insert(capture, &relation(OUTBOX, "outbox", columns), values).unwrap()
+    insert(capture, &relation(OUTBOX, "outbox", columns), values).unwrap().1
 }
 
-fn with_headers(json: &str) -> (Row, Vec<String>) {
-    let (row, event) = native("topic payload headers", &[Some("t"), None, Some(json)]);
+fn with_headers(json: &str) -> (Option<Defect>, Vec<String>) {
+    let event = native("topic payload headers", &[Some("t"), None, Some(json)]);
     let own = event.headers().filter(|(name, _)| *name != "walpost-position");
     let show = |(name, value): (&str, Option<&[u8]>)| match value {
         Some(value) => format!("{name}={}", String::from_utf8_lossy(value)),
         None => name.to_string(),
     };
-    (row, own.map(show).collect())
+    (event.defect.clone(), own.map(show).collect())
 }
 
 /// The key of a row whose every value is its column's name.
@@ -80,26 +81,28 @@ fn key_read_from(catalog: &str, streamed: &str) -> Result<Option<String>> {
 fn header_values_keep_their_text() {
     let json = r#"{"s": "a\"\u00e9", "n": 1.50, "big": 1e999, "o": {"b": [1,  2]}, "z": null, "s": "", "q\n": "null"}"#;
     let expected = ["s=a\"é", "n=1.50", "big=1e999", r#"o={"b": [1,  2]}"#, "z", "s=", "q\n=null"];
-    assert_eq!(with_headers(json), (Row::Event, expected.map(String::from).to_vec()));
-    assert_eq!(with_headers("null"), (Row::Event, vec![]));
+    assert_eq!(with_headers(json), (None, expected.map(String::from).to_vec()));
+    assert_eq!(with_headers("null"), (None, vec![]));
 }
 
 #[test]
 fn headers_that_are_no_object_are_a_defect() {
     let many = format!("{{{}\"z\":1}}", "\"a\":1,".repeat(10_000));
     for json in ["[1]", "\"a\"", "", "{", "{} x", r#"{"a": "\ud800"}"#, &many] {
-        assert!(matches!(with_headers(json).0, Row::Defective(Defect::Headers(_))), "{json}");
+        let (defect, headers) = with_headers(json);
+        assert!(matches!(defect, Some(Defect::Headers(_))), "{json}");
+        assert_eq!(headers, [format!("walpost-unread-headers={json}")]);
     }
 }
 
 #[test]
 fn a_topic_that_kafka_cannot_have_is_a_defect() {
-    let row = |topic: Option<&str>| native("topic payload", &[topic, None]).0;
-    assert_eq!(row(None), Row::Defective(Defect::NullTopic("topic".into())));
+    let row = |topic: Option<&str>| native("topic payload", &[topic, None]).defect;
+    assert_eq!(row(None), Some(Defect::NullTopic("topic".into())));
     for topic in ["", ".", "..", "a b", "é", &"x".repeat(250)] {
-        assert_eq!(row(Some(topic)), Row::Defective(Defect::IllegalTopic), "{topic}");
+        assert_eq!(row(Some(topic)), Some(Defect::IllegalTopic), "{topic}");
     }
-    assert_eq!(row(Some(&"x".repeat(249))), Row::Event);
+    assert_eq!(row(Some(&"x".repeat(249))), None);
 }
 
 #[test]
@@ -151,6 +154,27 @@ fn a_former_partition_is_told_from_another_table() {
     let (row, _) =
         insert(past_the_backlog, &relation(7, "outbox2", columns), &[Some("x"); 3]).unwrap();
     assert_eq!(row, Row::OfAnotherTable);
+}
+
+#[test]
+fn a_row_past_the_limit_keeps_the_columns_around_its_one_huge_value() {
+    let huge = "x".repeat(1_000);
+    let cut_row = |columns, values: &[&str]| {
+        let whole = tuple(&values.iter().map(Some).collect::<Vec<_>>());
+        let kept = [&whole[..100], &whole[whole.len() - 100..]].concat();
+        let cut = Cut { missing: whole.len() - kept.len(), tail: 100 };
+        let (mut capture, mut event) =
+            (Capture::new(Layout::native(), table(columns), Lsn(100)), Event::default());
+        capture.handle_relation(&relation(OUTBOX, "outbox", columns));
+        capture
+            .handle_insert(OUTBOX, Tuple(&kept), Some(cut), Position::default(), &mut event)
+            .unwrap();
+        assert_eq!(event.payload, None);
+        (event.label().key, event.defect == Some(Defect::RowTooLarge(whole.len())))
+    };
+    assert_eq!(cut_row("topic key payload", &["t", "k", &huge]), (Some("k".into()), true));
+    assert_eq!(cut_row("payload topic key", &[&huge, "t", "k"]), (Some("k".into()), true));
+    assert_eq!(cut_row("topic payload other key", &["t", &huge, &huge, "k"]), (None, false));
 }
 
 proptest! {

@@ -158,6 +158,13 @@ fn relation<'a>(reader: &mut Reader<'a>) -> Result<Relation<'a>, Malformed> {
     Ok(Relation { oid, schema, name, columns })
 }
 
+/// A stretch that is missing from a message, `tail` bytes before its end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cut {
+    pub missing: usize,
+    pub tail: usize,
+}
+
 impl Tuple<'_> {
     /// Finds each value's text in the tuple; NULL is `None`. After an error, `values` holds those
     /// that came before it.
@@ -165,17 +172,33 @@ impl Tuple<'_> {
         values.clear();
         let mut reader = Reader { bytes: self.0, at: 0 };
         for _ in 0..reader.u16()? {
-            values.push(match reader.u8()? {
-                b'n' => None,
-                b't' => {
-                    let length = reader.u32()? as usize;
-                    reader.take(length)?;
-                    Some(reader.at - length..reader.at)
-                }
-                tag => return Err(Malformed::Unknown(tag)),
-            });
+            values.push(reader.value()?);
         }
         reader.finish()
+    }
+
+    /// As [`Self::locate`], around a cut. Gives the columns that were lost to it, which are NULL or
+    /// absent in `values`.
+    pub fn locate_around(self, cut: Cut, values: &mut Vec<Option<Range<usize>>>) -> Range<usize> {
+        values.clear();
+        let cut_at = self.0.len().saturating_sub(cut.tail);
+        let mut head = Reader { bytes: &self.0[..cut_at], at: cut_at.min(2) };
+        let mut at = head.at;
+        while let Ok(value) = head.value() {
+            values.push(value);
+            at = head.at;
+        }
+        let lost = values.len();
+        head.at = at;
+        let end = head.u8().and_then(|_| head.u32()).ok().map(|length| head.at + length as usize);
+        let after = end.and_then(|end| end.checked_sub(cut.missing));
+        let Some(at) = after.filter(|at| (cut_at..=self.0.len()).contains(at)) else {
+            return lost..usize::MAX;
+        };
+        let mut tail = Reader { bytes: self.0, at };
+        values.push(None);
+        values.extend(std::iter::from_fn(|| tail.value().ok()));
+        lost..lost + 1
     }
 }
 
@@ -218,6 +241,18 @@ impl<'a> Reader<'a> {
     fn str(&mut self) -> Result<&'a str, Malformed> {
         let length = self.rest().iter().position(|&b| b == 0).ok_or(Malformed::Cut)?;
         std::str::from_utf8(&self.take(length + 1)?[..length]).map_err(|_| Malformed::NotUtf8)
+    }
+
+    fn value(&mut self) -> Result<Option<Range<usize>>, Malformed> {
+        match self.u8()? {
+            b'n' => Ok(None),
+            b't' => {
+                let length = self.u32()? as usize;
+                self.take(length)?;
+                Ok(Some(self.at - length..self.at))
+            }
+            tag => Err(Malformed::Unknown(tag)),
+        }
     }
 
     fn finish(self) -> Result<(), Malformed> {

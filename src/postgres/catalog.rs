@@ -87,7 +87,7 @@ impl Catalog {
         let slot = slot(db, &pipeline.slot).await?;
         let schema_version = record::schema_version(db).await?;
         let record = match schema_version {
-            Some(SCHEMA_VERSION) => record::read(db, &pipeline.slot).await?,
+            Some(version @ ..=SCHEMA_VERSION) => record::read(db, &pipeline.slot, version).await?,
             _ => None,
         };
         Ok(Self { server, table, outsider, publication, slot, schema_version, record })

@@ -87,19 +87,22 @@ fn bind(sql: &str, params: &[&str]) -> String {
     bound
 }
 
+/// Takes a value that follows its length in four bytes. A negative length is a null.
+pub(super) fn take_counted<'a>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
+    let length;
+    (length, *bytes) = bytes.split_first_chunk()?;
+    match usize::try_from(i32::from_be_bytes(*length)) {
+        Ok(length) => bytes.split_off(..length).map(Some),
+        Err(_) => Some(None),
+    }
+}
+
 impl Row {
     fn parse(body: &[u8]) -> Option<Self> {
         let (count, mut rest) = body.split_first_chunk()?;
-        let mut values = Vec::new();
-        for _ in 0..u16::from_be_bytes(*count) {
-            let length;
-            (length, rest) = rest.split_first_chunk()?;
-            values.push(match usize::try_from(i32::from_be_bytes(*length)) {
-                Ok(length) => Some(String::from_utf8_lossy(rest.split_off(..length)?).into()),
-                Err(_) => None,
-            });
-        }
-        Some(Self(values))
+        let value =
+            |_| Some(take_counted(&mut rest)?.map(|text| String::from_utf8_lossy(text).into()));
+        (0..u16::from_be_bytes(*count)).map(value).collect::<Option<_>>().map(Self)
     }
 
     pub fn text(&self, column: usize) -> Option<&str> {
@@ -115,6 +118,10 @@ impl Row {
         let value = self.text(column);
         (value.and_then(|text| text.parse().ok()))
             .ok_or_else(|| PgError::protocol(format_args!("the unexpected value {value:?}")))
+    }
+
+    pub fn hex(&self, column: usize) -> Result<Option<Vec<u8>>, PgError> {
+        self.text(column).map(hex::decode).transpose().map_err(PgError::protocol)
     }
 
     pub fn get_opt<T: FromStr>(&self, column: usize) -> Result<Option<T>, PgError> {

@@ -9,8 +9,11 @@ mod connection;
 mod conninfo;
 mod dial;
 mod error;
+pub mod parked;
+mod parked_row;
 pub mod record;
 mod replication;
+mod store;
 mod tls;
 mod wire;
 
@@ -19,3 +22,4 @@ pub use conninfo::ConnInfo;
 pub use dial::{connect, connect_walsender, renew};
 pub use error::{PgError, ServerError};
 pub use replication::{Received, Stream, StreamOptions};
+pub use store::Store;

@@ -6,7 +6,7 @@ use crate::event::{Delivery, Lsn};
 use crate::name::SlotName;
 
 /// The newest format of the `walpost` schema that this release reads.
-pub const SCHEMA_VERSION: u32 = 1;
+pub const SCHEMA_VERSION: u32 = 2;
 
 #[derive(Clone, Debug)]
 pub struct Record {
@@ -20,6 +20,8 @@ pub struct Record {
     pub delivery: Delivery,
     /// `None` for an adopted slot that no leader has noted progress of.
     pub ceiling: Option<Lsn>,
+    /// Counts operators' commands on parked events. `None` in version 1, which cannot park.
+    pub decisions: Option<u64>,
 }
 
 pub struct Progress {
@@ -29,7 +31,7 @@ pub struct Progress {
     pub is_last: bool,
 }
 
-pub(super) async fn schema_version(db: &mut Connection) -> Result<Option<u32>, PgError> {
+pub async fn schema_version(db: &mut Connection) -> Result<Option<u32>, PgError> {
     let sql = "SELECT FROM pg_tables WHERE schemaname = 'walpost' AND tablename = 'schema_version'";
     if db.query_opt(sql, &[]).await?.is_none() {
         return Ok(None);
@@ -37,13 +39,22 @@ pub(super) async fn schema_version(db: &mut Connection) -> Result<Option<u32>, P
     db.query_one("SELECT version FROM walpost.schema_version", &[]).await?.get(0).map(Some)
 }
 
-pub(super) async fn read(db: &mut Connection, slot: &SlotName) -> Result<Option<Record>, PgError> {
-    let sql = "
-        SELECT id, epoch, system_id = system_identifier, table_oid, table_name, publication,
-               fingerprint, delivery = 'exactly-once', ceiling
-        FROM pg_control_system(), walpost.pipelines LEFT JOIN walpost.progress ON pipeline = id
-        WHERE slot = $1";
-    let Some(row) = db.query_opt(sql, &[slot.as_str()]).await? else { return Ok(None) };
+pub(super) async fn read(
+    db: &mut Connection,
+    slot: &SlotName,
+    version: u32,
+) -> Result<Option<Record>, PgError> {
+    let decisions = match version {
+        1 => "NULL",
+        _ => "coalesce((SELECT decisions FROM walpost.parking WHERE slot = $1), 0)",
+    };
+    let sql = format!(
+        "SELECT id, epoch, system_id = system_identifier, table_oid, table_name, publication,
+                fingerprint, delivery = 'exactly-once', ceiling, {decisions}
+         FROM pg_control_system(), walpost.pipelines LEFT JOIN walpost.progress ON pipeline = id
+         WHERE slot = $1"
+    );
+    let Some(row) = db.query_opt(&sql, &[slot.as_str()]).await? else { return Ok(None) };
     Ok(Some(Record {
         id: row.get(0)?,
         epoch: row.get(1)?,
@@ -54,6 +65,7 @@ pub(super) async fn read(db: &mut Connection, slot: &SlotName) -> Result<Option<
         fingerprint: row.get(6)?,
         delivery: if row.is_true(7) { Delivery::ExactlyOnce } else { Delivery::AtLeastOnce },
         ceiling: row.get_opt(8)?,
+        decisions: row.get_opt(9)?,
     }))
 }
 

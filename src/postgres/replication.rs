@@ -14,6 +14,7 @@ use super::wire::Wire;
 use crate::checkpoint::History;
 use crate::event::Lsn;
 use crate::name::Pipeline;
+use crate::pgoutput::Cut;
 
 /// pgoutput prints values with the session's settings, so each one that shapes a value is pinned.
 const VALUE_SETTINGS: &str = "
@@ -32,6 +33,8 @@ const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct Walsender(pub(super) Connection);
 
 pub struct StreamOptions {
+    /// Commits before this are left out. The slot's position counts if it is later.
+    pub start: Lsn,
     pub row_limit: usize,
     /// The most for `wal_sender_timeout`. A lower setting on the server stays.
     pub sender_timeout: Duration,
@@ -46,10 +49,10 @@ pub struct Stream {
 }
 
 pub enum Received<'a> {
-    /// `cut_from` is the full size of a message past the row limit, of which `bytes` is the start.
+    /// `cut` is what is missing from a message past the row limit.
     Data {
         bytes: &'a [u8],
-        cut_from: Option<usize>,
+        cut: Option<Cut>,
     },
     Notice(ServerError),
     Other,
@@ -78,7 +81,6 @@ impl Walsender {
         Ok(History { system, timeline, flushed, ancestors })
     }
 
-    /// Streams from the slot's own position.
     pub async fn into_stream(
         self,
         pipeline: &Pipeline,
@@ -98,8 +100,8 @@ impl Walsender {
         // In a replication command a backslash is an ordinary character, and E'' does not exist.
         let publication = pipeline.publication.to_string().replace('\'', "''");
         let command = format!(
-            "START_REPLICATION SLOT \"{}\" LOGICAL 0/0 (proto_version '1', publication_names '{publication}')",
-            pipeline.slot
+            "START_REPLICATION SLOT \"{}\" LOGICAL {} (proto_version '1', publication_names '{publication}')",
+            pipeline.slot, options.start
         );
         connection.wire.send(|bytes| frontend::query(&command, bytes)).await?;
         loop {
@@ -124,7 +126,7 @@ impl Stream {
     pub fn buffered(&mut self) -> Result<Option<Received<'_>>, PgError> {
         let Some(message) = self.wire.next()? else { return Ok(None) };
         Ok(Some(match message.tag {
-            b'd' => Received::Data { bytes: message.body, cut_from: message.cut_from },
+            b'd' => Received::Data { bytes: message.body, cut: message.cut },
             b'N' => Received::Notice(ServerError::parse(message.body)),
             b'E' => return Err(PgError::Server(ServerError::parse(message.body))),
             b'c' | b'C' => return Err(io::Error::other("the server is shutting down").into()),
@@ -171,7 +173,7 @@ impl Stream {
             pause = (pause * 2).min(Duration::from_millis(100));
             for _ in 0..8 {
                 self.wire.forget_buffered();
-                if let Err(end) = self.wire.fill().await {
+                if let Err(end) = self.wire.read().await {
                     debug!("the replication stream has ended: {end}");
                     return Ok(());
                 }

@@ -8,20 +8,21 @@ use bytes::BytesMut;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 
 use super::error::PgError;
+use crate::pgoutput::Cut;
 
 pub(super) trait Socket: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<S: AsyncRead + AsyncWrite + Unpin + Send> Socket for S {}
 
 const HEADER: usize = 5;
 const USUAL_CAPACITY: usize = 512 << 10;
-/// How much of a message past the limit is kept: enough to tell what it was.
-const HEAD: usize = 64 << 10;
+/// How much is kept of each end of a message past the limit: enough for a row's other columns.
+const END: usize = 64 << 10;
 
 pub(super) struct Message<'a> {
     pub tag: u8,
     pub body: &'a [u8],
-    /// The body's full length, when it is past the limit and `body` is only its beginning.
-    pub cut_from: Option<usize>,
+    /// What is missing from `body`, when it is past the limit.
+    pub cut: Option<Cut>,
 }
 
 pub(super) struct Wire {
@@ -29,14 +30,14 @@ pub(super) struct Wire {
     buffer: Vec<u8>,
     start: usize,
     end: usize,
-    /// What is left to throw away of a message past the limit.
-    discard: usize,
+    /// How much is gone from the middle of the next message.
+    discarded: usize,
     pub limit: usize,
 }
 
 impl Wire {
     pub fn new(socket: Box<dyn Socket>) -> Self {
-        Self { socket, buffer: Vec::new(), start: 0, end: 0, discard: 0, limit: 16 << 20 }
+        Self { socket, buffer: Vec::new(), start: 0, end: 0, discarded: 0, limit: 16 << 20 }
     }
 
     pub async fn send(
@@ -58,52 +59,66 @@ impl Wire {
         let length = (u32::from_be_bytes(length) as usize)
             .checked_sub(4)
             .ok_or_else(|| PgError::protocol("a message with an impossible length"))?;
-        Ok(Some((length, if length > self.limit { HEAD.min(length) } else { length })))
+        Ok(Some((length, if length > self.limit { (2 * END).min(length) } else { length })))
     }
 
-    fn has_message(&self) -> Result<bool, PgError> {
-        Ok(self.announced()?.is_some_and(|(_, kept)| self.end - self.start >= HEADER + kept))
+    /// As [`Self::announced`], once all of that message has come.
+    fn arrived(&self) -> Result<Option<(usize, usize)>, PgError> {
+        let is_whole = |&(length, kept): &(usize, usize)| {
+            self.end - self.start >= HEADER + kept && self.discarded == length - kept
+        };
+        Ok(self.announced()?.filter(is_whole))
     }
 
     /// The next message that is already in the buffer.
     pub fn next(&mut self) -> Result<Option<Message<'_>>, PgError> {
-        let buffered = self.end - self.start;
-        let Some((length, kept)) = self.announced()?.filter(|(_, kept)| buffered >= HEADER + kept)
-        else {
-            return Ok(None);
-        };
+        let Some((length, kept)) = self.arrived()? else { return Ok(None) };
         let at = self.start;
-        self.discard = HEADER + length;
-        self.skip_discarded();
+        (self.start, self.discarded) = (at + HEADER + kept, 0);
         Ok(Some(Message {
             tag: self.buffer[at],
             body: &self.buffer[at + HEADER..][..kept],
-            cut_from: (kept < length).then_some(length),
+            cut: (kept < length).then_some(Cut { missing: length - kept, tail: END }),
         }))
     }
 
     /// Waits for the next message, which must be within the limit.
     pub async fn receive(&mut self) -> Result<Message<'_>, PgError> {
-        while !self.has_message()? {
+        let is_overlong = |(length, _)| length > self.limit;
+        let mut refused = self.announced()?.is_some_and(is_overlong);
+        while !refused && self.arrived()?.is_none() {
             self.fill().await?;
+            refused = self.announced()?.is_some_and(|(length, _)| length > self.limit);
         }
-        let message = self.next()?.filter(|message| message.cut_from.is_none());
-        message.ok_or_else(|| PgError::protocol("an overlong message"))
+        self.next()?.filter(|_| !refused).ok_or_else(|| PgError::protocol("an overlong message"))
     }
 
-    fn skip_discarded(&mut self) {
-        let skipped = self.discard.min(self.end - self.start);
-        self.start += skipped;
-        self.discard -= skipped;
+    /// Throws away what has come of the middle of a message past the limit.
+    fn discard(&mut self) -> Result<(), PgError> {
+        let Some((length, kept)) = self.announced()? else { return Ok(()) };
+        let middle = self.start + HEADER + END;
+        let count = (length - kept - self.discarded).min(self.end.saturating_sub(middle));
+        if count > 0 {
+            self.buffer.copy_within(middle + count..self.end, middle);
+            (self.end, self.discarded) = (self.end - count, self.discarded + count);
+        }
+        Ok(())
     }
 
     pub fn forget_buffered(&mut self) {
-        (self.start, self.end, self.discard) = (0, 0, 0);
+        (self.start, self.end, self.discarded) = (0, 0, 0);
     }
 
     /// Waits for bytes, then takes all that have arrived and fit. Call it only when [`Self::next`]
     /// has nothing. Cancelling it loses nothing.
     pub async fn fill(&mut self) -> Result<usize, PgError> {
+        let read = self.read().await?;
+        self.discard()?;
+        Ok(read)
+    }
+
+    /// Does not look at what it reads.
+    pub async fn read(&mut self) -> Result<usize, PgError> {
         let needed = self.announced()?.map_or(0, |(_, kept)| HEADER + kept).max(USUAL_CAPACITY);
         self.buffer.copy_within(self.start..self.end, 0);
         (self.start, self.end) = (0, self.end - self.start);
@@ -116,9 +131,7 @@ impl Wire {
             read => self.end += read,
         }
         self.take_arrived();
-        let read = self.end - before;
-        self.skip_discarded();
-        Ok(read)
+        Ok(self.end - before)
     }
 
     /// TLS hands out one record for each read, and the walsender writes a record for each row. An
@@ -158,10 +171,10 @@ mod tests {
             assert!(wire.buffer.capacity() < 2 << 20);
             while let Some(message) = wire.next().unwrap() {
                 assert!(message.body.iter().all(|&byte| byte == message.tag));
-                seen.push((message.tag, message.body.len(), message.cut_from));
+                seen.push((message.tag, message.body.len(), message.cut));
             }
         }
-        let cut = (b'b', HEAD, Some(5 << 20));
+        let cut = (b'b', 2 * END, Some(Cut { missing: (5 << 20) - 2 * END, tail: END }));
         assert_eq!(seen, [(b'a', 3, None), cut, (b'c', 1 << 20, None), (b'd', 0, None)]);
         assert_eq!(wire.buffer.len(), USUAL_CAPACITY);
     }

@@ -1,18 +1,21 @@
 //! When an attempt ends, how, and what it hands to the next.
 
-use std::collections::BTreeSet;
-
 use super::Relay;
 use super::anchor::Anchor;
+use super::policy::Lessons;
+use super::topics::Obstacles;
 use super::transaction::{Barrier, Phase};
-use crate::event::{Delivery, Mark, Poison, Position};
+use crate::event::{Delivery, Lsn, Mark, Position};
+use crate::poison::Poison;
 
 /// The reasons to send nothing more. None is ever taken back.
 #[derive(Debug, Default)]
 pub(super) struct Ending {
-    pub caught_up: bool,
+    caught_up: bool,
     asked_to: bool,
     pub again: bool,
+    /// The broker has refused a record that was sent alone.
+    pub has_found_poison: bool,
     pub refusal: Option<String>,
     pub producer_failure: Option<String>,
     pub poison: Option<Poison>,
@@ -22,19 +25,28 @@ pub(super) struct Ending {
 pub enum Outcome {
     /// All that was sent is delivered, after [`Relay::finish`] or at [`super::Options::until`].
     Finished,
-    /// The next attempt sends smaller batches, or commits at another place. It need not wait.
+    /// The next attempt knows more: a poison event, a batch size, or where to commit. It need not wait.
     Again,
     Failed(String),
     Halted(Poison),
-    /// The stream lacks the commit of this event, which was delivered.
+    /// The stream lacks the commit of this event, which was delivered, or Postgres lacks what was
+    /// stored before it.
     Forked(Position),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Resume {
     /// Every event up to this one is delivered.
     pub(super) delivered: Option<Mark>,
-    pub(super) suspects: BTreeSet<Position>,
+    /// While the slot is held, this spares reading again what is delivered.
+    pub(super) start: Lsn,
+    /// The last write to Postgres that the two above rely on.
+    pub(super) revision: u64,
+    pub(super) doubted_revision: Option<u64>,
+    pub(super) released: Vec<Position>,
+    pub(super) lessons: Lessons,
+    pub(super) release_lessons: Lessons,
+    pub(super) obstacles: Obstacles,
     pub(super) barrier: Option<Barrier>,
     /// The producer's `batch.size`. It must fit the smallest topic, whose limit is for a batch.
     pub batch_bytes: usize,
@@ -42,7 +54,18 @@ pub struct Resume {
 
 impl Resume {
     pub fn new(batch_bytes: usize) -> Self {
-        Self { delivered: None, suspects: BTreeSet::new(), barrier: None, batch_bytes }
+        Self { batch_bytes, ..Self::default() }
+    }
+
+    /// The new primary may lack what was stored. The slot was held before that, so it streams again.
+    pub fn handle_failover(&mut self) {
+        if self.revision > 0 {
+            *self = Self::new(self.batch_bytes);
+        }
+    }
+
+    pub fn start(&self) -> Lsn {
+        self.start
     }
 
     pub fn delivered(&self) -> Option<Mark> {
@@ -60,9 +83,20 @@ impl Relay {
         !self.awaits_fence && !self.is_ending()
     }
 
+    pub(super) fn check_caught_up(&mut self) {
+        let is_reached = |lsn: &Lsn| self.shelf.reached() >= *lsn;
+        let is_confirmable = |until: Lsn| {
+            self.shelf.floor().is_none_or(|floor| floor >= until)
+                && (!self.shelf.has_unwritten_events() || self.prefix().confirmable >= until)
+        };
+        let is_done = |until| !self.awaits_fence && self.release.is_idle() && is_confirmable(until);
+        self.ending.caught_up |= self.options.stop_at.filter(is_reached).is_some()
+            || self.options.until.filter(is_reached).is_some_and(is_done);
+    }
+
     /// Once this is true, it stays true.
-    fn is_ending(&self) -> bool {
-        let Ending { caught_up, asked_to, again, poison, .. } = &self.ending;
+    pub(super) fn is_ending(&self) -> bool {
+        let Ending { caught_up, asked_to, again, has_found_poison, poison, .. } = &self.ending;
         let may_stop = match (self.options.delivery, &self.transaction) {
             (Delivery::AtLeastOnce, _) => self.next.is_none_or(|next| next.ordinal == 0),
             (Delivery::ExactlyOnce, None) => true,
@@ -72,6 +106,7 @@ impl Relay {
         (finishing && may_stop)
             || matches!(self.anchor, Anchor::Missed(_))
             || *again
+            || *has_found_poison
             || poison.is_some()
             || self.failure().is_some()
     }
@@ -85,10 +120,10 @@ impl Relay {
     /// or ends inside a Postgres transaction whose rest will not follow.
     pub(super) fn is_spoiled(&self) -> bool {
         let Some(open) = &self.transaction else { return false };
-        let is_refused = self.ending.poison.as_ref().is_some_and(|p| p.event.position <= open.last);
+
         let is_cut_short =
             open.phase == Phase::Filling && self.is_ending() && open.would_split(self.next);
-        self.failure().is_some() || is_refused || is_cut_short
+        self.failure().is_some() || self.ending.has_found_poison || is_cut_short
     }
 
     /// The poison event, if all before it are acknowledged.
@@ -103,7 +138,8 @@ impl Relay {
     /// How the attempt ends, once every report is in and all that can be committed is.
     pub fn poll_outcome(&self) -> Option<Outcome> {
         let open = self.transaction.as_ref();
-        if !self.is_ending() || self.in_flight > 0 || (open.is_some() && !self.is_spoiled()) {
+        let is_busy = self.in_flight > 0 || self.owes_job();
+        if !self.is_ending() || is_busy || (open.is_some() && !self.is_spoiled()) {
             return None;
         }
         if let Anchor::Missed(position) = self.anchor {
@@ -119,6 +155,7 @@ impl Relay {
             (Some(_), _) if open.is_some_and(|open| Some(open.last.commit) == commit) => {
                 Outcome::Again
             }
+            (None, _) if self.ending.has_found_poison => Outcome::Again,
             (_, Some(failure)) => Outcome::Failed(failure.into()),
             (_, None) if self.ending.again => Outcome::Again,
             (_, None) => Outcome::Finished,
@@ -127,10 +164,17 @@ impl Relay {
 
     pub fn into_resume(mut self) -> Resume {
         let prefix = self.prefix();
-        self.suspects.retain(|&suspect| !prefix.covers(suspect));
+        self.lessons.suspects.retain(|&suspect| !prefix.covers(suspect));
+        self.lessons.sentences.retain(|&position, _| !prefix.covers(position));
+        let released = if self.transaction.is_none() { self.released() } else { Vec::new() };
+        let stopped_at = self.options.stop_at.filter(|&lsn| prefix.confirmable >= lsn);
+        let start = stopped_at.max(prefix.delivered.map(|mark| mark.position.commit));
+        let start = self.shelf.floor().and(start.max(Some(self.start))).unwrap_or_default();
         let poison = self.first_poison().map(|poison| poison.event.position);
         let obstacle = poison.or(self.ledger.oldest().map(|entry| entry.position));
-        let barrier = match obstacle.filter(|_| self.transaction.is_some()) {
+        let barrier = match obstacle
+            .filter(|_| self.transaction.as_ref().is_some_and(|open| !open.is_a_page))
+        {
             Some(Position { commit, .. })
                 if self.barrier.as_ref().is_none_or(|b| b.commit != commit) =>
             {
@@ -140,7 +184,13 @@ impl Relay {
         };
         Resume {
             delivered: prefix.delivered,
-            suspects: self.suspects,
+            start,
+            revision: self.shelf.revision,
+            doubted_revision: self.doubted_revision,
+            released,
+            lessons: self.lessons,
+            release_lessons: self.release.lessons,
+            obstacles: self.obstacles,
             barrier,
             batch_bytes: self.batch_bytes,
         }

@@ -1,9 +1,10 @@
 //! Keeps sent events in order, to find the acknowledged prefix and the WAL that it covers.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use super::router::Route;
 use crate::event::{Lsn, Mark, Position};
+use crate::parking::Unit;
 
 /// A position that Postgres may forget. Only the ledger can make one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,20 +28,28 @@ impl Prefix {
         self.delivered.is_some_and(|mark| position <= mark.position)
     }
 
-    pub fn confirmable(self) -> Confirmable {
-        Confirmable(self.confirmable)
+    /// `floor` is where the slot is held, if it is.
+    pub fn confirmable(self, floor: Option<Lsn>) -> Confirmable {
+        Confirmable(floor.map_or(self.confirmable, |floor| floor.min(self.confirmable)))
     }
 }
 
 /// Ties a delivery report to its event. Tickets count up from 0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(pub usize);
+
+#[derive(Clone, Copy, Debug)]
+enum Origin {
+    Stream { committed_at: i64 },
+    Parked(Unit),
+}
 
 #[derive(Debug)]
 pub(super) struct Entry {
     pub position: Position,
-    committed_at: i64,
-    pub route: Route,
+    origin: Origin,
+    /// `None` while it waits for Postgres, and not for Kafka.
+    pub route: Option<Route>,
     cost: usize,
     acknowledged: bool,
     /// The last boundary between this event and the next.
@@ -54,16 +63,24 @@ pub(super) struct Ledger {
     first_ticket: usize,
     bytes: usize,
     pub prefix: Prefix,
+    /// How far the released events of each unit are acknowledged.
+    pub released: BTreeMap<Unit, Position>,
 }
 
 impl Ledger {
     pub fn new(prefix: Prefix) -> Self {
-        Self { entries: VecDeque::new(), first_ticket: 0, bytes: 0, prefix }
+        Self {
+            entries: VecDeque::new(),
+            first_ticket: 0,
+            bytes: 0,
+            prefix,
+            released: BTreeMap::new(),
+        }
     }
 
     #[cfg(test)]
-    pub fn len(&self) -> usize {
-        self.entries.len()
+    pub fn records(&self) -> usize {
+        self.entries.iter().filter(|entry| entry.cost > 0).count()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -74,8 +91,9 @@ impl Ledger {
         self.entries.front()
     }
 
-    pub fn unacknowledged(&self) -> impl Iterator<Item = &Entry> {
-        self.entries.iter().filter(|entry| !entry.acknowledged)
+    /// Those that Kafka has yet to acknowledge.
+    pub fn in_kafka(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.iter().filter(|entry| !entry.acknowledged && entry.route.is_some())
     }
 
     pub fn bytes(&self) -> usize {
@@ -86,22 +104,49 @@ impl Ledger {
         Ticket(self.first_ticket + self.entries.len())
     }
 
-    pub fn push(&mut self, Mark { position, committed_at }: Mark, route: Route, cost: usize) {
+    pub fn push(
+        &mut self,
+        Mark { position, committed_at }: Mark,
+        route: Option<Route>,
+        cost: usize,
+    ) -> Ticket {
         let last = self
             .entries
             .back()
             .map(|entry| entry.position)
             .or(self.prefix.delivered.map(|mark| mark.position));
         assert!(last < Some(position), "event {position} is out of order");
+        self.append(position, Origin::Stream { committed_at }, route, cost)
+    }
+
+    pub fn push_released(
+        &mut self,
+        position: Position,
+        unit: Unit,
+        route: Option<Route>,
+        cost: usize,
+    ) -> Ticket {
+        self.append(position, Origin::Parked(unit), route, cost)
+    }
+
+    fn append(
+        &mut self,
+        position: Position,
+        origin: Origin,
+        route: Option<Route>,
+        cost: usize,
+    ) -> Ticket {
+        let ticket = self.next_ticket();
         self.entries.push_back(Entry {
             position,
-            committed_at,
+            origin,
             route,
             cost,
             acknowledged: false,
             boundary: None,
         });
         self.bytes += cost;
+        ticket
     }
 
     /// Notes that every event committed before `lsn` has been pushed.
@@ -116,14 +161,22 @@ impl Ledger {
         &self.entries[ticket.0 - self.first_ticket]
     }
 
+    pub fn leave_to_postgres(&mut self, ticket: Ticket) {
+        self.entries[ticket.0 - self.first_ticket].route = None;
+    }
+
     pub fn acknowledge(&mut self, ticket: Ticket) {
         self.entries[ticket.0 - self.first_ticket].acknowledged = true;
-        while let Some(Entry {
-            acknowledged: true, position, committed_at, cost, boundary, ..
-        }) = self.entries.front()
+        while let Some(&Entry { acknowledged: true, position, origin, cost, boundary, .. }) =
+            self.entries.front()
         {
             self.bytes -= cost;
-            self.prefix.delivered = Some(Mark { position: *position, committed_at: *committed_at });
+            match origin {
+                Origin::Stream { committed_at } => {
+                    self.prefix.delivered = Some(Mark { position, committed_at })
+                }
+                Origin::Parked(unit) => drop(self.released.insert(unit, position)),
+            }
             self.prefix.confirmable = self.prefix.confirmable.max(boundary.unwrap_or_default());
             self.first_ticket += 1;
             self.entries.pop_front();

@@ -9,35 +9,48 @@
 //!   slot again, and passes over the delivered prefix.
 //! - **Only the guilty are poison.** A broker refuses whole batches. Their events become suspects,
 //!   and the next attempt sends each of them alone, with nothing else in flight. Only a refusal of
-//!   such an event halts, and by then every earlier event is acknowledged and no later one was sent.
+//!   such an event is poison, and by then every earlier event is acknowledged and no later one was sent.
+//!
+//! `shelf` and `release` say why parking is safe.
 
 mod anchor;
+mod blocks;
 mod ending;
 mod ledger;
+mod letter;
+mod policy;
+mod release;
 mod router;
+mod sending;
+mod shelf;
+mod topics;
 mod transaction;
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use self::anchor::Anchor;
+use self::blocks::Blocks;
 use self::ending::Ending;
 pub use self::ending::{Outcome, Resume};
 pub use self::ledger::{Confirmable, Ticket};
 use self::ledger::{Ledger, Prefix};
-pub use self::router::Route;
+use self::policy::Lessons;
+use self::release::Release;
 use self::router::Router;
+use self::sending::Accused;
+pub use self::sending::Verdict;
+pub use self::shelf::Job;
+use self::shelf::Shelf;
+use self::topics::Obstacles;
 pub use self::transaction::Step;
 use self::transaction::{Barrier, Phase, Transaction};
-use crate::event::{
-    Defect, Delivery, Event, Label, Lsn, Mark, Poison, Position, Report, TopicInfo,
-};
+use crate::checkpoint::Progress;
+use crate::event::{Delivery, Lsn, Mark, Position, Report};
+use crate::parking::{Action, Stored};
+use crate::poison::Rules;
 
-/// What the producer allocates beside the bytes of a record, and of each of its headers.
-const RECORD_OVERHEAD: usize = 300;
-const HEADER_OVERHEAD: usize = 50;
-
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Options {
     pub delivery: Delivery,
     pub epoch: u16,
@@ -48,31 +61,31 @@ pub struct Options {
     pub patience: Duration,
     /// How long a Kafka transaction may wait for the rest of a Postgres transaction.
     pub longest_transaction: Duration,
-    /// Finish once the stream has reached this.
+    /// Finish once this can be confirmed, and nothing is left to release.
     pub until: Option<Lsn>,
-}
-
-/// What to do with the event that is next in the stream.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Verdict {
-    /// Give it to the producer, then call [`Relay::handle_sent`].
-    Send(Ticket, Route),
-    /// Offer it again after [`Relay::handle_topic`].
-    LookUpTopic(String),
-    /// Offer it again after a report or a commit.
-    Wait,
+    /// Finish once the stream has reached this.
+    pub stop_at: Option<Lsn>,
+    pub compresses: bool,
+    /// For dead letters that point to their row.
+    pub table: String,
 }
 
 #[derive(Debug)]
 pub struct Relay {
     options: Options,
+    rules: Rules,
     ledger: Ledger,
     router: Router,
-    suspects: BTreeSet<Position>,
+    lessons: Lessons,
+    obstacles: Obstacles,
     barrier: Option<Barrier>,
     batch_bytes: usize,
     /// Exactly-once reads nothing until [`Self::handle_fenced`].
     awaits_fence: bool,
+    /// A checkpoint's revision that Postgres lacked in the last attempt.
+    doubted_revision: Option<u64>,
+    /// Where the stream begins.
+    start: Lsn,
     anchor: Anchor,
     transaction: Option<Transaction>,
     /// The next event's position, while inside a Postgres transaction.
@@ -82,22 +95,41 @@ pub struct Relay {
     in_flight: usize,
     /// Since when the oldest of them has been the oldest.
     waiting_since: Option<Instant>,
-    /// The event in flight that was sent alone, and its size.
-    alone: Option<(Label, usize)>,
+    /// The record in flight that was sent alone.
+    alone: Option<Accused>,
+    /// The last record that had to wait for a look-up of this topic.
+    awaited: Option<(String, Accused)>,
+    blocks: Blocks,
+    /// What an earlier attempt skipped or dead-lettered, and why. It fares the same again.
+    dropped: BTreeMap<Position, (Action, String)>,
+    shelf: Shelf,
+    release: Release,
     ending: Ending,
 }
 
 impl Relay {
-    pub fn new(options: Options, resume: Resume) -> Self {
-        let prefix = Prefix { confirmable: options.confirmed, delivered: resume.delivered };
+    /// The stream begins at the slot, or at [`Resume::start`] if that is later.
+    pub fn new(options: Options, rules: Rules, mut resume: Resume, stored: Stored) -> Self {
+        let mut ending = Ending::default();
+        // A restore has lost what was stored. The stream may have begun past it, so that starts again.
+        if resume.revision > stored.revision {
+            (resume, ending.again) = (Resume::new(resume.batch_bytes), true);
+        }
+        // A row may have been stuck since, and decided on afresh.
+        if resume.revision != stored.revision {
+            resume.release_lessons.sentences.clear();
+        }
+        let (confirmed, start) = (options.confirmed, options.confirmed.max(resume.start));
         let mut relay = Self {
-            options,
-            ledger: Ledger::new(prefix),
+            ledger: Ledger::new(Prefix { confirmable: confirmed, delivered: resume.delivered }),
             router: Router::default(),
-            suspects: resume.suspects,
+            lessons: resume.lessons,
+            obstacles: resume.obstacles,
             barrier: resume.barrier,
             batch_bytes: resume.batch_bytes,
             awaits_fence: options.delivery == Delivery::ExactlyOnce,
+            doubted_revision: resume.doubted_revision,
+            start,
             anchor: Anchor::Holds,
             transaction: None,
             next: None,
@@ -105,18 +137,60 @@ impl Relay {
             in_flight: 0,
             waiting_since: None,
             alone: None,
-            ending: Ending::default(),
+            awaited: None,
+            shelf: Shelf::new(&stored, confirmed),
+            release: Release::new(stored.has_work, resume.release_lessons),
+            blocks: Blocks::new(stored.units),
+            dropped: stored
+                .dropped
+                .into_iter()
+                .map(|(at, action, why)| (at, (action, why)))
+                .collect(),
+            ending,
+            options,
+            rules,
         };
-        relay.handle_keepalive(options.confirmed);
-        relay.anchor = Anchor::new(resume.delivered, options.confirmed);
+        relay.carry(resume.released);
+        relay.handle_keepalive(confirmed);
+        relay.anchor = Anchor::new(resume.delivered, start);
         relay
     }
 
-    /// No earlier producer can commit any more, and its checkpoint is at `delivered`.
-    pub fn handle_fenced(&mut self, delivered: Mark) {
+    /// No earlier producer can commit any more, and this is its checkpoint.
+    pub fn handle_fenced(&mut self, Progress { delivered, revision, released }: Progress) {
+        if revision > self.shelf.revision {
+            // A rival may have written it since we read the schema, so only a second reading can tell.
+            match self.doubted_revision.replace(revision) == Some(revision) {
+                true => self.anchor = Anchor::Missed(delivered.position),
+                false => self.ending.again = true,
+            }
+            return;
+        }
         self.awaits_fence = false;
-        self.anchor = Anchor::new(Some(delivered), self.options.confirmed);
-        self.ledger.prefix.delivered = Some(delivered);
+        // Events that were only stored are in no checkpoint.
+        let own = self.ledger.prefix.delivered.filter(|own| own.position > delivered.position);
+        self.ledger.prefix.delivered = own.or(Some(delivered));
+        self.anchor = Anchor::new(self.ledger.prefix.delivered, self.start);
+        self.carry(released);
+    }
+
+    fn carry(&mut self, released: Vec<Position>) {
+        if !self.blocks.is_empty() {
+            self.release.carry(released);
+        }
+    }
+
+    pub fn start(&self) -> Lsn {
+        self.start
+    }
+
+    /// The stream has shown every commit before this.
+    pub fn reached(&self) -> Lsn {
+        self.shelf.reached()
+    }
+
+    pub fn parked_keys(&self) -> usize {
+        self.blocks.len()
     }
 
     pub fn awaits_fence(&self) -> bool {
@@ -141,7 +215,8 @@ impl Relay {
         self.anchor.handle_boundary(wal_end);
         if self.anchor == Anchor::Holds {
             self.ledger.push_boundary(wal_end);
-            self.ending.caught_up |= self.options.until.is_some_and(|until| wal_end >= until);
+            self.shelf.handle_boundary(wal_end);
+            self.check_caught_up();
         }
     }
 
@@ -150,33 +225,13 @@ impl Relay {
         self.next
     }
 
-    /// Whether an earlier attempt delivered the event, which is then passed and not offered.
-    pub fn is_delivered(&self, event: &Event) -> bool {
-        self.ledger.prefix.covers(event.position)
+    /// Whether the event is known to be delivered or stored.
+    fn is_settled(&self, position: Position) -> bool {
+        self.ledger.prefix.covers(position) || Some(position) <= self.shelf.settled
     }
 
-    pub fn offer(&self, event: &Event) -> Verdict {
-        let is_closed = |open: &Transaction| open.phase != Phase::Filling || self.is_full(open);
-        if !self.wants_events() || self.transaction.as_ref().is_some_and(is_closed) {
-            return Verdict::Wait;
-        }
-        if let Some(Barrier { commit, topic: Some(topic) }) = &self.barrier
-            && *commit == event.position.commit
-            && !self.router.knows(topic)
-        {
-            return Verdict::LookUpTopic(topic.clone());
-        }
-        let Some(route) = self.router.route(event) else {
-            return Verdict::LookUpTopic(event.topic.clone());
-        };
-        let may_join_others = self.alone.is_none()
-            && self.router.is_open(route)
-            && !self.goes_alone(event, route)
-            && self.ledger.bytes() + cost(event) <= self.options.max_buffer;
-        match self.ledger.is_empty() || may_join_others {
-            true => Verdict::Send(self.ledger.next_ticket(), route),
-            false => Verdict::Wait,
-        }
+    fn mark(&self, position: Position) -> Mark {
+        Mark { position, committed_at: self.committed_at }
     }
 
     fn is_full(&self, open: &Transaction) -> bool {
@@ -184,128 +239,11 @@ impl Relay {
         open.is_full(self.next, barrier, self.options.max_buffer)
     }
 
-    /// The broker judges an event that looks too large, since compression may yet make it fit.
-    fn goes_alone(&self, event: &Event, route: Route) -> bool {
-        let limit = self.router.topic(route).1.largest_batch.unwrap_or(self.batch_bytes);
-        event.size() > limit || self.suspects.contains(&event.position)
-    }
-
-    pub fn handle_sent(&mut self, event: &Event, route: Route, now: Instant) {
-        if self.goes_alone(event, route) {
-            self.alone = Some((event.label(), event.size()));
-        }
-        let mark = Mark { position: event.position, committed_at: self.committed_at };
-        if self.options.delivery == Delivery::ExactlyOnce {
-            let open = || Transaction::open(self.ledger.prefix, event.position, now);
-            self.transaction.get_or_insert_with(open).push(mark, event.size());
-        }
-        self.ledger.push(mark, route, cost(event));
-        self.router.handle_sent(route, event, now);
-        self.in_flight += 1;
-        self.waiting_since.get_or_insert(now);
-        self.handle_passed();
-    }
-
     /// Moves past the next event.
-    pub fn handle_passed(&mut self) {
+    fn pass(&mut self) {
         if let Some(next) = &mut self.next {
             next.ordinal += 1;
         }
-    }
-
-    /// The next event cannot be sent. It halts the stream once all before it are delivered.
-    pub fn handle_defect(&mut self, event: &Event, defect: Defect) {
-        self.ending.poison = Some(Poison { event: event.label(), defect });
-    }
-
-    /// Returns what was known of the topic before.
-    pub fn handle_topic(&mut self, name: &str, info: TopicInfo, now: Instant) -> Option<TopicInfo> {
-        if let Some(limit) = info.largest_batch.filter(|&limit| limit.max(1) < self.batch_bytes) {
-            self.batch_bytes = limit.max(1);
-            self.ending.again = true;
-        }
-        self.router.learn(name, info, now)
-    }
-
-    /// The next event's topic may take long to appear. An open transaction would hold consumers up
-    /// meanwhile, so one that cannot be committed first is given up.
-    pub fn handle_missing_topic(&mut self, name: &str) {
-        if let Some(open) = &self.transaction
-            && open.phase == Phase::Filling
-            && open.would_split(self.next)
-        {
-            self.barrier = Some(Barrier { commit: open.last.commit, topic: Some(name.into()) });
-            self.ending.again = true;
-        }
-    }
-
-    /// No topic can have the name that `next` waits for.
-    pub fn handle_illegal_topic(&mut self, name: &str, next: &Event) {
-        if next.topic == name {
-            self.handle_defect(next, Defect::RefusedTopic);
-        }
-        if let Some(barrier) = &mut self.barrier {
-            barrier.topic.take_if(|topic| topic == name);
-        }
-    }
-
-    /// A topic in use that should be looked up again.
-    pub fn poll_stale_topic(&mut self) -> Option<String> {
-        self.router.poll_stale()
-    }
-
-    pub fn handle_report(&mut self, ticket: Ticket, report: Report, now: Instant) {
-        let &ledger::Entry { position, route, .. } = self.ledger.entry(ticket);
-        self.count_report(self.ledger.oldest().is_some_and(|old| old.position == position), now);
-        match (report, self.alone.take()) {
-            (Report::Acknowledged, alone) => {
-                if alone.is_some() {
-                    self.suspects.remove(&position);
-                }
-                self.router.handle_acknowledged(route, now);
-                self.ledger.acknowledge(ticket);
-            }
-            (Report::TooLarge, Some((event, size))) => {
-                self.ending.poison = Some(Poison { event, defect: Defect::TooLargeForTopic(size) });
-            }
-            (Report::Invalid(reason), Some((event, _))) => {
-                self.ending.poison = Some(Poison { event, defect: Defect::Invalid(reason) });
-            }
-            (Report::TooLarge, None) => {
-                // The limit is unknown or has been lowered, and no single event need be at fault.
-                if !std::mem::replace(&mut self.ending.again, true) {
-                    self.batch_bytes = self.batch_bytes.div_ceil(2);
-                }
-                self.suspect(position, route, "a batch is too large");
-            }
-            (Report::Invalid(reason), None) => self.suspect(position, route, &reason),
-            // Should it fail again, nothing behind it is sent, and so nothing is repeated.
-            (Report::Failed(reason), _) if self.ending.refusal.is_none() => {
-                self.suspect(position, route, &reason);
-            }
-            (Report::Failed(_) | Report::Withdrawn, _) => {
-                // A partition that a transaction may not write to fails it with no report of that.
-                if !self.router.is_open(route) {
-                    self.suspects.insert(position);
-                }
-                self.handle_producer_failure("it withdrew an event");
-            }
-        }
-    }
-
-    fn count_report(&mut self, is_of_the_oldest: bool, now: Instant) {
-        self.in_flight -= 1;
-        if is_of_the_oldest || self.in_flight == 0 {
-            self.waiting_since = (self.in_flight > 0).then_some(now);
-        }
-    }
-
-    fn suspect(&mut self, position: Position, route: Route, reason: &str) {
-        self.suspects.insert(position);
-        let topic = self.router.topic(route).0;
-        self.ending.refusal.get_or_insert_with(|| {
-            format!("Kafka did not take an event for topic {topic:?}: {reason}")
-        });
     }
 
     pub fn handle_producer_failure(&mut self, reason: &str) {
@@ -314,15 +252,17 @@ impl Relay {
     }
 
     pub fn handle_time(&mut self, now: Instant) {
+        self.release.handle_time(now);
+        self.check_caught_up();
         if let Some(open) = &mut self.transaction {
             open.handle_time(now);
         }
         if self.waiting_since.is_some_and(|since| now >= since + self.options.patience) {
             let silence = format!("no answer for {} s", self.options.patience.as_secs());
-            match self.ledger.oldest() {
-                Some(&ledger::Entry { position, route, .. }) => {
-                    self.suspect(position, route, &silence)
-                }
+            let oldest =
+                self.ledger.in_kafka().find_map(|entry| Some((entry.position, entry.route?)));
+            match oldest {
+                Some((position, route)) => self.suspect(position, route, &silence),
                 None => self.handle_producer_failure(&silence),
             }
         }
@@ -331,7 +271,8 @@ impl Relay {
     /// When [`Self::handle_time`] would change something.
     pub fn wake_at(&self) -> Option<Instant> {
         let silent_at = self.waiting_since.map(|since| since + self.options.patience);
-        silent_at.into_iter().chain(self.transaction.as_ref().and_then(Transaction::wake_at)).min()
+        let due_at = self.transaction.as_ref().and_then(Transaction::wake_at);
+        [silent_at, due_at, self.release.wake_at(), self.settle_at()].into_iter().flatten().min()
     }
 
     /// No event waits to be sent. Says whether the open Kafka transaction gives up, just now, on the
@@ -347,12 +288,21 @@ impl Relay {
     /// `lull` says that no more events are about to come.
     pub fn poll_step(&mut self, lull: bool, now: Instant) -> Option<Step> {
         let open = self.transaction.as_ref().filter(|_| !self.is_spoiled())?;
-        let may_close = (lull || !self.wants_events()) && !open.would_split(self.next);
+        let is_pausing = lull || !self.wants_events() || self.release.wants_the_stream_to_wait();
+        let may_close = match open.is_a_page {
+            true => self.is_page_through(),
+            false => (is_pausing && !open.would_split(self.next)) || self.is_full(open),
+        };
         let (phase, step) = match open.phase {
-            Phase::Filling if may_close || self.is_full(open) => {
+            Phase::Filling if may_close && !self.shelf.has_unwritten_events() => {
+                let progress = Progress {
+                    delivered: open.mark(),
+                    revision: self.shelf.revision,
+                    released: self.released(),
+                };
                 self.in_flight += 1;
                 self.waiting_since.get_or_insert(now);
-                (Phase::Closing, open.checkpoint())
+                (Phase::Closing, Step::Checkpoint(progress))
             }
             Phase::Closing if self.in_flight == 0 => (Phase::Committing, Step::Commit),
             _ => return None,
@@ -368,7 +318,7 @@ impl Relay {
             Report::Invalid(reason) | Report::Failed(reason) => {
                 self.handle_producer_failure(&format!("its checkpoint was refused: {reason}"));
             }
-            Report::TooLarge | Report::Withdrawn => {
+            Report::TooLarge | Report::Forbidden | Report::Withdrawn => {
                 self.handle_producer_failure("it could not write its checkpoint");
             }
         }
@@ -383,10 +333,6 @@ impl Relay {
         self.in_flight
     }
 
-    pub fn topics_in_flight(&self) -> BTreeSet<&str> {
-        self.ledger.unacknowledged().map(|entry| self.router.topic(entry.route).0).collect()
-    }
-
     /// Whether a Kafka transaction has events, and is not known to have committed.
     pub fn is_in_transaction(&self) -> bool {
         self.transaction.is_some()
@@ -397,12 +343,8 @@ impl Relay {
     }
 
     pub fn confirmable(&self) -> Confirmable {
-        self.prefix().confirmable()
+        self.prefix().confirmable(self.shelf.floor())
     }
-}
-
-fn cost(event: &Event) -> usize {
-    event.size() + RECORD_OVERHEAD + event.headers().len() * HEADER_OVERHEAD
 }
 
 #[cfg(test)]

@@ -12,6 +12,8 @@ use crate::event::{Event, TopicInfo};
 
 /// How long an acknowledgement, or a look-up of a topic, is relied on.
 const FRESH_FOR: Duration = Duration::from_secs(60);
+/// How long a size limit is relied on to condemn an event.
+const RECENT_FOR: Duration = Duration::from_secs(1);
 /// Events with no key stay on one partition for this many bytes, which fills batches.
 const STICKY_BYTES: usize = 16 << 10;
 
@@ -33,6 +35,7 @@ struct Topic {
     name: String,
     info: TopicInfo,
     looked_up: Instant,
+    learned_at: Option<Instant>,
     /// Never shrinks, so that the route of an event in flight stays valid.
     lanes: Vec<Lane>,
     keyless_bytes: usize,
@@ -56,12 +59,13 @@ impl Router {
                 name,
                 info,
                 looked_up: now,
+                learned_at: None,
                 lanes: Vec::new(),
                 keyless_bytes: 0,
             });
         }
         let topic = &mut self.topics[index];
-        (topic.info, topic.looked_up) = (info, now);
+        (topic.info, topic.looked_up, topic.learned_at) = (info, now, Some(now));
         topic.lanes.resize(topic.lanes.len().max(info.partitions.get() as usize), Lane::Untried);
         known
     }
@@ -84,6 +88,14 @@ impl Router {
     pub fn topic(&self, route: Route) -> (&str, TopicInfo) {
         let topic = &self.topics[route.topic];
         (&topic.name, topic.info)
+    }
+
+    pub fn is_recent(&self, route: Route, now: Instant) -> bool {
+        self.topics[route.topic].learned_at.is_some_and(|at| now < at + RECENT_FOR)
+    }
+
+    pub fn distrust_limits(&mut self) {
+        self.topics.iter_mut().for_each(|topic| topic.learned_at = None);
     }
 
     pub fn is_open(&self, route: Route) -> bool {

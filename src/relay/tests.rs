@@ -1,4 +1,6 @@
 use super::*;
+use crate::event::{Event, TopicInfo};
+use crate::poison::Defect;
 
 struct Story {
     relay: Relay,
@@ -15,8 +17,14 @@ impl Story {
             confirmed: Lsn(5),
             max_buffer: 10_000,
             until: None,
+            stop_at: None,
+            compresses: false,
+            table: "outbox".into(),
         };
-        let mut story = Self { relay: Relay::new(options, resume), now: Instant::now() };
+        let mut story = Self {
+            relay: Relay::new(options, Rules::default(), resume, Stored::default()),
+            now: Instant::now(),
+        };
         story.topic("t", None);
         story
     }
@@ -48,8 +56,9 @@ impl Story {
 
     fn send(&mut self, size: usize) -> Option<Ticket> {
         let event = self.event(size);
-        let Verdict::Send(ticket, route) = self.relay.offer(&event) else { return None };
-        self.relay.handle_sent(&event, route, self.now);
+        let Verdict::Send(dispatch) = self.relay.offer(&event, self.now) else { return None };
+        let ticket = dispatch.ticket;
+        self.relay.handle_sent(dispatch, self.now);
         Some(ticket)
     }
 
@@ -131,7 +140,7 @@ fn of_a_refused_batch_only_the_event_refused_alone_is_poison() {
 
     let mut story = Story::resume(story.relay.into_resume());
     story.relay.handle_begin(Lsn(8), 0);
-    assert!(story.relay.is_delivered(&story.event(1)));
+    assert!(matches!(story.relay.offer(&story.event(1), story.now), Verdict::Taken));
     let innocent = story.transaction(10);
     story.report(innocent, Report::Acknowledged);
     let guilty = story.transaction(20);
@@ -149,7 +158,7 @@ fn a_defect_halts_only_after_all_before_it_are_acknowledged() {
         let mut story = Story::warm();
         let earlier = story.transaction(10);
         story.relay.handle_begin(Lsn(20), 0);
-        story.relay.handle_defect(&story.event(1), Defect::IllegalTopic);
+        story.relay.halt(story.event(1).label(), Defect::IllegalTopic);
         assert_eq!(story.relay.poll_outcome(), None);
         story.report(earlier, report);
         assert_eq!(matches!(story.relay.poll_outcome().unwrap(), Outcome::Halted(_)), halts);

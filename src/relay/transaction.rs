@@ -8,16 +8,17 @@
 use std::time::{Duration, Instant};
 
 use super::ledger::Prefix;
+use crate::checkpoint::Progress;
 use crate::event::{Lsn, Mark, Position};
 
 /// A busy stream commits this often. A consumer sees nothing of a transaction before that.
 const LONGEST: Duration = Duration::from_millis(100);
 
 /// What the producer does next for its transaction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
     /// Send it, and give its report to [`super::Relay::handle_checkpoint_report`].
-    Checkpoint(Mark),
+    Checkpoint(Progress),
     /// Then call [`super::Relay::handle_committed`].
     Commit,
 }
@@ -51,7 +52,8 @@ pub(super) struct Transaction {
     pub opened_at: Instant,
     /// Postgres is too slow with the rest of its transaction.
     pub must_split: bool,
-
+    /// It holds released events, and leaves the stream's position as it is.
+    pub is_a_page: bool,
     is_due: bool,
     /// Of the Postgres transaction that `last` belongs to.
     last_bytes: usize,
@@ -67,8 +69,18 @@ impl Transaction {
             last_committed_at: 0,
             opened_at: now,
             must_split: false,
+            is_a_page: false,
             is_due: false,
             last_bytes: 0,
+        }
+    }
+
+    pub fn for_a_page(base: Prefix, now: Instant) -> Self {
+        let mark = base.delivered.unwrap_or_default();
+        Self {
+            is_a_page: true,
+            last_committed_at: mark.committed_at,
+            ..Self::open(base, mark.position, now)
         }
     }
 
@@ -78,8 +90,8 @@ impl Transaction {
         (self.last, self.last_committed_at) = (position, committed_at);
     }
 
-    pub fn checkpoint(&self) -> Step {
-        Step::Checkpoint(Mark { position: self.last, committed_at: self.last_committed_at })
+    pub fn mark(&self) -> Mark {
+        Mark { position: self.last, committed_at: self.last_committed_at }
     }
 
     pub fn handle_time(&mut self, now: Instant) {
@@ -92,7 +104,7 @@ impl Transaction {
 
     /// Whether to commit now would show consumers a part of a Postgres transaction.
     pub fn would_split(&self, next: Option<Position>) -> bool {
-        next.is_some_and(|next| next.commit == self.last.commit)
+        !self.is_a_page && next.is_some_and(|next| next.commit == self.last.commit)
     }
 
     /// Whether the event at `next` belongs in another transaction.

@@ -2,9 +2,10 @@
 
 use super::Config;
 use crate::error::{Class, Error};
-use crate::event::{Defect, Delivery, Poison};
+use crate::event::{Delivery, Label};
 use crate::monitor::checks;
 use crate::name::Pipeline;
+use crate::poison::{Defect, Poison};
 use crate::postgres::{PgError, ServerError};
 
 pub(super) fn halted(Poison { event, defect }: &Poison, config: &Config) -> Error {
@@ -14,51 +15,44 @@ pub(super) fn halted(Poison { event, defect }: &Poison, config: &Config) -> Erro
         Delivery::ExactlyOnce => "Every event before its transaction is in Kafka.",
     };
     // The slot stays before their transaction until all of it is through.
-    let skipped = config.skip_events.iter().map(|name| format!(" --skip-event {name}"));
+    let skipped = config.rules.skip_events.iter().map(|name| format!(" --skip-event {name}"));
     let unconverted = config.unconverted.iter().map(|commit| format!(" --unconverted {commit}"));
     let again = format!(
         "with your other flags, walpost run{}",
         skipped.chain(unconverted).collect::<String>()
     );
-    let (cause, remedy) = match defect {
-        Defect::Unconvertible(reason) => {
-            return Error::fatal(format!("Postgres cannot convert a published row to UTF-8: {reason}"))
-                .note(format!("Its transaction committed at {}. {delivered}", position.commit))
-                .note("Unconverted, a key that is not ASCII is another key, and loses its order.")
-                .next(format!("to send that transaction's text as it is stored: {again} --unconverted {}", position.commit));
-        }
-        Defect::ReservedTopic => ("its topic holds walpost's checkpoints".into(), ""),
-        Defect::NullTopic(column) => {
-            (format!("its topic comes from column {column:?}, which is NULL"), "")
-        }
-        Defect::IllegalTopic => ("its topic is not a legal name for Kafka".into(), ""),
-        Defect::RefusedTopic => (
-            "the broker refuses its topic, as it does one that differs from another only in . and _".into(),
-            "",
-        ),
-        Defect::Headers(why) => (format!("its headers cannot be read: {why}"), ""),
-        Defect::RowTooLarge(size) => (
-            format!("its row is too large to read ({size} bytes)"),
-            "raise --max-buffer above that; or, ",
-        ),
-        Defect::TooLargeForProducer(size) => (
-            format!("it is too large for the producer (about {size} bytes)"),
-            "raise -X message.max.bytes or queue.buffering.max.kbytes; or, ",
-        ),
-        Defect::TooLargeForTopic(size) => (
-            format!("it is too large for its topic (about {size} bytes)"),
-            "raise the topic's max.message.bytes; or, ",
-        ),
-        Defect::Invalid(reason) if event.key.is_none() && !reason.contains("InvalidTopic") => (
-            format!("the broker refuses it, as a compacted topic does without a key: {reason}"),
-            "change the topic's cleanup.policy; or, ",
-        ),
-        Defect::Invalid(reason) => (format!("the broker refuses it: {reason}"), ""),
-    };
-    Error::new(Class::Poison, format!("halted: {event} cannot be sent: {cause}"))
+    if let Defect::Unconvertible(reason) = defect {
+        return Error::fatal(format!("Postgres cannot convert a published row to UTF-8: {reason}"))
+            .note(format!("Its transaction committed at {}. {delivered}", position.commit))
+            .note("Unconverted, a key that is not ASCII is another key, and loses its order.")
+            .next(format!(
+                "to send that transaction's text as it is stored: {again} --unconverted {}",
+                position.commit
+            ));
+    }
+    let remedy = remedy(defect, event).map(|remedy| format!("{remedy}; or, ")).unwrap_or_default();
+    Error::new(Class::Poison, format!("halted: {event} cannot be sent: {defect}"))
         .note(format!("Its position is {position}. {delivered}"))
         .note("It and all that follow stay in the slot, which retains WAL meanwhile.")
+        .note("docs/poison-events.md has the other ways on.")
         .next(format!("{remedy}to go on without it: {again} --skip-event {position}"))
+}
+
+fn remedy(defect: &Defect, event: &Label) -> Option<&'static str> {
+    Some(match defect {
+        Defect::RowTooLarge(_) | Defect::RowUnreadable(_) => "raise --max-buffer above that",
+        Defect::TooLargeForProducer(_) => {
+            "raise -X message.max.bytes or queue.buffering.max.kbytes"
+        }
+        Defect::TooLargeForTopic(_) => "raise the topic's max.message.bytes",
+        Defect::Invalid(reason) if event.key.is_none() && !reason.contains("InvalidTopic") => {
+            "if the topic is compacted, and so needs keys, change its cleanup.policy"
+        }
+        Defect::Letter(_) => "let the --dead-letter-topic take it, or use --on-poison park",
+        Defect::NoRoom(_) => "raise --max-parked-keys, or release keys with walpost parked",
+        Defect::TooLargeToPark(_) => "drain its key with walpost parked, and let its topic take it",
+        _ => return None,
+    })
 }
 
 pub(super) fn stream_error(error: PgError, pipeline: &Pipeline) -> Error {

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use tokio::time::{sleep_until, timeout_at};
 use tracing::{info, warn};
 
+use super::depot::Depot;
 use super::feed::Feed;
 use super::guard::Guard;
 use super::health::Nag;
@@ -14,9 +15,8 @@ use super::start::Opened;
 use super::{Config, Shutdown};
 use crate::checkpoint::{Checkpoint, History};
 use crate::error::{Class, Error, Result};
-use crate::event::{Defect, Delivery, Lsn};
-use crate::kafka::CHECKPOINT_TOPIC;
-use crate::outbox::{Capture, Row};
+use crate::event::{Delivery, Lsn};
+use crate::outbox::Capture;
 use crate::relay::{Outcome, Relay};
 
 /// How long reports are waited for after a failure. Each that comes in spares a duplicate.
@@ -31,6 +31,7 @@ pub(super) struct Attempt<'a> {
     guard: Guard<'a>,
     relay: Relay,
     outlet: Outlet,
+    depot: Depot<'a>,
     /// The feed's event has yet to be sent. Nothing more is read meanwhile.
     holding: bool,
     /// The last status: what it confirmed, and when.
@@ -41,12 +42,13 @@ pub(super) struct Attempt<'a> {
 }
 
 impl<'a> Attempt<'a> {
-    pub fn new(config: &'a Config, opened: Opened<'a>, memory: &Memory) -> Result<Self> {
+    pub fn new(config: &'a Config, opened: Opened<'a>, memory: &mut Memory) -> Result<Self> {
         let now = Instant::now();
         let outlet = Outlet::new(config, &opened, memory)?;
-        let Opened { stream, inspector, table, history, options, .. } = opened;
-        let relay = Relay::new(options, memory.resume.clone());
-
+        let Opened { stream, inspector, table, history, options, store, stored, .. } = opened;
+        let confirmed = options.confirmed;
+        let relay = Relay::new(options, config.rules.clone(), memory.resume.clone(), stored);
+        memory.versions.handle_start(relay.start());
         let capture = Capture::new(config.layout.clone(), table, history.flushed);
         Ok(Self {
             config,
@@ -55,20 +57,24 @@ impl<'a> Attempt<'a> {
             guard: Guard::new(inspector, relay.confirmable(), now),
             relay,
             outlet,
+            depot: Depot::new(config, store),
             holding: false,
-            status: (options.confirmed, now),
+            status: (confirmed, now),
             silent_since: None,
             silence: Nag::default(),
         })
     }
 
     pub async fn run(mut self, memory: &mut Memory, shutdown: &Shutdown) -> Result<Outcome> {
-        let streamed = self.stream(&mut memory.is_stuck, shutdown).await;
+        let streamed = self.stream(memory, shutdown).await;
         let deadline = |wait| {
             (Instant::now() + wait).min(shutdown.deadline().unwrap_or(Instant::now() + wait))
         };
         if !matches!(streamed, Ok(Some(_))) {
             self.outlet.settle(&mut self.relay, deadline(SETTLE)).await;
+        }
+        if streamed == Ok(None) {
+            self.depot.settle(&mut self.relay, &mut memory.tally, deadline(SETTLE)).await;
         }
         let ended = match (streamed, self.relay.poll_outcome()) {
             (Err(error), Some(halted @ Outcome::Halted(_))) if error.class == Class::Transient => {
@@ -93,13 +99,15 @@ impl<'a> Attempt<'a> {
     /// Confirms what a last check clears, lets go of both sides, and leaves the rest in `memory`.
     async fn leave(self, memory: &mut Memory, is_last: bool, deadline: Instant) -> Result<()> {
         let delivery = self.delivery();
-        let Self { config, history, feed, mut guard, relay, outlet, .. } = self;
+        let Self { config, history, feed, mut guard, relay, outlet, depot, .. } = self;
         let (wanted, in_transaction) = (relay.confirmable(), relay.is_in_transaction());
-        let doubted = outlet.doubted;
+        let doubted = outlet.doubted.clone();
         (memory.kafka_took_login, memory.kafka_health) = (outlet.took_login, outlet.health.clone());
+        memory.versions.handle_end(relay.reached());
         memory.resume = relay.into_resume();
 
         let postgres = async {
+            depot.close().await;
             let checked = guard.finish(wanted, delivery, is_last).await;
             let confirmed = feed.stream.finish(guard.cleared.lsn()).await;
             checked.and(confirmed.map_err(Error::from))
@@ -115,7 +123,9 @@ impl<'a> Attempt<'a> {
             let delivered =
                 memory.resume.delivered().filter(|_| config.delivery == Delivery::AtLeastOnce);
             let own = delivered.map(|delivered| Checkpoint::new(&history, delivered));
-            known.checkpoint = doubted.or(own).unwrap_or(known.checkpoint);
+            if let Some(checkpoint) = doubted.or(own) {
+                known.checkpoint = checkpoint;
+            }
         }
         left.map_err(|_| Error::transient("it did not answer in time"))??;
         match guard.cleared == wanted {
@@ -132,7 +142,7 @@ impl<'a> Attempt<'a> {
     /// Gives `None` when Kafka has failed and reports are still due.
     async fn stream(
         &mut self,
-        is_stuck: &mut bool,
+        memory: &mut Memory,
         shutdown: &Shutdown,
     ) -> Result<Option<Outcome>> {
         let mut give_up_at = None;
@@ -144,8 +154,11 @@ impl<'a> Attempt<'a> {
                 self.holding.then_some(&self.feed.event),
                 now,
             )?;
+            if self.guard.poll_decision() {
+                self.relay.handle_decision();
+            }
             self.relay.handle_time(now);
-            self.send_events(now)?;
+            self.send_events(memory, now)?;
             if !self.holding && self.relay.handle_dry_stream(now) {
                 warn!(
                     "Postgres is slow with a transaction, so the events that have come are committed without the rest: see transaction.timeout.ms"
@@ -153,6 +166,7 @@ impl<'a> Attempt<'a> {
             }
             let lull = !self.holding && !self.feed.is_behind;
             self.outlet.advance(&mut self.relay, lull, now);
+            self.depot.advance(&mut self.relay, now);
             if let Some(outcome) = self.relay.poll_outcome() {
                 return Ok(Some(outcome));
             }
@@ -167,7 +181,8 @@ impl<'a> Attempt<'a> {
                 return Ok(Some(Outcome::Finished));
             }
             if now >= self.status_due() {
-                if self.guard.cleared.lsn() > self.status.0 && std::mem::take(is_stuck) {
+                if self.guard.cleared.lsn() > self.status.0 && std::mem::take(&mut memory.is_stuck)
+                {
                     info!("the slot is advancing again");
                 }
                 self.send_status(now).await?;
@@ -182,9 +197,8 @@ impl<'a> Attempt<'a> {
                     give_up_at = shutdown.deadline().map(|at| at - GOODBYE.min(shutdown.timeout / 4));
                 }
                 checked = self.guard.checked(), if self.guard.is_checking() => checked?,
-                news = self.outlet.next() => {
-                    self.outlet.handle(news, &mut self.relay, self.holding.then_some(&self.feed.event))?;
-                }
+                done = self.depot.next() => done?.tell(&mut self.relay, &mut memory.tally),
+                news = self.outlet.next() => self.outlet.handle(news, &mut self.relay)?,
                 read = self.feed.read(), if !self.holding && self.relay.wants_events() => {
                     read?;
                     self.silent_since = None;
@@ -196,35 +210,22 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    /// Sends what has been read, until that runs out or an event has to wait.
-    fn send_events(&mut self, now: Instant) -> Result<()> {
-        while self.holding || self.take_event()? {
-            self.holding = !self.outlet.send(&mut self.relay, &self.feed.event, now);
+    /// Sends what has been released or read, until that runs out or an event has to wait.
+    fn send_events(&mut self, memory: &mut Memory, now: Instant) -> Result<()> {
+        while self.outlet.send(&mut self.relay, |relay| relay.offer_released(now), now) {}
+        while self.holding || self.feed.next(&mut self.relay)? {
+            let event = &self.feed.event;
+            if !self.holding
+                && let Some(violation) = memory.versions.handle_event(event)
+            {
+                memory.tally.handle_violation(event, &violation, now);
+            }
+            self.holding = !self.outlet.send(&mut self.relay, |relay| relay.offer(event, now), now);
             if self.holding {
                 break;
             }
         }
         Ok(())
-    }
-
-    /// Moves the feed to the next event that is to be sent, if one has been read.
-    fn take_event(&mut self) -> Result<bool> {
-        while let Some(row) = self.feed.next(&mut self.relay)? {
-            let event = &self.feed.event;
-            if self.relay.is_delivered(event) {
-                self.relay.handle_passed();
-            } else if self.config.skip_events.iter().any(|name| event.is_named(name)) {
-                warn!("skipping {}, as --skip-event asks", event.label());
-                self.relay.handle_passed();
-            } else if let Row::Defective(defect) = row {
-                self.relay.handle_defect(event, defect);
-            } else if event.topic == CHECKPOINT_TOPIC {
-                self.relay.handle_defect(event, Defect::ReservedTopic);
-            } else {
-                return Ok(true);
-            }
-        }
-        Ok(false)
     }
 
     /// A walsender that is busy with a large transaction is as silent as a dead one, and to start

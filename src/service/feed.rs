@@ -6,10 +6,11 @@ use tracing::warn;
 
 use super::advice;
 use crate::error::{Error, Result};
-use crate::event::{Defect, Event};
+use crate::event::Event;
 use crate::name::Pipeline;
 use crate::outbox::{Capture, Row};
 use crate::pgoutput::{self, Frame, Message, Timestamp};
+use crate::poison::Defect;
 use crate::postgres::{Received, Stream};
 use crate::relay::Relay;
 
@@ -48,19 +49,19 @@ impl<'a> Feed<'a> {
         }
     }
 
-    /// The next outbox row among what has been read, while the relay wants any.
-    pub fn next(&mut self, relay: &mut Relay) -> Result<Option<Row>> {
+    /// Moves to the next outbox row among what has been read, while the relay wants any.
+    pub fn next(&mut self, relay: &mut Relay) -> Result<bool> {
         while relay.wants_events() {
             let received = match (self.stream.buffered(), relay.position()) {
                 (Err(error), Some(position)) if matches!(error.code(), "22P05" | "22021") => {
                     self.event.reset(position);
-                    relay.handle_defect(&self.event, Defect::Unconvertible(error.to_string()));
+                    relay.halt(self.event.label(), Defect::Unconvertible(error.to_string()));
                     break;
                 }
                 (received, _) => received.map_err(|e| advice::stream_error(e, self.pipeline))?,
             };
-            let (frame, cut_from) = match received {
-                Some(Received::Data { bytes, cut_from }) => (pgoutput::decode(bytes)?, cut_from),
+            let (frame, cut) = match received {
+                Some(Received::Data { bytes, cut }) => (pgoutput::decode(bytes)?, cut),
                 Some(Received::Notice(notice)) => {
                     advice::stream_notice(&notice, self.pipeline).map_or(Ok(()), Err)?;
                     warn!("Postgres warns: {}", notice.message);
@@ -93,21 +94,21 @@ impl<'a> Feed<'a> {
                 Message::Insert { relation, tuple } => {
                     let position = (relay.position())
                         .ok_or_else(|| Error::fatal("Postgres sent a row outside a transaction"))?;
-                    match self.capture.handle_insert(
+                    let row = self.capture.handle_insert(
                         relation,
                         tuple,
-                        cut_from,
+                        cut,
                         position,
                         &mut self.event,
-                    )? {
-                        Row::OfAnotherTable => {}
-                        row => return Ok(Some(row)),
+                    )?;
+                    if row == Row::Event {
+                        return Ok(true);
                     }
                 }
                 Message::PassedOver => {}
             }
         }
-        Ok(None)
+        Ok(false)
     }
 
     /// Waits for more of the stream. Cancelling it loses nothing.

@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 use crate::event::{Delivery, Lsn};
 use crate::monitor::{checks, gap};
 use crate::postgres::catalog::Catalog;
-use crate::postgres::record::Progress;
+use crate::postgres::record::{Progress, Record};
 use crate::postgres::{Connection, renew};
 use crate::relay::Confirmable;
 
@@ -48,7 +48,8 @@ impl<'a> Watch<'a> {
 pub(super) struct Inspector<'a> {
     pub watch: Watch<'a>,
     pub walsender: i32,
-    pub record_id: Option<String>,
+    /// As at the last check.
+    pub record: Option<Record>,
     pub fingerprint: String,
 }
 
@@ -59,14 +60,20 @@ impl Inspector<'_> {
         checks::not_synchronous(&catalog.server)?;
         let (table, slot) = checks::pipeline(&catalog, pipeline)?;
         layout.check_published(table)?;
-        if catalog.record.as_ref().map(|record| &record.id) != self.record_id.as_ref() {
+        let identity = |record: &Record| (record.id.clone(), record.decisions.is_some());
+        if catalog.record.as_ref().map(identity) != self.record.as_ref().map(identity) {
             return Err(Error::transient("the pipeline record has changed"));
         }
+        self.record.clone_from(&catalog.record);
         gap::same_entry(&self.fingerprint, &catalog, pipeline)?;
         if slot.holder.is_some_and(|holder| holder != self.walsender) {
             return Err(Error::transient("another process has taken the slot"));
         }
         Ok(catalog)
+    }
+
+    fn decisions(&self) -> Option<u64> {
+        self.record.as_ref()?.decisions
     }
 
     async fn round(
@@ -121,6 +128,8 @@ pub(super) struct Guard<'a> {
     pub cleared: Confirmable,
     /// The last round found the slot free.
     pub is_released: bool,
+    decisions: Option<u64>,
+    has_decision: bool,
     began_at: Instant,
     /// When the last round began that found the slot ours.
     passed_at: Instant,
@@ -132,6 +141,8 @@ impl<'a> Guard<'a> {
     pub fn new(inspector: Inspector<'a>, cleared: Confirmable, now: Instant) -> Self {
         Self {
             lease: inspector.watch.config.lease(),
+            decisions: inspector.decisions(),
+            has_decision: false,
             state: State::Resting(Box::new(inspector)),
             cleared,
             is_released: false,
@@ -188,6 +199,11 @@ impl<'a> Guard<'a> {
         };
     }
 
+    /// Whether an operator has decided on parked events since the last call.
+    pub fn poll_decision(&mut self) -> bool {
+        std::mem::take(&mut self.has_decision)
+    }
+
     pub fn is_checking(&self) -> bool {
         matches!(self.state, State::Checking(..))
     }
@@ -198,6 +214,8 @@ impl<'a> Guard<'a> {
         let ((inspector, result), wanted) = (round.await, *wanted);
         self.state = State::Failed;
         let finding = result?;
+        self.has_decision |= self.decisions != inspector.decisions();
+        self.decisions = inspector.decisions();
         self.state = State::Resting(Box::new(inspector));
         self.is_released = matches!(finding, Finding::Released);
         match finding {

@@ -1,5 +1,6 @@
-//! Looks topics up in the background, and keeps asking for the one that the stream waits for.
+//! Looks topics up in the background, and asks less and less often for one that stays away.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use tokio::task::JoinSet;
@@ -12,31 +13,56 @@ use crate::kafka::{NoTopic, Producer};
 /// A topic that is being created on demand shows up within this, and needs no warning.
 const GRACE: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
+struct Wait {
+    since: Instant,
+    /// `None` while a look-up is under way.
+    answered_at: Option<Instant>,
+}
+
 pub(super) struct Lookups {
     running: JoinSet<(String, Result<TopicInfo, NoTopic>)>,
-    /// The topic that the stream waits for, and since when.
-    awaited: Option<(String, Instant)>,
+    /// The stream's topic, and a release's. One that is not asked for again is forgotten.
+    awaited: HashMap<String, Wait>,
     trouble: Nag,
+    /// How the warning about an absent topic ends.
+    consequence: &'static str,
 }
 
 impl Lookups {
-    pub fn is_awaiting(&self) -> bool {
-        self.awaited.is_some()
-    }
-
-    /// Whether the stream has waited so long for this topic that it is not just being created.
-    pub fn is_overdue(&self, topic: &str) -> bool {
-        self.awaited
-            .as_ref()
-            .is_some_and(|(awaited, since)| awaited == topic && since.elapsed() > GRACE)
-    }
-
-    pub fn wait_for(&mut self, producer: &Producer, topic: &str) {
-        if self.awaited.is_none() {
-            self.awaited = Some((topic.into(), Instant::now()));
-            self.start(producer, topic.into(), Duration::ZERO);
+    pub fn new(consequence: &'static str) -> Self {
+        Self {
+            running: JoinSet::new(),
+            awaited: HashMap::new(),
+            trouble: Nag::default(),
+            consequence,
         }
+    }
+
+    pub fn is_awaiting(&mut self) -> bool {
+        self.awaited.retain(|_, wait| wait.answered_at.is_none_or(|at| at.elapsed() < GRACE));
+        !self.awaited.is_empty()
+    }
+
+    /// Whether an event has waited so long for this topic that it is not just being created.
+    pub fn is_overdue(&self, topic: &str) -> bool {
+        self.awaited.get(topic).is_some_and(|wait| wait.since.elapsed() > GRACE)
+    }
+
+    /// Call it again after each answer that does not help.
+    pub fn wait_for(&mut self, producer: &Producer, topic: String) {
+        let delay = match self.awaited.get_mut(&topic) {
+            Some(Wait { answered_at: None, .. }) => return,
+            Some(wait) => {
+                wait.answered_at = None;
+                (wait.since.elapsed() / 2).clamp(GRACE / 50, GRACE)
+            }
+            None => {
+                self.awaited
+                    .insert(topic.clone(), Wait { since: Instant::now(), answered_at: None });
+                Duration::ZERO
+            }
+        };
+        self.start(producer, topic, delay);
     }
 
     pub fn start(&mut self, producer: &Producer, topic: String, delay: Duration) {
@@ -49,31 +75,27 @@ impl Lookups {
     }
 
     /// Cancelling it loses nothing.
-    pub async fn next(&mut self, producer: &Producer) -> (String, Result<TopicInfo, NoTopic>) {
+    pub async fn next(&mut self) -> (String, Result<TopicInfo, NoTopic>) {
         let Some(Ok((topic, answer))) = self.running.join_next().await else {
             return std::future::pending().await;
         };
-        let Some((_, since)) = self.awaited.as_ref().filter(|(awaited, _)| *awaited == topic)
-        else {
-            return (topic, answer);
-        };
-        let (waited, is_overdue) = (since.elapsed(), self.is_overdue(&topic));
+        let Some(wait) = self.awaited.get_mut(&topic) else { return (topic, answer) };
+        wait.answered_at = Some(Instant::now());
         let problem = match answer {
             Ok(_) | Err(NoTopic::Illegal) => {
-                self.awaited = None;
-                if self.trouble.clear() && answer.is_ok() {
+                if self.is_overdue(&topic) && self.trouble.clear() && answer.is_ok() {
                     info!("topic {topic:?} is there; going on");
                 }
-                return (topic, answer);
+                self.awaited.remove(&topic);
+                None
             }
             Err(NoTopic::Missing) => Some("does not exist: create it"),
             Err(NoTopic::Forbidden) => Some("is forbidden: allow Describe and Write on it"),
             Err(NoTopic::NoAnswer(_)) => None,
         };
-        if let Some(problem) = problem.filter(|_| is_overdue) {
-            self.trouble.warn(format!("topic {topic:?} {problem}; all events wait until then"));
+        if let Some(problem) = problem.filter(|_| self.is_overdue(&topic)) {
+            self.trouble.warn(format!("topic {topic:?} {problem}; {}", self.consequence));
         }
-        self.start(producer, topic.clone(), (waited / 2).clamp(GRACE / 50, GRACE));
         (topic, answer)
     }
 }

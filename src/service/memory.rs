@@ -4,10 +4,12 @@ use std::time::Instant;
 
 use super::Config;
 use super::health::KafkaHealth;
+use super::tally::Tally;
 use crate::checkpoint::{Checkpoint, History, Unfit};
 use crate::error::Result;
 use crate::event::{Lsn, Mark};
 use crate::monitor::gap;
+use crate::monitor::versions::Versions;
 use crate::outbox::Table;
 use crate::postgres::catalog::Catalog;
 use crate::relay::Resume;
@@ -24,6 +26,8 @@ pub(super) struct Memory {
     pub kafka_health: KafkaHealth,
     /// Kafka ended an attempt, and nothing has been confirmed since.
     pub is_stuck: bool,
+    pub versions: Versions,
+    pub tally: Tally,
 }
 
 /// The pipeline as this process last saw it. With no record, nothing else remembers it.
@@ -33,6 +37,7 @@ pub(super) struct Known {
     /// As at the first start, when its columns had the names that the flags give.
     pub table: Table,
     pub checkpoint: Checkpoint,
+    timeline: u32,
     /// The furthest that the slot can be, unless another process has held it.
     pub confirmed: Option<Lsn>,
     /// Ours, from the last attempt.
@@ -51,6 +56,8 @@ impl Memory {
             kafka_took_login: false,
             kafka_health: KafkaHealth::new(Instant::now()),
             is_stuck: false,
+            versions: Versions::default(),
+            tally: Tally::default(),
         }
     }
 
@@ -72,7 +79,8 @@ impl Memory {
             match known.checkpoint.check(history, epoch) {
                 Err(other @ Unfit::OtherCluster { .. }) => return Err(gap::unfit(what, other)),
                 _ if is_fresh => {
-                    (self.known, self.resume) = (None, Resume::new(self.resume.batch_bytes))
+                    (self.known, self.resume) = (None, Resume::new(self.resume.batch_bytes));
+                    self.versions = Versions::default();
                 }
                 _ if record_id != known.record_id => {
                     return Err(gap::suspected("the pipeline record is gone".into()));
@@ -82,7 +90,7 @@ impl Memory {
             }
         }
         self.until = self.until.map(|until| until.min(history.flushed));
-        let known = match self.known.take() {
+        let mut known = match self.known.take() {
             Some(known) => known,
             None => {
                 config.layout.check(table)?;
@@ -91,11 +99,15 @@ impl Memory {
                     fingerprint: catalog.fingerprint().into(),
                     table: table.clone(),
                     checkpoint: Checkpoint::new(history, Mark::default()),
+                    timeline: history.timeline,
                     confirmed: None,
                     walsender: None,
                 }
             }
         };
+        if std::mem::replace(&mut known.timeline, history.timeline) != history.timeline {
+            self.resume.handle_failover();
+        }
         Ok(self.known.insert(known))
     }
 }

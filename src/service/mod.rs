@@ -2,6 +2,7 @@
 
 mod advice;
 mod attempt;
+mod depot;
 mod feed;
 mod guard;
 mod health;
@@ -11,6 +12,7 @@ mod outlet;
 mod shutdown;
 mod start;
 mod takeover;
+mod tally;
 
 use std::mem::{replace, take};
 use std::time::{Duration, Instant};
@@ -23,11 +25,12 @@ use self::memory::Memory;
 pub use self::shutdown::Shutdown;
 use crate::checkpoint::Unfit;
 use crate::error::{Class, Error, Result};
-use crate::event::{Defect, Delivery, Lsn, Poison};
+use crate::event::{Delivery, Lsn};
 use crate::kafka::KafkaConfig;
 use crate::monitor::gap;
 use crate::name::Pipeline;
 use crate::outbox::Layout;
+use crate::poison::{Defect, Poison, Rules};
 use crate::postgres::ConnInfo;
 use crate::relay::Outcome;
 
@@ -43,8 +46,7 @@ pub struct Config {
     pub max_buffer: usize,
     pub leader_timeout: Duration,
     pub until_caught_up: bool,
-    /// Ids or positions of events to pass over.
-    pub skip_events: Vec<String>,
+    pub rules: Rules,
     /// Commits that are sent as they are stored, if Postgres cannot convert them.
     pub unconverted: Vec<Lsn>,
 }
@@ -66,12 +68,18 @@ impl Config {
 
 pub async fn run(config: &Config, shutdown: &Shutdown) -> Result<()> {
     let mut memory = Memory::new(config);
+    let ended = keep_trying(config, &mut memory, shutdown).await;
+    memory.tally.log_totals();
+    ended
+}
+
+async fn keep_trying(config: &Config, memory: &mut Memory, shutdown: &Shutdown) -> Result<()> {
     let mut backoff = FIRST_BACKOFF;
     let mut trouble = Nag::default();
     let mut announce = true;
     while shutdown.deadline().is_none() {
         let opened = tokio::select! {
-            opened = start::open(config, &mut memory) => opened,
+            opened = start::open(config, memory) => opened,
             () = shutdown.requested() => break,
         };
         let began = Instant::now();
@@ -83,7 +91,7 @@ pub async fn run(config: &Config, shutdown: &Shutdown) -> Result<()> {
                 if take(&mut announce) {
                     opened.announce(config);
                 }
-                Attempt::new(config, opened, &memory)?.run(&mut memory, shutdown).await
+                Attempt::new(config, opened, memory)?.run(memory, shutdown).await
             }
             Ok(None) => return caught_up(),
             Err(error) => Err(error),
@@ -94,6 +102,7 @@ pub async fn run(config: &Config, shutdown: &Shutdown) -> Result<()> {
             Ok(Outcome::Finished) => return caught_up(),
             Ok(Outcome::Again) => {
                 debug!(batch_bytes = memory.resume.batch_bytes, "going on with a new producer");
+                backoff = FIRST_BACKOFF;
                 continue;
             }
             Ok(Outcome::Halted(Poison { event, defect: Defect::Unconvertible(_) }))

@@ -14,8 +14,9 @@ use super::start::Opened;
 use super::takeover::{Found, Takeover};
 use crate::checkpoint::{Checkpoint, History};
 use crate::error::{Class, Error, Result};
-use crate::event::{Defect, Delivery, Event, Report, TopicInfo};
+use crate::event::{Delivery, Event, Report, TopicInfo};
 use crate::kafka::{NoTopic, Notice, Producer, Unsent};
+use crate::poison::{Defect, Policy};
 use crate::relay::{Relay, Step, Ticket, Verdict};
 
 pub(super) enum News {
@@ -56,7 +57,10 @@ impl Outlet {
         Ok(Self {
             producer,
             history: opened.history.clone(),
-            lookups: Lookups::default(),
+            lookups: Lookups::new(match config.rules.policy {
+                Policy::Park => "all events wait until then, or for --topic-wait",
+                _ => "all events wait until then",
+            }),
             job,
             unsent_checkpoint: None,
             health: memory.kafka_health.restarted(Instant::now()),
@@ -83,10 +87,13 @@ impl Outlet {
             (Notice::CheckpointReport(report), _) => relay.handle_checkpoint_report(report, now),
             // The takeover fails with it, and knows more.
             (Notice::Failed(_) | Notice::Forbidden, _) if relay.awaits_fence() => {}
-            (Notice::Forbidden, _) => relay.handle_producer_failure(&format!(
-                "writing to a topic of {:?} is forbidden; waiting for an ACL that allows it",
-                relay.topics_in_flight()
-            )),
+            (Notice::Forbidden, _) => {
+                relay.handle_forbidden_write(now);
+                relay.handle_producer_failure(&format!(
+                    "writing to a topic of {:?} is forbidden; waiting for an ACL that allows it",
+                    relay.topics_in_flight()
+                ));
+            }
             (Notice::Failed(reason), Some(Event { topic, .. })) if relay.in_flight() == 0 => {
                 relay.handle_producer_failure(&format!("{reason} (next is topic {topic:?})"));
             }
@@ -111,28 +118,35 @@ impl Outlet {
         })
     }
 
-    /// Says whether the event went.
-    pub fn send(&mut self, relay: &mut Relay, event: &Event, now: Instant) -> bool {
-        let (ticket, route) = match relay.offer(event) {
-            Verdict::Send(ticket, route) => (ticket, route),
-            Verdict::LookUpTopic(topic) => {
-                self.lookups.wait_for(&self.producer, &topic);
-                return false;
+    /// Says whether the relay has moved past the event that `offer` offers.
+    pub fn send<'e>(
+        &mut self,
+        relay: &mut Relay,
+        offer: impl Fn(&mut Relay) -> Verdict<'e>,
+        now: Instant,
+    ) -> bool {
+        loop {
+            let dispatch = match offer(relay) {
+                Verdict::Send(dispatch) => dispatch,
+                Verdict::Again => continue,
+                Verdict::Taken => return true,
+                Verdict::Wait => return false,
+                Verdict::LookUpTopic(topic) => {
+                    self.lookups.wait_for(&self.producer, topic);
+                    return false;
+                }
+            };
+            match self.producer.send(&dispatch.record, dispatch.route.partition, dispatch.ticket.0)
+            {
+                Ok(()) => {
+                    relay.handle_sent(dispatch, now);
+                    return true;
+                }
+                Err(Unsent::QueueFull) if relay.in_flight() > 0 => return false,
+                Err(Unsent::QueueFull | Unsent::TooLarge) => relay.handle_too_large(dispatch),
+                Err(Unsent::Failed(reason)) => relay.handle_producer_failure(&reason),
             }
-            Verdict::Wait => return false,
-        };
-        match self.producer.send(event, route.partition, ticket.0) {
-            Ok(()) => {
-                relay.handle_sent(event, route, now);
-                return true;
-            }
-            Err(Unsent::QueueFull) if relay.in_flight() > 0 => {}
-            Err(Unsent::QueueFull | Unsent::TooLarge) => {
-                relay.handle_defect(event, Defect::TooLargeForProducer(event.size()));
-            }
-            Err(Unsent::Failed(reason)) => relay.handle_producer_failure(&reason),
         }
-        false
     }
 
     /// Does what the relay asks for beside sending events.
@@ -142,8 +156,8 @@ impl Outlet {
         }
         let Some(transactions) = &self.producer.transactions else { return };
         match relay.poll_step(lull, now) {
-            Some(Step::Checkpoint(mark)) => {
-                self.unsent_checkpoint = Some(Checkpoint::new(&self.history, mark));
+            Some(Step::Checkpoint(progress)) => {
+                self.unsent_checkpoint = Some(Checkpoint::new(&self.history, progress));
             }
             Some(Step::Commit) => {
                 let transactions = transactions.clone();
@@ -166,12 +180,12 @@ impl Outlet {
         tokio::select! {
             biased;
             Some(Ok(news)) = self.job.join_next() => news,
-            (topic, answer) = self.lookups.next(&self.producer) => News::Topic(topic, answer),
+            (topic, answer) = self.lookups.next() => News::Topic(topic, answer),
             () = self.producer.ready() => News::Notices,
         }
     }
 
-    pub fn handle(&mut self, news: News, relay: &mut Relay, held: Option<&Event>) -> Result<()> {
+    pub fn handle(&mut self, news: News, relay: &mut Relay) -> Result<()> {
         match news {
             News::Notices => return Ok(()),
             News::Topic(topic, Err(NoTopic::NoAnswer(reason))) => {
@@ -185,8 +199,8 @@ impl Outlet {
                 relay.handle_producer_failure(&error.cause);
                 return Ok(());
             }
-            News::Topic(topic, answer) => self.handle_topic(&topic, answer, relay, held),
-            News::TookOver(Ok(Found::Fitting(delivered))) => relay.handle_fenced(delivered),
+            News::Topic(topic, answer) => self.handle_topic(&topic, answer, relay),
+            News::TookOver(Ok(Found::Fitting(progress))) => relay.handle_fenced(progress),
             News::TookOver(Ok(Found::Doubtful(checkpoint))) => {
                 self.doubted = Some(checkpoint);
                 return Err(Error::transient(
@@ -200,17 +214,11 @@ impl Outlet {
         Ok(())
     }
 
-    fn handle_topic(
-        &self,
-        topic: &str,
-        answer: Result<TopicInfo, NoTopic>,
-        relay: &mut Relay,
-        held: Option<&Event>,
-    ) {
-        match (answer, held) {
-            (Ok(info), _) => {
-                let before =
-                    relay.handle_topic(topic, info, Instant::now()).unwrap_or(info).partitions;
+    fn handle_topic(&self, topic: &str, answer: Result<TopicInfo, NoTopic>, relay: &mut Relay) {
+        let now = Instant::now();
+        match answer {
+            Ok(info) => {
+                let before = relay.handle_topic(topic, info, now).unwrap_or(info).partitions;
                 if before != info.partitions {
                     warn!(
                         "topic {topic:?} went from {before} to {} partitions; consumers may see a \
@@ -219,9 +227,12 @@ impl Outlet {
                     );
                 }
             }
-            (Err(NoTopic::Illegal), Some(next)) => relay.handle_illegal_topic(topic, next),
-            (Err(_), _) if self.lookups.is_overdue(topic) => relay.handle_missing_topic(topic),
-            (Err(_), _) => {}
+            Err(NoTopic::Illegal) => relay.handle_illegal_topic(topic),
+            Err(_) if !self.lookups.is_overdue(topic) => {}
+            Err(NoTopic::Forbidden) => {
+                relay.handle_absent_topic(topic, Defect::ForbiddenTopic, now)
+            }
+            Err(_) => relay.handle_absent_topic(topic, Defect::MissingTopic, now),
         }
     }
 

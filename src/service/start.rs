@@ -11,12 +11,14 @@ use super::guard::{Inspector, Watch};
 use super::memory::Memory;
 use crate::checkpoint::History;
 use crate::error::{Error, Result};
-use crate::event::{Delivery, Lsn};
+use crate::event::{Delivery, Lsn, Position};
 use crate::monitor::{checks, gap};
 use crate::outbox::Table;
+use crate::parking::Stored;
+use crate::poison::Policy;
 use crate::postgres::catalog::{self, Catalog};
 use crate::postgres::record::Record;
-use crate::postgres::{Connection, Stream, StreamOptions, connect, connect_walsender};
+use crate::postgres::{Connection, Store, Stream, StreamOptions, connect, connect_walsender};
 use crate::relay::Options;
 
 /// A row may always be this large, however small `--max-buffer` is.
@@ -31,6 +33,8 @@ pub(super) struct Opened<'a> {
     pub history: History,
     pub record: Option<Record>,
     pub options: Options,
+    pub store: Option<Store>,
+    pub stored: Stored,
     has_row_filter: bool,
 }
 
@@ -45,6 +49,7 @@ impl Opened<'_> {
             kafka = kafka.brokers(),
             delivery = delivery.name(),
             absent_columns = Some(absent).filter(|absent| !absent.is_empty()),
+            parked_keys = Some(self.stored.units.len()).filter(|&count| count > 0),
             "streaming {table}"
         );
         if layout.key.as_ref().is_some_and(|key| table.column(&key.column).is_none()) {
@@ -124,14 +129,11 @@ async fn take_slot(
     checks::not_synchronous(&catalog.server)?;
     let (table, slot) = checks::pipeline(&catalog, pipeline)?;
     config.layout.check_published(table)?;
-    if config.delivery == Delivery::ExactlyOnce && catalog.record.is_none() {
-        return Err(Error::fatal(format!(
-            "exactly-once needs a pipeline record, and slot \"{}\" has none",
-            pipeline.slot
-        ))
-        .next(
-            "walpost init, with the same --table, --publication and --slot; it adopts all three",
-        ));
+    if config.delivery == Delivery::ExactlyOnce {
+        checks::supports(&catalog, pipeline, "exactly-once", 1)?;
+    }
+    if config.rules.policy == Policy::Park {
+        checks::supports(&catalog, pipeline, "--on-poison park", 2)?;
     }
     let is_unconverted = memory.unconverted.is_some();
     let known = memory.compare(config, &history, &catalog, table)?;
@@ -145,6 +147,7 @@ async fn take_slot(
         table.lineage = in_time(config, catalog::lineage(db, pipeline)).await?;
     }
     let options = StreamOptions {
+        start: memory.resume.start(),
         row_limit: ROW_LIMIT.max(config.max_buffer),
         sender_timeout: config.leader_timeout,
         unconverted: is_unconverted,
@@ -153,7 +156,7 @@ async fn take_slot(
     let started = async { Ok::<_, Error>(walsender.into_stream(pipeline, options).await) };
     match in_time(config, started).await? {
         Err(error) if error.code() == "55006" => {
-            known.confirmed = None;
+            memory.known.iter_mut().for_each(|known| known.confirmed = None);
             Ok(None)
         }
         stream => Ok(Some(Taken { stream: stream?, walsender: pid, history, catalog, table })),
@@ -169,12 +172,7 @@ async fn lead<'a>(
 ) -> Result<Opened<'a>> {
     let Taken { stream, walsender, history, catalog: before, table } = taken;
     let fingerprint = before.fingerprint().into();
-    let mut inspector = Inspector {
-        watch,
-        walsender,
-        record_id: before.record.map(|record| record.id),
-        fingerprint,
-    };
+    let mut inspector = Inspector { watch, walsender, record: before.record, fingerprint };
     if let Some(known) = &mut memory.known {
         known.walsender = Some(walsender);
     }
@@ -194,7 +192,16 @@ async fn lead<'a>(
         max_buffer: config.max_buffer,
         patience: config.kafka.patience(),
         longest_transaction: config.kafka.transaction_timeout() / 2,
-        until: memory.unconverted.map(|commit| Lsn(commit.0 + 1)).or(memory.until),
+        until: memory.until,
+        stop_at: memory.unconverted.map(|commit| Lsn(commit.0 + 1)),
+        compresses: config.kafka.compresses(),
+        table: table.sql_name.clone(),
+    };
+    let store = (catalog.record.as_ref().filter(|record| record.decisions.is_some()))
+        .map(|record| Store { pipeline: record.id.clone(), walsender });
+    let stored = match &store {
+        Some(store) => take_store(config, store, &mut inspector.watch.db, &options).await?,
+        None => Stored::default(),
     };
     let has_row_filter = catalog.publication.is_some_and(|found| found.has_row_filter);
     Ok(Opened {
@@ -204,8 +211,32 @@ async fn lead<'a>(
         history,
         record: catalog.record,
         options,
+        store,
+        stored,
         has_row_filter,
     })
+}
+
+async fn take_store(
+    config: &Config,
+    store: &Store,
+    db: &mut Connection,
+    options: &Options,
+) -> Result<Stored> {
+    let from = Position { epoch: options.epoch, commit: options.confirmed, ordinal: 0 };
+    let stored = store.take(db, from).await.map_err(|error| match error.code() {
+        "55P03" => Error::transient(
+            "another session is still changing the parked events: is a synchronous standby away?",
+        ),
+        _ => error.into(),
+    })?;
+    if stored.revision > 0 {
+        let away = |_| Error::transient("a standby in synchronized_standby_slots is behind");
+        timeout(config.lease() / 2, store.wait_for_standbys(db, stored.flushed))
+            .await
+            .map_err(away)??;
+    }
+    Ok(stored)
 }
 
 /// Waits until the slot is free, or has passed `memory.until`, and says whether it is the latter.

@@ -1,9 +1,9 @@
 //! Exactly-once: fences the former leader, and finds where it left off. Only the slot's holder may.
 
-use crate::checkpoint::{Checkpoint, History};
+use crate::checkpoint::{CHECKPOINT_TOPIC, Checkpoint, History, Progress};
 use crate::error::{Error, Result};
-use crate::event::{Delivery, Mark};
-use crate::kafka::{CHECKPOINT_TOPIC, Transactions};
+use crate::event::Delivery;
+use crate::kafka::Transactions;
 use crate::monitor::gap;
 use crate::postgres::record::Record;
 
@@ -14,8 +14,7 @@ pub(super) struct Takeover {
 }
 
 pub(super) enum Found {
-    /// Every event up to this one is delivered.
-    Fitting(Mark),
+    Fitting(Progress),
     /// A rival may have written it after we read the history, so only a later reading can tell.
     Doubtful(Checkpoint),
 }
@@ -30,7 +29,7 @@ impl Takeover {
             (Some(stored), _) if stored.check(&history, record.epoch).is_err() => {
                 Ok(Found::Doubtful(stored))
             }
-            (Some(stored), _) => Ok(Found::Fitting(stored.delivered)),
+            (Some(stored), _) => Ok(Found::Fitting(stored.progress)),
             (None, Delivery::ExactlyOnce) => Err(Error::fatal(format!(
                 "pipeline {} is exactly-once, and topic {CHECKPOINT_TOPIC:?} has no checkpoint for it",
                 record.id
@@ -42,8 +41,8 @@ impl Takeover {
             )),
             // The record changes its mode only after this, so a crash in between alarms nobody.
             (None, Delivery::AtLeastOnce) => {
-                transactions.store(Checkpoint::new(&history, Mark::default()).to_json()).await?;
-                Ok(Found::Fitting(Mark::default()))
+                transactions.store(Checkpoint::new(&history, Progress::default()).to_json()).await?;
+                Ok(Found::Fitting(Progress::default()))
             }
         }
     }

@@ -6,12 +6,13 @@ mod script;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use tracing::{debug, warn};
+use tracing::{debug, info, warn};
 
 pub use self::script::{PayloadType, Plan, Script};
 use crate::error::{Error, Result};
 use crate::monitor::checks;
 use crate::postgres::catalog::{self, Catalog};
+use crate::postgres::record::SCHEMA_VERSION;
 use crate::postgres::{ConnInfo, Connection, connect};
 
 /// One of the pipeline's objects, after `init`.
@@ -36,6 +37,9 @@ pub async fn init(database: &ConnInfo, plan: &Plan) -> Result<Vec<Object>> {
     let before = Catalog::read(&mut db, pipeline).await?;
     preflight::check(&mut db, &before, plan).await?;
     execute(&mut db, database, &script.objects).await?;
+    if let Some(version) = before.schema_version.filter(|&version| version < SCHEMA_VERSION) {
+        info!("upgraded the walpost schema from version {version} to {SCHEMA_VERSION}");
+    }
     let rest = async {
         let after = Catalog::read(&mut db, pipeline).await?;
         let table = checks::table(&after, pipeline)?.clone();

@@ -5,6 +5,7 @@ use crate::error::{Error, Result};
 use crate::monitor::checks;
 use crate::postgres::Connection;
 use crate::postgres::catalog::Catalog;
+use crate::postgres::record::SCHEMA_VERSION;
 
 pub(super) async fn check(db: &mut Connection, catalog: &Catalog, plan: &Plan) -> Result<()> {
     if catalog.server.is_standby {
@@ -17,6 +18,7 @@ pub(super) async fn check(db: &mut Connection, catalog: &Catalog, plan: &Plan) -
     }
     checks::family(catalog)?;
     place(db, catalog, plan).await?;
+    upgrade(db, catalog).await?;
     match catalog.slot {
         Some(_) => drop(checks::slot(catalog, &plan.pipeline)?),
         None => free_slot(db).await?,
@@ -54,6 +56,20 @@ async fn place(db: &mut Connection, catalog: &Catalog, plan: &Plan) -> Result<()
     let (schema, role): (String, String) = (row.get(0)?, row.get(1)?);
     Err(Error::fatal(format!("schema {schema} does not exist"))
         .next(format!("CREATE SCHEMA {schema} AUTHORIZATION {role};")))
+}
+
+async fn upgrade(db: &mut Connection, catalog: &Catalog) -> Result<()> {
+    let Some(version) = catalog.schema_version.filter(|&version| version < SCHEMA_VERSION) else {
+        return Ok(());
+    };
+    let sql = "
+        SELECT relowner::regrole FROM pg_class
+        WHERE oid = 'walpost.schema_version'::regclass AND NOT pg_has_role(relowner, 'USAGE')";
+    let Some(row) = db.query_opt(sql, &[]).await? else { return Ok(()) };
+    Err(Error::fatal(format!(
+        "the walpost schema has version {version}, and only its owner can upgrade it"
+    ))
+    .next(format!("walpost init, as role {}", row.get::<String>(0)?)))
 }
 
 async fn free_slot(db: &mut Connection) -> Result<()> {

@@ -61,6 +61,8 @@ impl Script {
             ("partitions", partitions),
             ("publication", include_str!("../../sql/publication.sql")),
             ("schema", include_str!("../../sql/schema.sql")),
+            ("schema_2", include_str!("../../sql/schema_2.sql")),
+            ("schema_2_leader", include_str!("../../sql/schema_2_leader.sql")),
         ];
         let values = [
             ("table", table.to_string()),

@@ -101,7 +101,7 @@ fn a_checkpoint_that_does_not_fit_is_refused() {
     outbox.insert(11..=20, 1);
     let (good, id) = (stored_checkpoint(&outbox), outbox.pipeline_id());
     for (field, value, says) in [
-        ("version", 2.into(), "from a newer release"),
+        ("version", 3.into(), "from a newer release"),
         ("system_id", "7".into(), "another Postgres cluster"),
         ("timeline", "2".into(), "has forked"),
         ("position", "0001-0000001000000000-00000000".into(), "has forked"),

@@ -66,6 +66,28 @@ fn it_follows_a_promotion_on_18() {
 }
 
 #[test]
+fn parked_keys_stay_parked_through_a_promotion() {
+    for mode in MODES {
+        let (mut outbox, standby, _walpost) = synchronized(&[mode, PARK].concat(), "standby");
+        outbox.sql(
+            "INSERT INTO outbox (topic, key, payload, headers) VALUES ($topic, 'k0', '0', '1')",
+        );
+        outbox.insert(101..=200, 5);
+        outbox.db.wait_for_slot();
+        outbox.postgres.stop("immediate");
+        standby.promote();
+        switch_to(&mut outbox, standby);
+        outbox.insert(201..=300, 5);
+        outbox.db.wait_for_slot();
+        assert_eq!(outbox.blocked(&["key", "events"]), serde_json::json!([["k0", 41]]));
+        let position = outbox.db.value("SELECT min(position) FROM walpost.parked");
+        outbox.parked(&["skip", "--event-id", &position]).succeeds();
+        outbox.wait_for_drain();
+        outbox.assert_delivered(mode, 300);
+    }
+}
+
+#[test]
 fn a_promotion_that_loses_delivered_commits_is_a_fork() {
     for mode in MODES {
         let (mut outbox, standby, walpost) = synchronized(mode, "");

@@ -8,6 +8,7 @@ mod database;
 mod kafka;
 mod proxy;
 mod reader;
+mod versions;
 mod walpost;
 
 use std::net::TcpListener;
@@ -20,10 +21,12 @@ pub use database::{Database, Postgres};
 pub use kafka::{Kafka, PASSWORD, Tethered};
 pub use proxy::Proxy;
 pub use reader::{Reader, Record};
+pub use versions::{OVERSIZED, event_id, versions_of};
 pub use walpost::{Exit, Running, Walpost};
 
 pub const AT_LEAST_ONCE: &[&str] = &["--delivery", "at-least-once"];
 pub const EXACTLY_ONCE: &[&str] = &["--delivery", "exactly-once"];
+pub const PARK: &[&str] = &["--on-poison", "park"];
 pub const MODES: [&[&str]; 2] = [AT_LEAST_ONCE, EXACTLY_ONCE];
 
 const PATIENCE: Duration = Duration::from_secs(90);
@@ -156,6 +159,26 @@ impl<'k> Outbox<'k> {
 
     pub fn catch_up(&self, flags: &[&str]) -> Exit {
         self.run(flags).args(&["--until-caught-up"]).finish()
+    }
+
+    pub fn parked(&self, arguments: &[&str]) -> Exit {
+        Walpost::new(&["parked"]).args(arguments).args(&["--database-url", &self.db.url]).finish()
+    }
+
+    /// What `parked list` shows, as the values of these fields.
+    #[track_caller]
+    pub fn blocked(&self, fields: &[&str]) -> serde_json::Value {
+        let blocks = self.parked(&["list", "--json"]).json();
+        let values = |block: &serde_json::Value| {
+            fields.iter().map(|field| block[field].clone()).collect::<Vec<_>>()
+        };
+        blocks.as_array().unwrap().iter().map(values).collect()
+    }
+
+    #[track_caller]
+    pub fn wait_for_drain(&self) {
+        self.db.wait_until("NOT EXISTS (SELECT FROM walpost.parked)");
+        self.db.wait_for_slot();
     }
 
     /// Runs statements in which `$topic` stands for the topic's name, quoted.

@@ -146,6 +146,11 @@ impl Exit {
         self
     }
 
+    #[track_caller]
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::from_str(&self.succeeds().stdout).unwrap()
+    }
+
     /// The advice after `Next:`.
     pub fn next(&self) -> &str {
         self.stderr.split_once("Next: ").expect("advice").1.trim()

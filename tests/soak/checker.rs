@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use crate::harness::{Kafka, Postgres, Record};
+use super::pipeline::Pipeline;
+use crate::harness::{Database, Kafka, Postgres, Record};
 
 pub struct Witness;
 
@@ -15,8 +16,11 @@ pub struct Findings {
     pub lost: u64,
     pub out_of_order: u64,
     pub duplicates: u64,
-    /// Never committed, or with another key or value.
+    /// Never committed, or with another key or value, or given up by the operator.
     pub unknown: u64,
+    pub skipped: u64,
+    pub dead_lettered: u64,
+    pub replaced: u64,
 }
 
 fn uuid(text: &str) -> u128 {
@@ -46,7 +50,11 @@ impl Witness {
                 let aggregate: u32 = column(" key[").parse().unwrap();
                 let place = counts.entry(aggregate).or_insert(0);
                 *place += 1;
-                assert_eq!(column(" payload[").parse(), Ok(*place), "versions follow commit order");
+                assert_eq!(
+                    column(" payload[").trim().parse(),
+                    Ok(*place),
+                    "versions follow commit order"
+                );
                 places.insert(uuid(column(" event_id[")), (aggregate, *place));
             }
         }
@@ -54,8 +62,29 @@ impl Witness {
 }
 
 impl Expected {
-    pub fn compare(&self, kafka: &Kafka, topics: &[String]) -> Findings {
-        self.judge(|see| topics.iter().for_each(|topic| kafka.reader(topic).for_each(&mut *see)))
+    pub fn compare(&self, kafka: &Kafka, pipeline: &Pipeline, db: &Database) -> Findings {
+        let [skipped, dead_lettered, replaced] =
+            ["skip", "dead-letter", "replace"].map(|action| pipeline.decided(action, db));
+        let (mut events, mut letters) = (self.0.clone(), HashMap::new());
+        skipped.iter().for_each(|id| _ = events.remove(&uuid(id)));
+        letters.extend(dead_lettered.iter().filter_map(|id| events.remove_entry(&uuid(id))));
+        let read = |topics: &[String], expected| {
+            Self(expected).judge(|see| {
+                topics.iter().for_each(|topic| kafka.reader(topic).for_each(&mut *see))
+            })
+        };
+        let events = read(&pipeline.topics, events);
+        let letters = read(std::slice::from_ref(&pipeline.dead_letters), letters);
+        Findings {
+            events: self.0.len() as u64,
+            lost: events.lost + letters.lost,
+            out_of_order: events.out_of_order + letters.out_of_order,
+            duplicates: events.duplicates + letters.duplicates,
+            unknown: events.unknown + letters.unknown,
+            skipped: skipped.len() as u64,
+            dead_lettered: dead_lettered.len() as u64,
+            replaced: replaced.len() as u64,
+        }
     }
 
     fn judge(&self, read: impl FnOnce(&mut dyn FnMut(Record))) -> Findings {
@@ -92,6 +121,13 @@ fn the_checker_finds_each_kind_of_harm() {
     let findings = expected.judge(|see| [1, 3, 2, 3, 9].map(record).into_iter().for_each(see));
     assert_eq!(
         findings,
-        Findings { events: 4, lost: 1, out_of_order: 1, duplicates: 1, unknown: 1 }
+        Findings {
+            events: 4,
+            lost: 1,
+            out_of_order: 1,
+            duplicates: 1,
+            unknown: 1,
+            ..Findings::default()
+        }
     );
 }

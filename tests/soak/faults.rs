@@ -96,6 +96,7 @@ impl Fault {
             if matches!(self, Self::KillLeader | Self::StopLeader) {
                 let exit = pipeline.connectors.remove(leader).wait();
                 assert_eq!(exit.code, (self == Self::StopLeader).then_some(0), "{}", exit.stderr);
+                assert!(!exit.stderr.contains("has version"), "a false alarm: {}", exit.stderr);
                 pipeline.connectors.insert(leader, pipeline.spawn(leader));
             }
         }

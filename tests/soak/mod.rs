@@ -1,9 +1,11 @@
 //! Breaks real servers under load, and then checks every event.
 //!
-//! One table feeds a pipeline in each delivery mode, so that both meet the same faults.
+//! One table feeds a pipeline in each delivery mode, so that both meet the same faults. Both
+//! park what their topics refuse, and an operator releases it.
 
 mod checker;
 mod faults;
+mod operator;
 mod pipeline;
 mod writers;
 
@@ -13,6 +15,7 @@ use std::time::{Duration, Instant};
 
 use self::checker::{Findings, Witness};
 use self::faults::Fault;
+use self::operator::Operator;
 use self::pipeline::Pipeline;
 use self::writers::Writers;
 use crate::harness::*;
@@ -39,6 +42,9 @@ pub fn run(goal: &Goal) {
     let mut pipelines = MODES.map(|mode| Pipeline::start(mode, &postgres, &kafka));
     let witness = Witness::new(&postgres);
     let writers = Writers::start(&postgres, goal.seed);
+    let operators = pipelines.each_ref().map(|pipeline| {
+        Operator::start(postgres.url("postgres", "postgres"), pipeline.slot.clone(), goal.seed)
+    });
 
     let (mut random, began) = (fastrand::Rng::with_seed(goal.seed), Instant::now());
     let mut deck = Fault::WEIGHTS.map(|(fault, _)| fault).to_vec();
@@ -59,6 +65,7 @@ pub fn run(goal: &Goal) {
                 pipelines[0].faults
             );
         }
+        assert!(operators.iter().all(Operator::is_at_work), "an operator's command has failed");
         let fault = deck.swap_remove(random.usize(..deck.len()));
         if !fault.inject(&mut pipelines, &postgres, &kafka, &mut random) {
             deck.push(fault);
@@ -75,12 +82,15 @@ pub fn run(goal: &Goal) {
         );
         db.value(&sql) == "t"
     });
+    db.wait_until("NOT EXISTS (SELECT FROM walpost.parked)");
+    operators.into_iter().for_each(Operator::stop);
     faults::wait_until_in_sync(&kafka);
     let expected = witness.read(&postgres);
-    let findings = pipelines.each_ref().map(|pipeline| expected.compare(&kafka, &pipeline.topics));
+    let findings = pipelines.each_ref().map(|pipeline| expected.compare(&kafka, pipeline, &db));
     report(&mut pipelines, &findings, began.elapsed());
     for (pipeline, found) in pipelines.iter().zip(findings) {
         assert!(found.events >= goal.events, "{found:?}");
+        assert!(found.skipped + found.dead_lettered + found.replaced > 0, "{found:?}");
         assert_eq!((found.lost, found.out_of_order, found.unknown), (0, 0, 0), "{found:?}");
         assert!(pipeline.mode == AT_LEAST_ONCE || found.duplicates == 0, "{found:?}");
     }
@@ -93,6 +103,9 @@ fn report(pipelines: &mut [Pipeline; 2], findings: &[Findings; 2], took: Duratio
     row("lost", findings.map(|found| found.lost));
     row("out of order", findings.map(|found| found.out_of_order));
     row("duplicates", findings.map(|found| found.duplicates));
+    row("poison, skipped", findings.map(|found| found.skipped));
+    row("poison, dead-lettered", findings.map(|found| found.dead_lettered));
+    row("poison, replaced", findings.map(|found| found.replaced));
     let count = |of: &dyn Fn(&BTreeMap<Fault, usize>) -> usize| {
         pipelines.each_ref().map(|p| of(&p.faults) as u64)
     };

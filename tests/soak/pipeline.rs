@@ -8,7 +8,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::faults::Fault;
-use super::writers::TOPICS;
+use super::writers::{LIMIT, TOPICS};
 use crate::harness::*;
 
 const PARTITIONS: i32 = 3;
@@ -16,12 +16,13 @@ const PARTITIONS: i32 = 3;
 pub struct Pipeline {
     pub mode: &'static [&'static str],
     pub topics: [String; 2],
+    pub dead_letters: String,
     pub proxy: Proxy,
     pub connectors: Vec<Running>,
     pub faults: BTreeMap<Fault, usize>,
     /// From the kill of a leader until a waiting standby held the slot.
     pub takeovers: Vec<Duration>,
-    slot: String,
+    pub slot: String,
     brokers: String,
     last_arrival: Arc<Mutex<Option<Instant>>>,
 }
@@ -34,11 +35,13 @@ impl Pipeline {
             .finish()
             .succeeds();
         let topics = TOPICS.map(|topic| format!("{}-{topic}", mode[1]));
-        topics.iter().for_each(|topic| kafka.create_topic_named(topic, PARTITIONS, &[]));
+        let limit = [("max.message.bytes", &*LIMIT.to_string())];
+        topics.iter().for_each(|topic| kafka.create_topic_named(topic, PARTITIONS, &limit));
         let mut pipeline = Self {
             mode,
             last_arrival: watch(kafka, &topics),
             topics,
+            dead_letters: kafka.create_topic(1, &[]),
             proxy: Proxy::to(postgres.port),
             connectors: Vec::new(),
             faults: BTreeMap::new(),
@@ -73,6 +76,8 @@ impl Pipeline {
             "-X",
             "transaction.timeout.ms=10000",
         ])
+        .args(&["--dead-letter-topic", &self.dead_letters])
+        .args(PARK)
         .args(self.mode)
         .spawn()
     }
@@ -82,6 +87,16 @@ impl Pipeline {
         for connector in &mut self.connectors {
             assert!(connector.is_running(), "a connector has exited");
         }
+    }
+
+    /// The ids of the events that the operator has skipped, dead-lettered or replaced.
+    pub fn decided(&self, action: &str, db: &Database) -> Vec<String> {
+        db.column(&format!(
+            "SELECT convert_from(event_id, 'UTF8') FROM walpost.outcomes JOIN walpost.parking USING (pipeline)
+             WHERE slot = '{}' AND outcome = '{action}'
+               AND (pipeline, position, outcome) IN (SELECT pipeline, position, action FROM walpost.actions)",
+            self.slot
+        ))
     }
 
     pub fn holder(&self, db: &Database) -> Option<usize> {

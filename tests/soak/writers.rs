@@ -11,6 +11,8 @@ use crate::harness::Postgres;
 
 const AGGREGATES: u32 = 200;
 pub const TOPICS: [&str; 2] = ["a", "b"];
+/// The topics' `max.message.bytes`.
+pub const LIMIT: usize = 100_000;
 
 pub struct Writers {
     /// Known to have committed.
@@ -53,7 +55,8 @@ impl Writers {
     }
 }
 
-/// The statements, and how many events they commit. A few are larger than the connectors' buffer.
+/// The statements, and how many events they commit. A few are larger than the connectors' buffer,
+/// and a few begin with an event that is too large for its topic.
 fn transaction(random: &mut fastrand::Rng) -> (String, u64) {
     let mut aggregates: Vec<_> =
         (0..random.u32(1..4)).map(|_| random.u32(1..=AGGREGATES)).collect();
@@ -61,11 +64,13 @@ fn transaction(random: &mut fastrand::Rng) -> (String, u64) {
     let (mut sql, mut events) = ("BEGIN;".to_owned(), 0);
     for id in aggregates {
         let count = if random.u32(..1_000) == 0 { 3_000 } else { random.u64(1..10) };
+        let padding = if random.u32(..1_000) == 0 { LIMIT } else { 0 };
         sql += &format!(
-            "WITH raised AS (UPDATE aggregates SET version = version + {count} WHERE id = {id} RETURNING version)
-             INSERT INTO outbox (topic, key, payload)
-             SELECT '{}', {id}, to_json(n) FROM raised, generate_series(version - {count} + 1, version) n;",
-            TOPICS[id as usize % 2]
+            "WITH raised AS (UPDATE aggregates SET version = version + {count} WHERE id = {id} RETURNING version - {count} + 1 AS low)
+             INSERT INTO outbox (topic, key, aggregate_version, payload)
+             SELECT '{}', {id}, n, (n || repeat(' ', (n = low)::int * {padding}))::json
+             FROM raised, generate_series(low, low + {count} - 1) n;",
+TOPICS[id as usize % 2]
         );
         events += count;
     }

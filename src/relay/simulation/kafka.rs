@@ -6,20 +6,37 @@ use fastrand::Rng;
 
 use super::World;
 use super::postgres::{Flaw, Row};
-use crate::event::{Mark, Report, TopicInfo};
+use crate::checkpoint::Progress;
+use crate::event::{Event, Report, TopicInfo};
 use crate::relay::Ticket;
 
-/// Each topic's `max.message.bytes`.
-const LARGEST_BATCH: usize = 1_000;
+pub const DEAD_LETTERS: usize = 2;
 
 /// A topic and a partition.
 pub type Lane = (usize, u32);
 const CHECKPOINTS: Lane = (usize::MAX, 0);
 
+/// A row as it was sent.
+#[derive(Clone, Copy, Debug)]
+pub struct Record {
+    pub row: Row,
+    pub is_letter: bool,
+    pub size: usize,
+    is_invalid: bool,
+}
+
+impl Record {
+    pub fn new(row: Row, sent: &Event) -> Self {
+        let is_letter = sent.topic == DEAD_LETTERS.to_string();
+        let is_invalid = row.flaw == Some(Flaw::Invalid) && !is_letter && sent.payload.is_some();
+        Self { row, is_letter, size: sent.size(), is_invalid }
+    }
+}
+
 #[derive(Clone)]
 pub enum Request {
-    Produce { lane: Lane, sequence: usize, records: Vec<(Ticket, Row)> },
-    Checkpoint(Mark),
+    Produce { lane: Lane, sequence: usize, records: Vec<(Ticket, Record)> },
+    Checkpoint(Progress),
     Fence,
     Commit,
 }
@@ -27,7 +44,7 @@ pub enum Request {
 pub enum Reply {
     Reports(Vec<Ticket>, Report),
     Checkpoint(Report),
-    Fenced(Mark),
+    Fenced(Progress),
     Committed,
     Failed,
 }
@@ -49,20 +66,23 @@ pub struct Kafka {
     pub producers_made: usize,
     /// Topic 1 appears after this many look-ups.
     pub topics_missing_for: u32,
+    /// Each topic's `max.message.bytes`.
+    pub largest_batch: usize,
     tells_limit: bool,
     /// The next sequence number of each producer in each lane that it has written to.
     sequences: BTreeMap<(usize, Lane), usize>,
     /// The one transactional producer that is not fenced.
     unfenced: Option<usize>,
-    uncommitted: Vec<Row>,
-    uncommitted_checkpoint: Option<Mark>,
-    checkpoint: Mark,
+    uncommitted: Vec<Record>,
+    uncommitted_checkpoint: Option<Progress>,
+    checkpoint: Progress,
 }
 
 impl Kafka {
     pub fn new(rng: &mut Rng) -> Self {
         Self {
             topics_missing_for: rng.choice([0, 30]).unwrap(),
+            largest_batch: 1_000,
             tells_limit: rng.bool(),
             ..Self::default()
         }
@@ -73,7 +93,7 @@ impl Kafka {
             self.topics_missing_for -= 1;
             return None;
         }
-        let largest_batch = self.tells_limit.then_some(LARGEST_BATCH);
+        let largest_batch = self.tells_limit.then_some(self.largest_batch);
         Some(TopicInfo { partitions: 2.try_into().unwrap(), largest_batch })
     }
 
@@ -122,14 +142,23 @@ impl World {
             Request::Fence => {
                 self.kafka.abort_and_fence();
                 self.kafka.unfenced = Some(producer);
-                if seems_failed { Reply::Failed } else { Reply::Fenced(self.kafka.checkpoint) }
+                if seems_failed {
+                    Reply::Failed
+                } else {
+                    Reply::Fenced(self.kafka.checkpoint.clone())
+                }
             }
             Request::Commit if is_refused => Reply::Failed,
             Request::Commit => {
                 let kafka = &mut self.kafka;
-                kafka.checkpoint = kafka.uncommitted_checkpoint.take().unwrap_or(kafka.checkpoint);
-                self.promises
-                    .handle_committed(&std::mem::take(&mut kafka.uncommitted), self.max_buffer);
+                if let Some(checkpoint) = kafka.uncommitted_checkpoint.take() {
+                    kafka.checkpoint = checkpoint;
+                }
+                self.promises.handle_committed(
+                    &std::mem::take(&mut kafka.uncommitted),
+                    self.max_buffer,
+                    &self.store,
+                );
                 if seems_failed { Reply::Failed } else { Reply::Committed }
             }
         };
@@ -148,22 +177,26 @@ impl World {
         &mut self,
         writer: (usize, Lane),
         sequence: usize,
-        rows: &[Row],
+        rows: &[Record],
         in_transaction: bool,
     ) -> Report {
         if self.kafka.sequences.get(&writer).is_some_and(|&next| next != sequence) {
             return Report::Withdrawn;
         }
-        if rows.iter().map(|row| row.event().size()).sum::<usize>() > LARGEST_BATCH {
+        if rows.iter().map(|record| record.size).sum::<usize>() > self.kafka.largest_batch {
             return Report::TooLarge;
         }
-        if rows.iter().any(|row| row.flaw == Some(Flaw::Invalid)) {
+        if rows.iter().any(|record| record.is_invalid) {
             return Report::Invalid("no".into());
         }
         self.kafka.sequences.insert(writer, sequence + rows.len());
         match in_transaction {
             true => self.kafka.uncommitted.extend(rows),
-            false => rows.iter().for_each(|row| self.promises.handle_visible(row)),
+            false => {
+                let is_late = writer.0 != self.kafka.producers_made;
+                rows.iter()
+                    .for_each(|record| self.promises.handle_visible(record, is_late, &self.store));
+            }
         }
         Report::Acknowledged
     }

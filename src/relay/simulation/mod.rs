@@ -8,6 +8,7 @@ mod kafka;
 mod postgres;
 mod process;
 mod promises;
+mod store;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
@@ -18,7 +19,9 @@ use self::kafka::Kafka;
 use self::postgres::Postgres;
 use self::process::Process;
 use self::promises::Promises;
-use crate::event::Delivery;
+use self::store::Store;
+use crate::event::{Delivery, Lsn};
+use crate::poison::Policy;
 
 /// A bug that a test puts into the relay, to show that the simulation finds it.
 #[derive(Clone, Copy, PartialEq)]
@@ -27,6 +30,10 @@ enum Planted {
     SkippedResend,
     Overtaking,
     IgnoredCheckpoint,
+    UnheldSlot,
+    ForgottenBlocks,
+    IgnoredRelease,
+    ForgottenOutcomes,
 }
 
 struct World {
@@ -40,6 +47,15 @@ struct World {
     postgres: Postgres,
     kafka: Kafka,
     promises: Promises,
+    /// Without a pipeline record there is none, and nothing but the flags tells what was skipped.
+    has_store: bool,
+    store: Store,
+    /// The store before each of its latest writes, while those have only parked.
+    losable: Vec<(Lsn, Store)>,
+    /// Each process is given one of them.
+    policies: &'static [Policy],
+    /// What the operator has named with `--skip-event`.
+    skip_events: Vec<String>,
 }
 
 impl World {
@@ -48,19 +64,21 @@ impl World {
     }
 
     fn step(&mut self, processes: &mut [Process]) {
+        let is_idle = processes.iter().all(Process::is_idle);
         let process = &mut processes[self.rng.usize(..2)];
         match self.rng.u32(..16) {
             0 => self.postgres.write(&mut self.rng),
             1 => self.now += Duration::from_millis(self.rng.u64(..30)),
             2..=4 => self.serve_kafka(),
-            5 if self.fault() => self.break_something(process),
+            5 if self.fault() => self.break_something(process, is_idle),
+            6 if self.rng.u32(..8) == 0 => self.decide(),
             _ => process.step(self),
         }
-        self.promises.check_slot(&self.postgres);
+        self.promises.check_slot(&self.postgres, &self.store);
     }
 
-    fn break_something(&mut self, process: &mut Process) {
-        match self.rng.u32(..9) {
+    fn break_something(&mut self, process: &mut Process, is_idle: bool) {
+        match self.rng.u32(..11) {
             0 => process.crash(self),
             1 => process.is_paused = !process.is_paused,
             2 => process.terminate(),
@@ -69,9 +87,17 @@ impl World {
             5 => self.postgres.checkpoint(),
             6 => self.kafka.abort_and_fence(),
             7 => process.break_producer(),
+            8 if self.has_store => {
+                self.kafka.largest_batch = self.rng.choice([1_000, 2_500]).unwrap()
+            }
+            // In exactly-once a checkpoint would tell of the lost rows, and stop the stream.
+            9 if self.delivery == Delivery::AtLeastOnce => self.fail_over(),
             _ => {
                 self.now += Duration::from_secs(100);
-                self.kafka.forget_idle_producers();
+                // That takes a broker a day, and no record waits so long in a producer.
+                if is_idle {
+                    self.kafka.forget_idle_producers();
+                }
             }
         }
     }
@@ -80,6 +106,21 @@ impl World {
 fn simulate(seed: u64, delivery: Delivery, planted: Option<Planted>) {
     let mut rng = Rng::with_seed(seed);
     let postgres = Postgres::new(&mut rng);
+    let has_store = delivery == Delivery::ExactlyOnce || rng.u32(..5) > 0;
+    let all = &[Policy::Halt, Policy::Skip, Policy::DeadLetter, Policy::Park];
+    let policies = match has_store {
+        true => rng.choice([
+            &all[..1],
+            &all[1..2],
+            &all[2..3],
+            &all[3..],
+            &all[3..],
+            &all[3..],
+            all,
+            all,
+        ]),
+        false => rng.choice(all[..3].chunks(1)),
+    };
     let mut world = World {
         now: Instant::now(),
         delivery,
@@ -89,6 +130,11 @@ fn simulate(seed: u64, delivery: Delivery, planted: Option<Planted>) {
         promises: Promises::new(&postgres),
         postgres,
         kafka: Kafka::new(&mut rng),
+        has_store,
+        store: Store::default(),
+        losable: Vec::new(),
+        policies: policies.unwrap(),
+        skip_events: Vec::new(),
         rng,
     };
     let mut processes = [Process::new(0), Process::new(1)];
@@ -100,8 +146,8 @@ fn simulate(seed: u64, delivery: Delivery, planted: Option<Planted>) {
     world.kafka.topics_missing_for = 0;
     processes.iter_mut().for_each(|process| process.is_paused = false);
     for step in 0.. {
-        if world.postgres.is_drained() {
-            break;
+        if world.postgres.is_drained() && world.store.parked.is_empty() {
+            return world.promises.check_drained();
         }
         assert!(step < 1_000_000, "it does not drain");
         world.step(&mut processes);
@@ -111,7 +157,7 @@ fn simulate(seed: u64, delivery: Delivery, planted: Option<Planted>) {
 /// The first seed that fails, and how.
 fn search(delivery: Delivery, planted: Option<Planted>) -> Option<(u64, String)> {
     let chosen = std::env::var("WALPOST_TEST_SEED").ok().filter(|_| planted.is_none());
-    let seeds = chosen.map(|seed| seed.parse().unwrap()).map_or(0..=2_999, |seed| seed..=seed);
+    let seeds = chosen.map(|seed| seed.parse().unwrap()).map_or(0..=9_999, |seed| seed..=seed);
     seeds.into_iter().find_map(|seed| {
         let panic = catch_unwind(AssertUnwindSafe(|| simulate(seed, delivery, planted))).err()?;
         let text = panic.downcast_ref::<&str>().map(|text| text.to_string());
@@ -137,6 +183,10 @@ fn each_planted_bug_is_caught() {
         (Delivery::AtLeastOnce, Planted::SkippedResend, &["confirmed past", "overtook"]),
         (Delivery::AtLeastOnce, Planted::Overtaking, &["overtook"]),
         (Delivery::ExactlyOnce, Planted::IgnoredCheckpoint, &["twice"]),
+        (Delivery::AtLeastOnce, Planted::UnheldSlot, &["confirmed past"]),
+        (Delivery::AtLeastOnce, Planted::ForgottenBlocks, &["overtook"]),
+        (Delivery::AtLeastOnce, Planted::ForgottenOutcomes, &["overtook"]),
+        (Delivery::ExactlyOnce, Planted::IgnoredRelease, &["twice"]),
     ] {
         let (seed, what) = search(delivery, Some(planted)).expect("the bug goes unnoticed");
         assert!(symptoms.iter().any(|symptom| what.contains(symptom)), "seed {seed}: {what}");

@@ -3,6 +3,7 @@
 use fastrand::Rng;
 
 use crate::event::{Event, Lsn, Position};
+use crate::poison::Defect;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Flaw {
@@ -29,6 +30,7 @@ impl Row {
         event.topic = self.topic.to_string();
         event.key = Some(event.store(&[self.key]));
         event.payload = Some(event.store(&vec![0; self.payload]));
+        event.defect = (self.flaw == Some(Flaw::Defect)).then(|| Defect::Headers(String::new()));
         event
     }
 }
@@ -42,17 +44,20 @@ pub enum Message {
 }
 
 pub struct Postgres {
-    /// All that will ever be streamed, with the position that each belongs to.
+    /// The transactions that will be streamed, with the position that each belongs to.
     pub wal: Vec<(Lsn, Message)>,
     pub written: usize,
     pub confirmed: Lsn,
     durable: Lsn,
+    /// The furthest that any stream has come.
+    pub streamed: Lsn,
+    pub timeline: u32,
     pub holder: Option<usize>,
 }
 
 impl Postgres {
     pub fn new(rng: &mut Rng) -> Self {
-        let (mut wal, flaw_odds) = (Vec::new(), rng.choice([30, 10_000]).unwrap());
+        let (mut wal, flaw_odds) = (Vec::new(), rng.choice([8, 30, 30, 10_000]).unwrap());
         for commit in (1..=25).map(|n| Lsn(n * 100)) {
             wal.push((commit, Message::Begin(commit)));
             for ordinal in 0..rng.choice([0, 1, 1, 2, 5, 12]).unwrap() {
@@ -74,7 +79,15 @@ impl Postgres {
             wal.push((commit, Message::Commit(Lsn(commit.0 + 10))));
             wal.push((Lsn(commit.0 + 49), Message::Keepalive(Lsn(commit.0 + 50))));
         }
-        Self { wal, written: 0, confirmed: Lsn(1), durable: Lsn(1), holder: None }
+        Self {
+            wal,
+            written: 0,
+            confirmed: Lsn(1),
+            durable: Lsn(1),
+            streamed: Lsn(1),
+            timeline: 1,
+            holder: None,
+        }
     }
 
     pub fn rows(&self) -> Vec<Row> {
@@ -89,9 +102,23 @@ impl Postgres {
         self.written = self.wal.len().min(self.written + rng.usize(..4));
     }
 
+    /// Commits something that is no event, and gives the flushed end of the WAL.
+    pub fn log_commit(&mut self) -> Lsn {
+        let is_boundary = |(lsn, message): &(Lsn, Message)| matches!(message, Message::Keepalive(end) if end.0 == lsn.0 + 1);
+        match self.wal[self.written..].iter().position(is_boundary) {
+            Some(distance) => self.written += distance + 1,
+            None => {
+                let lsn = Lsn(self.wal[self.written - 1].0.0 + 1);
+                self.wal.push((lsn, Message::Keepalive(Lsn(lsn.0 + 1))));
+                self.written += 1;
+            }
+        }
+        Lsn(self.wal[self.written - 1].0.0 + 1)
+    }
+
     /// Where in [`Self::wal`] a new stream begins.
-    pub fn start(&self) -> usize {
-        self.wal.partition_point(|(lsn, _)| *lsn < self.confirmed)
+    pub fn start(&self, wanted: Lsn) -> usize {
+        self.wal.partition_point(|(lsn, _)| *lsn < self.confirmed.max(wanted))
     }
 
     pub fn confirm(&mut self, process: usize, lsn: Lsn) {
@@ -109,6 +136,6 @@ impl Postgres {
     }
 
     pub fn is_drained(&self) -> bool {
-        self.start() == self.wal.len()
+        self.start(Lsn(0)) == self.wal.len()
     }
 }

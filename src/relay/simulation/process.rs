@@ -3,11 +3,14 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use super::kafka::{Lane, Reply, Request};
-use super::postgres::{Flaw, Message, Row};
+use super::kafka::{DEAD_LETTERS, Lane, Record, Reply, Request};
+use super::postgres::Message;
 use super::{Planted, World};
-use crate::event::{Defect, Delivery, Mark, Report};
-use crate::relay::{Options, Outcome, Relay, Resume, Step, Ticket, Verdict};
+use crate::checkpoint::Progress;
+use crate::event::{Delivery, Lsn, Mark, Report};
+use crate::parking::{Parked, Written};
+use crate::poison::{Defect, Policy, Rules};
+use crate::relay::{Job, Options, Outcome, Relay, Resume, Step, Ticket, Verdict};
 
 const BATCH_BYTES: usize = 3_000;
 
@@ -15,7 +18,15 @@ pub struct Process {
     id: usize,
     pub is_paused: bool,
     resume: Resume,
+    policy: Option<Policy>,
+    timeline: u32,
     attempt: Option<Attempt>,
+}
+
+enum Errand {
+    Asked(Job),
+    Written(Written),
+    Read(Vec<Parked>),
 }
 
 struct Attempt {
@@ -24,18 +35,31 @@ struct Attempt {
     /// The next message of the stream.
     cursor: usize,
     /// The producer's queues, each with its next sequence number.
-    queues: BTreeMap<Lane, (usize, VecDeque<(Ticket, Row)>)>,
+    queues: BTreeMap<Lane, (usize, VecDeque<(Ticket, Record)>)>,
+    errand: Option<Errand>,
+    decisions: u64,
     last_sent: Option<Mark>,
 }
 
 impl Process {
     pub fn new(id: usize) -> Self {
-        Self { id, is_paused: false, resume: Resume::new(BATCH_BYTES), attempt: None }
+        Self {
+            id,
+            is_paused: false,
+            resume: Resume::new(BATCH_BYTES),
+            policy: None,
+            timeline: 0,
+            attempt: None,
+        }
     }
 
     pub fn crash(&mut self, world: &mut World) {
         world.postgres.holder.take_if(|holder| *holder == self.id);
         *self = Self::new(self.id);
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.attempt.as_ref().is_none_or(|attempt| attempt.relay.in_flight() == 0)
     }
 
     pub fn terminate(&mut self) {
@@ -52,16 +76,24 @@ impl Process {
         }
         let Some(attempt) = &mut self.attempt else { return self.start(world) };
         let has_failed = attempt.relay.failure().is_some();
-        match world.rng.u32(..12) {
+        match world.rng.u32(..15) {
             0..=4 => attempt.read(world),
             5 | 6 if !has_failed => attempt.flush(world),
             7 | 8 => attempt.take_reply(world),
             9 => attempt.advance(world),
             10 => world.postgres.confirm(self.id, attempt.relay.confirmable().lsn()),
+            11 | 12 => attempt.run_errand(world.postgres.holder == Some(self.id), world),
+            13 => {
+                let verdict = attempt.relay.offer_released(world.now);
+                attempt.obey(verdict, world);
+            }
             _ => {}
         }
         let ledger = &attempt.relay.ledger;
-        assert!(ledger.bytes() <= world.max_buffer || ledger.len() == 1, "the buffer overflows");
+        assert!(
+            ledger.bytes() <= world.max_buffer || ledger.records() == 1,
+            "the buffer overflows"
+        );
         // It notices a lost slot late, and gives up on reports early, or not at all.
         let gives_up =
             (has_failed || world.postgres.holder != Some(self.id)) && world.rng.u32(..60) == 0;
@@ -89,11 +121,32 @@ impl Process {
             patience: Duration::from_secs(5),
             longest_transaction: Duration::from_secs(30),
             until: None,
+            stop_at: None,
+            compresses: world.rng.u32(..4) == 0,
+            table: "outbox".into(),
         };
+        let rules = Rules {
+            policy: *self.policy.get_or_insert_with(|| *world.rng.choice(world.policies).unwrap()),
+            skip_events: world.skip_events.clone(),
+            dead_letter_topic: DEAD_LETTERS.to_string(),
+            topic_wait: Duration::from_millis(50),
+            ..Rules::default()
+        };
+        if std::mem::replace(&mut self.timeline, world.postgres.timeline) != self.timeline {
+            self.resume.handle_failover();
+        }
+        let mut stored = world.store.take();
+        match world.planted {
+            Some(Planted::ForgottenBlocks) => stored.units.clear(),
+            Some(Planted::ForgottenOutcomes) => stored.dropped.clear(),
+            _ => {}
+        }
         self.attempt = Some(Attempt {
-            relay: Relay::new(options, self.resume.clone()),
+            relay: Relay::new(options, rules, self.resume.clone(), stored),
+            errand: None,
+            decisions: world.store.decisions,
             producer,
-            cursor: world.postgres.start(),
+            cursor: world.postgres.start(self.resume.start()),
             queues: BTreeMap::new(),
             last_sent: None,
         });
@@ -102,7 +155,7 @@ impl Process {
     fn end(&mut self, outcome: Option<Outcome>, world: &mut World) {
         let Attempt { relay, producer, last_sent, .. } = self.attempt.take().unwrap();
         world.postgres.confirm(self.id, relay.confirmable().lsn());
-        world.postgres.holder.take_if(|holder| *holder == self.id);
+        let is_leader = world.postgres.holder.take_if(|holder| *holder == self.id).is_some();
         world.kafka.replies.retain(|(to, _)| *to != producer);
         if outcome == Some(Outcome::Finished) {
             assert!(!relay.is_in_transaction() && relay.ledger.is_empty(), "it finished undrained");
@@ -113,7 +166,11 @@ impl Process {
         }
         match outcome {
             Some(Outcome::Halted(poison)) => {
-                world.promises.handle_halt(poison.event.position, world.delivery);
+                // A deposed leader's rows may be lost by now.
+                if is_leader {
+                    world.promises.check_halt(poison.event.position, world.delivery, &world.store);
+                }
+                world.skip_events.push(poison.event.position.to_string());
                 *self = Self::new(self.id);
             }
             Some(Outcome::Finished) => *self = Self::new(self.id),
@@ -139,45 +196,73 @@ impl Attempt {
                     self.relay.transaction.iter_mut().for_each(|open| open.base.confirmable = end);
                 }
             }
-            Message::Insert(row) if !self.offer(row, world) => return,
-            Message::Insert(_) => {}
+            Message::Insert(row) => {
+                assert_eq!(self.relay.position(), Some(row.position));
+                let event = row.event();
+                let verdict = self.relay.offer(&event, world.now);
+                if !self.obey(verdict, world) {
+                    return;
+                }
+            }
+        }
+        if let (None, Message::Commit(end) | Message::Keepalive(end)) =
+            (self.relay.position(), message)
+        {
+            world.postgres.streamed = world.postgres.streamed.max(end);
+        }
+        if world.planted == Some(Planted::UnheldSlot) {
+            self.relay.shelf.handle_boundary(Lsn(u64::MAX));
         }
         self.cursor += 1;
     }
 
-    /// Says whether the relay has moved past the row.
-    fn offer(&mut self, row: Row, world: &mut World) -> bool {
-        let (relay, event) = (&mut self.relay, row.event());
-        assert_eq!(relay.position(), Some(row.position));
-        if relay.is_delivered(&event) || world.promises.is_skipped(row.position) {
-            relay.handle_passed();
-            return true;
-        }
-        if row.flaw == Some(Flaw::Defect) {
-            relay.handle_defect(&event, Defect::IllegalTopic);
-            return false;
-        }
-        match relay.offer(&event) {
-            Verdict::Wait => {}
+    /// Says whether the relay has moved past the event.
+    fn obey(&mut self, verdict: Verdict<'_>, world: &mut World) -> bool {
+        let relay = &mut self.relay;
+        match verdict {
+            Verdict::Taken => return true,
+            Verdict::Wait | Verdict::Again => {}
             Verdict::LookUpTopic(topic) => match world.kafka.look_up(&topic) {
                 Some(info) => drop(relay.handle_topic(&topic, info, world.now)),
-                None => relay.handle_missing_topic(&topic),
+                None => relay.handle_absent_topic(&topic, Defect::MissingTopic, world.now),
             },
-            Verdict::Send(ticket, route) => {
-                relay.handle_sent(&event, route, world.now);
+            Verdict::Send(dispatch) => {
+                let (sent, route) = (&dispatch.record, dispatch.route);
+                let queue =
+                    self.queues.entry((sent.topic.parse().unwrap(), route.partition)).or_default();
+                queue.1.push_back((
+                    dispatch.ticket,
+                    Record::new(world.promises.row(sent.position), sent),
+                ));
+                self.last_sent = Some(Mark { position: sent.position, committed_at: 0 });
+                relay.handle_sent(dispatch, world.now);
                 if world.planted == Some(Planted::Overtaking) {
                     relay.router.handle_acknowledged(route, world.now);
                 }
-                self.queues
-                    .entry((row.topic, route.partition))
-                    .or_default()
-                    .1
-                    .push_back((ticket, row));
-                self.last_sent = Some(Mark { position: row.position, committed_at: 0 });
                 return true;
             }
         }
         false
+    }
+
+    /// Postgres serves only the leader, and its answer takes a step of its own.
+    fn run_errand(&mut self, is_leader: bool, world: &mut World) {
+        self.errand = match self.errand.take() {
+            None => self.relay.poll_job(world.now).map(Errand::Asked),
+            Some(Errand::Asked(job)) if !is_leader => Some(Errand::Asked(job)),
+            Some(Errand::Asked(Job::Write(write))) => Some(Errand::Written(world.write(write))),
+            Some(Errand::Asked(Job::Read(_))) => {
+                Some(Errand::Read(world.store.read(world.rng.usize(1..8))))
+            }
+            Some(Errand::Written(written)) => {
+                self.relay.handle_written(&written, world.now);
+                None
+            }
+            Some(Errand::Read(rows)) => {
+                self.relay.handle_page(rows, world.now);
+                None
+            }
+        };
     }
 
     /// Puts one batch on the wire, however many are there already.
@@ -186,8 +271,8 @@ impl Attempt {
             self.queues.iter_mut().filter(|(_, (_, queue))| !queue.is_empty()).collect();
         let Some((&lane, (sequence, queue))) = world.rng.choice(waiting) else { return };
         let mut bytes = 0;
-        let fitting = queue.iter().take_while(|(_, row)| {
-            bytes += row.event().size();
+        let fitting = queue.iter().take_while(|(_, record)| {
+            bytes += record.size;
             bytes <= self.relay.batch_bytes
         });
         let records: Vec<_> = queue.drain(..fitting.count().max(1)).collect();
@@ -214,7 +299,10 @@ impl Attempt {
             }
             Reply::Checkpoint(report) => relay.handle_checkpoint_report(report, now),
             Reply::Fenced(_) if world.planted == Some(Planted::IgnoredCheckpoint) => {
-                relay.handle_fenced(Mark::default());
+                relay.handle_fenced(Progress::default());
+            }
+            Reply::Fenced(checkpoint) if world.planted == Some(Planted::IgnoredRelease) => {
+                relay.handle_fenced(Progress { released: Vec::new(), ..checkpoint });
             }
             Reply::Fenced(checkpoint) => relay.handle_fenced(checkpoint),
             Reply::Committed => relay.handle_committed(),
@@ -223,9 +311,12 @@ impl Attempt {
     }
 
     fn advance(&mut self, world: &mut World) {
+        if std::mem::replace(&mut self.decisions, world.store.decisions) != self.decisions {
+            self.relay.handle_decision();
+        }
         self.relay.handle_time(world.now);
         let request = match self.relay.poll_step(world.rng.u32(..4) == 0, world.now) {
-            Some(Step::Checkpoint(mark)) => Request::Checkpoint(mark),
+            Some(Step::Checkpoint(progress)) => Request::Checkpoint(progress),
             Some(Step::Commit) => Request::Commit,
             None => return,
         };

@@ -1,0 +1,149 @@
+//! What `walpost parked` prints, as text and as JSON.
+
+use std::time::Duration;
+
+use comfy_table::{Table, presets};
+use serde_json::{Value, json};
+
+use crate::error::Printable;
+use crate::parking::{Action, Parked};
+use crate::postgres::parked::{Block, Decision};
+
+/// How much of a payload the text form shows.
+const PREVIEW: usize = 2_000;
+
+fn state(block: &Block) -> &'static str {
+    if block.is_stuck { "blocked" } else { "draining" }
+}
+
+fn block_as_json(block: &Block) -> Value {
+    json!({
+        "topic": block.event.topic,
+        "key": block.event.key.as_ref().filter(|_| !block.is_whole_topic),
+        "whole_topic": block.is_whole_topic,
+        "state": state(block),
+        "event_id": block.event.id,
+        "position": block.event.position.to_string(),
+        "cause": block.cause,
+        "events": block.events,
+        "age_seconds": block.age_seconds,
+    })
+}
+
+fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING);
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| Printable(&cell).to_string())));
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.trim_fmt()
+}
+
+fn name(block: &Block) -> String {
+    block.event.id.clone().unwrap_or_else(|| block.event.position.to_string())
+}
+
+fn age(block: &Block) -> String {
+    let precision = if block.age_seconds < 3_600 { 1 } else { 60 };
+    humantime::format_duration(Duration::from_secs(block.age_seconds / precision * precision))
+        .to_string()
+}
+
+pub(super) fn list(blocks: &[Block], json: bool) -> String {
+    if json {
+        return blocks.iter().map(block_as_json).collect::<Value>().to_string();
+    }
+    if blocks.is_empty() {
+        return "nothing is parked".into();
+    }
+    let header = ["TOPIC", "KEY", "STATE", "EVENTS", "AGE", "EVENT ID", "CAUSE"].map(String::from);
+    let row = |block: &Block| {
+        let key = match &block.event.key {
+            _ if block.is_whole_topic => "(whole topic)",
+            Some(key) => key,
+            None => "(none)",
+        };
+        let (events, cause) = (block.events.to_string(), block.cause.clone().unwrap_or_default());
+        [
+            block.event.topic.clone(),
+            key.into(),
+            state(block).into(),
+            events,
+            age(block),
+            name(block),
+            cause,
+        ]
+    };
+    table([header].into_iter().chain(blocks.iter().map(row)))
+}
+
+pub(super) fn event(
+    Parked { event, cause, action, .. }: &Parked,
+    block: &Block,
+    json: bool,
+) -> String {
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    let payload = event.get(&event.payload);
+    let standing = match action {
+        _ if block.is_stuck && block.event.position == event.position => "blocking",
+        Action::Send => "waiting",
+        Action::Skip => "to be skipped",
+        Action::DeadLetter => "to be dead-lettered",
+    };
+    if json {
+        let headers =
+            event.headers().map(|(name, value)| json!({ "name": name, "value": value.map(text) }));
+        let json = json!({
+            "event_id": event.get(&event.id).map(text),
+            "position": event.position.to_string(),
+            "topic": event.topic,
+            "key": event.get(&event.key).map(text),
+            "state": standing,
+            "cause": cause,
+            "headers": headers.collect::<Value>(),
+            "payload": payload.and_then(|payload| str::from_utf8(payload).ok()),
+            "payload_bytes": payload.map(<[u8]>::len),
+            "blocked": block_as_json(block),
+        });
+        return json.to_string();
+    }
+    let label = event.label();
+    let mut lines = vec![
+        ("event id", label.id),
+        ("position", Some(event.position.to_string())),
+        ("topic", Some(label.topic)),
+        ("key", label.key),
+        ("state", Some(standing.into())),
+        ("cause", cause.clone()),
+        ("behind", (block.is_stuck && block.event.position < event.position).then(|| name(block))),
+        (
+            "parked",
+            Some(format!("{}, the first for {}", counted(block.events, "event"), age(block))),
+        ),
+    ];
+    let preview = |bytes: &[u8]| match bytes.get(..PREVIEW).filter(|_| bytes.len() > PREVIEW) {
+        Some(start) => format!("{}… ({} bytes)", text(start), bytes.len()),
+        None => text(bytes),
+    };
+    let header = |(name, value): (&str, Option<&[u8]>)| {
+        ("header", Some(format!("{name}: {}", value.map_or("(null)".into(), preview))))
+    };
+    lines.extend(event.headers().map(header));
+    lines.push(("payload", Some(payload.map_or("(none)".into(), preview))));
+    table(lines.into_iter().filter_map(|(name, value)| Some([name.into(), value?])))
+}
+
+fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+pub(super) fn decision(decision: &Decision, events: u64, blocked: usize, json: bool) -> String {
+    let action = decision.name();
+    match json {
+        true => json!({ "action": action, "events": events, "blocked_keys": blocked }).to_string(),
+        false => format!(
+            "recorded {action} for {}; {} still blocked",
+            counted(events, "event"),
+            counted(blocked as u64, "key")
+        ),
+    }
+}

@@ -1,0 +1,126 @@
+//! Why an event cannot be sent, and what the operator wants done about it.
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::event::Label;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Policy {
+    /// Exit with code 3
+    #[default]
+    Halt,
+    /// Store it and its key's later events in Postgres, for `walpost parked`
+    Park,
+    /// Send it to --dead-letter-topic instead
+    DeadLetter,
+    /// Log it, and go on without it
+    Skip,
+}
+
+#[derive(Clone, Debug)]
+pub struct Rules {
+    pub policy: Policy,
+    /// Ids or positions of events to pass over.
+    pub skip_events: Vec<String>,
+    pub dead_letter_topic: String,
+    pub topic_wait: Duration,
+    pub most_parked_keys: usize,
+}
+
+impl Default for Rules {
+    fn default() -> Self {
+        Self {
+            policy: Policy::default(),
+            skip_events: Vec::new(),
+            dead_letter_topic: "walpost.dead-letter".into(),
+            topic_wait: Duration::from_secs(60),
+            most_parked_keys: 10_000,
+        }
+    }
+}
+
+/// Why an event cannot be sent as it is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Defect {
+    /// The topic is taken from this column, which is NULL.
+    NullTopic(String),
+    IllegalTopic,
+    /// The name is legal, and yet the broker will not have a topic of it.
+    RefusedTopic,
+    /// Its topic is the one that holds walpost's checkpoints.
+    ReservedTopic,
+    /// This and the next are no poison: only `park` ever stops waiting for them.
+    MissingTopic,
+    ForbiddenTopic,
+    /// Postgres ended the stream at this row, in these words: it cannot convert it to UTF-8.
+    Unconvertible(String),
+    /// The headers column cannot be read as headers, for this reason.
+    Headers(String),
+    /// The row's size on the replication connection, which is past the limit for a row.
+    RowTooLarge(usize),
+    /// The same, and what was kept of the row does not give its topic and key.
+    RowUnreadable(usize),
+    /// The record's size, which is past a limit set on the producer.
+    TooLargeForProducer(usize),
+    /// The record's size, which is past its topic's limit.
+    TooLargeForTopic(usize),
+    /// The broker refused it as invalid, in these words.
+    Invalid(String),
+    /// Its dead letter has this defect.
+    Letter(Box<Defect>),
+    /// It has this defect, and the limit on parked keys is reached.
+    NoRoom(Box<Defect>),
+    /// It would be parked, and is of this size, which is past the limit for that.
+    TooLargeToPark(usize),
+}
+
+impl Defect {
+    /// Whether any other event for that topic would fare the same.
+    pub fn is_the_topics(&self) -> bool {
+        match self {
+            Self::Letter(defect) => defect.is_the_topics(),
+            _ => matches!(self, Self::MissingTopic | Self::ForbiddenTopic),
+        }
+    }
+}
+
+impl fmt::Display for Defect {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NullTopic(column) => {
+                write!(f, "its topic comes from column {column:?}, which is NULL")
+            }
+            Self::IllegalTopic => f.write_str("its topic is not a legal name for Kafka"),
+            Self::RefusedTopic => f.write_str(
+                "the broker refuses its topic, as it does one that differs from another only in . and _",
+            ),
+            Self::ReservedTopic => f.write_str("its topic holds walpost's checkpoints"),
+            Self::MissingTopic => f.write_str("its topic does not exist"),
+            Self::ForbiddenTopic => f.write_str("its topic is forbidden"),
+            Self::Unconvertible(why) => write!(f, "Postgres cannot convert it to UTF-8: {why}"),
+            Self::Headers(why) => write!(f, "its headers cannot be read: {why}"),
+            Self::RowTooLarge(size) => write!(f, "its row is too large to read ({size} bytes)"),
+            Self::RowUnreadable(size) => write!(
+                f,
+                "its row is too large to read ({size} bytes), and its topic or key is unknown"
+            ),
+            Self::TooLargeForProducer(size) => {
+                write!(f, "it is too large for the producer (about {size} bytes)")
+            }
+            Self::TooLargeForTopic(size) => {
+                write!(f, "it is too large for its topic (about {size} bytes)")
+            }
+            Self::Invalid(reason) => write!(f, "the broker refuses it: {reason}"),
+            Self::Letter(defect) => write!(f, "its dead letter cannot be sent: {defect}"),
+            Self::NoRoom(defect) => write!(f, "{defect}, and no more keys may be parked"),
+            Self::TooLargeToPark(size) => write!(f, "it is too large to park ({size} bytes)"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Poison {
+    pub event: Label,
+    pub defect: Defect,
+}

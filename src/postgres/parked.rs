@@ -1,0 +1,145 @@
+//! An operator's way to the parked events of a slot.
+
+use super::connection::Connection;
+use super::error::PgError;
+use super::parked_row::{self, COLUMNS, LONGEST_ROW, ascii};
+use crate::event::{Event, Label, Position, is_hex_name};
+use crate::name::SlotName;
+use crate::parking::{Parked, Unit};
+
+type Result<T> = std::result::Result<T, PgError>;
+
+/// A key, an event with no key, or a whole topic, that has parked events.
+#[derive(Debug)]
+pub struct Block {
+    /// The event that blocks it, or else its first.
+    pub event: Label,
+    pub is_whole_topic: bool,
+    /// If not, it is being drained.
+    pub is_stuck: bool,
+    pub cause: Option<String>,
+
+    pub events: u64,
+    pub age_seconds: u64,
+}
+
+pub enum Target<'a> {
+    Event(Position),
+    Topic(&'a str),
+    All,
+}
+
+pub enum Decision {
+    Retry,
+    Skip,
+    DeadLetter,
+    Replace(Vec<u8>),
+}
+
+impl Decision {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Retry => "retry",
+            Self::Skip => "skip",
+            Self::DeadLetter => "dead-letter",
+            Self::Replace(_) => "replace",
+        }
+    }
+}
+
+const OF_SLOT: &str = "pipeline = (SELECT pipeline FROM walpost.parking WHERE slot = $1)";
+
+/// The oldest first: all, or just one.
+pub async fn blocks(
+    db: &mut Connection,
+    slot: &SlotName,
+    only: Option<Unit>,
+) -> Result<Vec<Block>> {
+    let sql = format!(
+        "SELECT position, encode(substr(topic, 1, 257), 'hex'), encode(substr(key, 1, 257), 'hex'),
+                encode(substr(event_id, 1, 257), 'hex'), unit = sha256('t' || topic), is_stuck, cause,
+                events, greatest(extract(epoch FROM now() - since), 0)::bigint
+         FROM (SELECT pipeline, coalesce(min(position) FILTER (WHERE is_stuck), min(position)), count(*), min(parked_at)
+               FROM walpost.parked WHERE {OF_SLOT} AND ($2 = '' OR unit = decode($2, 'hex'))
+               GROUP BY pipeline, unit) units(pipeline, position, events, since)
+         JOIN walpost.parked USING (pipeline, position) ORDER BY since, position"
+    );
+    let only = only.map(|unit| unit.to_string()).unwrap_or_default();
+    let mut blocks = Vec::new();
+    for row in db.query(&sql, &[slot.as_str(), &only]).await? {
+        let mut event = Event::default();
+        event.reset(row.get(0)?);
+        event.topic = String::from_utf8_lossy(&row.hex(1)?.unwrap_or_default()).into();
+        event.key = row.hex(2)?.map(|key| event.store(&key));
+        event.id = row.hex(3)?.map(|id| event.store(&id));
+        blocks.push(Block {
+            event: event.label(),
+            is_whole_topic: row.is_true(4),
+            is_stuck: row.is_true(5),
+            cause: row.get_opt(6)?,
+
+            events: row.get(7)?,
+            age_seconds: row.get(8)?,
+        });
+    }
+    Ok(blocks)
+}
+
+/// The first few events that have this id or position.
+pub async fn positions_of(
+    db: &mut Connection,
+    slot: &SlotName,
+    name: &str,
+) -> Result<Vec<Position>> {
+    let name = name.trim();
+    let spellings = match is_hex_name(name) {
+        true => [name.to_owned(), name.to_lowercase(), name.to_uppercase()],
+        false => [name; 3].map(str::to_owned),
+    };
+    let [typed, lower, upper] = spellings.map(hex::encode);
+    let position =
+        name.parse::<Position>().map(|position| position.to_string()).unwrap_or_default();
+    let sql = format!(
+        "SELECT position FROM walpost.parked WHERE {OF_SLOT}
+         AND (position = $2 OR event_id IN (decode($3, 'hex'), decode($4, 'hex'), decode($5, 'hex')))
+         ORDER BY 1 LIMIT 5"
+    );
+    let rows = db.query(&sql, &[slot.as_str(), &position, &typed, &lower, &upper]).await?;
+    rows.iter().map(|row| row.get(0)).collect()
+}
+
+pub async fn event(
+    db: &mut Connection,
+    slot: &SlotName,
+    position: Position,
+) -> Result<Option<Parked>> {
+    db.wire.limit = LONGEST_ROW;
+    let sql = format!("SELECT {COLUMNS} FROM walpost.parked WHERE {OF_SLOT} AND position = $2");
+    let row = db.query_opt(&sql, &[slot.as_str(), &position.to_string()]).await?;
+    row.as_ref().map(parked_row::read).transpose()
+}
+
+/// Gives the number of events that it applies to.
+pub async fn decide(
+    db: &mut Connection,
+    slot: &SlotName,
+    decision: &Decision,
+    target: &Target<'_>,
+    operator: &str,
+) -> Result<u64> {
+    let (position, topic) = match target {
+        Target::Event(position) => (position.to_string(), String::new()),
+        Target::Topic(topic) => (String::new(), format!("\\x{}", hex::encode(topic))),
+        Target::All => Default::default(),
+    };
+    let payload = match decision {
+        Decision::Replace(payload) => format!("\\x{}", hex::encode(payload)),
+        _ => String::new(),
+    };
+    let sql = "
+        BEGIN READ WRITE; SET LOCAL synchronous_commit = on;
+        SELECT walpost.decide($1, $2, nullif($3, ''), nullif($4, '')::bytea, nullif($5, '')::bytea, nullif($6, ''));
+        COMMIT";
+    let params = [slot.as_str(), decision.name(), &position, &topic, &payload, &ascii(operator)];
+    db.query_one(sql, &params).await?.get(0)
+}

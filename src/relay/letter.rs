@@ -1,0 +1,36 @@
+//! The record that goes to the dead-letter topic in an event's place.
+
+use serde_json::json;
+
+use crate::event::Event;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Letter {
+    pub cause: String,
+    /// It names the row, and carries neither its payload nor its own headers.
+    pub is_pointer: bool,
+}
+
+impl Letter {
+    pub fn record(&self, event: &Event, topic: &str, table: &str) -> Event {
+        let mut record = if self.is_pointer { pointer(event, table) } else { event.clone() };
+        record.add_header("walpost-topic", event.label().topic.as_bytes());
+        record.add_header("walpost-cause", self.cause.as_bytes());
+        topic.clone_into(&mut record.topic);
+        record
+    }
+}
+
+fn pointer(event: &Event, table: &str) -> Event {
+    let mut record = event.stub();
+    let id = event.get(&event.id).map(String::from_utf8_lossy);
+    let value = json!({ "table": table, "event_id": id, "position": event.position.to_string() });
+    record.payload = Some(record.store(value.to_string().as_bytes()));
+    for name in ["id", "aggregate-version", "walpost-position"] {
+        if let Some((_, Some(value))) = event.headers().filter(|(known, _)| *known == name).last() {
+            record.add_header(name, value);
+        }
+    }
+    record.add_header("walpost-pointer", b"true");
+    record
+}

@@ -1,0 +1,230 @@
+//! When a record may go to the producer, and what its report means.
+
+use std::borrow::Cow;
+use std::time::Instant;
+
+use super::Relay;
+use super::ledger::{self, Ticket};
+use super::letter::Letter;
+use super::router::Route;
+use super::transaction::{Barrier, Transaction};
+use crate::event::{Delivery, Event, Label, Position, Report};
+use crate::parking::{Action, Dropped, Unit};
+use crate::poison::{Defect, Policy};
+
+/// What the producer allocates beside the bytes of a record, and of each of its headers.
+const RECORD_OVERHEAD: usize = 300;
+const HEADER_OVERHEAD: usize = 50;
+
+/// What to do about the event that was offered.
+#[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "a box would cost an allocation for each event")]
+pub enum Verdict<'a> {
+    /// Give the record to the producer, then call [`Relay::handle_sent`].
+    Send(Dispatch<'a>),
+    /// The relay has dealt with it.
+    Taken,
+    /// Offer it again at once.
+    Again,
+    /// Offer it again after [`Relay::handle_topic`].
+    LookUpTopic(String),
+    /// Offer it again after a report, a commit or a job.
+    Wait,
+}
+
+#[derive(Debug)]
+pub struct Dispatch<'a> {
+    pub ticket: Ticket,
+    pub route: Route,
+    pub record: Cow<'a, Event>,
+    role: Role,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Role {
+    /// The unit in which it was parked.
+    pub released: Option<Unit>,
+    /// For a dead letter: the event that it stands for, without payload and headers.
+    pub letter: Option<Box<(Event, Letter)>>,
+}
+
+/// A record that Kafka is about to judge.
+#[derive(Debug)]
+pub(super) struct Accused {
+    pub event: Label,
+    size: usize,
+    pub role: Role,
+}
+
+impl Accused {
+    fn new(record: &Event, role: Role) -> Self {
+        let event = role.letter.as_ref().map_or(record, |letter| &letter.0).label();
+        Self { event, size: record.size(), role }
+    }
+}
+
+impl Relay {
+    pub(super) fn dispatch<'a>(
+        &mut self,
+        record: Cow<'a, Event>,
+        role: Role,
+        now: Instant,
+    ) -> Verdict<'a> {
+        if let Some(Barrier { commit, topic: Some(topic) }) = &self.barrier
+            && *commit == record.position.commit
+            && role.released.is_none()
+            && !self.router.knows(topic)
+        {
+            return Verdict::LookUpTopic(topic.clone());
+        }
+        let route = self.router.route(&record);
+        let is_too_large = route.is_some_and(|route| self.cannot_fit(&record, &role, route));
+        let Some(route) = route.filter(|&route| !is_too_large || self.router.is_recent(route, now))
+        else {
+            self.awaited = Some((record.topic.clone(), Accused::new(&record, role)));
+            return Verdict::LookUpTopic(record.topic.clone());
+        };
+        if is_too_large {
+            self.condemn(Accused::new(&record, role), Defect::TooLargeForTopic(record.size()));
+            return Verdict::Again;
+        }
+        let may_join_others = self.has_room_for(&record)
+            && self.router.is_open(route)
+            && !self.goes_alone(&record, route)
+            && (role.letter.is_some() || !self.shelf.has_unwritten_notes());
+        match self.ledger.is_empty() || may_join_others {
+            true => {
+                Verdict::Send(Dispatch { ticket: self.ledger.next_ticket(), route, record, role })
+            }
+            false => Verdict::Wait,
+        }
+    }
+
+    /// A broker's refusal ends the attempt. Where the stream is to go on, a certain one is spared.
+    fn cannot_fit(&self, record: &Event, role: &Role, route: Route) -> bool {
+        let limit = self.router.topic(route).1.largest_batch;
+        limit.is_some_and(|limit| record.size() > limit && record.bare_size() > limit)
+            && !self.options.compresses
+            && (self.rules.policy != Policy::Halt || role.released.is_some())
+    }
+
+    pub(super) fn has_room_for(&self, event: &Event) -> bool {
+        self.alone.is_none() && self.ledger.bytes() + cost(event) <= self.options.max_buffer
+    }
+
+    /// The broker judges an event that looks too large, since compression may yet make it fit.
+    fn goes_alone(&self, event: &Event, route: Route) -> bool {
+        let limit = self.router.topic(route).1.largest_batch.unwrap_or(self.batch_bytes);
+        event.size() > limit || self.lessons().suspects.contains(&event.position)
+    }
+
+    pub fn handle_sent(&mut self, dispatch: Dispatch<'_>, now: Instant) {
+        let Dispatch { ticket, route, record, role } = dispatch;
+        if self.goes_alone(&record, route) {
+            self.alone = Some(Accused::new(&record, role.clone()));
+        }
+        let mark = self.mark(record.position);
+        if self.options.delivery == Delivery::ExactlyOnce {
+            let open = self.transaction.get_or_insert_with(|| match role.released {
+                Some(_) => Transaction::for_a_page(self.ledger.prefix, now),
+                None => Transaction::open(self.ledger.prefix, record.position, now),
+            });
+            if !open.is_a_page {
+                open.push(mark, record.size());
+            }
+        }
+        self.router.handle_sent(route, &record, now);
+        self.in_flight += 1;
+        self.waiting_since.get_or_insert(now);
+        if let Some(unit) = role.released {
+            self.ledger.push_released(record.position, unit, Some(route), cost(&record));
+            return self.release.pass();
+        }
+        self.ledger.push(mark, Some(route), cost(&record));
+        if let Some((event, Letter { cause, .. })) = role.letter.map(|letter| *letter) {
+            self.shelf.push_letter(ticket, Dropped { event, action: Action::DeadLetter, cause });
+        }
+        self.pass();
+    }
+
+    /// The producer will not take the record. Offer its event again.
+    pub fn handle_too_large(&mut self, Dispatch { record, role, .. }: Dispatch<'_>) {
+        self.condemn(Accused::new(&record, role), Defect::TooLargeForProducer(record.size()));
+    }
+
+    pub fn handle_report(&mut self, ticket: Ticket, report: Report, now: Instant) {
+        let &ledger::Entry { position, route, .. } = self.ledger.entry(ticket);
+        let route = route.expect("only what was sent gets a report");
+        self.count_report(self.ledger.oldest().is_some_and(|old| old.position == position), now);
+        if report == Report::Forbidden {
+            self.handle_forbidden_write(now);
+        }
+        match (report, self.alone.take()) {
+            (Report::Acknowledged, alone) => {
+                if alone.is_some() {
+                    self.lessons_mut().suspects.remove(&position);
+                }
+                self.obstacles.remove(self.router.topic(route).0);
+                self.router.handle_acknowledged(route, now);
+                match self.shelf.handle_acknowledged(ticket) {
+                    true => self.ledger.leave_to_postgres(ticket),
+                    false => self.ledger.acknowledge(ticket),
+                }
+            }
+            (Report::TooLarge, Some(accused)) => {
+                let defect = Defect::TooLargeForTopic(accused.size);
+                self.handle_refusal(accused, defect);
+            }
+            (Report::Invalid(reason), Some(accused)) => {
+                self.handle_refusal(accused, Defect::Invalid(reason));
+            }
+            (Report::TooLarge, None) => {
+                // The limit is unknown or has been lowered, and no single event need be at fault.
+                if !std::mem::replace(&mut self.ending.again, true) {
+                    self.batch_bytes = self.batch_bytes.div_ceil(2);
+                }
+                self.suspect(position, route, "a batch is too large");
+            }
+            (Report::Invalid(reason), None) => self.suspect(position, route, &reason),
+            // Should it fail again, nothing behind it is sent, and so nothing is repeated.
+            (Report::Failed(reason), _) if self.ending.refusal.is_none() => {
+                self.suspect(position, route, &reason);
+            }
+            (Report::Forbidden, _) if self.ending.refusal.is_none() => {
+                let reason = "writing to it is forbidden; waiting for an ACL that allows it";
+                self.suspect(position, route, reason);
+            }
+            (Report::Failed(_) | Report::Forbidden | Report::Withdrawn, _) => {
+                // A partition that a transaction may not write to fails it with no report of that.
+                if !self.router.is_open(route) {
+                    self.lessons_mut().suspects.insert(position);
+                }
+                self.handle_producer_failure("it withdrew an event");
+            }
+        }
+    }
+
+    fn handle_refusal(&mut self, accused: Accused, defect: Defect) {
+        self.ending.has_found_poison = true;
+        self.condemn(accused, defect);
+    }
+
+    pub(super) fn count_report(&mut self, is_of_the_oldest: bool, now: Instant) {
+        self.in_flight -= 1;
+        if is_of_the_oldest || self.in_flight == 0 {
+            self.waiting_since = (self.in_flight > 0).then_some(now);
+        }
+    }
+
+    pub(super) fn suspect(&mut self, position: Position, route: Route, reason: &str) {
+        self.lessons_mut().suspects.insert(position);
+        let topic = self.router.topic(route).0;
+        self.ending.refusal.get_or_insert_with(|| {
+            format!("Kafka did not take an event for topic {topic:?}: {reason}")
+        });
+    }
+}
+
+pub(super) fn cost(event: &Event) -> usize {
+    event.size() + RECORD_OVERHEAD + event.headers().len() * HEADER_OVERHEAD
+}

@@ -1,0 +1,132 @@
+//! What the relay hears about topics, and when it stops waiting for one.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
+
+use super::Relay;
+use super::policy::Sentence;
+use super::transaction::{Barrier, Phase};
+use crate::event::TopicInfo;
+use crate::parking::Unit;
+use crate::poison::{Defect, Policy};
+
+/// The topics that are waited for, under `park`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Obstacles(BTreeMap<String, Obstacle>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Obstacle {
+    since: Instant,
+    /// A look-up does not show it, and only an acknowledgement ends it.
+    refuses_writes: bool,
+    given_up: Option<Defect>,
+}
+
+impl Obstacles {
+    pub fn given_up(&self, topic: &str) -> Option<&Defect> {
+        self.0.get(topic)?.given_up.as_ref()
+    }
+
+    pub fn remove(&mut self, topic: &str) {
+        self.0.remove(topic);
+    }
+}
+
+impl Relay {
+    /// Returns what was known of the topic before.
+    pub fn handle_topic(&mut self, name: &str, info: TopicInfo, now: Instant) -> Option<TopicInfo> {
+        if let Some(limit) = info.largest_batch.filter(|&limit| limit.max(1) < self.batch_bytes) {
+            self.batch_bytes = limit.max(1);
+            self.ending.again = true;
+        }
+        if self.obstacles.0.get(name).is_some_and(|obstacle| !obstacle.refuses_writes) {
+            self.obstacles.remove(name);
+        }
+        self.router.learn(name, info, now)
+    }
+
+    /// The next event's topic is missing or forbidden, which may last. An open transaction would
+    /// hold consumers up meanwhile, so one that cannot be committed first is given up.
+    pub fn handle_absent_topic(&mut self, name: &str, defect: Defect, now: Instant) {
+        if self.release.is_sending() {
+            return self.release.handle_absent_topic(name, defect);
+        }
+        if !self.gives_up_on(name, defect, false, now)
+            && let Some(open) = &self.transaction
+            && open.phase == Phase::Filling
+            && open.would_split(self.next)
+        {
+            self.barrier = Some(Barrier { commit: open.last.commit, topic: Some(name.into()) });
+            self.ending.again = true;
+        }
+    }
+
+    /// The broker refuses writes to a topic in flight, and does not always say to which. The next
+    /// attempt sends the suspects alone, and so finds out.
+    pub fn handle_forbidden_write(&mut self, now: Instant) {
+        let topics = self.topics_in_flight();
+        let Some(name) = topics.first().filter(|_| topics.len() == 1).map(|name| name.to_string())
+        else {
+            return;
+        };
+        if !self.release.is_sending() {
+            self.gives_up_on(&name, Defect::ForbiddenTopic, true, now);
+            return;
+        }
+        let defect = match name == self.rules.dead_letter_topic {
+            true => Defect::Letter(Defect::ForbiddenTopic.into()),
+            false => Defect::ForbiddenTopic,
+        };
+        for entry in self.ledger.in_kafka() {
+            self.release.lessons.sentences.insert(entry.position, Sentence::Poison(defect.clone()));
+        }
+    }
+
+    fn gives_up_on(
+        &mut self,
+        name: &str,
+        defect: Defect,
+        refuses_writes: bool,
+        now: Instant,
+    ) -> bool {
+        let is_parked = self.blocks.has(Unit::of_topic(name));
+        if self.rules.policy != Policy::Park && !is_parked {
+            return false;
+        }
+        let first = Obstacle { since: now, refuses_writes, given_up: None };
+        let obstacle = self.obstacles.0.entry(name.into()).or_insert(first);
+        obstacle.refuses_writes = refuses_writes;
+        if !is_parked && now < obstacle.since + self.rules.topic_wait {
+            return false;
+        }
+        obstacle.given_up = Some(defect);
+        self.lift_barrier(name);
+        true
+    }
+
+    /// No topic can have this name.
+    pub fn handle_illegal_topic(&mut self, name: &str) {
+        let is_sending = self.release.is_sending();
+        let awaits = self.awaited.take_if(|(topic, _)| topic == name).map(|(_, accused)| accused);
+        if let Some(accused) = awaits.filter(|found| found.role.released.is_some() == is_sending) {
+            self.condemn(accused, Defect::RefusedTopic);
+        }
+        self.lift_barrier(name);
+    }
+
+    fn lift_barrier(&mut self, name: &str) {
+        if let Some(barrier) = &mut self.barrier {
+            barrier.topic.take_if(|topic| topic == name);
+        }
+    }
+
+    /// A topic in use that should be looked up again.
+    pub fn poll_stale_topic(&mut self) -> Option<String> {
+        self.router.poll_stale()
+    }
+
+    pub fn topics_in_flight(&self) -> BTreeSet<&str> {
+        let routes = self.ledger.in_kafka().filter_map(|entry| entry.route);
+        routes.map(|route| self.router.topic(route).0).collect()
+    }
+}

@@ -1,0 +1,83 @@
+//! Logs and counts what this process has found wrong with events, and what it did about them.
+
+use std::time::{Duration, Instant};
+
+use tracing::{info, warn};
+
+use crate::event::Event;
+use crate::monitor::versions::Violation;
+use crate::parking::{Action, Dropped, Write, Written};
+
+/// Of the violations in each period, this many get a line.
+const LINES: u32 = 10;
+const PERIOD: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub(super) struct Tally {
+    parked: u64,
+    skipped: u64,
+    dead_lettered: u64,
+    version_gaps: u64,
+    version_regressions: u64,
+    period: Option<(Instant, u32)>,
+}
+
+impl Tally {
+    pub fn handle_written(&mut self, write: &Write, written: &Written, parked_keys: usize) {
+        self.parked += written.new_rows;
+        let at_fault =
+            write.parked.iter().filter_map(|row| Some((&row.event, row.cause.as_ref()?)));
+        for (event, cause) in at_fault {
+            warn!(parked_keys, "parked {}: {cause}; see walpost parked list", event.label());
+        }
+        for (event, cause) in &write.stuck {
+            warn!(parked_keys, "{} stays parked: {cause}", event.label());
+        }
+        for Dropped { event, action, cause } in &write.dropped {
+            if *action == Action::Skip {
+                self.skipped += 1;
+                warn!(skipped = self.skipped, "skipping {}: {cause}", event.label());
+            } else {
+                self.dead_lettered += 1;
+                warn!(
+                    dead_lettered = self.dead_lettered,
+                    "dead-lettered {}: {cause}",
+                    event.label()
+                );
+            }
+        }
+        if !write.released.is_empty() && !written.emptied.is_empty() {
+            info!(keys = written.emptied.len(), parked_keys, "drained parked keys");
+        }
+    }
+
+    pub fn handle_violation(&mut self, event: &Event, violation: &Violation, now: Instant) {
+        let (kind, count) = match violation.is_gap() {
+            true => ("gap", &mut self.version_gaps),
+            false => ("regression", &mut self.version_regressions),
+        };
+        *count += 1;
+        self.period.take_if(|(began, _)| now >= *began + PERIOD);
+        let (_, lines) = self.period.get_or_insert((now, 0));
+        *lines = lines.saturating_add(1);
+        if *lines <= LINES {
+            let Violation { version, after } = violation;
+            warn!(
+                version_gaps = self.version_gaps,
+                version_regressions = self.version_regressions,
+                "version {kind}: {} has version {version}, after {after}",
+                event.label()
+            );
+        }
+    }
+
+    pub fn log_totals(&self) {
+        let Self { parked, skipped, dead_lettered, version_gaps, version_regressions, .. } = *self;
+        if parked + skipped + dead_lettered + version_gaps + version_regressions > 0 {
+            info!(
+                parked,
+                skipped, dead_lettered, version_gaps, version_regressions, "totals of this process"
+            );
+        }
+    }
+}

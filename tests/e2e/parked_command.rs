@@ -1,0 +1,100 @@
+//! What `walpost parked` prints and refuses.
+
+use serde_json::json;
+
+use crate::harness::*;
+
+#[test]
+fn list_and_show_print_users_text_as_text() {
+    let outbox = Outbox::limited();
+    assert_eq!(outbox.parked(&["list"]).succeeds().stdout, "nothing is parked\n");
+    outbox.insert_versions("k", 1..=3, 2);
+    outbox.sql(r"INSERT INTO outbox (topic, key) VALUES (E'a\n\x1b[2J', E'\x1b')");
+    outbox.catch_up(PARK).succeeds();
+    outbox.sql("UPDATE walpost.parked SET parked_at = parked_at - interval '2 hours'");
+
+    let list = outbox.parked(&["list"]).stdout;
+    let lines: Vec<Vec<_>> =
+        list.lines().map(|line| line.split_whitespace().take(6).collect()).collect();
+    assert_eq!(lines[1], [&outbox.topic, "k", "blocked", "2", "2h", &event_id("k", 2)]);
+    assert_eq!((lines.len(), &lines[2][..2]), (3, &[r"a\n\u{1b}[2J", r"\u{1b}"][..]));
+
+    let show = |version, flags: &[&str]| {
+        outbox.parked(
+            &[&["show", "--event-id", &event_id("k", version).to_uppercase()], flags].concat(),
+        )
+    };
+    let text = show(2, &[]).stdout;
+    assert!(text.contains("too large for its topic") && text.contains("(30000 bytes)"), "{text}");
+    assert_eq!(show(2, &["--payload"]).stdout, format!("{:30000}", "2"));
+    let waiting = show(3, &["--json"]).json();
+    let fields = [&waiting["state"], &waiting["payload"], &waiting["blocked"]["event_id"]];
+    assert_eq!(json!(fields), json!(["waiting", "3", event_id("k", 2)]));
+    show(1, &[]).exits(2, &["no parked event", "walpost parked list"]);
+}
+
+#[test]
+fn no_command_lets_an_event_pass_the_one_before_it() {
+    let outbox = Outbox::limited();
+    outbox.insert_versions("k", 1..=5, 2);
+    let mut walpost = outbox.stream(PARK);
+    outbox.db.wait_for_slot();
+    let decide =
+        |command, version| outbox.parked(&[command, "--event-id", &event_id("k", version)]);
+    decide("retry", 3).exits(4, &["it waits behind", &event_id("k", 2)]);
+    decide("skip", 3).succeeds();
+    decide("skip", 4).succeeds();
+    decide("retry", 4).succeeds();
+    decide("retry", 2).succeeds();
+    walpost.wait_for_log("stays parked: it is too large");
+    decide("dead-letter", 2).succeeds();
+    walpost.wait_for_log("stays parked: its dead letter cannot be sent: its topic does not exist");
+    assert_eq!(versions_of("k", &outbox.records(), EXACTLY_ONCE), [1]);
+
+    walpost.terminate().succeeds();
+    outbox.raise_limit();
+    decide("retry", 2).succeeds();
+    decide("skip", 2).exits(4, &["released already"]);
+    outbox.catch_up(&[]).succeeds();
+    assert_eq!(versions_of("k", &outbox.records(), EXACTLY_ONCE), [1, 2, 4, 5]);
+}
+
+#[test]
+fn an_event_that_can_never_be_sent_as_it_is_has_another_way_out() {
+    let outbox = Outbox::limited();
+    let letters = outbox.kafka.create_topic(1, &[]);
+    let id = event_id("k", 1);
+    outbox.sql(&format!(
+        "INSERT INTO outbox (event_id, topic, key, payload, headers)
+         VALUES ('{id}', 'a b', 'k', '1', NULL), ('{id}', $topic, 'k', '2', '[]'), (DEFAULT, 'a b', 'j', '3', NULL)"
+    ));
+    outbox.catch_up(PARK).succeeds();
+    outbox.parked(&["skip", "--event-id", &id]).exits(2, &["several parked events"]);
+    let positions = outbox.db.column("SELECT position FROM walpost.parked ORDER BY 1");
+    let replace = |position, file| {
+        outbox.parked(&["replace", "--event-id", position, "--payload-file", file])
+    };
+    replace(&positions[0], "/dev/null").exits(4, &["no topic can have that name"]);
+    replace(&positions[1], "/nonexistent").exits(2, &["cannot read /nonexistent"]);
+    replace(&positions[1], "/dev/zero").exits(2, &["larger than 128 MiB"]);
+    outbox
+        .parked(&["retry", "--event-id", &positions[1]])
+        .exits(4, &["not a JSON object", "replace"]);
+    assert_eq!(
+        outbox.parked(&["retry", "--all", "--json"]).json(),
+        json!({"action": "retry", "events": 0, "blocked_keys": 3})
+    );
+    outbox.parked(&["skip"]).exits(2, &["--event-id"]);
+    outbox.parked(&["skip", "--topic", "other"]).exits(2, &["has no parked event"]);
+    outbox.parked(&["list", "--slot", "other"]).exits(4, &["--slot"]);
+
+    replace(&positions[1], "/dev/null").succeeds();
+    outbox.parked(&["dead-letter", "--topic", "a b"]).succeeds();
+    outbox.catch_up(&["--dead-letter-topic", &letters]).succeeds();
+    let [replaced] = &outbox.records()[..] else { panic!("not one record") };
+    assert_eq!((&*replaced.text(), replaced.header("walpost-unread-headers")), ("", Some("[]")));
+    assert_eq!(
+        outbox.kafka.reader(&letters).all().iter().map(Record::number).collect::<Vec<_>>(),
+        [1, 3]
+    );
+}

@@ -1,0 +1,139 @@
+//! `--on-poison skip` and `dead-letter`.
+
+use crate::harness::*;
+
+const SKIP: &[&str] = &["--on-poison", "skip"];
+
+fn dead_letters_to(topic: &str) -> [&str; 4] {
+    ["--on-poison", "dead-letter", "--dead-letter-topic", topic]
+}
+
+#[test]
+fn skip_logs_and_counts_the_poison_event_and_none_of_its_batch() {
+    for mode in MODES {
+        let mut outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+        outbox.topic = outbox.kafka.create_topic(1, &[("cleanup.policy", "compact")]);
+        outbox.insert(1..=100, 1);
+        outbox.sql("INSERT INTO outbox (topic, key) VALUES ($topic, NULL), ('a b', 'k0')");
+        outbox.insert(101..=200, 1);
+        let run = outbox.catch_up(&[mode, SKIP].concat());
+        run.exits(
+            0,
+            &[
+                "skipping event",
+                "the broker refuses it",
+                "not a legal name",
+                "skipped=2 dead_lettered=0",
+            ],
+        );
+        outbox.assert_delivered(mode, 200);
+        assert_eq!(outbox.db.column("SELECT outcome FROM walpost.outcomes"), ["skip", "skip"]);
+    }
+}
+
+#[test]
+fn a_dead_letter_has_the_event_or_else_points_to_its_row() {
+    for mode in MODES {
+        let outbox = Outbox::limited();
+        let letters = outbox.kafka.create_topic(1, &[("max.message.bytes", "100000")]);
+        outbox.insert_versions("k", 1..=3, 2);
+        outbox.sql("INSERT INTO outbox (topic, key, payload, aggregate_version) VALUES ($topic, 'k', rpad('4', 200000)::json, 4)");
+        outbox.insert_versions("k", 5..=5, 0);
+        let flags = [mode, &dead_letters_to(&letters)].concat();
+        outbox.catch_up(&flags).exits(0, &["dead_lettered=2"]);
+        assert_eq!(versions_of("k", &outbox.records(), EXACTLY_ONCE), [1, 3, 5]);
+
+        let [whole, pointer] = &outbox.kafka.reader(&letters).all()[..] else {
+            panic!("not two letters")
+        };
+        for letter in [whole, pointer] {
+            assert_eq!(
+                (letter.key.as_deref(), letter.header("walpost-topic")),
+                (Some(&b"k"[..]), Some(&*outbox.topic))
+            );
+            assert!(letter.header("walpost-cause").unwrap().contains("too large for its topic"));
+        }
+        assert_eq!(
+            (whole.text().len(), whole.header("walpost-pointer")),
+            (OVERSIZED as usize, None)
+        );
+        let row = serde_json::json!({
+            "table": "public.outbox",
+            "event_id": outbox.db.value("SELECT event_id FROM outbox WHERE aggregate_version = 4"),
+            "position": pointer.position(),
+        });
+        assert_eq!(
+            (pointer.text(), pointer.header("walpost-pointer")),
+            (row.to_string(), Some("true"))
+        );
+    }
+}
+
+#[test]
+fn where_the_producer_compresses_the_broker_says_what_is_too_large() {
+    for mode in MODES {
+        let outbox = Outbox::limited();
+        let letters = outbox.kafka.create_topic(1, &[("max.message.bytes", "20000")]);
+        outbox.insert_versions("k", 1..=2, 2);
+        outbox.sql(
+            "INSERT INTO outbox (topic, key, payload, aggregate_version)
+             SELECT $topic, 'k', json_agg(md5(n::text)), 3 FROM generate_series(1, 5000) n",
+        );
+        outbox.insert_versions("k", 4..=4, 0);
+        outbox
+            .catch_up(
+                &[mode, &dead_letters_to(&letters), &["-X", "compression.type=zstd"]].concat(),
+            )
+            .succeeds();
+        assert_eq!(versions_of("k", &outbox.records(), mode), [1, 2, 4]);
+        let letters = outbox.kafka.reader(&letters).all();
+        assert_eq!(
+            letters.iter().map(|letter| letter.header("walpost-pointer")).collect::<Vec<_>>(),
+            [Some("true")]
+        );
+    }
+}
+
+#[test]
+fn a_dead_letter_that_is_refused_too_halts() {
+    for mode in MODES {
+        let outbox = Outbox::limited();
+        let letters = outbox.kafka.create_topic(1, &[("cleanup.policy", "compact")]);
+        outbox.insert(1..=10, 1);
+        outbox.sql("INSERT INTO outbox (topic) VALUES ('a b')");
+        outbox.insert(11..=20, 1);
+        let halted = outbox.catch_up(&[mode, &dead_letters_to(&letters)].concat());
+        halted
+            .exits(3, &["topic \"a b\"", "its dead letter cannot be sent", "--dead-letter-topic"]);
+        outbox.assert_delivered(mode, 10);
+    }
+}
+
+#[test]
+fn a_missing_topic_is_waited_for_and_never_skipped_or_dead_lettered() {
+    let letters = Kafka::shared().create_topic(1, &[]);
+    for policy in [SKIP, &dead_letters_to(&letters)] {
+        let mut outbox = Outbox::unrecorded_on(Postgres::start(""), Kafka::shared());
+        outbox.topic = unique("late");
+        outbox.sql("INSERT INTO outbox (topic) VALUES ('a b')");
+        outbox.insert(1..=10, 1);
+        let mut walpost = outbox.stream(&[policy, &["--topic-wait", "1s"]].concat());
+        walpost.wait_for_log("does not exist");
+        outbox.db.wait_for_statuses();
+        outbox.kafka.create_topic_named(&outbox.topic, 1, &[]);
+        outbox.db.wait_for_slot();
+        outbox.assert_delivered(EXACTLY_ONCE, 10);
+    }
+    assert_eq!(Kafka::shared().reader(&letters).all().len(), 1);
+}
+
+#[test]
+fn a_topic_with_a_small_limit_still_gets_batches() {
+    let outbox = Outbox::limited();
+    outbox.insert_versions("bad", 1..=1, 1);
+    outbox.insert(1..=20_000, 10);
+    let run = outbox.catch_up(&[SKIP, &["--log-level", "debug", "-X", "debug=protocol"]].concat());
+    let requests = run.succeeds().stderr.matches("Sent ProduceRequest").count();
+    assert!((100..2_000).contains(&requests), "{requests} requests");
+    outbox.assert_delivered(EXACTLY_ONCE, 20_000);
+}

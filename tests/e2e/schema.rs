@@ -1,0 +1,86 @@
+//! The `walpost` schema: its upgrade, and who may use it.
+
+use crate::harness::*;
+
+#[test]
+fn init_upgrades_version_1_and_keeps_the_pipeline() {
+    let outbox = Outbox::bare();
+    let script = outbox.init(&["--no-partitions", "--print-sql"]).stdout;
+    let (objects, slot) = script.split_once("COMMIT;").unwrap();
+    outbox
+        .sql(&(objects.replace("schema_version) = 1 THEN", "schema_version) = 0 THEN") + "COMMIT"));
+    outbox.sql(slot);
+    let id = outbox.pipeline_id();
+    outbox.insert(1..=10, 2);
+    outbox.catch_up(EXACTLY_ONCE).succeeds();
+    outbox.catch_up(PARK).exits(4, &["needs version 2 of the walpost schema", "walpost init"]);
+    outbox.parked(&["list"]).exits(4, &["walpost init"]);
+    outbox.sql("CREATE ROLE other LOGIN REPLICATION");
+    let as_other = ["init", "--database-url", &outbox.postgres.url("other", "postgres")];
+    Walpost::new(&as_other).finish().exits(4, &["only its owner", "as role postgres"]);
+
+    let walpost = outbox.stream(EXACTLY_ONCE);
+    outbox.init(&[]).exits(0, &["upgraded the walpost schema from version 1 to 2"]);
+    assert_eq!(outbox.init(&[]).succeeds().stderr, "");
+    outbox.insert(11..=20, 2);
+    outbox.db.wait_for_slot();
+    walpost.terminate().succeeds();
+    outbox.sql("INSERT INTO outbox (topic) VALUES ('a b')");
+    outbox.catch_up(&[EXACTLY_ONCE, PARK].concat()).exits(0, &["parked=1"]);
+    outbox.assert_delivered(EXACTLY_ONCE, 20);
+    assert_eq!(outbox.pipeline_id(), id);
+}
+
+#[test]
+fn parking_needs_a_pipeline_record() {
+    let outbox = Outbox::unrecorded_on(Postgres::start(""), Kafka::shared());
+    outbox.catch_up(PARK).exits(4, &["needs a pipeline record", "walpost init"]);
+}
+
+#[test]
+fn public_has_only_what_the_docs_say_and_every_function_pins_its_search_path() {
+    let outbox = Outbox::limited();
+    let functions = |condition: &str| {
+        outbox.db.column(&format!("SELECT proname FROM pg_proc WHERE pronamespace = 'walpost'::regnamespace AND {condition} ORDER BY 1"))
+    };
+    assert_eq!(
+        functions("('search_path=pg_catalog, pg_temp' = ANY (proconfig)) IS NOT TRUE"),
+        [""; 0]
+    );
+    assert_eq!(
+        functions("has_function_privilege('public', oid, 'EXECUTE')"),
+        ["note_progress", "read_parked", "take_parking", "write_parking"]
+    );
+    let grants =
+        "SELECT table_name || ' ' || privilege_type FROM information_schema.table_privileges
+                  WHERE table_schema = 'walpost' AND grantee = 'PUBLIC' ORDER BY 1";
+    assert_eq!(
+        outbox.db.column(grants),
+        ["parking SELECT", "pipelines SELECT", "progress SELECT", "schema_version SELECT"]
+    );
+}
+
+#[test]
+fn the_streaming_role_parks_with_no_grant_and_an_operator_gets_the_grants_named() {
+    let mut outbox = Outbox::limited();
+    outbox.sql("CREATE ROLE relay LOGIN REPLICATION; CREATE ROLE oncall LOGIN");
+    outbox.insert_versions("k", 1..=3, 2);
+    outbox.db.url = outbox.postgres.url("relay", "postgres");
+    let _walpost = outbox.stream(PARK);
+    outbox.db.wait_for_slot();
+
+    outbox.db.url = outbox.postgres.url("oncall", "postgres");
+    let mut oncall = postgres::Client::connect(&outbox.db.url, postgres::NoTls).unwrap();
+    let peek = "SELECT walpost.read_parked(id, active_pid, 1000) FROM walpost.pipelines, pg_replication_slots";
+    assert!(
+        format!("{:?}", oncall.simple_query(peek).unwrap_err()).contains("does not hold the slot")
+    );
+    let skip = || outbox.parked(&["skip", "--event-id", &event_id("k", 2)]);
+    skip().exits(4, &["may not work with parked events"]);
+    outbox.sql("GRANT SELECT ON walpost.parked TO oncall");
+    outbox.sql(skip().exits(4, &[]).next().split_once(": ").unwrap().1);
+    skip().succeeds();
+    outbox.wait_for_drain();
+    assert_eq!(outbox.db.column("SELECT role FROM walpost.actions"), ["oncall"]);
+    assert_eq!(versions_of("k", &outbox.records(), EXACTLY_ONCE), [1, 3]);
+}

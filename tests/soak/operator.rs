@@ -1,0 +1,67 @@
+//! Decides at random on whatever one pipeline has parked, while the faults go on.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{JoinHandle, sleep, spawn};
+use std::time::Duration;
+
+use crate::harness::*;
+
+pub struct Operator {
+    stop: Arc<AtomicBool>,
+    thread: JoinHandle<()>,
+}
+
+impl Operator {
+    pub fn start(url: String, slot: String, seed: u64) -> Self {
+        let stop = Arc::<AtomicBool>::default();
+        let is_stopped = Arc::clone(&stop);
+        let thread = spawn(move || {
+            let mut random = fastrand::Rng::with_seed(seed);
+            // Exit code 5 is Postgres being down.
+            let parked = |arguments: &[&str]| {
+                let place = ["--database-url", &url, "--slot", &slot];
+                let exit = Walpost::new(&["parked"]).args(arguments).args(&place).finish();
+                (exit.code != Some(5)).then(|| exit.succeeds().stdout.clone())
+            };
+            while !is_stopped.load(Ordering::Relaxed) {
+                sleep(Duration::from_millis(random.u64(..4_000)));
+                decide(&parked, &mut random);
+            }
+        });
+        Self { stop, thread }
+    }
+
+    pub fn is_at_work(&self) -> bool {
+        !self.thread.is_finished()
+    }
+
+    pub fn stop(self) {
+        self.stop.store(true, Ordering::Relaxed);
+        self.thread.join().unwrap();
+    }
+}
+
+fn decide(parked: &impl Fn(&[&str]) -> Option<String>, random: &mut fastrand::Rng) -> Option<()> {
+    let blocks: Vec<serde_json::Value> =
+        serde_json::from_str(&parked(&["list", "--json"])?).unwrap();
+    for block in blocks.iter().filter(|block| block["state"] == "blocked") {
+        let id = block["event_id"].as_str().unwrap();
+        match random.choice(["retry", "skip", "dead-letter", "replace", "replace"]).unwrap() {
+            "replace" => {
+                let file = tempfile::NamedTempFile::new().unwrap();
+                std::fs::write(&file, parked(&["show", "--payload", "--event-id", id])?.trim())
+                    .unwrap();
+                parked(&[
+                    "replace",
+                    "--event-id",
+                    id,
+                    "--payload-file",
+                    file.path().to_str().unwrap(),
+                ])?
+            }
+            command => parked(&[command, "--event-id", id])?,
+        };
+    }
+    Some(())
+}
