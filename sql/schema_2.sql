@@ -8,6 +8,8 @@ UPDATE walpost.schema_version SET version = 2;
 CREATE TABLE walpost.parking (
     pipeline  uuid PRIMARY KEY,
     slot      text NOT NULL UNIQUE,
+    -- The walsender of the last process to take the parked events over.
+    leader    int NOT NULL DEFAULT 0,
     -- Counts the leaders' writes, so that one that a failover has lost is noticed.
     revision  bigint NOT NULL DEFAULT 0,
     -- Counts the operators' commands. The leader watches it.

@@ -1,11 +1,16 @@
 -- Version 2: how a leader reaches the parked events, with no privilege on their tables.
-CREATE FUNCTION walpost.require_leader(pipeline_id uuid, walsender int)
+--
+-- A walsender runs ahead of its reader, and lets go of the slot at an error. What came before the
+-- error must still be parked, so it leads for as long as it is connected and has no successor.
+CREATE FUNCTION walpost.require_leader(pipeline_id uuid, walsender int, last_leader int)
 RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $function$
 BEGIN
     PERFORM FROM walpost.pipelines p
-    JOIN pg_replication_slots s ON s.slot_name = p.slot AND s.active_pid = walsender
+    JOIN walpost.parking k ON k.slot = p.slot
+    JOIN pg_replication_slots s ON s.slot_name = p.slot
+    JOIN pg_stat_get_wal_senders() w ON w.pid = walsender
     JOIN pg_stat_get_activity(walsender) a ON pg_get_userbyid(a.usesysid) = session_user
-    WHERE p.id = pipeline_id;
+    WHERE p.id = pipeline_id AND coalesce(s.active_pid = walsender, k.leader = last_leader);
     IF NOT FOUND THEN
         RAISE object_in_use USING MESSAGE = 'the caller does not hold the slot';
     END IF;
@@ -27,17 +32,19 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $function$
 $function$;
 
 -- What a new leader must know: each unit, and each outcome that could stream again. The lock waits
--- for a former leader's last write, and any later one fails its check.
-CREATE FUNCTION walpost.take_parking(pipeline_id uuid, walsender int, streams_from text)
+-- for a former leader's last write, and any later one fails its check. `last_leader` is as the caller
+-- read it before it took the slot.
+CREATE FUNCTION walpost.take_parking(pipeline_id uuid, walsender int, last_leader int, streams_from text)
 RETURNS TABLE (kind text, at_position text, detail text)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $function$
 DECLARE
     slot_name text := (SELECT slot FROM walpost.pipelines WHERE id = pipeline_id);
     found_row walpost.parking;
 BEGIN
-    PERFORM walpost.require_leader(pipeline_id, walsender);
     INSERT INTO walpost.parking (pipeline, slot) VALUES (pipeline_id, slot_name) ON CONFLICT DO NOTHING;
     SELECT * INTO STRICT found_row FROM walpost.parking WHERE slot = slot_name FOR UPDATE;
+    PERFORM walpost.require_leader(pipeline_id, walsender, last_leader);
+    UPDATE walpost.parking SET leader = walsender WHERE slot = slot_name;
     IF found_row.pipeline <> pipeline_id THEN
         UPDATE walpost.parked SET pipeline = pipeline_id WHERE pipeline = found_row.pipeline;
         UPDATE walpost.outcomes SET pipeline = pipeline_id WHERE pipeline = found_row.pipeline;
@@ -58,7 +65,7 @@ $function$;
 CREATE FUNCTION walpost.read_parked(pipeline_id uuid, walsender int, most_bytes bigint)
 RETURNS SETOF walpost.parked
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $function$
-    SELECT walpost.require_leader(pipeline_id, walsender);
+    SELECT walpost.require_leader(pipeline_id, walsender, walsender);
     WITH ready AS (
         SELECT unit FROM walpost.first_parked(pipeline_id) WHERE NOT is_stuck ORDER BY since COLLATE "C" LIMIT 100
     ), next AS (
@@ -89,7 +96,7 @@ DECLARE
     one record;
 BEGIN
     PERFORM FROM walpost.parking WHERE pipeline = pipeline_id FOR UPDATE;
-    PERFORM walpost.require_leader(pipeline_id, walsender);
+    PERFORM walpost.require_leader(pipeline_id, walsender, walsender);
 
     WITH added AS (
         INSERT INTO walpost.parked (pipeline, position, unit, topic, key, event_id, headers, payload, is_stuck, cause, flaw)
@@ -148,5 +155,5 @@ END
 $function$;
 
 REVOKE ALL ON FUNCTION walpost.require_leader, walpost.first_parked FROM PUBLIC;
--- Each of them serves only the role that holds the slot, which can read every event anyway.
+-- Each of them serves only a role with a replication connection, which can read every event anyway.
 GRANT EXECUTE ON FUNCTION walpost.take_parking, walpost.read_parked, walpost.write_parking TO PUBLIC;

@@ -18,7 +18,6 @@ pub struct Block {
     /// If not, it is being drained.
     pub is_stuck: bool,
     pub cause: Option<String>,
-
     pub events: u64,
     pub age_seconds: u64,
 }
@@ -77,7 +76,6 @@ pub async fn blocks(
             is_whole_topic: row.is_true(4),
             is_stuck: row.is_true(5),
             cause: row.get_opt(6)?,
-
             events: row.get(7)?,
             age_seconds: row.get(8)?,
         });

@@ -22,6 +22,8 @@ pub struct Record {
     pub ceiling: Option<Lsn>,
     /// Counts operators' commands on parked events. `None` in version 1, which cannot park.
     pub decisions: Option<u64>,
+    /// The walsender of the last process to take the parked events over, or 0.
+    pub last_leader: i32,
 }
 
 pub struct Progress {
@@ -44,13 +46,16 @@ pub(super) async fn read(
     slot: &SlotName,
     version: u32,
 ) -> Result<Option<Record>, PgError> {
-    let decisions = match version {
-        1 => "NULL",
-        _ => "coalesce((SELECT decisions FROM walpost.parking WHERE slot = $1), 0)",
+    let parking = match version {
+        1 => "NULL, 0",
+        _ => {
+            "coalesce((SELECT decisions FROM walpost.parking WHERE slot = $1), 0),
+             coalesce((SELECT leader FROM walpost.parking WHERE slot = $1), 0)"
+        }
     };
     let sql = format!(
         "SELECT id, epoch, system_id = system_identifier, table_oid, table_name, publication,
-                fingerprint, delivery = 'exactly-once', ceiling, {decisions}
+                fingerprint, delivery = 'exactly-once', ceiling, {parking}
          FROM pg_control_system(), walpost.pipelines LEFT JOIN walpost.progress ON pipeline = id
          WHERE slot = $1"
     );
@@ -66,6 +71,7 @@ pub(super) async fn read(
         delivery: if row.is_true(7) { Delivery::ExactlyOnce } else { Delivery::AtLeastOnce },
         ceiling: row.get_opt(8)?,
         decisions: row.get_opt(9)?,
+        last_leader: row.get(10)?,
     }))
 }
 

@@ -16,6 +16,8 @@ type Result<T> = std::result::Result<T, PgError>;
 pub struct Store {
     pub pipeline: String,
     pub walsender: i32,
+    /// As read before the slot was taken.
+    pub last_leader: i32,
 }
 
 impl Store {
@@ -23,10 +25,10 @@ impl Store {
     pub async fn take(&self, db: &mut Connection, from: Position) -> Result<Stored> {
         let sql = "
             BEGIN READ WRITE; SET LOCAL synchronous_commit = local; SET LOCAL lock_timeout = '1s';
-            SELECT * FROM walpost.take_parking($1, $2, $3); COMMIT";
-        let rows = db
-            .query(sql, &[&self.pipeline, &self.walsender.to_string(), &from.to_string()])
-            .await?;
+            SELECT * FROM walpost.take_parking($1, $2, $3, $4); COMMIT";
+        let (walsender, last_leader) = (self.walsender.to_string(), self.last_leader.to_string());
+        let rows =
+            db.query(sql, &[&self.pipeline, &walsender, &last_leader, &from.to_string()]).await?;
         let sql = "
             SELECT revision, settled, newest, pg_current_wal_flush_lsn()
             FROM walpost.parking WHERE pipeline = $1";

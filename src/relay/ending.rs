@@ -120,7 +120,6 @@ impl Relay {
     /// or ends inside a Postgres transaction whose rest will not follow.
     pub(super) fn is_spoiled(&self) -> bool {
         let Some(open) = &self.transaction else { return false };
-
         let is_cut_short =
             open.phase == Phase::Filling && self.is_ending() && open.would_split(self.next);
         self.failure().is_some() || self.ending.has_found_poison || is_cut_short

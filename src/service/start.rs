@@ -172,6 +172,12 @@ async fn lead<'a>(
 ) -> Result<Opened<'a>> {
     let Taken { stream, walsender, history, catalog: before, table } = taken;
     let fingerprint = before.fingerprint().into();
+    let store =
+        (before.record.as_ref().filter(|record| record.decisions.is_some())).map(|record| Store {
+            pipeline: record.id.clone(),
+            walsender,
+            last_leader: record.last_leader,
+        });
     let mut inspector = Inspector { watch, walsender, record: before.record, fingerprint };
     if let Some(known) = &mut memory.known {
         known.walsender = Some(walsender);
@@ -197,8 +203,6 @@ async fn lead<'a>(
         compresses: config.kafka.compresses(),
         table: table.sql_name.clone(),
     };
-    let store = (catalog.record.as_ref().filter(|record| record.decisions.is_some()))
-        .map(|record| Store { pipeline: record.id.clone(), walsender });
     let stored = match &store {
         Some(store) => take_store(config, store, &mut inspector.watch.db, &options).await?,
         None => Stored::default(),

@@ -131,6 +131,29 @@ fn a_standby_takes_the_parked_keys_over_and_the_deposed_leader_writes_nothing() 
 }
 
 #[test]
+fn while_the_slot_is_free_only_a_walsender_with_no_successor_leads() {
+    let outbox = Outbox::new();
+    outbox.catch_up(PARK).succeeds();
+    outbox.db.wait_for_release();
+    let is_served = |replication: &str, sql: &str| {
+        let url = format!("{}?replication={replication}", outbox.db.url);
+        let psql = outbox.postgres.program("psql").args([&url, "-c", sql]).output().unwrap();
+        let error = String::from_utf8(psql.stderr).unwrap();
+        assert!(psql.status.success() || error.contains("does not hold the slot"), "{error}");
+        psql.status.success()
+    };
+    let call = |call: &str| format!("SELECT walpost.{call} FROM walpost.parking;");
+    let take = call("take_parking(pipeline, pg_backend_pid(), leader, '')");
+    let stale_take = call("take_parking(pipeline, pg_backend_pid(), 0, '')");
+    let write =
+        call("write_parking(pipeline, pg_backend_pid(), NULL, NULL, '[]', '[]', '[]', '[]')");
+    assert!(!is_served("off", &take));
+    assert!(!is_served("database", &stale_take));
+    assert!(!is_served("database", &write));
+    assert!(is_served("database", &(take + &write)));
+}
+
+#[test]
 fn a_new_pipeline_record_inherits_what_is_parked() {
     let outbox = Outbox::limited();
     outbox.insert_versions("k", 1..=3, 2);

@@ -1,5 +1,7 @@
 //! Events that cannot be sent.
 
+use serde_json::json;
+
 use crate::harness::*;
 
 const BAD_ID: &str = "00000000-0000-4000-8000-000000000bad";
@@ -127,13 +129,19 @@ fn the_advice_gets_past_two_poison_events_in_one_transaction() {
     assert_eq!(outbox.values(), ["1"]);
 }
 
+/// In this encoding, byte 0x98 stands for no character.
+fn in_win1251() -> Outbox<'static> {
+    let mut outbox = Outbox::bare();
+    outbox.sql("CREATE DATABASE legacy ENCODING 'WIN1251' TEMPLATE template0");
+    outbox.db = outbox.postgres.connect("legacy");
+    outbox.init(&["--no-partitions", "--payload-type", "text"]).succeeds();
+    outbox
+}
+
 #[test]
 fn bytes_that_cannot_be_converted_stop_it_and_can_be_sent_as_they_are() {
     for mode in MODES {
-        let mut outbox = Outbox::bare();
-        outbox.sql("CREATE DATABASE legacy ENCODING 'WIN1251' TEMPLATE template0");
-        outbox.db = outbox.postgres.connect("legacy");
-        outbox.init(&["--no-partitions", "--payload-type", "text"]).succeeds();
+        let outbox = in_win1251();
         for byte in ["df", "98", "df"] {
             outbox.sql(&format!(
                 "INSERT INTO outbox (topic, key, payload) VALUES ($topic, 'k', E'\\x{byte}')"
@@ -147,5 +155,34 @@ fn bytes_that_cannot_be_converted_stop_it_and_can_be_sent_as_they_are() {
             outbox.records().into_iter().map(|record| record.value.unwrap()).collect();
         let repeated = usize::from(mode == AT_LEAST_ONCE && values.len() == 4);
         assert_eq!(values[repeated..], ["Я".as_bytes(), b"\x98", "Я".as_bytes()]);
+    }
+}
+
+/// The walsender runs ahead, and lets go of the slot at its error.
+#[test]
+fn what_comes_before_a_walsenders_error_is_parked_and_the_error_is_reported() {
+    for mode in MODES {
+        let (outbox, flags) = (in_win1251(), [mode, PARK].concat());
+        outbox.sql("INSERT INTO outbox (topic, key, payload) VALUES ('no topic', 'bad', '')");
+        outbox.sql("INSERT INTO outbox (topic, key, payload) VALUES ($topic, 'k', E'\\x98')");
+
+        let locker = outbox.postgres.connect("legacy");
+        locker.execute("BEGIN; LOCK walpost.parking IN EXCLUSIVE MODE");
+        let walpost = outbox.run(&flags).spawn();
+        outbox.db.wait_until(
+            "EXISTS (SELECT FROM pg_locks WHERE NOT granted)
+             AND NOT (SELECT active FROM pg_replication_slots)",
+        );
+        locker.execute("COMMIT");
+        let stopped = walpost.wait();
+        stopped.exits(4, &["cannot convert", "0x98"]);
+        assert!(!stopped.stderr.contains("does not hold the slot"), "{stopped:?}");
+        assert_eq!(outbox.blocked(&["key", "events"]), json!([["bad", 1]]));
+
+        let (_, more) = stopped.next().split_once("walpost run ").unwrap();
+        outbox.catch_up(&[flags, more.split(' ').collect()].concat()).succeeds();
+        assert_eq!(outbox.blocked(&["key", "events"]), json!([["bad", 1]]));
+        let values: Vec<_> = outbox.records().into_iter().map(|record| record.value).collect();
+        assert_eq!(values, [Some(vec![0x98])]);
     }
 }
