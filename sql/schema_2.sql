@@ -83,6 +83,7 @@ $function$;
 
 -- Retries, skips, dead-letters or replaces the parked event at a position, or those of a topic, or
 -- all. It leaves alone what the leader may be sending: the rows before a unit's first stuck one.
+-- A retry of many keeps what was decided for each: a dead letter that failed is tried again as one.
 CREATE FUNCTION walpost.decide(slot_name text, verdict text, at_position text, of_topic bytea, new_payload bytea, who text)
 RETURNS bigint LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $function$
     UPDATE walpost.parking SET decisions = decisions + 1 WHERE slot = slot_name;
@@ -92,14 +93,15 @@ RETURNS bigint LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_te
     ), changed AS (
         UPDATE walpost.parked p
         SET is_stuck = false,
-            action = CASE WHEN verdict IN ('retry', 'replace') THEN 'send' ELSE verdict END,
+            action = CASE WHEN verdict = 'retry' AND at_position IS NULL THEN action
+                          WHEN verdict IN ('retry', 'replace') THEN 'send' ELSE verdict END,
             replacement = CASE WHEN verdict = 'replace' THEN new_payload ELSE replacement END
         FROM blocked b
         WHERE (p.pipeline, p.unit) = (b.pipeline, b.unit) AND position >= since
           AND (at_position IS NULL OR position = at_position) AND (of_topic IS NULL OR topic = of_topic)
           AND CASE verdict
               WHEN 'retry' THEN (is_stuck OR position = at_position AND action <> 'send')
-                                AND (flaw IS NULL OR replacement IS NOT NULL)
+                                AND (flaw IS NULL OR replacement IS NOT NULL OR at_position IS NULL AND action <> 'send')
               WHEN 'replace' THEN position = at_position AND new_payload IS NOT NULL AND flaw IS DISTINCT FROM 'topic'
               ELSE true END
         RETURNING p.pipeline, position, event_id

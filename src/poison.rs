@@ -67,6 +67,10 @@ pub enum Defect {
     TooLargeForTopic(usize),
     /// The broker refused it as invalid, in these words.
     Invalid(String),
+    /// Of a dead letter: it would go to its event's topic.
+    OwnTopic,
+    /// It is parked and released, and yet is not to be sent.
+    Unwanted,
     /// Its dead letter has this defect.
     Letter(Box<Defect>),
     /// It has this defect, and the limit on parked keys is reached.
@@ -112,7 +116,11 @@ impl fmt::Display for Defect {
                 write!(f, "it is too large for its topic (about {size} bytes)")
             }
             Self::Invalid(reason) => write!(f, "the broker refuses it: {reason}"),
-            Self::Letter(defect) => write!(f, "its dead letter cannot be sent: {defect}"),
+            Self::OwnTopic => f.write_str("it would go to the event's own topic"),
+            Self::Unwanted => f.write_str("--skip-event names it: use walpost parked skip"),
+            Self::Letter(defect) => {
+                write!(f, "its dead letter cannot be sent to --dead-letter-topic: {defect}")
+            }
             Self::NoRoom(defect) => write!(f, "{defect}, and no more keys may be parked"),
             Self::TooLargeToPark(size) => write!(f, "it is too large to park ({size} bytes)"),
         }

@@ -87,6 +87,10 @@ impl ClientContext for Inbox {
     fn stats_raw(&self, _: &[u8]) {}
 
     fn error(&self, error: KafkaError, reason: &str) {
+        // That is `stop_sending`, and no news.
+        if reason.contains("test_fatal_error") {
+            return;
+        }
         // A connection that breaks during the login also counts as an authentication error.
         let broke = reason.contains("Local: ") || reason.contains("Disconnected");
         let untrusted = reason.contains("certificate");

@@ -35,6 +35,9 @@ pub struct Capture {
 #[derive(Debug, PartialEq)]
 pub enum Row {
     OfAnotherTable,
+    /// It is the outbox's, whose columns the stream has not told. Postgres 14 forgets to, when a
+    /// publication of all tables starts to publish via the root.
+    Undescribed,
     Event,
 }
 
@@ -99,10 +102,11 @@ impl Capture {
             }
             doubt.take().inspect(|warning| warn!("{warning}"));
         }
-        let Some(binding) = self.bindings.get(&relation) else {
-            return Ok(Row::OfAnotherTable);
+        let binding = match self.bindings.get(&relation) {
+            Some(binding) => binding.as_ref().map_err(Error::clone)?,
+            None if relation == self.table.oid => return Ok(Row::Undescribed),
+            None => return Ok(Row::OfAnotherTable),
         };
-        let binding = binding.as_ref().map_err(Error::clone)?;
         let lost = match cut {
             Some(cut) => tuple.locate_around(cut, &mut self.values),
             None => tuple.locate(&mut self.values).map(|()| 0..0)?,

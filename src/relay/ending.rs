@@ -79,6 +79,17 @@ impl Relay {
         self.ending.asked_to = true;
     }
 
+    /// Ends the attempt so that the next one's stream begins with the current transaction. Says
+    /// whether that is possible, and would be another stream than this.
+    pub fn stream_again_from_here(&mut self) -> bool {
+        let reached = self.shelf.reached();
+        let helps = reached > self.start && self.next.is_some_and(|next| next.ordinal == 0);
+        if helps {
+            (self.options.stop_at, self.ending.again) = (Some(reached), true);
+        }
+        helps
+    }
+
     pub fn wants_events(&self) -> bool {
         !self.awaits_fence && !self.is_ending()
     }
@@ -163,6 +174,7 @@ impl Relay {
 
     pub fn into_resume(mut self) -> Resume {
         let prefix = self.prefix();
+        self.lessons.crowd.retain(|&position| !prefix.covers(position));
         self.lessons.suspects.retain(|&suspect| !prefix.covers(suspect));
         self.lessons.sentences.retain(|&position, _| !prefix.covers(position));
         let released = if self.transaction.is_none() { self.released() } else { Vec::new() };

@@ -8,7 +8,7 @@
 //!   follow. After a failure nothing more is sent: the next attempt has a new producer, reads the
 //!   slot again, and passes over the delivered prefix.
 //! - **Only the guilty are poison.** A broker refuses whole batches. Their events become suspects,
-//!   and the next attempt sends each of them alone, with nothing else in flight. Only a refusal of
+//!   and a later attempt sends each of them alone, with nothing else in flight. Only a refusal of
 //!   such an event is poison, and by then every earlier event is acknowledged and no later one was sent.
 //!
 //! `shelf` and `release` say why parking is safe.

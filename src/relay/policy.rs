@@ -16,6 +16,8 @@ use crate::poison::{Defect, Poison, Policy};
 /// What failed attempts have found out about single events.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Lessons {
+    /// They were refused among many. Each is sent with only a few others in flight.
+    pub crowd: BTreeSet<Position>,
     /// Each is sent alone.
     pub suspects: BTreeSet<Position>,
     pub sentences: BTreeMap<Position, Sentence>,
@@ -80,8 +82,12 @@ impl Relay {
         !self.wants_events() || yields || open.is_some_and(is_closed)
     }
 
+    pub(super) fn is_unwanted(&self, event: &Event) -> bool {
+        self.rules.skip_events.iter().any(|name| event.is_named(name))
+    }
+
     fn judge(&self, event: &Event) -> Fate {
-        if self.rules.skip_events.iter().any(|name| event.is_named(name)) {
+        if self.is_unwanted(event) {
             return Fate::Skip("--skip-event names it".into());
         }
         let letter = |cause: String| {

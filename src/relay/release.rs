@@ -169,6 +169,7 @@ impl Relay {
                 let ticket = self.ledger.push_released(row.event.position, row.unit, None, 0);
                 self.ledger.acknowledge(ticket);
             }
+            _ if self.is_unwanted(&row.event) => self.stick(Defect::Unwanted),
             (Some(Sentence::Poison(defect)), _) => self.stick(defect.clone()),
             (_, Some(defect)) if is_letter => self.stick(Defect::Letter(defect.clone().into())),
             (_, Some(defect)) => self.stick(defect.clone()),

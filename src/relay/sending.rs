@@ -15,6 +15,9 @@ use crate::poison::{Defect, Policy};
 /// What the producer allocates beside the bytes of a record, and of each of its headers.
 const RECORD_OVERHEAD: usize = 300;
 const HEADER_OVERHEAD: usize = 50;
+/// To send each of a large batch alone would take thousands of round trips. It goes this many at a
+/// time first, and only those that are refused again go alone.
+const FEW: usize = 64;
 
 /// What to do about the event that was offered.
 #[derive(Debug)]
@@ -77,6 +80,11 @@ impl Relay {
         {
             return Verdict::LookUpTopic(topic.clone());
         }
+        // There it would pass for the event.
+        if role.letter.as_ref().is_some_and(|letter| letter.0.topic == record.topic) {
+            self.condemn(Accused::new(&record, role), Defect::OwnTopic);
+            return Verdict::Again;
+        }
         let route = self.router.route(&record);
         let is_too_large = route.is_some_and(|route| self.cannot_fit(&record, &role, route));
         let Some(route) = route.filter(|&route| !is_too_large || self.router.is_recent(route, now))
@@ -91,6 +99,7 @@ impl Relay {
         let may_join_others = self.has_room_for(&record)
             && self.router.is_open(route)
             && !self.goes_alone(&record, route)
+            && (self.in_flight < FEW || !self.lessons().crowd.contains(&record.position))
             && (role.letter.is_some() || !self.shelf.has_unwritten_notes());
         match self.ledger.is_empty() || may_join_others {
             true => {
@@ -164,6 +173,7 @@ impl Relay {
                 if alone.is_some() {
                     self.lessons_mut().suspects.remove(&position);
                 }
+                self.lessons_mut().crowd.remove(&position);
                 self.obstacles.remove(self.router.topic(route).0);
                 self.router.handle_acknowledged(route, now);
                 match self.shelf.handle_acknowledged(ticket) {
@@ -183,9 +193,9 @@ impl Relay {
                 if !std::mem::replace(&mut self.ending.again, true) {
                     self.batch_bytes = self.batch_bytes.div_ceil(2);
                 }
-                self.suspect(position, route, "a batch is too large");
+                self.narrow_down(position, route, "a batch is too large");
             }
-            (Report::Invalid(reason), None) => self.suspect(position, route, &reason),
+            (Report::Invalid(reason), None) => self.narrow_down(position, route, &reason),
             // Should it fail again, nothing behind it is sent, and so nothing is repeated.
             (Report::Failed(reason), _) if self.ending.refusal.is_none() => {
                 self.suspect(position, route, &reason);
@@ -216,8 +226,20 @@ impl Relay {
         }
     }
 
+    /// The record's batch was refused, and any of its records may be at fault.
+    fn narrow_down(&mut self, position: Position, route: Route, reason: &str) {
+        match self.in_flight >= FEW && self.lessons_mut().crowd.insert(position) {
+            true => self.note_refusal(route, reason),
+            false => self.suspect(position, route, reason),
+        }
+    }
+
     pub(super) fn suspect(&mut self, position: Position, route: Route, reason: &str) {
         self.lessons_mut().suspects.insert(position);
+        self.note_refusal(route, reason);
+    }
+
+    fn note_refusal(&mut self, route: Route, reason: &str) {
         let topic = self.router.topic(route).0;
         self.ending.refusal.get_or_insert_with(|| {
             format!("Kafka did not take an event for topic {topic:?}: {reason}")

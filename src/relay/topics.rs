@@ -1,18 +1,22 @@
 //! What the relay hears about topics, and when it stops waiting for one.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::Relay;
 use super::policy::Sentence;
 use super::transaction::{Barrier, Phase};
-use crate::event::TopicInfo;
+use crate::event::{Label, TopicInfo};
 use crate::parking::Unit;
 use crate::poison::{Defect, Policy};
 
 /// The topics that are waited for, under `park`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Obstacles(BTreeMap<String, Obstacle>);
+pub(super) struct Obstacles {
+    by_topic: BTreeMap<String, Obstacle>,
+    /// When the last wait began, and when Postgres had committed its event.
+    last: Option<(Instant, i64)>,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Obstacle {
@@ -24,11 +28,25 @@ struct Obstacle {
 
 impl Obstacles {
     pub fn given_up(&self, topic: &str) -> Option<&Defect> {
-        self.0.get(topic)?.given_up.as_ref()
+        self.by_topic.get(topic)?.given_up.as_ref()
     }
 
     pub fn remove(&mut self, topic: &str) {
-        self.0.remove(topic);
+        self.by_topic.remove(topic);
+    }
+
+    /// A wait counts from when the stream would have met the event, had it not waited for the last
+    /// topic. Otherwise ten typos would stop it ten times as long.
+    fn meet(&mut self, topic: &str, committed_at: i64, now: Instant) -> &mut Obstacle {
+        self.by_topic.entry(topic.into()).or_insert_with(|| {
+            let unhindered = self.last.and_then(|(since, earlier)| {
+                let micros = committed_at.saturating_sub(earlier).max(0).unsigned_abs();
+                since.checked_add(Duration::from_micros(micros))
+            });
+            let since = unhindered.map_or(now, |at| at.min(now));
+            self.last = Some((since, committed_at));
+            Obstacle { since, refuses_writes: false, given_up: None }
+        })
     }
 }
 
@@ -39,7 +57,7 @@ impl Relay {
             self.batch_bytes = limit.max(1);
             self.ending.again = true;
         }
-        if self.obstacles.0.get(name).is_some_and(|obstacle| !obstacle.refuses_writes) {
+        if self.obstacles.by_topic.get(name).is_some_and(|obstacle| !obstacle.refuses_writes) {
             self.obstacles.remove(name);
         }
         self.router.learn(name, info, now)
@@ -93,8 +111,7 @@ impl Relay {
         if self.rules.policy != Policy::Park && !is_parked {
             return false;
         }
-        let first = Obstacle { since: now, refuses_writes, given_up: None };
-        let obstacle = self.obstacles.0.entry(name.into()).or_insert(first);
+        let obstacle = self.obstacles.meet(name, self.committed_at, now);
         obstacle.refuses_writes = refuses_writes;
         if !is_parked && now < obstacle.since + self.rules.topic_wait {
             return false;
@@ -120,6 +137,11 @@ impl Relay {
         }
     }
 
+    /// The event that waits for a look-up of this topic.
+    pub fn held_for(&self, name: &str) -> Option<&Label> {
+        self.awaited.as_ref().filter(|(topic, _)| topic == name).map(|(_, accused)| &accused.event)
+    }
+
     /// A topic in use that should be looked up again.
     pub fn poll_stale_topic(&mut self) -> Option<String> {
         self.router.poll_stale()
@@ -128,5 +150,23 @@ impl Relay {
     pub fn topics_in_flight(&self) -> BTreeSet<&str> {
         let routes = self.ledger.in_kafka().filter_map(|entry| entry.route);
         routes.map(|route| self.router.topic(route).0).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wait_counts_from_when_the_stream_would_have_met_the_topic() {
+        let (mut obstacles, start) = (Obstacles::default(), Instant::now());
+        let mut since = |topic, committed: i64, met| {
+            let now = start + Duration::from_secs(met);
+            (obstacles.meet(topic, committed * 1_000_000, now).since - start).as_secs()
+        };
+        assert_eq!(since("first", 1_000, 0), 0);
+        assert_eq!(since("first", 1_000, 30), 0);
+        assert_eq!(since("behind it", 1_005, 60), 5);
+        assert_eq!(since("much later", 2_000, 900), 900);
     }
 }

@@ -2,18 +2,23 @@
 
 use super::Config;
 use crate::error::{Class, Error};
-use crate::event::{Delivery, Label};
+use crate::event::{Delivery, Label, Position};
 use crate::monitor::checks;
 use crate::name::Pipeline;
-use crate::poison::{Defect, Poison};
+use crate::poison::{Defect, Poison, Policy};
 use crate::postgres::{PgError, ServerError};
 
 pub(super) fn halted(Poison { event, defect }: &Poison, config: &Config) -> Error {
     let position = event.position;
-    let delivered = match config.delivery {
-        Delivery::AtLeastOnce => "Every event before it is in Kafka.",
-        Delivery::ExactlyOnce => "Every event before its transaction is in Kafka.",
+    let bound = match config.delivery {
+        Delivery::AtLeastOnce => "it",
+        Delivery::ExactlyOnce => "its transaction",
     };
+    let others = match config.rules.policy {
+        Policy::Halt => "",
+        _ => ", unless it was parked or given up",
+    };
+    let delivered = format!("Every event before {bound} is in Kafka{others}.");
     // The slot stays before their transaction until all of it is through.
     let skipped = config.rules.skip_events.iter().map(|name| format!(" --skip-event {name}"));
     let unconverted = config.unconverted.iter().map(|commit| format!(" --unconverted {commit}"));
@@ -48,11 +53,22 @@ fn remedy(defect: &Defect, event: &Label) -> Option<&'static str> {
         Defect::Invalid(reason) if event.key.is_none() && !reason.contains("InvalidTopic") => {
             "if the topic is compacted, and so needs keys, change its cleanup.policy"
         }
+        Defect::Letter(defect) if **defect == Defect::OwnTopic => {
+            "name another --dead-letter-topic"
+        }
         Defect::Letter(_) => "let the --dead-letter-topic take it, or use --on-poison park",
         Defect::NoRoom(_) => "raise --max-parked-keys, or release keys with walpost parked",
         Defect::TooLargeToPark(_) => "drain its key with walpost parked, and let its topic take it",
         _ => return None,
     })
+}
+
+pub(super) fn undescribed(position: Position) -> Error {
+    Error::fatal(format!("Postgres sent the outbox's row at {position} without naming its columns"))
+        .note(
+            "Postgres 14 does so in a transaction that was open while the publication was altered.",
+        )
+        .next("close the gap as docs/recovering.md describes")
 }
 
 pub(super) fn stream_error(error: PgError, pipeline: &Pipeline) -> Error {

@@ -101,8 +101,12 @@ impl<'a> Feed<'a> {
                         position,
                         &mut self.event,
                     )?;
-                    if row == Row::Event {
-                        return Ok(true);
+                    match row {
+                        Row::Event => return Ok(true),
+                        Row::Undescribed if !relay.stream_again_from_here() => {
+                            return Err(advice::undescribed(position));
+                        }
+                        Row::Undescribed | Row::OfAnotherTable => {}
                     }
                 }
                 Message::PassedOver => {}

@@ -7,7 +7,7 @@ use tokio::task::JoinSet;
 use tracing::info;
 
 use super::health::Nag;
-use crate::event::TopicInfo;
+use crate::event::{Label, TopicInfo};
 use crate::kafka::{NoTopic, Producer};
 
 /// A topic that is being created on demand shows up within this, and needs no warning.
@@ -15,6 +15,7 @@ const GRACE: Duration = Duration::from_secs(1);
 
 struct Wait {
     since: Instant,
+    event: Option<Label>,
     /// `None` while a look-up is under way.
     answered_at: Option<Instant>,
 }
@@ -49,7 +50,7 @@ impl Lookups {
     }
 
     /// Call it again after each answer that does not help.
-    pub fn wait_for(&mut self, producer: &Producer, topic: String) {
+    pub fn wait_for(&mut self, producer: &Producer, topic: String, event: Option<&Label>) {
         let delay = match self.awaited.get_mut(&topic) {
             Some(Wait { answered_at: None, .. }) => return,
             Some(wait) => {
@@ -57,8 +58,8 @@ impl Lookups {
                 (wait.since.elapsed() / 2).clamp(GRACE / 50, GRACE)
             }
             None => {
-                self.awaited
-                    .insert(topic.clone(), Wait { since: Instant::now(), answered_at: None });
+                let wait = Wait { since: Instant::now(), event: event.cloned(), answered_at: None };
+                self.awaited.insert(topic.clone(), wait);
                 Duration::ZERO
             }
         };
@@ -81,6 +82,7 @@ impl Lookups {
         };
         let Some(wait) = self.awaited.get_mut(&topic) else { return (topic, answer) };
         wait.answered_at = Some(Instant::now());
+        let first = wait.event.as_ref().map(|event| format!("; the first is {event}"));
         let problem = match answer {
             Ok(_) | Err(NoTopic::Illegal) => {
                 if self.is_overdue(&topic) && self.trouble.clear() && answer.is_ok() {
@@ -94,7 +96,8 @@ impl Lookups {
             Err(NoTopic::NoAnswer(_)) => None,
         };
         if let Some(problem) = problem.filter(|_| self.is_overdue(&topic)) {
-            self.trouble.warn(format!("topic {topic:?} {problem}; {}", self.consequence));
+            let first = first.unwrap_or_default();
+            self.trouble.warn(format!("topic {topic:?} {problem}; {}{first}", self.consequence));
         }
         (topic, answer)
     }

@@ -132,7 +132,8 @@ impl Outlet {
                 Verdict::Taken => return true,
                 Verdict::Wait => return false,
                 Verdict::LookUpTopic(topic) => {
-                    self.lookups.wait_for(&self.producer, topic);
+                    let event = relay.held_for(&topic);
+                    self.lookups.wait_for(&self.producer, topic, event);
                     return false;
                 }
             };

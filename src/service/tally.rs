@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use tracing::{info, warn};
 
-use crate::event::Event;
+use crate::event::{Event, Position};
 use crate::monitor::versions::Violation;
 use crate::parking::{Action, Dropped, Write, Written};
 
@@ -15,6 +15,8 @@ const PERIOD: Duration = Duration::from_secs(60);
 #[derive(Default)]
 pub(super) struct Tally {
     parked: u64,
+    /// An aborted Kafka transaction parks its events again.
+    last_parked: Option<Position>,
     skipped: u64,
     dead_lettered: u64,
     version_gaps: u64,
@@ -27,8 +29,12 @@ impl Tally {
         self.parked += written.new_rows;
         let at_fault =
             write.parked.iter().filter_map(|row| Some((&row.event, row.cause.as_ref()?)));
+        let are_all_new = written.new_rows == write.parked.len() as u64;
         for (event, cause) in at_fault {
-            warn!(parked_keys, "parked {}: {cause}; see walpost parked list", event.label());
+            if are_all_new || Some(event.position) > self.last_parked {
+                self.last_parked = Some(event.position);
+                warn!(parked_keys, "parked {}: {cause}; see walpost parked list", event.label());
+            }
         }
         for (event, cause) in &write.stuck {
             warn!(parked_keys, "{} stays parked: {cause}", event.label());

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
 
 use crate::harness::*;
 
@@ -66,7 +67,9 @@ impl Server {
 
     #[track_caller]
     fn agrees_with_psql(&self, text: &str, env: &[(&str, &str)]) -> bool {
-        let mut psql = self.postgres.program("psql");
+        // Always the same psql: that of 14 knows no IP addresses in certificates.
+        let mut psql = Command::new(installed("WALPOST_TEST_PG18_BIN").join("psql"));
+        psql.env_clear().env("HOME", &self.postgres.server.dir);
         psql.envs(env.iter().copied())
             .args(["-w", "-c", ""])
             .args((!text.is_empty()).then_some(text));

@@ -48,7 +48,7 @@ fn no_command_lets_an_event_pass_the_one_before_it() {
     decide("retry", 2).succeeds();
     walpost.wait_for_log("stays parked: it is too large");
     decide("dead-letter", 2).succeeds();
-    walpost.wait_for_log("stays parked: its dead letter cannot be sent: its topic does not exist");
+    walpost.wait_for_log("stays parked: its dead letter cannot be sent to --dead-letter-topic: its topic does not exist");
     assert_eq!(versions_of("k", &outbox.records(), EXACTLY_ONCE), [1]);
 
     walpost.terminate().succeeds();
@@ -97,4 +97,35 @@ fn an_event_that_can_never_be_sent_as_it_is_has_another_way_out() {
         outbox.kafka.reader(&letters).all().iter().map(Record::number).collect::<Vec<_>>(),
         [1, 3]
     );
+}
+
+#[test]
+fn a_retry_of_all_keeps_a_dead_letter_that_failed_a_dead_letter() {
+    let (outbox, letters) = (Outbox::limited(), unique("letters"));
+    let flags = [PARK, &["--dead-letter-topic", &letters]].concat();
+    outbox.insert_versions("k", 1..=3, 2);
+    outbox.catch_up(&flags).succeeds();
+    outbox.parked(&["dead-letter", "--event-id", &event_id("k", 2)]).succeeds();
+    outbox
+        .catch_up(&flags)
+        .exits(0, &["stays parked", "--dead-letter-topic: its topic does not exist"]);
+
+    outbox.kafka.create_topic_named(&letters, 1, &[]);
+    outbox.raise_limit();
+    outbox.parked(&["retry", "--all"]).succeeds();
+    outbox.catch_up(&flags).succeeds();
+    assert_eq!(versions_of("k", &outbox.records(), AT_LEAST_ONCE), [1, 3]);
+    assert_eq!(versions_of("k", &outbox.kafka.reader(&letters).all(), AT_LEAST_ONCE), [2]);
+}
+
+#[test]
+fn a_released_event_that_skip_event_names_is_not_sent() {
+    let outbox = Outbox::limited();
+    outbox.insert_versions("k", 1..=3, 2);
+    outbox.catch_up(PARK).succeeds();
+    outbox.raise_limit();
+    outbox.parked(&["retry", "--all"]).succeeds();
+    outbox.catch_up(&["--skip-event", &event_id("k", 2)]).exits(0, &["walpost parked skip"]);
+    assert_eq!(outbox.blocked(&["state", "events"]), json!([["blocked", 2]]));
+    assert_eq!(versions_of("k", &outbox.records(), AT_LEAST_ONCE), [1]);
 }

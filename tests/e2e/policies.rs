@@ -118,7 +118,9 @@ fn a_missing_topic_is_waited_for_and_never_skipped_or_dead_lettered() {
         outbox.sql("INSERT INTO outbox (topic) VALUES ('a b')");
         outbox.insert(1..=10, 1);
         let mut walpost = outbox.stream(&[policy, &["--topic-wait", "1s"]].concat());
-        walpost.wait_for_log("does not exist");
+        walpost.wait_for_log(
+            "does not exist: create it; all events wait until then; the first is the event at",
+        );
         outbox.db.wait_for_statuses();
         outbox.kafka.create_topic_named(&outbox.topic, 1, &[]);
         outbox.db.wait_for_slot();
@@ -136,4 +138,31 @@ fn a_topic_with_a_small_limit_still_gets_batches() {
     let requests = run.succeeds().stderr.matches("Sent ProduceRequest").count();
     assert!((100..2_000).contains(&requests), "{requests} requests");
     outbox.assert_delivered(EXACTLY_ONCE, 20_000);
+}
+
+#[test]
+fn the_rest_of_a_refused_batch_still_travels_in_batches() {
+    for mode in MODES {
+        let mut outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+        outbox.topic = outbox.kafka.create_topic(1, &[("cleanup.policy", "compact")]);
+        for low in [1, 5_001, 10_001] {
+            outbox.insert(low..=low + 2_499, 10);
+            outbox.sql("INSERT INTO outbox (topic) VALUES ($topic)");
+            outbox.insert(low + 2_500..=low + 4_999, 10);
+        }
+        let flags = [mode, SKIP, &["--log-level", "debug", "-X", "debug=protocol"]].concat();
+        let run = outbox.catch_up(&flags);
+        let requests = run.exits(0, &["skipped=3 "]).stderr.matches("Sent ProduceRequest").count();
+        assert!(requests < 2_000, "{requests} requests");
+        outbox.assert_delivered(mode, 15_000);
+    }
+}
+
+#[test]
+fn a_dead_letter_never_goes_to_its_events_own_topic() {
+    let outbox = Outbox::limited();
+    outbox.insert_versions("k", 1..=3, 2);
+    let halted = outbox.catch_up(&dead_letters_to(&outbox.topic));
+    halted.exits(3, &["the event's own topic", "name another --dead-letter-topic"]);
+    assert_eq!(versions_of("k", &outbox.records(), AT_LEAST_ONCE), [1]);
 }

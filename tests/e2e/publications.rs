@@ -75,9 +75,32 @@ fn a_detached_partition_is_another_table() {
         made_by_hand(PARTITIONED, "FOR ALL TABLES WITH (publish_via_partition_root = true)");
     outbox.sql("INSERT INTO outbox_p1 VALUES ($topic, 'k', '1')");
     outbox.sql("ALTER TABLE outbox DETACH PARTITION outbox_p1");
+    refresh_on_14(&outbox);
     outbox.sql("INSERT INTO outbox_p1 VALUES ($topic, 'k', '0')");
     outbox.catch_up(&[]).succeeds();
     assert_eq!(outbox.values(), ["1"]);
+}
+
+#[test]
+fn a_table_that_was_filled_and_then_attached_streams_from_then_on() {
+    let outbox =
+        made_by_hand(PARTITIONED, "FOR TABLE outbox WITH (publish_via_partition_root = true)");
+    outbox.sql(
+        "BEGIN; CREATE TABLE filled (LIKE outbox); INSERT INTO filled VALUES ($topic, 'k', '0', 4)",
+    );
+    outbox.sql("ALTER TABLE outbox ATTACH PARTITION filled FOR VALUES IN (4)");
+    refresh_on_14(&outbox);
+    outbox.sql("COMMIT");
+    outbox.sql("INSERT INTO outbox VALUES ($topic, 'k', '1', 4)");
+    outbox.catch_up(&[]).succeeds();
+    assert_eq!(outbox.values(), ["1"]);
+}
+
+/// As docs/setup.md says to.
+fn refresh_on_14(outbox: &Outbox) {
+    if outbox.db.value("SHOW server_version_num").starts_with("14") {
+        outbox.sql("CREATE PUBLICATION refresh; DROP PUBLICATION refresh");
+    }
 }
 
 #[test]

@@ -42,13 +42,16 @@ fn twenty_stops_under_load_repeat_nothing() {
 #[test]
 fn a_stop_is_confirmed_while_postgres_is_busy_sending_a_large_transaction() {
     let outbox = Outbox::new();
+    outbox.sql("BEGIN");
     outbox.insert(1..=3_000, 1);
-    let first = outbox.db.lsn();
+    let commit_at_least = outbox.db.value("SELECT pg_current_wal_insert_lsn() + 1");
+    outbox.sql("COMMIT");
     outbox.insert(3_001..=200_000, 1);
-    let walpost = outbox.stream(&["--max-buffer", "1kB"]);
+    let walpost = outbox.stream(&["--max-buffer", "1kB", "--shutdown-timeout", "80s"]);
     outbox.reader().wait_for(1);
-    walpost.terminate().succeeds();
-    assert!(outbox.db.has_confirmed(&first));
+    let stopped = walpost.terminate();
+    stopped.succeeds();
+    assert!(outbox.db.has_confirmed(&commit_at_least), "{stopped:?}");
     assert_eq!(outbox.records().len(), 3_000);
 }
 

@@ -223,6 +223,7 @@ impl Desk {
                     "topic {topic:?} has no parked event to {}",
                     decision.name()
                 ))
+                .note("That leaves out what is released already, and for retry what can never be sent.")
                 .next("walpost parked list"));
             }
             _ => {}
