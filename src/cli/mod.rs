@@ -55,6 +55,8 @@ pub fn main() -> ExitCode {
     let Cli { command, log } =
         Cli::try_parse().unwrap_or_else(|error| without_secrets(error).exit());
     log.install();
+    // Left to librdkafka, OpenSSL would free its state at exit, under threads that still use it.
+    openssl::init();
     // A panic has printed its own message; it must still exit with one of the documented codes.
     let result = std::panic::catch_unwind(move || execute(command));
     match result {

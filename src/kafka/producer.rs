@@ -24,11 +24,13 @@ pub enum Unsent {
 }
 
 impl Unsent {
-    pub(super) fn new(error: &KafkaError, topic: &str) -> Self {
+    pub(super) fn new(error: &KafkaError, topic: &str, client: &BaseProducer<Inbox>) -> Self {
         match error.rdkafka_error_code() {
             Some(Code::QueueFull) => Self::QueueFull,
             Some(Code::MessageSizeTooLarge) => Self::TooLarge,
-            _ => Self::Failed(format!("topic {topic:?}: {error}")),
+            _ => Self::Failed(
+                fatality(client).unwrap_or_else(|| format!("topic {topic:?}: {error}")),
+            ),
         }
     }
 }
@@ -79,7 +81,9 @@ impl Producer {
             timestamp: None,
             delivery_opaque: ticket,
         };
-        self.client.send(record).map_err(|(error, _)| Unsent::new(&error, &event.topic))
+        self.client
+            .send(record)
+            .map_err(|(error, _)| Unsent::new(&error, &event.topic, &self.client))
     }
 
     /// Waits until [`Self::poll`] may have something.
@@ -93,14 +97,8 @@ impl Producer {
         }
         // A commit polls too, on another thread.
         self.client.context().notices().drain(..).for_each(&mut handle);
-        match self.client.client().fatal_error() {
-            // A broker gives a producer its id only if it may write to some topic.
-            Some((Code::ClusterAuthorizationFailed, _)) => handle(Notice::Failed(
-                "every topic is forbidden to it; waiting for an ACL that allows Write".into(),
-            )),
-            Some((Code::Fenced, _)) => handle(Notice::Failed(FENCED.into())),
-            Some((_, reason)) => handle(Notice::Failed(reason)),
-            None => {}
+        if let Some(reason) = fatality(&self.client) {
+            handle(Notice::Failed(reason));
         }
     }
 
@@ -130,4 +128,16 @@ impl Producer {
         drop((doorbell, transactions));
         tokio::task::spawn_blocking(move || drop(client));
     }
+}
+
+/// Why the producer is of no more use, if it is not.
+fn fatality(client: &BaseProducer<Inbox>) -> Option<String> {
+    Some(match client.client().fatal_error()? {
+        // A broker gives a producer its id only if it may write to some topic.
+        (Code::ClusterAuthorizationFailed, _) => {
+            "every topic is forbidden to it; waiting for an ACL that allows Write".into()
+        }
+        (Code::Fenced, _) => FENCED.into(),
+        (_, reason) => reason,
+    })
 }

@@ -126,7 +126,7 @@ impl Transactions {
         let record = BaseRecord::with_opaque_to(CHECKPOINT_TOPIC, ticket).partition(0);
         self.client
             .send(record.key(key).payload(value))
-            .map_err(|(error, _)| Unsent::new(&error, CHECKPOINT_TOPIC))
+            .map_err(|(error, _)| Unsent::new(&error, CHECKPOINT_TOPIC, &self.client))
     }
 
     /// Also begins the next, which costs nothing until it has a record. After an error nobody knows

@@ -155,7 +155,9 @@ fn switching_either_way_loses_nothing_and_raises_no_alarm() {
 fn a_leader_paused_past_its_transaction_timeout_commits_nothing_stale() {
     let kafka = Kafka::start(1, "transaction.abort.timed.out.transaction.cleanup.interval.ms=200");
     for has_rival in [false, true] {
-        let outbox = Outbox::on(Postgres::start("wal_sender_timeout = 5s"), &kafka);
+        let mut outbox = Outbox::on(Postgres::start("wal_sender_timeout = 5s"), &kafka);
+        // An open transaction holds up only the partitions that it has written to.
+        outbox.topic = kafka.create_topic(1, &[]);
         // Its own lease outlasts the pause, and so only Kafka can stop it. Its small queue keeps
         // one Kafka transaction open for long.
         let flags = with(&[
