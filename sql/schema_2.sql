@@ -16,6 +16,8 @@ CREATE TABLE walpost.parking (
     decisions bigint NOT NULL DEFAULT 0,
     -- Every event up to this position is delivered or stored here, and is not streamed again.
     settled   text COLLATE "C",
+    -- The slot may go to the first at once, and to the second when a stream has reached the third.
+    leeway    pg_lsn[] NOT NULL DEFAULT '{0/0,0/0,0/0}',
     -- The last position that is stored here.
     newest    text COLLATE "C"
 );

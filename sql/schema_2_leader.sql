@@ -49,7 +49,7 @@ BEGIN
         UPDATE walpost.parked SET pipeline = pipeline_id WHERE pipeline = found_row.pipeline;
         UPDATE walpost.outcomes SET pipeline = pipeline_id WHERE pipeline = found_row.pipeline;
         UPDATE walpost.actions SET pipeline = pipeline_id WHERE pipeline = found_row.pipeline;
-        UPDATE walpost.parking SET pipeline = pipeline_id, settled = NULL WHERE slot = slot_name
+        UPDATE walpost.parking SET pipeline = pipeline_id, settled = NULL, leeway = DEFAULT WHERE slot = slot_name
         RETURNING * INTO found_row;
     END IF;
     RETURN QUERY
@@ -86,7 +86,7 @@ $function$;
 -- of its topic's unit. `emptied` lists units that have lost their last row.
 CREATE FUNCTION walpost.write_parking(
     pipeline_id uuid, walsender int, reached text, released text[], events json, dropped json, splits json, stuck json,
-    OUT new_revision bigint, OUT new_settled text, OUT has_work boolean, OUT emptied text, OUT new_rows bigint)
+    new_leeway pg_lsn[], OUT new_revision bigint, OUT new_settled text, OUT has_work boolean, OUT emptied text, OUT new_rows bigint)
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET jit = off SET plan_cache_mode = force_custom_plan AS $function$
 DECLARE
@@ -149,7 +149,8 @@ BEGIN
         ORDER BY unit, position LIMIT 1) head ON true;
 
     UPDATE walpost.parking
-    SET revision = revision + 1, settled = greatest(settled, reached), newest = greatest(newest, last_parked, last_dropped)
+    SET revision = revision + 1, settled = greatest(settled, reached), newest = greatest(newest, last_parked, last_dropped),
+        leeway = new_leeway
     WHERE pipeline = pipeline_id RETURNING revision, settled INTO STRICT new_revision, new_settled;
 END
 $function$;

@@ -124,11 +124,21 @@ pub struct Dropped {
     pub cause: String,
 }
 
+/// How far the slot may go with no stored event at risk in a failover: to `now` at once, and to
+/// `next` when the stream has reached `until`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Leeway {
+    pub now: Lsn,
+    pub next: Lsn,
+    pub until: Lsn,
+}
+
 /// One atomic change.
 #[derive(Clone, Debug, Default)]
 pub struct Write {
     /// Every event up to this one is delivered or stored.
     pub settled: Option<Position>,
+    pub leeway: Leeway,
     pub parked: Vec<Parked>,
     pub dropped: Vec<Dropped>,
     /// The last released event of each unit. It goes, with all of the unit before it.
@@ -161,6 +171,7 @@ pub struct Stored {
     pub newest: Option<Position>,
     /// Every write so far is in the WAL before this.
     pub flushed: Lsn,
+    pub leeway: Leeway,
     /// Each with its first event.
     pub units: Vec<(Unit, Position)>,
     pub has_work: bool,

@@ -8,7 +8,7 @@ use super::connection::Connection;
 use super::error::PgError;
 use super::parked_row::{self, COLUMNS, LONGEST_ROW, ascii};
 use crate::event::{Lsn, Position};
-use crate::parking::{Action, Dropped, Parked, Stored, Write, Written};
+use crate::parking::{Action, Dropped, Leeway, Parked, Stored, Write, Written};
 
 type Result<T> = std::result::Result<T, PgError>;
 
@@ -30,7 +30,7 @@ impl Store {
         let rows =
             db.query(sql, &[&self.pipeline, &walsender, &last_leader, &from.to_string()]).await?;
         let sql = "
-            SELECT revision, settled, newest, pg_current_wal_flush_lsn()
+            SELECT revision, settled, newest, pg_current_wal_flush_lsn(), leeway[1], leeway[2], leeway[3]
             FROM walpost.parking WHERE pipeline = $1";
         let totals = db.query_one(sql, &[&self.pipeline]).await?;
         let mut stored = Stored {
@@ -38,6 +38,7 @@ impl Store {
             settled: totals.get_opt(1)?,
             newest: totals.get_opt(2)?,
             flushed: totals.get(3)?,
+            leeway: Leeway { now: totals.get(4)?, next: totals.get(5)?, until: totals.get(6)? },
             ..Stored::default()
         };
         for row in rows {
@@ -73,6 +74,7 @@ impl Store {
             parked_row::name(event, json!({ "outcome": action.name(), "cause": ascii(cause) }))
         };
         let released: Vec<_> = write.released.iter().map(Position::to_string).collect();
+        let Leeway { now, next, until } = write.leeway;
         let params = [
             &*self.pipeline,
             &self.walsender.to_string(),
@@ -84,10 +86,11 @@ impl Store {
             &list(&write.stuck, |(event, cause)| {
                 parked_row::name(event, json!({ "cause": ascii(cause) }))
             }),
+            &format!("{{{now},{next},{until}}}"),
         ];
         let sql = "
             BEGIN READ WRITE; SET LOCAL synchronous_commit = on; SET LOCAL lock_timeout = '30s';
-            SELECT * FROM walpost.write_parking($1, $2, nullif($3, ''), string_to_array($4, ' '), $5, $6, $7, $8);
+            SELECT * FROM walpost.write_parking($1, $2, nullif($3, ''), string_to_array($4, ' '), $5, $6, $7, $8, $9);
             COMMIT";
         let row = db.query_one(sql, &params).await?;
         let flushed = db.query_one("SELECT pg_current_wal_flush_lsn()", &[]).await?.get(0)?;

@@ -4,6 +4,7 @@
 //! - Such an event has a place in the ledger, and is acknowledged there when its write has committed.
 //! - That commit lies far ahead of the event in the WAL, and a failover could keep a confirmation and
 //!   lose the commit. So the slot is held before the event until the stream has passed the commit.
+//!   Each write hands the holds on to the next leader.
 //! - Nothing is sent while a note is unwritten. Were the event to stream again and be sendable by
 //!   then, it would otherwise follow its successors.
 
@@ -14,7 +15,7 @@ use super::Relay;
 use super::anchor::Anchor;
 use super::ledger::Ticket;
 use crate::event::{Lsn, Position};
-use crate::parking::{Dropped, Parked, Stored, Write, Written};
+use crate::parking::{Dropped, Leeway, Parked, Stored, Write, Written};
 
 const WRITE_BYTES: usize = 1 << 20;
 /// While the slot is held, this bounds what a crash repeats.
@@ -71,9 +72,12 @@ impl Shelf {
             holds: VecDeque::new(),
             reached: confirmed,
         };
-        // A former leader's writes are relied on too.
+        // A former leader's writes are relied on too. Were each new leader to wait for the end of
+        // the WAL, the slot would never move under a backlog that outlasts a leader.
         if stored.newest.is_some_and(|newest| newest.commit >= confirmed) {
-            shelf.hold(Hold { floor: confirmed, until: stored.flushed });
+            let Leeway { now, next, until } = stored.leeway;
+            shelf.hold(Hold { floor: now.max(confirmed), until });
+            shelf.hold(Hold { floor: next.max(confirmed), until: stored.flushed });
         }
         shelf
     }
@@ -106,7 +110,12 @@ impl Shelf {
     fn hold(&mut self, hold: Hold) {
         match self.holds.get_mut(1) {
             _ if hold.until <= self.reached => {}
-            Some(second) => second.until = second.until.max(hold.until),
+            Some(second) => {
+                *second = Hold {
+                    floor: second.floor.min(hold.floor),
+                    until: second.until.max(hold.until),
+                };
+            }
             None => self.holds.push_back(hold),
         }
     }
@@ -125,7 +134,16 @@ impl Shelf {
 
     /// The furthest that the slot may go, if it is held.
     pub fn floor(&self) -> Option<Lsn> {
-        self.holds.front().map(|hold| hold.floor)
+        self.holds.iter().map(|hold| hold.floor).min()
+    }
+
+    /// Every event before `confirmable` is delivered or stored, and the holds cover those writes.
+    fn leeway(&self, confirmable: Lsn) -> Leeway {
+        let now = self.floor().unwrap_or(confirmable);
+        let next = self.holds.get(1).map_or(confirmable.max(now), |second| second.floor);
+        let until = self.holds.front().map_or(Lsn::default(), |first| first.until);
+        let most = if self.has_unwritten_events() { confirmable } else { next };
+        Leeway { now: now.min(most), next: next.min(most), until }
     }
 
     fn take_write(&mut self) -> Write {
@@ -168,6 +186,7 @@ impl Relay {
             None => return self.poll_read(now),
         };
         write.settled = self.provable_mark();
+        write.leeway = self.shelf.leeway(self.prefix().confirmable);
         self.shelf.written_at = Some(now);
         Some(Job::Write(write))
     }
@@ -212,5 +231,25 @@ impl Relay {
     pub(super) fn settle_at(&self) -> Option<Instant> {
         let at = self.shelf.written_at.filter(|_| self.owes_mark() && !self.is_in_job())?;
         Some(at + SETTLE_EVERY)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_slot_advances_though_no_leader_lives_to_see_the_end_of_the_wal() {
+        let (mut leeway, mut confirmed) = (Leeway::default(), Lsn(1));
+        for turn in 1..=20 {
+            let (reached, flushed) = (Lsn(turn * 100), Lsn(turn * 100 + 250));
+            let newest = Some(Position { epoch: 0, commit: reached, ordinal: 0 });
+            let stored = Stored { newest, flushed, leeway, ..Stored::default() };
+            let mut shelf = Shelf::new(&stored, confirmed);
+            shelf.handle_boundary(reached);
+            shelf.hold(Hold { floor: reached, until: flushed });
+            (leeway, confirmed) = (shelf.leeway(reached), shelf.floor().unwrap());
+        }
+        assert!((Lsn(1_000)..=Lsn(1_750)).contains(&confirmed), "{confirmed:?}");
     }
 }

@@ -115,7 +115,7 @@ fn a_standby_takes_the_parked_keys_over_and_the_deposed_leader_writes_nothing() 
         assert_eq!(outbox.blocked(&["key", "events"]), json!([["k", 4]]));
 
         let late = format!(
-            "SELECT walpost.write_parking('{}', {walsender}, NULL, NULL, '[]', '[]', '[]', '[]')",
+            "SELECT walpost.write_parking('{}', {walsender}, NULL, NULL, '[]', '[]', '[]', '[]', NULL)",
             outbox.pipeline_id()
         );
         let refusal = outbox.db.client.borrow_mut().simple_query(&late).unwrap_err();
@@ -146,7 +146,7 @@ fn while_the_slot_is_free_only_a_walsender_with_no_successor_leads() {
     let take = call("take_parking(pipeline, pg_backend_pid(), leader, '')");
     let stale_take = call("take_parking(pipeline, pg_backend_pid(), 0, '')");
     let write =
-        call("write_parking(pipeline, pg_backend_pid(), NULL, NULL, '[]', '[]', '[]', '[]')");
+        call("write_parking(pipeline, pg_backend_pid(), NULL, NULL, '[]', '[]', '[]', '[]', NULL)");
     assert!(!is_served("off", &take));
     assert!(!is_served("database", &stale_take));
     assert!(!is_served("database", &write));

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::World;
 use super::postgres::{Flaw, Row};
 use crate::event::{Lsn, Position};
-use crate::parking::{Action, Parked, Stored, Unit, Write, Written};
+use crate::parking::{Action, Leeway, Parked, Stored, Unit, Write, Written};
 
 #[derive(Clone)]
 pub struct Stay {
@@ -25,6 +25,7 @@ pub struct Store {
     settled: Option<Position>,
     newest: Option<Position>,
     flushed: Lsn,
+    leeway: Leeway,
     pub parked: BTreeMap<Position, Stay>,
     outcomes: BTreeMap<Position, Action>,
 }
@@ -41,6 +42,7 @@ impl Store {
             settled: self.settled,
             newest: self.newest,
             flushed: self.flushed,
+            leeway: self.leeway,
             units: heads.iter().map(|(&unit, stay)| (unit, stay.row.position)).collect(),
             has_work: heads.values().any(|stay| !stay.is_stuck),
             dropped: (outcomes.filter(|(at, _)| Some(**at) > self.settled))
@@ -122,7 +124,7 @@ impl World {
         for (event, _) in &write.stuck {
             store.parked.entry(event.position).and_modify(|stay| stay.is_stuck = true);
         }
-        (store.revision, store.flushed) = (store.revision + 1, flushed);
+        (store.revision, store.flushed, store.leeway) = (store.revision + 1, flushed, write.leeway);
         store.settled = store.settled.max(write.settled);
         let heads = store.heads();
         Written {
