@@ -1,4 +1,5 @@
-//! The whole soak. Its argument is the seed, which picks the faults and the writers' transactions.
+//! The whole soak. Its arguments are the seed, which picks the faults and the writers' transactions,
+//! and the number of faults.
 
 #[allow(dead_code, unused_imports, reason = "the harness also serves the tests")]
 #[path = "../tests/harness/mod.rs"]
@@ -7,7 +8,9 @@ mod harness;
 mod soak;
 
 fn main() {
-    let seed = std::env::args().skip(1).find(|argument| argument != "--bench");
-    let seed = seed.map_or(1, |seed| seed.parse().expect("the seed is a number"));
-    soak::run(&soak::Goal { seed, faults: 500, events: 5_000_000, time: Default::default() });
+    let arguments = std::env::args().skip(1).filter(|argument| argument != "--bench");
+    let mut numbers = arguments.map(|text| text.parse::<u64>().expect("the arguments are numbers"));
+    let (seed, faults) = (numbers.next().unwrap_or(1), numbers.next().unwrap_or(500));
+    let (faults, events) = (faults as usize, faults * 10_000);
+    soak::run(&soak::Goal { seed, faults, events, time: Default::default() });
 }

@@ -28,6 +28,10 @@ const KAFKA: &str = "
     leader.imbalance.check.interval.seconds=10
     transaction.abort.timed.out.transaction.cleanup.interval.ms=1000";
 
+/// Faults in a row leave no time to work. After this many, the writers pause until the slots have
+/// caught up. Otherwise most events would be delivered after the last fault.
+const BURST: usize = 6;
+
 /// It goes on until each mode has had all of these, and each kind of fault.
 pub struct Goal {
     pub seed: u64,
@@ -69,19 +73,14 @@ pub fn run(goal: &Goal) {
         let fault = deck.swap_remove(random.usize(..deck.len()));
         if !fault.inject(&mut pipelines, &postgres, &kafka, &mut random) {
             deck.push(fault);
+        } else if deck.len() % BURST == 0 {
+            writers.pause_for(|| wait_for_slots(&mut pipelines, &postgres.connect("postgres")));
         }
     }
     writers.stop();
 
     let db = postgres.connect("postgres");
-    let end = db.lsn();
-    wait_until("both slots have caught up", || {
-        pipelines.iter_mut().for_each(Pipeline::check_alive);
-        let sql = format!(
-            "SELECT bool_and(confirmed_flush_lsn >= '{end}') FROM pg_replication_slots WHERE plugin = 'pgoutput'"
-        );
-        db.value(&sql) == "t"
-    });
+    wait_for_slots(&mut pipelines, &db);
     db.wait_until("NOT EXISTS (SELECT FROM walpost.parked)");
     operators.into_iter().for_each(Operator::stop);
     faults::wait_until_in_sync(&kafka);
@@ -94,6 +93,19 @@ pub fn run(goal: &Goal) {
         assert_eq!((found.lost, found.out_of_order, found.unknown), (0, 0, 0), "{found:?}");
         assert!(pipeline.mode == AT_LEAST_ONCE || found.duplicates == 0, "{found:?}");
     }
+}
+
+fn wait_for_slots(pipelines: &mut [Pipeline; 2], db: &Database) {
+    let lsn = db.lsn();
+    let sql = format!(
+        "SELECT bool_and(confirmed_flush_lsn >= '{lsn}') FROM pg_replication_slots WHERE plugin = 'pgoutput'"
+    );
+    wait_until("both slots have caught up", || {
+        pipelines.iter_mut().for_each(Pipeline::check_alive);
+        // A query every few milliseconds would take the pipelines' processor time.
+        std::thread::sleep(Duration::from_millis(100));
+        db.value(&sql) == "t"
+    });
 }
 
 fn report(pipelines: &mut [Pipeline; 2], findings: &[Findings; 2], took: Duration) {

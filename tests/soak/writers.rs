@@ -18,6 +18,7 @@ pub struct Writers {
     /// Known to have committed.
     pub events: Arc<AtomicU64>,
     stop: Arc<AtomicBool>,
+    pause: Arc<AtomicBool>,
     threads: Vec<JoinHandle<()>>,
 }
 
@@ -28,13 +29,19 @@ impl Writers {
         );
         postgres.connect("postgres").execute(&create);
         let (events, stop) = (Arc::<AtomicU64>::default(), Arc::<AtomicBool>::default());
+        let pause = Arc::<AtomicBool>::default();
         let writer = |number| {
+            let pause = Arc::clone(&pause);
             let (events, stop, url) =
                 (Arc::clone(&events), Arc::clone(&stop), postgres.url("postgres", "postgres"));
             let mut random = fastrand::Rng::with_seed(seed * 10 + number);
             spawn(move || {
                 let mut client = None;
                 while !stop.load(Ordering::Relaxed) {
+                    if pause.load(Ordering::Relaxed) {
+                        sleep(Duration::from_millis(30));
+                        continue;
+                    }
                     let (sql, count) = transaction(&mut random);
                     client = client.or_else(|| Client::connect(&url, NoTls).ok());
                     match client.as_mut().map(|client| client.batch_execute(&sql)) {
@@ -46,7 +53,13 @@ impl Writers {
             })
         };
         let threads = (0..4).map(writer).collect();
-        Self { events, stop, threads }
+        Self { events, stop, pause, threads }
+    }
+
+    pub fn pause_for(&self, work: impl FnOnce()) {
+        self.pause.store(true, Ordering::Relaxed);
+        work();
+        self.pause.store(false, Ordering::Relaxed);
     }
 
     pub fn stop(mut self) {
@@ -70,7 +83,7 @@ fn transaction(random: &mut fastrand::Rng) -> (String, u64) {
              INSERT INTO outbox (topic, key, aggregate_version, payload)
              SELECT '{}', {id}, n, (n || repeat(' ', (n = low)::int * {padding}))::json
              FROM raised, generate_series(low, low + {count} - 1) n;",
-TOPICS[id as usize % 2]
+            TOPICS[id as usize % 2]
         );
         events += count;
     }
