@@ -145,8 +145,9 @@ fn while_the_slot_is_free_only_a_walsender_with_no_successor_leads() {
     let call = |call: &str| format!("SELECT walpost.{call} FROM walpost.parking;");
     let take = call("take_parking(pipeline, pg_backend_pid(), leader, '')");
     let stale_take = call("take_parking(pipeline, pg_backend_pid(), 0, '')");
-    let write =
-        call("write_parking(pipeline, pg_backend_pid(), NULL, NULL, '[]', '[]', '[]', '[]', NULL)");
+    let write = call(
+        "write_parking(pipeline, pg_backend_pid(), NULL, NULL, '[]', '[]', '[]', '[]', leeway)",
+    );
     assert!(!is_served("off", &take));
     assert!(!is_served("database", &stale_take));
     assert!(!is_served("database", &write));
