@@ -9,6 +9,9 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use super::pipeline::Pipeline;
 use crate::harness::*;
 
+/// A longer takeover is printed, with the standby's last lines.
+const SLOW_TAKEOVER: Duration = Duration::from_secs(1);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
     KillLeader,
@@ -108,7 +111,7 @@ impl Fault {
 }
 
 fn time_takeovers(pipelines: &mut [Pipeline; 2], killed: [usize; 2], db: &Database) {
-    let since = Instant::now();
+    let (since, mut held) = (Instant::now(), Duration::ZERO);
     let stands_by = |pipeline: &Pipeline, leader: usize| {
         pipeline.connectors[1 - leader]
             .log()
@@ -120,8 +123,18 @@ fn time_takeovers(pipelines: &mut [Pipeline; 2], killed: [usize; 2], db: &Databa
         pipelines.iter_mut().zip(killed).filter(|(p, leader)| stands_by(p, *leader)).collect();
     wait_until("the standbys have taken over", || {
         timed.retain_mut(|(pipeline, leader)| {
-            let has_taken_over = pipeline.holder(db) == Some(1 - *leader);
+            let holder = pipeline.holder(db);
+            if holder == Some(*leader) {
+                held = since.elapsed();
+            }
+            let has_taken_over = holder == Some(1 - *leader);
             pipeline.takeovers.extend(has_taken_over.then(|| since.elapsed()));
+            if has_taken_over && since.elapsed() > SLOW_TAKEOVER {
+                let log = pipeline.connectors[1 - *leader].log();
+                let last: Vec<_> = log.lines().rev().take(4).collect();
+                let took = since.elapsed();
+                println!("slow takeover: {took:?}, of which Postgres took {held:?}; {last:#?}");
+            }
             !has_taken_over
         });
         timed.is_empty()
