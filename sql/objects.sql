@@ -14,18 +14,16 @@ BEGIN
         {{>publication}}
     END IF;
 
-    IF is_new THEN
-        {{>partitions}}
-    END IF;
-
     IF to_regclass('walpost.schema_version') IS NULL THEN
         {{>schema}}
     END IF;
 
-    IF (SELECT version FROM walpost.schema_version) = 1 THEN
-        {{>schema_2}}
+    {{>upgrades}}
 
-        {{>schema_2_leader}}
+    IF is_new THEN
+        {{>partitions}}
     END IF;
+
+    {{>ages}}
 END
 $walpost$;

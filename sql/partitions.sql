@@ -19,9 +19,18 @@ BEGIN
         partman, parent,
         CASE WHEN major >= 5 THEN '''1 day''' ELSE '''native'', ''daily''' END,
         current_date);
+    -- Only walpost.maintain() knows when a partition may go, so pg_partman is given no retention.
     EXECUTE format(
-        'UPDATE %s.part_config
-         SET retention = %L, retention_keep_table = true, infinite_time_partitions = true
+        'UPDATE %s.part_config SET automatic_maintenance = ''off'', infinite_time_partitions = true
          WHERE parent_table = %L',
-        partman, {{detach_after}}, parent);
+        partman, parent);
+    INSERT INTO walpost.retention (outbox, detach_after) VALUES ({{table_literal}}::regclass, '3 days');
+    INSERT INTO walpost.partitions (relation, name, outbox, state)
+    SELECT c.oid, format('%I.%I', nspname, relname), inhparent, 'attached'
+    FROM pg_inherits JOIN pg_class c ON c.oid = inhrelid JOIN pg_namespace n ON n.oid = relnamespace
+    WHERE inhparent = {{table_literal}}::regclass;
+
+    -- Rows are moved out of it, which a publication of deletes would refuse otherwise.
+    EXECUTE format('ALTER TABLE %s REPLICA IDENTITY FULL',
+                   (SELECT partdefid::regclass FROM pg_partitioned_table WHERE partrelid = {{table_literal}}::regclass));
 END;

@@ -17,6 +17,10 @@ pub enum Class {
     Poison,
     /// Going on would break a promise.
     Fatal,
+    /// Fatal, for a gap that the catalog will not show later. `run` notes it in the pipeline record.
+    Gap,
+    /// A check has run, and found problems.
+    Findings,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,6 +46,11 @@ impl Error {
 
     pub fn fatal(cause: impl Into<String>) -> Self {
         Self::new(Class::Fatal, cause)
+    }
+
+    #[must_use]
+    pub fn leaving_no_trace(self) -> Self {
+        Self { class: Class::Gap, ..self }
     }
 
     #[must_use]

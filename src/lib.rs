@@ -9,6 +9,7 @@ pub mod demo;
 pub mod error;
 #[doc(hidden)]
 pub mod event;
+mod history;
 mod kafka;
 mod monitor;
 mod name;
@@ -18,6 +19,7 @@ mod pgoutput;
 mod poison;
 mod postgres;
 mod relay;
+mod router;
 mod service;
 mod setup;
 mod text_file;

@@ -19,7 +19,7 @@ fail() {
 install_packages() {
   command -v apt-get >/dev/null || fail "install these, or what your system calls them: $*
 The whole list: Rust 1.88 or later, gcc, g++, make, pkg-config, the headers of OpenSSL and zlib, and
-Postgres 14 or later. For the tests also pg_partman, Java 17, Maven, openssl, kcat,
+Postgres 14 or later. For the tests also pg_partman, pg_cron, Java 17, Maven, openssl, kcat,
 PgBouncer, micromamba and shellcheck."
   echo "./dev: installing $*" >&2
   "${sudo[@]}" apt-get update -qq
@@ -135,6 +135,9 @@ need_postgres_18() {
 need_test_servers() {
   need_build_tools
   need_postgres
+  [ -e "$("$WALPOST_PG_BIN/pg_config" --sharedir)/extension/pg_cron.control" ] ||
+    install_packages "postgresql-$pg_major-cron"
+  export WALPOST_TEST_PG_CRON_BIN=$WALPOST_PG_BIN
   need openssl openssl
   need kcat kcat
   need pgbouncer pgbouncer

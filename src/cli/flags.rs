@@ -4,12 +4,15 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
+use clap::builder::RangedU64ValueParser;
 use clap::{Args, ValueEnum};
 
+use crate::checkpoint::CHECKPOINT_TOPIC;
 use crate::error::Result;
 use crate::kafka::KafkaConfig;
 use crate::name::{Name, Pipeline, SlotName, TableName};
-use crate::outbox::{HeaderColumn, Layout, Source, Template};
+use crate::outbox::{HeaderColumn, Layout, Source, Template, is_legal_topic};
+use crate::poison::{Policy, Rules};
 use crate::postgres::ConnInfo;
 
 #[derive(Args)]
@@ -169,5 +172,49 @@ pub fn duration<const MOST_DAYS: u64>(text: &str) -> Result<Duration, String> {
     match (1..=MOST_DAYS * 86_400).contains(&duration.as_secs()) {
         true => Ok(duration),
         false => Err(format!("it must be from 1s to {MOST_DAYS}d")),
+    }
+}
+
+pub fn duration_or_never<const MOST_DAYS: u64>(text: &str) -> Result<Option<Duration>, String> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "never" | "off" | "0" => Ok(None),
+        _ => duration::<MOST_DAYS>(text)
+            .map(Some)
+            .map_err(|error| format!("{error}; or write never")),
+    }
+}
+
+pub fn topic(text: &str) -> Result<String, String> {
+    match text.trim() {
+        CHECKPOINT_TOPIC => Err("that topic holds walpost's checkpoints".into()),
+        name if is_legal_topic(name) => Ok(name.into()),
+        _ => Err("a topic's name has 1 to 249 of a-z, A-Z, 0-9, '.', '_' and '-'".into()),
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Poison events")]
+pub struct PolicyFlags {
+    /// What to do with an event that Kafka will never take
+    #[arg(long, env = "WALPOST_ON_POISON", value_name = "POLICY", default_value = "halt")]
+    on_poison: Policy,
+    /// Pass over the event with this id or position, which is then never sent; repeatable
+    #[arg(long, value_name = "ID")]
+    skip_event: Vec<String>,
+    /// Halt rather than park more keys than this
+    #[arg(long, env = "WALPOST_MAX_PARKED_KEYS", value_name = "COUNT")]
+    #[arg(default_value_t = Rules::default().most_parked_keys)]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=100_000))]
+    max_parked_keys: usize,
+}
+
+impl PolicyFlags {
+    pub fn rules(self) -> Rules {
+        Rules {
+            policy: self.on_poison,
+            skip_events: self.skip_event,
+            most_parked_keys: self.max_parked_keys,
+            ..Rules::default()
+        }
     }
 }

@@ -6,10 +6,10 @@ use clap::Args;
 use clap::builder::BoolishValueParser;
 use serde_json::{Map, Value, json};
 
-use super::flags::{PostgresFlags, duration};
+use super::flags::{PostgresFlags, duration, duration_or_never};
 use super::{on_signal, print};
 use crate::error::{Error, Printable, Result};
-use crate::setup::{self, Object, PayloadType, Plan, Script};
+use crate::setup::{self, DropAfter, Object, PayloadType, Plan, Script};
 
 #[derive(Args)]
 pub struct Flags {
@@ -19,10 +19,13 @@ pub struct Flags {
     /// Make a plain table, which needs no pg_partman
     #[arg(long, env = "WALPOST_NO_PARTITIONS", value_parser = BoolishValueParser::new())]
     no_partitions: bool,
-    /// How old a partition is when pg_partman detaches it
-    #[arg(long, env = "WALPOST_DETACH_AFTER", value_name = "AGE", default_value = "3d")]
+    /// How old a partition is when it is detached [default: 3d, or as it was set]
+    #[arg(long, env = "WALPOST_DETACH_AFTER", value_name = "AGE")]
     #[arg(value_parser = duration::<36_500>)]
-    detach_after: Duration,
+    detach_after: Option<Duration>,
+    /// How old it is when it is dropped, once its rows are delivered [default: never, or as it was set]
+    #[arg(long, env = "WALPOST_DROP_AFTER", value_name = "AGE", value_parser = drop_after)]
+    drop_after: Option<DropAfter>,
     /// The type of the payload column; json keeps the bytes as they were written
     #[arg(long, env = "WALPOST_PAYLOAD_TYPE", value_name = "TYPE", default_value = "json")]
     payload_type: PayloadType,
@@ -40,11 +43,17 @@ pub struct Flags {
     postgres: PostgresFlags,
 }
 
+fn drop_after(text: &str) -> Result<DropAfter, String> {
+    Ok(duration_or_never::<36_500>(text)?.map_or(DropAfter::Never, DropAfter::Age))
+}
+
 pub async fn execute(flags: Flags) -> Result<()> {
     let plan = Plan {
         pipeline: flags.postgres.pipeline(),
         payload_type: flags.payload_type,
-        detach_after: (!flags.no_partitions).then_some(flags.detach_after),
+        is_partitioned: !flags.no_partitions,
+        detach_after: flags.detach_after,
+        drop_after: flags.drop_after,
         lock_timeout: flags.lock_timeout,
         failover: !flags.no_failover,
     };

@@ -4,8 +4,15 @@ mod demo;
 mod flags;
 mod init;
 mod logging;
+mod maintain;
 mod parked;
+mod recover;
+mod replay;
+mod rows;
 mod run;
+mod teardown;
+mod text;
+mod verify;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -46,6 +53,27 @@ enum Command {
         after_help = "Example:\n  walpost parked list\n  walpost parked retry --event-id ID"
     )]
     Parked(parked::Command),
+    /// Compare the outbox's rows with what Kafka has
+    #[command(after_help = "Example:\n  walpost verify --brokers localhost:9092 --since 6h")]
+    Verify(Box<verify::Flags>),
+    /// Send retained rows again
+    #[command(
+        after_help = "Example:\n  walpost replay --brokers localhost:9092 --key order-7 --dry-run"
+    )]
+    Replay(Box<replay::Flags>),
+    /// Close a gap: a lost slot, a changed publication, a forked history
+    #[command(after_help = "Example:\n  walpost recover --brokers localhost:9092 --dry-run")]
+    Recover(Box<recover::Flags>),
+    /// Make, detach and drop the outbox's partitions, once
+    #[command(
+        after_help = "Example:\n  walpost maintain --database-url postgres://app@localhost/shop"
+    )]
+    Maintain(maintain::Flags),
+    /// Drop the slot and the publication, once every event is delivered
+    #[command(
+        after_help = "Example:\n  walpost teardown --database-url postgres://app@localhost/shop"
+    )]
+    Teardown(teardown::Flags),
     /// Show a pipeline at work, on a throwaway Postgres and a built-in mock broker
     #[command(after_help = "Example:\n  walpost demo --keep")]
     Demo(demo::Flags),
@@ -64,9 +92,10 @@ pub fn main() -> ExitCode {
         Ok(Err(error)) => {
             log.report(&error);
             ExitCode::from(match error.class {
+                Class::Findings => 1,
                 Class::Usage => 2,
                 Class::Poison => 3,
-                Class::Fatal | Class::Login => 4,
+                Class::Fatal | Class::Gap | Class::Login => 4,
                 Class::Transient => DID_NOT_FINISH,
             })
         }
@@ -82,6 +111,11 @@ fn execute(command: Command) -> Result<()> {
             Command::Init(flags) => init::execute(flags).await,
             Command::Run(flags) => run::execute(*flags).await,
             Command::Parked(command) => parked::execute(command).await,
+            Command::Verify(flags) => verify::execute(*flags).await,
+            Command::Replay(flags) => replay::execute(*flags).await,
+            Command::Recover(flags) => recover::execute(*flags).await,
+            Command::Maintain(flags) => maintain::execute(flags).await,
+            Command::Teardown(flags) => teardown::execute(flags).await,
             Command::Demo(flags) => demo::execute(flags).await,
         }
     });
@@ -115,6 +149,25 @@ fn on_signal(first: impl FnOnce() + Send + 'static) -> Result<()> {
         first();
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
         warn!("exiting at once");
+        std::process::exit(DID_NOT_FINISH.into());
+    });
+    Ok(())
+}
+
+/// For a command that can be cut off anywhere. It watches from a thread of its own, since the
+/// command blocks its runtime while it sorts or reads from Kafka.
+fn exit_on_signal() -> Result<()> {
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_io().build().map_err(failed)?;
+    let context = runtime.enter();
+    let mut terminate = signal(SignalKind::terminate()).map_err(failed)?;
+    let mut interrupt = signal(SignalKind::interrupt()).map_err(failed)?;
+    drop(context);
+    std::thread::spawn(move || {
+        runtime.block_on(async {
+            tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        });
+        warn!("interrupted; the command can be run again");
         std::process::exit(DID_NOT_FINISH.into());
     });
     Ok(())

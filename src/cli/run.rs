@@ -4,15 +4,15 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::Args;
-use clap::builder::{BoolishValueParser, RangedU64ValueParser};
+use clap::builder::BoolishValueParser;
 
-use super::flags::{KafkaFlags, LayoutFlags, PostgresFlags, duration};
+use super::flags::{
+    KafkaFlags, LayoutFlags, PolicyFlags, PostgresFlags, duration, duration_or_never, topic,
+};
 use super::on_signal;
-use crate::checkpoint::CHECKPOINT_TOPIC;
 use crate::error::Result;
 use crate::event::{Delivery, Lsn};
-use crate::outbox::is_legal_topic;
-use crate::poison::{Policy, Rules};
+use crate::poison::Rules;
 use crate::service::{self, Config, Shutdown};
 
 #[derive(Args)]
@@ -35,6 +35,11 @@ pub struct Flags {
     #[arg(long, env = "WALPOST_LEADER_TIMEOUT", value_name = "TIME", default_value = "15s")]
     #[arg(value_parser = leader_timeout)]
     leader_timeout: Duration,
+    /// How often the leader maintains the outbox's partitions, or never
+    #[arg(long, env = "WALPOST_MAINTAIN_EVERY", value_name = "TIME", default_value = "10m")]
+    #[arg(value_parser = duration_or_never::<1>)]
+    // clap would take a bare `Option` for a flag that may be left out.
+    maintain_every: std::option::Option<Duration>,
     /// Send the transaction with this commit LSN as it is stored, if it cannot be converted to UTF-8
     #[arg(long, value_name = "LSN")]
     unconverted: Vec<Lsn>,
@@ -51,12 +56,8 @@ pub struct Flags {
 #[derive(Args)]
 #[command(next_help_heading = "Poison events")]
 struct PoisonFlags {
-    /// What to do with an event that Kafka will never take
-    #[arg(long, env = "WALPOST_ON_POISON", value_name = "POLICY", default_value = "halt")]
-    on_poison: Policy,
-    /// Pass over the event with this id or position, which is then never sent; repeatable
-    #[arg(long, value_name = "ID")]
-    skip_event: Vec<String>,
+    #[command(flatten)]
+    policy: PolicyFlags,
     /// Where dead letters go
     #[arg(long, env = "WALPOST_DEAD_LETTER_TOPIC", value_name = "TOPIC", value_parser = topic)]
     #[arg(default_value_t = Rules::default().dead_letter_topic)]
@@ -65,19 +66,6 @@ struct PoisonFlags {
     #[arg(long, env = "WALPOST_TOPIC_WAIT", value_name = "TIME", default_value = "60s")]
     #[arg(value_parser = duration::<365>)]
     topic_wait: Duration,
-    /// Halt rather than park more keys than this
-    #[arg(long, env = "WALPOST_MAX_PARKED_KEYS", value_name = "COUNT")]
-    #[arg(default_value_t = Rules::default().most_parked_keys)]
-    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=100_000))]
-    max_parked_keys: usize,
-}
-
-fn topic(text: &str) -> Result<String, String> {
-    match text.trim() {
-        CHECKPOINT_TOPIC => Err("that topic holds walpost's checkpoints".into()),
-        name if is_legal_topic(name) => Ok(name.into()),
-        _ => Err("a topic's name has 1 to 249 of a-z, A-Z, 0-9, '.', '_' and '-'".into()),
-    }
 }
 
 fn buffer_size(text: &str) -> Result<usize, String> {
@@ -104,15 +92,14 @@ pub async fn execute(flags: Flags) -> Result<()> {
         max_buffer: flags.max_buffer,
         until_caught_up: flags.until_caught_up,
         rules: Rules {
-            policy: flags.poison.on_poison,
-            skip_events: flags.poison.skip_event,
             dead_letter_topic: flags.poison.dead_letter_topic,
             topic_wait: flags.poison.topic_wait,
-            most_parked_keys: flags.poison.max_parked_keys,
+            ..flags.poison.policy.rules()
         },
         unconverted: flags.unconverted,
         delivery: flags.delivery,
         leader_timeout: flags.leader_timeout,
+        maintain_every: flags.maintain_every,
     };
     service::run(&config, &shutdown).await
 }

@@ -51,6 +51,7 @@ pub(crate) async fn run(pg_bin: Option<PathBuf>, keep: bool, shutdown: &Shutdown
         unconverted: Vec::new(),
         delivery: Delivery::AtLeastOnce,
         leader_timeout: Duration::from_secs(15),
+        maintain_every: Some(Duration::from_secs(600)),
     };
     let arrivals = watcher::watch(&brokers, TOPIC).map_err(broker_failed)?;
     let streaming = service::run(&config, shutdown);
@@ -81,14 +82,16 @@ async fn init(database: &ConnInfo) -> Result<Pipeline> {
             slot: "walpost".parse().map_err(Error::usage)?,
         },
         payload_type: PayloadType::Json,
-        detach_after: partman.map(|_| Duration::from_secs(3 * 86_400)),
+        is_partitioned: partman.is_some(),
+        detach_after: None,
+        drop_after: None,
         lock_timeout: Duration::from_secs(10),
         failover: false,
     };
     setup::init(database, &plan).await?;
-    let kind = match plan.detach_after {
-        Some(_) => "partitioned by day",
-        None => "a plain table, as pg_partman is not installed",
+    let kind = match plan.is_partitioned {
+        true => "partitioned by day",
+        false => "a plain table, as pg_partman is not installed",
     };
     say(format_args!("Outbox:   {kind}\n"))?;
     Ok(plan.pipeline)

@@ -10,6 +10,7 @@ use rdkafka::producer::{DeliveryResult, ProducerContext};
 use rdkafka::{ClientContext, Message};
 use tracing::debug;
 
+use crate::error::Error;
 use crate::event::Report;
 
 /// Tickets that no event reaches: a checkpoint among events, and a record that is committed alone.
@@ -38,7 +39,12 @@ pub enum Notice {
     AllBrokersDown,
 }
 
-/// Filled by the producer's callbacks, which run inside `poll`.
+pub fn login_refused(reason: &str) -> Error {
+    Error::fatal(format!("cannot log in to Kafka: {reason}"))
+        .next("correct the sasl.* and ssl.* properties in -X or --kafka-config")
+}
+
+/// Filled by a client's callbacks, which run inside `poll`.
 pub(super) struct Inbox {
     notices: Mutex<Vec<Notice>>,
     own_offset: AtomicI64,
@@ -103,6 +109,8 @@ impl ClientContext for Inbox {
         });
     }
 }
+
+impl ConsumerContext for Inbox {}
 
 impl ProducerContext for Inbox {
     type DeliveryOpaque = usize;

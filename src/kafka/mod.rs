@@ -4,11 +4,13 @@ mod config;
 mod inbox;
 mod native;
 mod producer;
+mod scanner;
 mod topics;
 mod transactions;
 
 pub use config::KafkaConfig;
-pub use inbox::Notice;
+pub use inbox::{Notice, login_refused};
 pub use producer::{Producer, Unsent};
+pub use scanner::{Extent, Record, Scanner, Stretch};
 pub use topics::NoTopic;
 pub use transactions::Transactions;

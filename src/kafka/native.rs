@@ -1,12 +1,15 @@
-//! What librdkafka offers and the rdkafka crate does not wrap for a producer.
+//! What librdkafka offers and the rdkafka crate does not wrap.
 
 use std::ffi::{CStr, CString, c_void};
 use std::ptr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rdkafka::bindings as rd;
+use rdkafka::client::Client;
+use rdkafka::error::IsError;
+use rdkafka::message::BorrowedMessage;
 use rdkafka::producer::{BaseProducer, Producer, ProducerContext};
+use rdkafka::{ClientContext, bindings as rd};
 use tokio::sync::Notify;
 
 /// Wakes a task when the producer has something to poll. Reports are then handled on the thread
@@ -72,17 +75,17 @@ pub(super) fn stop_sending<C: ProducerContext>(producer: &BaseProducer<C>) {
     };
 }
 
-/// One setting of a topic, asked of `broker` over the producer's own connections; the crate's admin client
+/// One setting of a topic, asked of `broker` over the client's own connections; the crate's admin client
 /// would open a second set. `None` when the broker does not tell. It blocks.
-pub(super) fn topic_setting<C: ProducerContext>(
-    producer: &BaseProducer<C>,
+pub(super) fn topic_setting<C: ClientContext>(
+    client: &Client<C>,
     broker: i32,
     topic: &str,
     setting: &CStr,
     timeout: Duration,
 ) -> Option<String> {
     let topic = CString::new(topic).ok()?;
-    let client = producer.client().native_ptr();
+    let client = client.native_ptr();
     // SAFETY: the client outlives this call. Each object made here is destroyed once, and what is
     // read from the reply is copied before the reply is destroyed.
     unsafe {
@@ -121,4 +124,22 @@ unsafe fn setting_in(reply: *mut rd::rd_kafka_event_t, setting: &CStr) -> Option
         let value = rd::rd_kafka_ConfigEntry_value(entry);
         (!value.is_null()).then(|| CStr::from_ptr(value).to_string_lossy().into())
     }
+}
+
+/// A record's headers. The crate's own panic on a name that is not UTF-8.
+pub(super) fn headers<'a>(
+    record: &'a BorrowedMessage<'_>,
+) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> {
+    let mut all = ptr::null_mut();
+    // SAFETY: the record is alive, and owns its headers.
+    let has_any = !unsafe { rd::rd_kafka_message_headers(record.ptr(), &mut all) }.is_error();
+    (0..).take_while(move |_| has_any).map_while(move |index| {
+        let (mut name, mut value, mut size) = (ptr::null(), ptr::null(), 0);
+        // SAFETY: librdkafka checks the index, and what it points to lives as long as the record.
+        unsafe {
+            let error = rd::rd_kafka_header_get_all(all, index, &mut name, &mut value, &mut size);
+            let value = (!value.is_null()).then(|| std::slice::from_raw_parts(value.cast(), size));
+            (!error.is_error()).then(|| (CStr::from_ptr(name).to_bytes(), value))
+        }
+    })
 }

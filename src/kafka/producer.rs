@@ -111,13 +111,14 @@ impl Producer {
         move || look_up(&client, &name)
     }
 
-    /// Withdraws the records that have not left yet, and sends nothing more.
+    /// Withdraws the records that have not left yet, and sends nothing more. One that comes back
+    /// for a retry is reported only after another call.
     pub fn withdraw(&self) {
-        match self.transactions {
-            // What may still overtake is aborted with the rest.
-            Some(_) => self.client.purge(PurgeConfig::default().queue().non_blocking()),
-            None => stop_sending(&self.client),
+        // In a transaction, what may still overtake is aborted with the rest.
+        if self.transactions.is_none() {
+            stop_sending(&self.client);
         }
+        self.client.purge(PurgeConfig::default().queue().non_blocking());
     }
 
     /// librdkafka's threads end in the background, as that can take a while.

@@ -4,6 +4,8 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
+use rdkafka::ClientContext;
+use rdkafka::client::Client;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::{BaseProducer, Producer, ProducerContext};
 
@@ -26,7 +28,18 @@ pub(super) fn look_up<C: ProducerContext>(
     producer: &BaseProducer<C>,
     name: &str,
 ) -> Result<TopicInfo, NoTopic> {
-    let metadata = (producer.client().fetch_metadata(Some(name), TIMEOUT))
+    let (partitions, broker) = describe(producer.client(), name, TIMEOUT)?;
+    let limit = topic_setting(producer.client(), broker, name, c"max.message.bytes", TIMEOUT);
+    Ok(TopicInfo { partitions, largest_batch: limit.and_then(|limit| limit.parse().ok()) })
+}
+
+/// The number of partitions, and the broker that told.
+pub(super) fn describe<C: ClientContext>(
+    client: &Client<C>,
+    name: &str,
+    timeout: Duration,
+) -> Result<(NonZeroU32, i32), NoTopic> {
+    let metadata = (client.fetch_metadata(Some(name), timeout))
         .map_err(|error| NoTopic::NoAnswer(error.to_string()))?;
     let topic = metadata.topics().first().ok_or(NoTopic::Missing)?;
     match topic.error().map(Code::from) {
@@ -37,7 +50,5 @@ pub(super) fn look_up<C: ProducerContext>(
         Some(other) => return Err(NoTopic::NoAnswer(other.to_string())),
     }
     let partitions = NonZeroU32::new(topic.partitions().len() as u32).ok_or(NoTopic::Missing)?;
-    let limit =
-        topic_setting(producer, metadata.orig_broker_id(), name, c"max.message.bytes", TIMEOUT);
-    Ok(TopicInfo { partitions, largest_batch: limit.and_then(|limit| limit.parse().ok()) })
+    Ok((partitions, metadata.orig_broker_id()))
 }

@@ -44,13 +44,24 @@ async fn blocking<T: Send + 'static>(
 impl Transactions {
     /// Fences every earlier producer of the pipeline, and then gives its last checkpoint.
     pub async fn take_over(&self) -> Result<Option<Vec<u8>>> {
+        self.begin().await?;
+        self.read_checkpoint().await
+    }
+
+    /// Fences every earlier producer of the pipeline, and aborts what they have left open.
+    pub async fn begin(&self) -> Result<()> {
+        let this = self.clone();
+        blocking(move || this.fence()).await
+    }
+
+    /// It must have begun, and have nothing in its transaction.
+    pub async fn read_checkpoint(&self) -> Result<Option<Vec<u8>>> {
         let this = self.clone();
         let reader = blocking(move || {
             let mut config = this.config.reader_config();
             config.set("group.id", transactional_id(&this.pipeline));
             let reader: BaseConsumer<Quiet> =
                 config.create_with_context(Quiet).map_err(unusable)?;
-            this.fence()?;
             this.ensure_topic(&reader, &config)?;
             Ok(Reader(Some(reader)))
         })
@@ -92,7 +103,7 @@ impl Transactions {
             }
         }
         let broker = metadata.orig_broker_id();
-        match topic_setting(&self.client, broker, CHECKPOINT_TOPIC, c"cleanup.policy", TIMEOUT) {
+        match topic_setting(self.client.client(), broker, CHECKPOINT_TOPIC, c"cleanup.policy", TIMEOUT) {
             Some(policy) if policy != "compact" => Err(Error::fatal(format!(
                 "topic {CHECKPOINT_TOPIC:?} has cleanup.policy={policy}, so a checkpoint could expire"
             ))

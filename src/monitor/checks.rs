@@ -5,7 +5,7 @@ use crate::error::{Error, Result};
 use crate::name::Pipeline;
 use crate::outbox::Table;
 use crate::postgres::catalog::{Catalog, Outsider, Server, Slot};
-use crate::postgres::record::SCHEMA_VERSION;
+use crate::postgres::record::{Record, SCHEMA_VERSION};
 
 pub fn server(server: &Server) -> Result<()> {
     if server.version < 140_000 {
@@ -21,6 +21,18 @@ pub fn server(server: &Server) -> Result<()> {
         .next("ALTER SYSTEM SET wal_level = logical; then restart Postgres"));
     }
     Ok(())
+}
+
+pub fn free_slots((used, most): (u32, u32), needed: u32) -> Result<()> {
+    let lack = match most.saturating_sub(used) {
+        free if free >= needed => return Ok(()),
+        0 => "no replication slot is free".into(),
+        _ => format!("it takes {needed} free replication slots"),
+    };
+    Err(Error::fatal(format!("{lack}: max_replication_slots is {most}")).next(format!(
+        "ALTER SYSTEM SET max_replication_slots = {}; then restart Postgres",
+        most + 10
+    )))
 }
 
 /// Postgres takes any replication client that the list matches for a synchronous standby.
@@ -57,7 +69,7 @@ fn standby_names(list: &str) -> Vec<String> {
 pub fn pipeline<'a>(catalog: &'a Catalog, pipeline: &Pipeline) -> Result<(&'a Table, &'a Slot)> {
     record(catalog, pipeline)?;
     let table = table(catalog, pipeline).map_err(|error| match &catalog.record {
-        Some(_) => gap::after_the_fix(error),
+        Some(_) => gap::after_the_fix(error, catalog, pipeline),
         None => error,
     })?;
     let slot = slot(catalog, pipeline)?;
@@ -98,20 +110,14 @@ pub fn supports(
 
 /// The pipeline record, if there is one, fits the flags and still has its slot.
 pub fn record(catalog: &Catalog, pipeline: &Pipeline) -> Result<()> {
-    let slot = &pipeline.slot;
     schema(catalog.schema_version)?;
     let Some(record) = &catalog.record else { return Ok(()) };
-    if !record.is_of_this_cluster {
-        return Err(gap::suspected(format!(
-            "the pipeline of slot \"{slot}\" was recorded in another Postgres cluster: the system id has changed"
-        )));
-    }
-    if catalog.slot.is_none() {
-        return Err(gap::suspected(format!(
-            "replication slot \"{slot}\" is gone, though its pipeline is recorded"
-        ))
-        .note("A new slot would hide that gap."));
-    }
+    gap::of_record(catalog, record, pipeline)?;
+    fits_flags(catalog, record, pipeline)
+}
+
+pub fn fits_flags(catalog: &Catalog, record: &Record, pipeline: &Pipeline) -> Result<()> {
+    let slot = &pipeline.slot;
     let is_other = |table: &Table| table.oid != record.table_oid && table.sql_name != record.table;
     let names_none = catalog.table.is_none() && !record.table.contains(&pipeline.table.name);
     if names_none
@@ -128,13 +134,17 @@ pub fn record(catalog: &Catalog, pipeline: &Pipeline) -> Result<()> {
     Ok(())
 }
 
+pub fn table_exists<'a>(catalog: &'a Catalog, pipeline: &Pipeline) -> Result<&'a Table> {
+    catalog.table.as_ref().ok_or_else(|| {
+        Error::fatal(format!("table {} does not exist", pipeline.table))
+            .next("walpost init, or name the outbox with --table")
+    })
+}
+
 /// The table exists and its inserts are published.
 pub fn table<'a>(catalog: &'a Catalog, pipeline: &Pipeline) -> Result<&'a Table> {
     let name = &pipeline.publication;
-    let table = catalog.table.as_ref().ok_or_else(|| {
-        Error::fatal(format!("table {} does not exist", pipeline.table))
-            .next("walpost init, or name the outbox with --table")
-    })?;
+    let table = table_exists(catalog, pipeline)?;
     let publication = catalog.publication.as_ref().ok_or_else(|| {
         Error::fatal(format!("publication {name} does not exist"))
             .next("walpost init, or name it with --publication")
@@ -180,7 +190,8 @@ pub fn family(catalog: &Catalog) -> Result<()> {
     };
     Err(Error::fatal(format!("{name} {what}, so its rows are not streamed"))
         .note("Those that it holds by now must be sent from the table.")
-        .next(format!("ALTER TABLE {fix};")))
+        .next(format!("ALTER TABLE {fix};"))
+        .leaving_no_trace())
 }
 
 /// The slot exists and gives what walpost reads.
@@ -191,6 +202,12 @@ pub fn slot<'a>(catalog: &'a Catalog, pipeline: &Pipeline) -> Result<&'a Slot> {
             .note("run never creates one: a new slot holds nothing that was committed before it.")
             .next("walpost init, or name it with --slot")
     })?;
+    is_usable(slot, pipeline)?;
+    gap::has_wal(slot, pipeline).map(|()| slot)
+}
+
+/// It is a slot that walpost could have made.
+pub fn is_usable(slot: &Slot, Pipeline { slot: name, .. }: &Pipeline) -> Result<()> {
     let unfit = |why: String| {
         Err(Error::fatal(format!("replication slot \"{name}\" {why}"))
             .next("choose another name with --slot, and make it with walpost init"))
@@ -202,14 +219,7 @@ pub fn slot<'a>(catalog: &'a Catalog, pipeline: &Pipeline) -> Result<&'a Slot> {
         }
         (Some(plugin), _) if plugin != "pgoutput" => unfit(format!("uses {plugin}, not pgoutput")),
         _ if slot.two_phase => unfit("is two-phase, so it streams rows that may roll back".into()),
-        _ if slot.lost => Err(gap::suspected(format!(
-            "replication slot \"{name}\" has lost its WAL"
-        ))
-        .note(format!(
-            "It had confirmed {}. The usual cause is max_slot_wal_keep_size.",
-            slot.confirmed
-        ))),
-        _ => Ok(slot),
+        _ => Ok(()),
     }
 }
 
@@ -217,7 +227,8 @@ pub fn slot<'a>(catalog: &'a Catalog, pipeline: &Pipeline) -> Result<&'a Slot> {
 pub fn publication_after_slot(Pipeline { slot, publication, .. }: &Pipeline) -> Error {
     Error::fatal(format!("slot \"{slot}\" holds changes from a time without publication {publication}"))
         .note("Postgres cannot publish those. A publication must be made before its slot.")
-        .next("name the slot's own publication with --publication, or make a new slot with walpost init --slot NAME")
+        .next("name the slot's own publication with --publication, or make a new slot: with walpost recover where the pipeline is recorded, or else walpost init --slot NAME")
+        .leaving_no_trace()
 }
 
 #[cfg(test)]

@@ -5,22 +5,25 @@ use crate::error::{Error, Result};
 use crate::event::Lsn;
 use crate::name::Pipeline;
 use crate::postgres::catalog::{Catalog, Slot};
+use crate::postgres::record::Record;
 
-const RECOVER: &str = "recover from the gap as docs/recovering.md describes";
+pub const RECOVER: &str = "walpost recover --dry-run";
 
 pub fn suspected(cause: String) -> Error {
     Error::fatal(cause).note("Committed events may not have reached Kafka.").next(RECOVER)
 }
 
 /// On a pipeline that once worked, a fix does not bring back what was missed meanwhile.
-pub(super) fn after_the_fix(error: Error) -> Error {
-    let fix = error
-        .next
-        .iter()
-        .filter(|next| next.starts_with("ALTER"))
-        .map(|sql| format!("{sql} then "));
-    let next = fix.collect::<String>() + RECOVER;
-    error.next(next)
+pub fn after_the_fix(error: Error, catalog: &Catalog, pipeline: &Pipeline) -> Error {
+    let fix = match (&catalog.table, &catalog.publication) {
+        (None, _) => "restore the table, or make it as walpost init --print-sql does;".into(),
+        (Some(table), None) => format!(
+            "CREATE PUBLICATION {} FOR TABLE {table} WITH (publish = 'insert', publish_via_partition_root = true);",
+            pipeline.publication
+        ),
+        _ => error.next.clone().unwrap_or_default(),
+    };
+    error.next(format!("{fix} then {RECOVER}"))
 }
 
 /// The table is published just as it was when `fingerprint` was taken.
@@ -53,6 +56,50 @@ pub fn not_moved(slot: &Slot, ceiling: Lsn, pipeline: &Pipeline) -> Result<()> {
     .note(format!("It is at {}, and walpost confirmed nothing past {ceiling}.", slot.confirmed)))
 }
 
+/// The first sign of a gap that the catalog shows of a recorded pipeline.
+pub fn find(catalog: &Catalog, record: &Record, pipeline: &Pipeline) -> Option<String> {
+    let found = || {
+        of_record(catalog, record, pipeline)?;
+        catalog.slot.iter().try_for_each(|slot| {
+            has_wal(slot, pipeline)?;
+            record.ceiling.map_or(Ok(()), |ceiling| not_moved(slot, ceiling, pipeline))
+        })?;
+        same_entry(&record.fingerprint, catalog, pipeline)
+    };
+    record.gap.clone().or(found().err().map(|error| error.cause))
+}
+
+pub(super) fn of_record(
+    catalog: &Catalog,
+    record: &Record,
+    Pipeline { slot, .. }: &Pipeline,
+) -> Result<()> {
+    if let Some(cause) = &record.gap {
+        return Err(suspected(format!("slot \"{slot}\" has a gap that is not closed: {cause}")));
+    }
+    if !record.is_of_this_cluster {
+        return Err(suspected(format!(
+            "the pipeline of slot \"{slot}\" was recorded in another Postgres cluster: the system id has changed"
+        )));
+    }
+    if catalog.slot.is_none() {
+        return Err(suspected(format!(
+            "replication slot \"{slot}\" is gone, though its pipeline is recorded"
+        ))
+        .note("A new slot would hide that gap."));
+    }
+    Ok(())
+}
+
+pub(super) fn has_wal(slot: &Slot, pipeline: &Pipeline) -> Result<()> {
+    if !slot.lost {
+        return Ok(());
+    }
+    Err(suspected(format!("replication slot \"{}\" has lost its WAL", pipeline.slot)).note(
+        format!("It had confirmed {}. The usual cause is max_slot_wal_keep_size.", slot.confirmed),
+    ))
+}
+
 /// `what` names the checkpoint.
 pub fn unfit(what: &str, why: Unfit) -> Error {
     match why {
@@ -65,6 +112,7 @@ pub fn unfit(what: &str, why: Unfit) -> Error {
         )),
         Unfit::Forked(position) => Error::fatal(format!("Postgres's history has forked from that of {what}"))
             .note(format!("Kafka has events up to {position}, and a failover or a restore has lost some of their commits."))
-            .next(RECOVER),
+            .next(RECOVER)
+            .leaving_no_trace(),
     }
 }

@@ -70,7 +70,7 @@ impl Capture {
             )),
             Kinship::Lookalike => Some(format!(
                 "passing over rows of {name}, which has the columns of {table}: if it was a \
-                 partition of it, send them as docs/recovering.md describes"
+                 partition of it, attach it again and use walpost replay --missing"
             )),
             Kinship::Itself | Kinship::Partition | Kinship::Unrelated => None,
         };
@@ -116,6 +116,7 @@ impl Capture {
         }
         event.reset(position);
         Values { text: tuple.0, spans: &self.values }.map(binding, event)?;
+        event.add_header("walpost-position", &position.to_text());
         if let Some(cut) = cut {
             let size = tuple.0.len() + cut.missing;
             let has_topic = event.defect.as_ref().and_then(Flaw::of) != Some(Flaw::Topic);

@@ -48,7 +48,7 @@ impl Layout {
         }
     }
 
-    fn sources(&self) -> impl Iterator<Item = &Source> {
+    pub(super) fn sources(&self) -> impl Iterator<Item = &Source> {
         let optional = [&self.id, &self.key, &self.headers, &self.version];
         (self.topic.sources().chain([&self.payload]))
             .chain(optional.into_iter().flatten())

@@ -39,7 +39,6 @@ impl Values<'_> {
         if event.version.is_some() {
             event.push_header("aggregate-version", event.version.clone());
         }
-        event.add_header("walpost-position", &event.position.to_text());
         Ok(())
     }
 

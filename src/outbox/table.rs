@@ -66,7 +66,8 @@ impl Table {
         if relation.oid == self.oid || (same_schema && relation.name == self.name) {
             return Kinship::Itself;
         }
-        if self.descendants.contains(&relation.oid) {
+        // Otherwise a row that names a partition was written before that was attached.
+        if self.lineage != Lineage::Certain && self.descendants.contains(&relation.oid) {
             return Kinship::Partition;
         }
         let is_named_so = same_schema && self.names_a_partition(relation.name);

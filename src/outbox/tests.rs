@@ -142,7 +142,8 @@ fn a_former_partition_is_told_from_another_table() {
         let (row, _) = insert(capture, &relation(oid, name, streamed), &[Some("x"); 3]).unwrap();
         row == Row::Event
     };
-    assert!(is_sent(Lineage::Certain, PARTITION, "anything", "payload key topic"));
+    assert!(is_sent(Lineage::ByColumnsAndName, PARTITION, "anything", "payload key topic"));
+    assert!(!is_sent(Lineage::Certain, PARTITION, "filled_and_then_attached", columns));
     assert!(!is_sent(Lineage::Certain, 7, "outbox_p20260101", columns));
     assert!(is_sent(Lineage::ByColumns, 7, "anything", columns));
     assert!(!is_sent(Lineage::ByColumns, 7, "orders", "id total payload"));

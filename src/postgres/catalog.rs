@@ -32,6 +32,7 @@ pub struct Slot {
     pub lost: bool,
     /// A standby's copy of a failover slot.
     pub synced: bool,
+    pub failover: bool,
     pub confirmed: Lsn,
     /// The walsender that has it.
     pub holder: Option<i32>,
@@ -226,7 +227,8 @@ pub async fn lineage(db: &mut Connection, pipeline: &Pipeline) -> Result<Lineage
 pub async fn slot(db: &mut Connection, name: &SlotName) -> Result<Option<Slot>> {
     let sql = "
         SELECT plugin, database, database = current_database(), two_phase, wal_status = 'lost',
-               confirmed_flush_lsn, active_pid, (to_jsonb(s) ->> 'synced')::bool
+               confirmed_flush_lsn, active_pid, (to_jsonb(s) ->> 'synced')::bool,
+               (to_jsonb(s) ->> 'failover')::bool
         FROM pg_replication_slots s WHERE slot_name = $1";
     let Some(row) = db.query_opt(sql, &[name.as_str()]).await? else { return Ok(None) };
     Ok(Some(Slot {
@@ -238,5 +240,13 @@ pub async fn slot(db: &mut Connection, name: &SlotName) -> Result<Option<Slot>> 
         confirmed: row.get_opt(5)?.unwrap_or_default(),
         holder: row.get_opt(6)?,
         synced: row.is_true(7),
+        failover: row.is_true(8),
     }))
+}
+
+/// How many replication slots there are, and how many there may be.
+pub async fn slots_in_use(db: &mut Connection) -> Result<(u32, u32)> {
+    let sql = "SELECT count(*), current_setting('max_replication_slots') FROM pg_replication_slots";
+    let row = db.query_one(sql, &[]).await?;
+    Ok((row.get(0)?, row.get(1)?))
 }

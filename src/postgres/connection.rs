@@ -1,14 +1,23 @@
 //! Queries on a connection that has logged in.
 
+use std::io;
 use std::str::FromStr;
 
+use postgres_protocol::IsNull;
 use postgres_protocol::escape::escape_literal;
 use postgres_protocol::message::frontend;
 use tracing::debug;
 
 use super::conninfo::Host;
 use super::error::{PgError, ServerError};
+use super::parked_row::LONGEST_ROW;
 use super::wire::Wire;
+use crate::event::Span;
+
+/// For a command that keeps its session, or a snapshot, while it works elsewhere.
+pub const NO_TIME_LIMITS: &str = "
+    SELECT pg_catalog.set_config(name, '0', false) FROM pg_catalog.pg_settings
+    WHERE name IN ('idle_in_transaction_session_timeout', 'idle_session_timeout', 'transaction_timeout')";
 
 pub struct Connection {
     pub(super) wire: Wire,
@@ -48,6 +57,43 @@ impl Connection {
                     self.notice = Some(notice);
                 }
                 b'Z' => return failure.map_or(Ok(rows), Err),
+                _ => {}
+            }
+        }
+    }
+
+    /// Hands over each row as it comes: its bytes, and where each value is in them. Postgres refuses
+    /// more than one statement here. After an error of `see` the connection is of no more use.
+    pub async fn for_each<E>(
+        &mut self,
+        sql: &str,
+        mut see: impl FnMut(&[u8], &[Span]) -> Result<(), E>,
+    ) -> Result<Result<(), E>, PgError> {
+        self.wire.limit = LONGEST_ROW;
+        let sent = self.wire.send(|bytes| {
+            frontend::parse("", sql, [], bytes)?;
+            frontend::bind("", "", [], [(); 0], |(), _| Ok(IsNull::Yes), [], bytes)
+                .map_err(|_| io::Error::other("a statement cannot be bound"))?;
+            frontend::execute("", 0, bytes)?;
+            frontend::sync(bytes);
+            Ok(())
+        });
+        sent.await?;
+        let (mut spans, mut failure) = (Vec::new(), None);
+        loop {
+            let message = match self.wire.receive().await {
+                Ok(message) => message,
+                Err(lost) => return Err(failure.unwrap_or(lost)),
+            };
+            match message.tag {
+                b'D' => {
+                    locate(message.body, &mut spans).ok_or(PgError::unexpected(b'D'))?;
+                    if let Err(error) = see(message.body, &spans) {
+                        return Ok(Err(error));
+                    }
+                }
+                b'E' => failure = Some(PgError::Server(ServerError::parse(message.body))),
+                b'Z' => return failure.map_or(Ok(Ok(())), Err),
                 _ => {}
             }
         }
@@ -97,12 +143,24 @@ pub(super) fn take_counted<'a>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>>
     }
 }
 
+/// Finds the values of a DataRow.
+fn locate(body: &[u8], spans: &mut Vec<Span>) -> Option<()> {
+    let (count, mut rest) = body.split_first_chunk()?;
+    spans.clear();
+    for _ in 0..u16::from_be_bytes(*count) {
+        let value = take_counted(&mut rest)?;
+        let end = body.len() - rest.len();
+        spans.push(value.map(|value| end - value.len()..end));
+    }
+    Some(())
+}
+
 impl Row {
     fn parse(body: &[u8]) -> Option<Self> {
-        let (count, mut rest) = body.split_first_chunk()?;
-        let value =
-            |_| Some(take_counted(&mut rest)?.map(|text| String::from_utf8_lossy(text).into()));
-        (0..u16::from_be_bytes(*count)).map(value).collect::<Option<_>>().map(Self)
+        let mut spans = Vec::new();
+        locate(body, &mut spans)?;
+        let text = |span: Span| span.map(|range| String::from_utf8_lossy(&body[range]).into());
+        Some(Self(spans.into_iter().map(text).collect()))
     }
 
     pub fn text(&self, column: usize) -> Option<&str> {

@@ -4,22 +4,27 @@
 //! the same way. It speaks only the simple query protocol, which is all a walsender accepts.
 
 mod auth;
+mod blockers;
 pub mod catalog;
 mod connection;
 mod conninfo;
 mod dial;
 mod error;
+pub mod horizon;
 pub mod parked;
 mod parked_row;
 pub mod record;
+pub mod recovery;
 mod replication;
+pub mod retention;
 mod store;
 mod tls;
 mod wire;
 
-pub use connection::{Connection, Row};
+pub use blockers::naming_blockers;
+pub use connection::{Connection, NO_TIME_LIMITS, Row};
 pub use conninfo::ConnInfo;
 pub use dial::{connect, connect_walsender, renew};
 pub use error::{PgError, ServerError};
-pub use replication::{Received, Stream, StreamOptions};
+pub use replication::{Received, Stream, StreamOptions, VALUE_SETTINGS};
 pub use store::Store;

@@ -1,5 +1,9 @@
 //! An operator's way to the parked events of a slot.
 
+use std::collections::HashSet;
+
+use postgres_protocol::escape::escape_literal;
+
 use super::connection::Connection;
 use super::error::PgError;
 use super::parked_row::{self, COLUMNS, LONGEST_ROW, ascii};
@@ -81,6 +85,57 @@ pub async fn blocks(
         });
     }
     Ok(blocks)
+}
+
+/// Every key and topic that is blocked, at one probe of the index each.
+pub async fn units(db: &mut Connection, slot: &SlotName) -> Result<HashSet<Unit>> {
+    let sql = format!(
+        "WITH RECURSIVE found(last) AS (
+             SELECT ''::bytea UNION ALL
+             SELECT (SELECT unit FROM walpost.parked WHERE {OF_SLOT} AND unit > last ORDER BY unit LIMIT 1)
+             FROM found WHERE last IS NOT NULL)
+         SELECT encode(last, 'hex') FROM found WHERE last > ''"
+    );
+    db.query(&sql, &[slot.as_str()]).await?.iter().map(|row| row.get(0)).collect()
+}
+
+/// An event with an id that is parked, or has an outcome.
+pub struct Fate<'a> {
+    pub topic: Vec<u8>,
+    pub event_id: Vec<u8>,
+    /// `None` while it is parked.
+    pub outcome: Option<&'a [u8]>,
+    /// Among the parked events of its key.
+    pub is_first: bool,
+}
+
+/// One statement reads both tables, so an event that moves from one to the other is in either.
+pub async fn for_each_fate<E>(
+    db: &mut Connection,
+    slot: &SlotName,
+    mut see: impl FnMut(Fate<'_>) -> std::result::Result<(), E>,
+) -> Result<std::result::Result<(), E>> {
+    let of_slot = OF_SLOT.replace("$1", &escape_literal(slot.as_str()));
+    let sql = format!(
+        "SELECT encode(topic, 'hex'), encode(event_id, 'hex'), outcome, is_first FROM (
+             SELECT topic, event_id, NULL AS outcome, row_number() OVER (PARTITION BY topic, key ORDER BY position) = 1 AS is_first
+             FROM walpost.parked WHERE {of_slot}
+             UNION ALL
+             SELECT topic, event_id, outcome, false FROM walpost.outcomes WHERE {of_slot}
+         ) fates WHERE event_id IS NOT NULL"
+    );
+    let read = db.for_each(&sql, |text, spans| {
+        let value = |column: usize| text.get(spans.get(column)?.clone()?);
+        let bytes =
+            |column| value(column).and_then(|digits| hex::decode(digits).ok()).unwrap_or_default();
+        see(Fate {
+            topic: bytes(0),
+            event_id: bytes(1),
+            outcome: value(2),
+            is_first: value(3) == Some(b"t"),
+        })
+    });
+    read.await
 }
 
 /// The first few events that have this id or position.

@@ -2,15 +2,19 @@
 
 use super::connection::Connection;
 use super::error::PgError;
+use super::parked_row::ascii;
+use crate::checkpoint::Checkpoint;
 use crate::event::{Delivery, Lsn};
 use crate::name::SlotName;
 
 /// The newest format of the `walpost` schema that this release reads.
-pub const SCHEMA_VERSION: u32 = 2;
+pub const SCHEMA_VERSION: u32 = 3;
 
 #[derive(Clone, Debug)]
 pub struct Record {
     pub id: String,
+    /// Of the schema that it is in.
+    pub version: u32,
     pub epoch: u16,
     pub is_of_this_cluster: bool,
     pub table_oid: u32,
@@ -24,6 +28,8 @@ pub struct Record {
     pub decisions: Option<u64>,
     /// The walsender of the last process to take the parked events over, or 0.
     pub last_leader: i32,
+    /// The cause of a gap that `recover` has yet to close.
+    pub gap: Option<String>,
 }
 
 pub struct Progress {
@@ -31,6 +37,7 @@ pub struct Progress {
     pub delivery: Delivery,
     pub reached: Lsn,
     pub is_last: bool,
+    pub horizon: Option<u64>,
 }
 
 pub async fn schema_version(db: &mut Connection) -> Result<Option<u32>, PgError> {
@@ -46,22 +53,24 @@ pub(super) async fn read(
     slot: &SlotName,
     version: u32,
 ) -> Result<Option<Record>, PgError> {
-    let parking = match version {
-        1 => "NULL, 0",
-        _ => {
-            "coalesce((SELECT decisions FROM walpost.parking WHERE slot = $1), 0),
-             coalesce((SELECT leader FROM walpost.parking WHERE slot = $1), 0)"
-        }
+    let (parking, join) = match version {
+        1 => ("NULL, 0", ""),
+        _ => (
+            "coalesce(decisions, 0), coalesce(leader, 0)",
+            "LEFT JOIN walpost.parking USING (slot)",
+        ),
     };
+    let gap = if version < 3 { "NULL" } else { "gap" };
     let sql = format!(
         "SELECT id, epoch, system_id = system_identifier, table_oid, table_name, publication,
-                fingerprint, delivery = 'exactly-once', ceiling, {parking}
-         FROM pg_control_system(), walpost.pipelines LEFT JOIN walpost.progress ON pipeline = id
+                fingerprint, delivery = 'exactly-once', ceiling, {parking}, {gap}
+         FROM pg_control_system(), walpost.pipelines LEFT JOIN walpost.progress ON pipeline = id {join}
          WHERE slot = $1"
     );
     let Some(row) = db.query_opt(&sql, &[slot.as_str()]).await? else { return Ok(None) };
     Ok(Some(Record {
         id: row.get(0)?,
+        version,
         epoch: row.get(1)?,
         is_of_this_cluster: row.is_true(2),
         table_oid: row.get(3)?,
@@ -72,19 +81,36 @@ pub(super) async fn read(
         ceiling: row.get_opt(8)?,
         decisions: row.get_opt(9)?,
         last_leader: row.get(10)?,
+        gap: row.get_opt(11)?,
     }))
 }
 
+/// Keeps every `run` from starting until `recover` is through.
+pub async fn note_gap(db: &mut Connection, slot: &SlotName, cause: &str) -> Result<(), PgError> {
+    let sql = "
+        BEGIN READ WRITE; SET LOCAL synchronous_commit = local; SELECT walpost.note_gap($1, $2); COMMIT";
+    db.query(sql, &[slot.as_str(), &ascii(cause)]).await.map(drop)
+}
+
 impl Record {
+    /// A recovery in at-least-once leaves the checkpoint of an earlier epoch where it is.
+    pub fn has_left_behind(&self, checkpoint: &Checkpoint) -> bool {
+        let epoch = checkpoint.progress.delivered.position.epoch;
+        self.delivery == Delivery::AtLeastOnce && epoch < self.epoch
+    }
+
     /// Says whether the walsender still holds the slot; if not, nothing is noted.
     ///
     /// The commit is durable here, but waits for no standby: with one down, each new attempt would
     /// leave another backend waiting.
     pub async fn note(&self, db: &mut Connection, progress: Progress) -> Result<bool, PgError> {
-        let sql = "
-            BEGIN READ WRITE; SET LOCAL synchronous_commit = local; SET LOCAL lock_timeout = '5s';
-            SELECT walpost.note_progress($1, $2, $3, $4, $5); COMMIT";
-        let Progress { walsender, delivery, reached, is_last } = progress;
+        let Progress { walsender, delivery, reached, is_last, horizon } = progress;
+        let horizon = horizon.filter(|_| self.version >= 3).map(|xid| format!(", '{xid}'"));
+        let sql = format!(
+            "BEGIN READ WRITE; SET LOCAL synchronous_commit = local; SET LOCAL lock_timeout = '5s';
+             SELECT walpost.note_progress($1, $2, $3, $4, $5{}); COMMIT",
+            horizon.unwrap_or_default()
+        );
         let params = [
             &self.id,
             &walsender.to_string(),
@@ -92,6 +118,6 @@ impl Record {
             &reached.to_string(),
             &is_last.to_string(),
         ];
-        Ok(db.query_one(sql, &params).await?.is_true(0))
+        Ok(db.query_one(&sql, &params).await?.is_true(0))
     }
 }

@@ -8,18 +8,18 @@ use postgres_protocol::message::frontend;
 use tokio::time::{sleep, timeout};
 use tracing::debug;
 
-use super::connection::Connection;
+use super::connection::{Connection, NO_TIME_LIMITS};
 use super::error::{PgError, ServerError};
 use super::wire::Wire;
 use crate::checkpoint::History;
 use crate::event::Lsn;
-use crate::name::Pipeline;
+use crate::name::{Pipeline, SlotName};
 use crate::pgoutput::Cut;
 
 /// pgoutput prints values with the session's settings, so each one that shapes a value is pinned.
-const VALUE_SETTINGS: &str = "
+pub const VALUE_SETTINGS: &str = "
     SET TimeZone = 'UTC'; SET IntervalStyle = postgres; SET bytea_output = hex;
-    SET extra_float_digits = 1; SET lc_monetary = 'C'; SET search_path = '';";
+    SET extra_float_digits = 1; SET lc_monetary = 'C';";
 
 /// A status message is 39 bytes: a socket that cannot take it for this long is dead.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -81,6 +81,25 @@ impl Walsender {
         Ok(History { system, timeline, flushed, ancestors })
     }
 
+    /// Makes a slot that lasts as long as this connection. Gives the name of its snapshot, which
+    /// can be imported until the next command here.
+    pub async fn make_temporary_slot(
+        &mut self,
+        name: &str,
+        lock_timeout: Duration,
+    ) -> Result<String, PgError> {
+        let millis = lock_timeout.as_millis();
+        self.0.query(&format!("{NO_TIME_LIMITS}; SET lock_timeout = {millis}"), &[]).await?;
+        let command =
+            format!("CREATE_REPLICATION_SLOT {name} TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT");
+        self.0.query_one(&command, &[]).await?.get(2)
+    }
+
+    pub async fn make_failover_slot(&mut self, slot: &SlotName) -> Result<(), PgError> {
+        let command = format!("ALTER_REPLICATION_SLOT \"{slot}\" (FAILOVER true)");
+        self.0.query(&command, &[]).await.map(drop)
+    }
+
     pub async fn into_stream(
         self,
         pipeline: &Pipeline,
@@ -88,6 +107,7 @@ impl Walsender {
     ) -> Result<Stream, PgError> {
         let Self(mut connection) = self;
         let sql = "
+            SET search_path = '';
             SELECT millis, set_config('wal_sender_timeout', millis::text, false),
                    set_config('client_encoding', $2, false)
             FROM (SELECT least(nullif(setting::int, 0), $1) FROM pg_settings

@@ -14,6 +14,8 @@ pub(super) struct Ending {
     caught_up: bool,
     asked_to: bool,
     pub again: bool,
+    /// Where the next attempt's stream is to begin.
+    next_start: Option<Lsn>,
     /// The broker has refused a record that was sent alone.
     pub has_found_poison: bool,
     pub refusal: Option<String>,
@@ -85,7 +87,7 @@ impl Relay {
         let reached = self.shelf.reached();
         let helps = reached > self.start && self.next.is_some_and(|next| next.ordinal == 0);
         if helps {
-            (self.options.stop_at, self.ending.again) = (Some(reached), true);
+            (self.ending.next_start, self.ending.again) = (Some(reached), true);
         }
         helps
     }
@@ -178,7 +180,11 @@ impl Relay {
         self.lessons.suspects.retain(|&suspect| !prefix.covers(suspect));
         self.lessons.sentences.retain(|&position, _| !prefix.covers(position));
         let released = if self.transaction.is_none() { self.released() } else { Vec::new() };
-        let stopped_at = self.options.stop_at.filter(|&lsn| prefix.confirmable >= lsn);
+        let stopped_at = self
+            .ending
+            .next_start
+            .or(self.options.stop_at)
+            .filter(|&lsn| prefix.confirmable >= lsn);
         let start = stopped_at.max(prefix.delivered.map(|mark| mark.position.commit));
         let start = self.shelf.floor().and(start.max(Some(self.start))).unwrap_or_default();
         let poison = self.first_poison().map(|poison| poison.event.position);

@@ -20,7 +20,6 @@ mod ledger;
 mod letter;
 mod policy;
 mod release;
-mod router;
 mod sending;
 mod shelf;
 mod topics;
@@ -37,7 +36,6 @@ pub use self::ledger::{Confirmable, Ticket};
 use self::ledger::{Ledger, Prefix};
 use self::policy::Lessons;
 use self::release::Release;
-use self::router::Router;
 use self::sending::Accused;
 pub use self::sending::Verdict;
 pub use self::shelf::Job;
@@ -49,6 +47,7 @@ use crate::checkpoint::Progress;
 use crate::event::{Delivery, Lsn, Mark, Position, Report};
 use crate::parking::{Action, Stored};
 use crate::poison::Rules;
+use crate::router::Router;
 
 #[derive(Clone, Debug)]
 pub struct Options {

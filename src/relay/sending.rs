@@ -6,11 +6,11 @@ use std::time::Instant;
 use super::Relay;
 use super::ledger::{self, Ticket};
 use super::letter::Letter;
-use super::router::Route;
 use super::transaction::{Barrier, Transaction};
 use crate::event::{Delivery, Event, Label, Position, Report};
 use crate::parking::{Action, Dropped, Unit};
 use crate::poison::{Defect, Policy};
+use crate::router::Route;
 
 /// What the producer allocates beside the bytes of a record, and of each of its headers.
 const RECORD_OVERHEAD: usize = 300;

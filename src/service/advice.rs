@@ -3,7 +3,7 @@
 use super::Config;
 use crate::error::{Class, Error};
 use crate::event::{Delivery, Label, Position};
-use crate::monitor::checks;
+use crate::monitor::{checks, gap};
 use crate::name::Pipeline;
 use crate::poison::{Defect, Poison, Policy};
 use crate::postgres::{PgError, ServerError};
@@ -68,7 +68,8 @@ pub(super) fn undescribed(position: Position) -> Error {
         .note(
             "Postgres 14 does so in a transaction that was open while the publication was altered.",
         )
-        .next("close the gap as docs/recovering.md describes")
+        .next(gap::RECOVER)
+        .leaving_no_trace()
 }
 
 pub(super) fn stream_error(error: PgError, pipeline: &Pipeline) -> Error {

@@ -88,7 +88,7 @@ impl<'a> Attempt<'a> {
         };
         let is_last = ended == Ok(Outcome::Finished);
         match (self.leave(memory, is_last, deadline(GOODBYE)).await, ended) {
-            (Err(error), _) if error.class == Class::Fatal => Err(error),
+            (Err(error), _) if matches!(error.class, Class::Fatal | Class::Gap) => Err(error),
             (Err(Error { cause, .. }), Ok(Outcome::Finished)) => Err(Error::transient(format!(
                 "Postgres may not have taken the last confirmation: {cause}"
             ))),
@@ -149,6 +149,7 @@ impl<'a> Attempt<'a> {
         loop {
             let now = Instant::now();
             self.guard.handle_time(self.relay.confirmable(), self.delivery(), now)?;
+            memory.upkeep.handle_time(self.config, now);
             self.outlet.take_notices(
                 &mut self.relay,
                 self.holding.then_some(&self.feed.event),

@@ -16,6 +16,7 @@ use crate::error::{Error, Result};
 use crate::event::{Delivery, Lsn};
 use crate::monitor::{checks, gap};
 use crate::postgres::catalog::Catalog;
+use crate::postgres::horizon::Horizon;
 use crate::postgres::record::{Progress, Record};
 use crate::postgres::{Connection, renew};
 use crate::relay::Confirmable;
@@ -51,6 +52,8 @@ pub(super) struct Inspector<'a> {
     /// As at the last check.
     pub record: Option<Record>,
     pub fingerprint: String,
+    /// The next to be noted, once its position is cleared.
+    pub horizon: Option<Horizon>,
 }
 
 impl Inspector<'_> {
@@ -60,7 +63,7 @@ impl Inspector<'_> {
         checks::not_synchronous(&catalog.server)?;
         let (table, slot) = checks::pipeline(&catalog, pipeline)?;
         layout.check_published(table)?;
-        let identity = |record: &Record| (record.id.clone(), record.decisions.is_some());
+        let identity = |record: &Record| (record.id.clone(), record.epoch, record.version);
         if catalog.record.as_ref().map(identity) != self.record.as_ref().map(identity) {
             return Err(Error::transient("the pipeline record has changed"));
         }
@@ -74,6 +77,14 @@ impl Inspector<'_> {
 
     fn decisions(&self) -> Option<u64> {
         self.record.as_ref()?.decisions
+    }
+
+    /// The latest horizon that `cleared` has passed. One that it has not is kept until it has.
+    async fn passed_horizon(&mut self, cleared: Lsn) -> Result<Option<u64>> {
+        let fresh = Horizon::now(&mut self.watch.db).await?;
+        let passed = self.horizon.take_if(|pending| pending.lsn <= cleared);
+        self.horizon.get_or_insert(fresh);
+        Ok(Some(fresh).filter(|fresh| fresh.lsn <= cleared).or(passed).map(|horizon| horizon.xid))
     }
 
     async fn round(
@@ -95,7 +106,9 @@ impl Inspector<'_> {
         if Some(wanted) <= record.ceiling && delivery == recorded && !is_last {
             return Ok(Finding::Clear);
         }
-        let progress = Progress { walsender: self.walsender, delivery, reached: wanted, is_last };
+        let horizon = self.passed_horizon(wanted).await?;
+        let progress =
+            Progress { walsender: self.walsender, delivery, reached: wanted, is_last, horizon };
         if !record.note(&mut self.watch.db, progress).await? {
             return Ok(Finding::Released);
         }

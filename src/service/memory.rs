@@ -5,6 +5,7 @@ use std::time::Instant;
 use super::Config;
 use super::health::KafkaHealth;
 use super::tally::Tally;
+use super::upkeep::Upkeep;
 use crate::checkpoint::{Checkpoint, History, Unfit};
 use crate::error::Result;
 use crate::event::{Lsn, Mark};
@@ -12,12 +13,15 @@ use crate::monitor::gap;
 use crate::monitor::versions::Versions;
 use crate::outbox::Table;
 use crate::postgres::catalog::Catalog;
+use crate::postgres::horizon::Horizon;
 use crate::relay::Resume;
 
 pub(super) struct Memory {
     pub resume: Resume,
     pub known: Option<Known>,
     pub until: Option<Lsn>,
+    /// The one that goes with `until`. It is forgotten at any sign that the server may be another.
+    pub horizon: Option<Horizon>,
     /// The commit that the next attempt reads without conversion, and stops after.
     pub unconverted: Option<Lsn>,
     pub stood_by: bool,
@@ -28,11 +32,13 @@ pub(super) struct Memory {
     pub is_stuck: bool,
     pub versions: Versions,
     pub tally: Tally,
+    pub upkeep: Upkeep,
 }
 
 /// The pipeline as this process last saw it. With no record, nothing else remembers it.
 pub(super) struct Known {
     record_id: Option<String>,
+    epoch: u16,
     fingerprint: String,
     /// As at the first start, when its columns had the names that the flags give.
     pub table: Table,
@@ -50,6 +56,7 @@ impl Memory {
             resume: Resume::new(config.kafka.batch_bytes()),
             known: None,
             until: None,
+            horizon: None,
             unconverted: None,
             stood_by: false,
             postgres_took_login: false,
@@ -58,6 +65,7 @@ impl Memory {
             is_stuck: false,
             versions: Versions::default(),
             tally: Tally::default(),
+            upkeep: Upkeep::default(),
         }
     }
 
@@ -75,10 +83,13 @@ impl Memory {
         if let Some(known) = &self.known {
             // A new record is an operator's fresh start, but only in the same cluster.
             let is_fresh = record.is_some() && record_id != known.record_id;
+            let is_recovered = record_id == known.record_id && epoch > known.epoch;
             let what = config.witness();
             match known.checkpoint.check(history, epoch) {
-                Err(other @ Unfit::OtherCluster { .. }) => return Err(gap::unfit(what, other)),
-                _ if is_fresh => {
+                Err(other @ Unfit::OtherCluster { .. }) if !is_recovered => {
+                    return Err(gap::unfit(what, other));
+                }
+                _ if is_fresh || is_recovered => {
                     (self.known, self.resume) = (None, Resume::new(self.resume.batch_bytes));
                     self.versions = Versions::default();
                 }
@@ -96,6 +107,7 @@ impl Memory {
                 config.layout.check(table)?;
                 Known {
                     record_id,
+                    epoch,
                     fingerprint: catalog.fingerprint().into(),
                     table: table.clone(),
                     checkpoint: Checkpoint::new(history, Mark::default()),
@@ -107,6 +119,7 @@ impl Memory {
         };
         if std::mem::replace(&mut known.timeline, history.timeline) != history.timeline {
             self.resume.handle_failover();
+            self.horizon = None;
         }
         Ok(self.known.insert(known))
     }

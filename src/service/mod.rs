@@ -13,6 +13,7 @@ mod shutdown;
 mod start;
 mod takeover;
 mod tally;
+mod upkeep;
 
 use std::mem::{replace, take};
 use std::time::{Duration, Instant};
@@ -31,7 +32,7 @@ use crate::monitor::gap;
 use crate::name::Pipeline;
 use crate::outbox::Layout;
 use crate::poison::{Defect, Poison, Rules};
-use crate::postgres::ConnInfo;
+use crate::postgres::{ConnInfo, connect, record};
 use crate::relay::Outcome;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
@@ -45,6 +46,7 @@ pub struct Config {
     pub delivery: Delivery,
     pub max_buffer: usize,
     pub leader_timeout: Duration,
+    pub maintain_every: Option<Duration>,
     pub until_caught_up: bool,
     pub rules: Rules,
     /// Commits that are sent as they are stored, if Postgres cannot convert them.
@@ -69,8 +71,31 @@ impl Config {
 pub async fn run(config: &Config, shutdown: &Shutdown) -> Result<()> {
     let mut memory = Memory::new(config);
     let ended = keep_trying(config, &mut memory, shutdown).await;
+    match &ended {
+        Ok(()) => tokio::select! {
+            () = memory.upkeep.finished() => {}
+            () = shutdown.requested() => {}
+        },
+        Err(error) if error.class == Class::Gap => note_gap(config, &error.cause).await,
+        Err(_) => {}
+    }
     memory.tally.log_totals();
     ended
+}
+
+/// Without the note the next process would start past the gap, and `recover` would see none.
+async fn note_gap(config: &Config, cause: &str) {
+    let note = async {
+        let mut db = connect(&config.database).await?;
+        if record::schema_version(&mut db).await? >= Some(3) {
+            record::note_gap(&mut db, &config.pipeline.slot, cause).await?;
+        }
+        db.close().await;
+        Ok::<_, Error>(())
+    };
+    if let Err(error) = start::in_time(config, note).await {
+        warn!("the gap could not be noted in the pipeline record: {}", error.cause);
+    }
 }
 
 async fn keep_trying(config: &Config, memory: &mut Memory, shutdown: &Shutdown) -> Result<()> {
@@ -137,6 +162,7 @@ async fn keep_trying(config: &Config, memory: &mut Memory, shutdown: &Shutdown) 
             }
             Err(error) => return Err(error),
         };
+        memory.horizon = None;
         trouble.warn(format!("{error}; trying again"));
         if began.elapsed() > LONGEST_BACKOFF {
             backoff = FIRST_BACKOFF;

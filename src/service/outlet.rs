@@ -15,7 +15,7 @@ use super::takeover::{Found, Takeover};
 use crate::checkpoint::{Checkpoint, History};
 use crate::error::{Class, Error, Result};
 use crate::event::{Delivery, Event, Report, TopicInfo};
-use crate::kafka::{NoTopic, Notice, Producer, Unsent};
+use crate::kafka::{NoTopic, Notice, Producer, Unsent, login_refused};
 use crate::poison::{Defect, Policy};
 use crate::relay::{Relay, Step, Ticket, Verdict};
 
@@ -112,10 +112,7 @@ impl Outlet {
         });
         let waits = relay.in_flight() > 0 || self.lookups.is_awaiting();
         self.health.handle_tick(waits, now);
-        refusal.map_or(Ok(()), |reason| {
-            Err(Error::fatal(format!("cannot log in to Kafka: {reason}"))
-                .next("correct the sasl.* and ssl.* properties in -X or --kafka-config"))
-        })
+        refusal.map_or(Ok(()), |reason| Err(login_refused(&reason)))
     }
 
     /// Says whether the relay has moved past the event that `offer` offers.

@@ -1,7 +1,7 @@
 //! Connects, checks the pipeline, stands by while another process holds the slot, and takes it.
 
 use std::future::Future;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
@@ -17,6 +17,7 @@ use crate::outbox::Table;
 use crate::parking::Stored;
 use crate::poison::Policy;
 use crate::postgres::catalog::{self, Catalog};
+use crate::postgres::horizon::Horizon;
 use crate::postgres::record::Record;
 use crate::postgres::{Connection, Store, Stream, StreamOptions, connect, connect_walsender};
 use crate::relay::Options;
@@ -74,7 +75,8 @@ pub(super) async fn open<'a>(
     let mut watch = Watch::new(config, connect(&config.database).await?);
     checks::server(&in_time(config, catalog::server(&mut watch.db)).await?)?;
     if config.until_caught_up && memory.until.is_none() {
-        memory.until = Some(end_of_commits(config, &mut watch.db).await?);
+        let horizon = Horizon::flushed(&mut watch.db, config.lease()).await?;
+        (memory.until, memory.horizon) = (Some(horizon.lsn), Some(horizon));
     }
     loop {
         if let Some(taken) = take_slot(config, memory, &mut watch.db).await? {
@@ -86,7 +88,7 @@ pub(super) async fn open<'a>(
     }
 }
 
-async fn in_time<T, E: Into<Error>>(
+pub(super) async fn in_time<T, E: Into<Error>>(
     config: &Config,
     work: impl Future<Output = Result<T, E>>,
 ) -> Result<T> {
@@ -178,7 +180,8 @@ async fn lead<'a>(
             walsender,
             last_leader: record.last_leader,
         });
-    let mut inspector = Inspector { watch, walsender, record: before.record, fingerprint };
+    let mut inspector =
+        Inspector { watch, walsender, record: before.record, fingerprint, horizon: memory.horizon };
     if let Some(known) = &mut memory.known {
         known.walsender = Some(walsender);
     }
@@ -261,21 +264,4 @@ async fn stand_by(config: &Config, memory: &mut Memory, watch: &mut Watch<'_>) -
         }
     }
     Ok(false)
-}
-
-/// A position past every commit so far. The flushed end of WAL is one only after asynchronous
-/// commits have been flushed, which takes three times `wal_writer_delay` at most.
-async fn end_of_commits(config: &Config, db: &mut Connection) -> Result<Lsn> {
-    let sql = "
-        SELECT CASE WHEN standby THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_insert_lsn() END,
-               CASE WHEN standby THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END, setting
-        FROM pg_is_in_recovery() standby, pg_settings WHERE name = 'wal_writer_delay'";
-    let mut row = in_time(config, db.query_one(sql, &[])).await?;
-    let written: Lsn = row.get(0)?;
-    let deadline = Instant::now() + 3 * Duration::from_millis(row.get(2)?);
-    while row.get::<Lsn>(1)? < written && Instant::now() < deadline {
-        sleep(Duration::from_millis(10)).await;
-        row = in_time(config, db.query_one(sql, &[])).await?;
-    }
-    Ok(row.get(1)?)
 }

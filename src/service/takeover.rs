@@ -25,7 +25,7 @@ impl Takeover {
         let stored = transactions.take_over().await?.map(|json| Checkpoint::from_json(&json));
         let stored =
             stored.transpose().map_err(|why| gap::unfit("the checkpoint in Kafka", why))?;
-        match (stored, record.delivery) {
+        match (stored.filter(|stored| !record.has_left_behind(stored)), record.delivery) {
             (Some(stored), _) if stored.check(&history, record.epoch).is_err() => {
                 Ok(Found::Doubtful(stored))
             }

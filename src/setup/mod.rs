@@ -3,17 +3,17 @@
 mod preflight;
 mod script;
 
-use std::convert::Infallible;
 use std::time::Duration;
 
 use tracing::{debug, info, warn};
 
-pub use self::script::{PayloadType, Plan, Script};
-use crate::error::{Error, Result};
+pub use self::script::{DropAfter, PayloadType, Plan, Script};
+use crate::error::Result;
 use crate::monitor::checks;
+use crate::outbox::Table;
 use crate::postgres::catalog::{self, Catalog};
 use crate::postgres::record::SCHEMA_VERSION;
-use crate::postgres::{ConnInfo, Connection, connect};
+use crate::postgres::{ConnInfo, Connection, connect, naming_blockers};
 
 /// One of the pipeline's objects, after `init`.
 #[derive(Debug)]
@@ -35,11 +35,14 @@ pub async fn init(database: &ConnInfo, plan: &Plan) -> Result<Vec<Object>> {
     take_turn(&mut db).await?;
 
     let before = Catalog::read(&mut db, pipeline).await?;
-    preflight::check(&mut db, &before, plan).await?;
-    execute(&mut db, database, &script.objects).await?;
+    preflight::server_and_schema(&mut db, &before).await?;
+    // Before a gap is refused: to recover from it takes the present version.
     if let Some(version) = before.schema_version.filter(|&version| version < SCHEMA_VERSION) {
+        execute(&mut db, database, &script.upgrade).await?;
         info!("upgraded the walpost schema from version {version} to {SCHEMA_VERSION}");
     }
+    preflight::check(&mut db, &before, plan).await?;
+    execute(&mut db, database, &script.objects).await?;
     let rest = async {
         let after = Catalog::read(&mut db, pipeline).await?;
         let table = checks::table(&after, pipeline)?.clone();
@@ -51,6 +54,9 @@ pub async fn init(database: &ConnInfo, plan: &Plan) -> Result<Vec<Object>> {
         ),
         Some(_) => error,
     })?;
+    if plan.detach_after.is_some() || matches!(plan.drop_after, Some(DropAfter::Age(_))) {
+        warn_of_idle_ages(&mut db, &table).await?;
+    }
     db.close().await;
 
     let object = |kind, name: &str, created| Object { kind, name: name.into(), created };
@@ -78,55 +84,16 @@ async fn take_turn(db: &mut Connection) -> Result<()> {
     Ok(())
 }
 
-/// Runs one step, and names whoever holds it up.
 async fn execute(db: &mut Connection, database: &ConnInfo, sql: &str) -> Result<()> {
-    let mut blocker = None;
-    let pid = db.backend_pid;
-    let result = tokio::select! {
-        result = db.query(sql, &[]) => result,
-        never = watch_blockers(database, pid, &mut blocker) => match never {},
-    };
-    match (result, blocker) {
-        (Ok(_), _) => Ok(()),
-        (Err(error), Some(Blocker { who, fix })) if error.code() == "55P03" => {
-            Err(Error::transient(format!("gave up waiting for {who}"))
-                .note("No slot was made. --lock-timeout sets how long init waits.")
-                .next(format!("let it finish, or end it with {fix}; then walpost init")))
-        }
-        (Err(error), _) => Err(error.into()),
-    }
+    naming_blockers(database, db.backend_pid, "init", db.query(sql, &[])).await.map(drop)
 }
 
-struct Blocker {
-    who: String,
-    fix: String,
-}
-
-async fn watch_blockers(database: &ConnInfo, pid: i32, latest: &mut Option<Blocker>) -> Infallible {
-    // A prepared transaction has no process, and blocks under pid 0.
-    let sql = "
-        SELECT format('the open transaction of pid %s (role %s, database %s)', pid, usename, datname),
-               format('SELECT pg_terminate_backend(%s)', pid)
-        FROM pg_stat_activity WHERE pid = ANY (pg_blocking_pids($1))
-        UNION ALL
-        (SELECT format('the prepared transaction %L', gid), format('ROLLBACK PREPARED %L', gid)
-         FROM pg_prepared_xacts WHERE 0 = ANY (pg_blocking_pids($1)) ORDER BY prepared LIMIT 1)";
-    let watch = async {
-        let mut db = connect(database).await?;
-        for round in 0u64.. {
-            if let Some(row) = db.query_opt(sql, &[&pid.to_string()]).await? {
-                let blocker = Blocker { who: row.get(0)?, fix: row.get(1)? };
-                if round % 50 == 10 {
-                    warn!("waiting for {}", blocker.who);
-                }
-                *latest = Some(blocker);
-            }
-            tokio::time::sleep(Duration::from_millis(100)).await;
-        }
-        Ok::<_, Error>(())
-    };
-    if let Err(error) = watch.await {
-        debug!("cannot see who holds init up: {}", error.cause);
+async fn warn_of_idle_ages(db: &mut Connection, table: &Table) -> Result<()> {
+    let sql = "SELECT FROM walpost.retention WHERE outbox = $1::oid";
+    if db.query_opt(sql, &[&table.oid.to_string()]).await?.is_none() {
+        warn!(
+            "--detach-after and --drop-after do nothing for {table}, as init did not partition it"
+        );
     }
-    std::future::pending().await
+    Ok(())
 }

@@ -4,27 +4,30 @@ use super::script::Plan;
 use crate::error::{Error, Result};
 use crate::monitor::checks;
 use crate::postgres::Connection;
-use crate::postgres::catalog::Catalog;
+use crate::postgres::catalog::{self, Catalog};
 use crate::postgres::record::SCHEMA_VERSION;
 
-pub(super) async fn check(db: &mut Connection, catalog: &Catalog, plan: &Plan) -> Result<()> {
+pub(super) async fn server_and_schema(db: &mut Connection, catalog: &Catalog) -> Result<()> {
     if catalog.server.is_standby {
         return Err(Error::fatal(format!("{} is a standby", db.server()))
             .next("connect to the primary, or add target_session_attrs=primary"));
     }
+    upgrade(db, catalog).await
+}
+
+pub(super) async fn check(db: &mut Connection, catalog: &Catalog, plan: &Plan) -> Result<()> {
     checks::record(catalog, &plan.pipeline)?;
     if catalog.record.is_some() {
         checks::pipeline(catalog, &plan.pipeline)?;
     }
     checks::family(catalog)?;
     place(db, catalog, plan).await?;
-    upgrade(db, catalog).await?;
     match catalog.slot {
         Some(_) => drop(checks::slot(catalog, &plan.pipeline)?),
-        None => free_slot(db).await?,
+        None => checks::free_slots(catalog::slots_in_use(db).await?, 1)?,
     }
     let mut fixes = missing_privileges(db, catalog, plan).await?;
-    if catalog.table.is_none() && plan.detach_after.is_some() {
+    if catalog.table.is_none() && plan.is_partitioned {
         fixes.extend(partman(db, catalog, plan).await?);
     }
     if !fixes.is_empty() {
@@ -72,18 +75,6 @@ async fn upgrade(db: &mut Connection, catalog: &Catalog) -> Result<()> {
     .next(format!("walpost init, as role {}", row.get::<String>(0)?)))
 }
 
-async fn free_slot(db: &mut Connection) -> Result<()> {
-    let sql = "SELECT count(*), current_setting('max_replication_slots') FROM pg_replication_slots";
-    let row = db.query_one(sql, &[]).await?;
-    let (used, most): (u32, u32) = (row.get(0)?, row.get(1)?);
-    if used < most {
-        return Ok(());
-    }
-    Err(Error::fatal(format!("no replication slot is free: max_replication_slots is {most}")).next(
-        format!("ALTER SYSTEM SET max_replication_slots = {}; then restart Postgres", most + 10),
-    ))
-}
-
 /// Runs a query that gives a fix in each row.
 async fn fixes(db: &mut Connection, sql: &str, params: &[&str]) -> Result<Vec<String>> {
     Ok(db.query(sql, params).await?.iter().map(|row| row.get(0)).collect::<Result<_, _>>()?)
@@ -117,6 +108,15 @@ async fn missing_privileges(
             SELECT format('GRANT INSERT ON walpost.pipelines, walpost.progress TO %I;', current_user)
             WHERE NOT (has_table_privilege('walpost.pipelines', 'INSERT')
                        AND has_table_privilege('walpost.progress', 'INSERT'))";
+        found.extend(fixes(db, sql, &[]).await?);
+    }
+    if catalog.schema_version == Some(SCHEMA_VERSION)
+        && catalog.table.is_none()
+        && plan.is_partitioned
+    {
+        let sql = "
+            SELECT format('GRANT INSERT, UPDATE ON walpost.retention, walpost.partitions TO %I;', current_user)
+            WHERE NOT has_table_privilege('walpost.retention', 'INSERT')";
         found.extend(fixes(db, sql, &[]).await?);
     }
     match &catalog.table {

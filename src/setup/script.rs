@@ -17,18 +17,28 @@ pub enum PayloadType {
     Bytea,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub enum DropAfter {
+    Age(Duration),
+    Never,
+}
+
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub pipeline: Pipeline,
     pub payload_type: PayloadType,
-    /// `None` makes a plain table.
+    pub is_partitioned: bool,
+    /// `None` leaves an age as it is.
     pub detach_after: Option<Duration>,
+    pub drop_after: Option<DropAfter>,
     pub lock_timeout: Duration,
     /// Whether a new slot is synchronized to standbys, on a server that can.
     pub failover: bool,
 }
 
 pub struct Script {
+    /// The part of `objects` that brings the `walpost` schema up to date.
+    pub upgrade: String,
     pub objects: String,
     pub slot: String,
 }
@@ -46,23 +56,33 @@ impl Script {
             PayloadType::Text => ("text", "''"),
             PayloadType::Bytea => ("bytea", "''"),
         };
-        let (partition_clause, partitions) = match plan.detach_after {
-            Some(_) => {
-                (" PARTITION BY RANGE (created_at)", include_str!("../../sql/partitions.sql"))
-            }
-            None => ("", "NULL; -- A plain table has no partitions."),
+        let (partition_clause, partitions) = match plan.is_partitioned {
+            true => (" PARTITION BY RANGE (created_at)", include_str!("../../sql/partitions.sql")),
+            false => ("", "NULL; -- A plain table has no partitions."),
         };
         let entry = include_str!("../../sql/entry.sql")
             .replace("$1", "{{publication_literal}}")
             .replace("$2", "{{table_literal}}");
+        let drop_after = match plan.drop_after {
+            Some(DropAfter::Age(age)) => interval(age),
+            Some(DropAfter::Never) => "NULL::interval".into(),
+            None => "drop_after".into(),
+        };
         let files = [
+            ("ages", include_str!("../../sql/ages.sql")),
             ("entry", entry.as_str()),
+            ("entry_of_arguments", include_str!("../../sql/entry.sql")),
+            ("upgrades", include_str!("../../sql/upgrades.sql")),
             ("outbox", include_str!("../../sql/outbox.sql")),
             ("partitions", partitions),
             ("publication", include_str!("../../sql/publication.sql")),
             ("schema", include_str!("../../sql/schema.sql")),
             ("schema_2", include_str!("../../sql/schema_2.sql")),
             ("schema_2_leader", include_str!("../../sql/schema_2_leader.sql")),
+            ("schema_3", include_str!("../../sql/schema_3.sql")),
+            ("schema_3_default", include_str!("../../sql/schema_3_default.sql")),
+            ("schema_3_maintain", include_str!("../../sql/schema_3_maintain.sql")),
+            ("schema_3_retention", include_str!("../../sql/schema_3_retention.sql")),
         ];
         let values = [
             ("table", table.to_string()),
@@ -73,11 +93,14 @@ impl Script {
             ("payload_type", payload_type.into()),
             ("empty_payload", empty_payload.into()),
             ("partition_clause", partition_clause.into()),
-            ("detach_after", interval(plan.detach_after.unwrap_or_default())),
+            ("detach_after", plan.detach_after.map_or("detach_after".into(), interval)),
+            ("drop_after", drop_after),
             ("failover", plan.failover.to_string()),
             ("lock_timeout", format!("'{}ms'", plan.lock_timeout.as_millis())),
         ];
+        let upgrade = "DO $walpost$ BEGIN PERFORM set_config('lock_timeout', {{lock_timeout}}, true);\n{{>upgrades}}\nEND $walpost$";
         Ok(Self {
+            upgrade: fill(&include(upgrade, &files), &values),
             objects: fill(&include(include_str!("../../sql/objects.sql"), &files), &values),
             slot: fill(&include(include_str!("../../sql/slot.sql"), &files), &values),
         })
@@ -91,8 +114,8 @@ impl Script {
 
 fn interval(duration: Duration) -> String {
     match duration.as_secs() {
-        seconds if seconds % 86_400 == 0 => format!("'{} days'", seconds / 86_400),
-        seconds => format!("'{seconds} seconds'"),
+        seconds if seconds % 86_400 == 0 => format!("interval '{} days'", seconds / 86_400),
+        seconds => format!("interval '{seconds} seconds'"),
     }
 }
 
@@ -102,9 +125,9 @@ fn include(template: &str, files: &[(&str, &str)]) -> String {
         let indent = &line[..line.len() - line.trim_start().len()];
         let file = files.iter().find(|(name, _)| line.trim() == format!("{{{{>{name}}}}}"));
         match file {
-            Some((_, file)) => {
-                file.lines().for_each(|l| text.extend([format!("{indent}{l}").trim_end(), "\n"]))
-            }
+            Some((_, file)) => include(file, files)
+                .lines()
+                .for_each(|l| text.extend([format!("{indent}{l}").trim_end(), "\n"])),
             None => text.extend([line, "\n"]),
         }
     }

@@ -100,11 +100,13 @@ fn a_promotion_that_loses_delivered_commits_is_a_fork() {
         switch_to(&mut outbox, standby);
         // These take the positions of events 101 to 200, and more.
         outbox.insert(201..=1_000, 5);
-        walpost.wait().exits(4, &["history has forked", "docs/recovering.md"]);
-        if mode == EXACTLY_ONCE {
-            outbox.catch_up(mode).exits(4, &["history has forked"]);
-        }
+        walpost.wait().exits(4, &["history has forked", "walpost recover"]);
+        outbox.catch_up(mode).exits(4, &["history has forked"]);
         outbox.assert_delivered(mode, 200);
+        outbox.recover(&[]).succeeds();
+        outbox.insert(1_001..=1_010, 5);
+        outbox.catch_up(mode).succeeds();
+        outbox.assert_delivered(mode, 1_010);
     }
 }
 
@@ -140,11 +142,12 @@ fn a_copy_restored_on_the_same_timeline_is_a_fork() {
         outbox.insert(111..=5_000, 5);
         walpost.signal(Signal::SIGCONT);
         walpost.wait().exits(4, &["history has forked"]);
-        if mode == EXACTLY_ONCE {
-            outbox.catch_up(mode).exits(4, &["history has forked"]);
-        }
+        outbox.catch_up(mode).exits(4, &["history has forked"]);
         assert!(!outbox.db.has_confirmed(&first));
         outbox.assert_delivered(mode, 100);
+        outbox.recover(&[]).succeeds();
+        outbox.catch_up(mode).succeeds();
+        outbox.assert_delivered(mode, 5_000);
     }
 }
 
@@ -162,6 +165,8 @@ fn a_promotion_without_the_slot_is_a_gap_that_nothing_hides() {
     outbox.sql("SELECT pg_create_logical_replication_slot('walpost', 'pgoutput')");
     outbox.init(&[]).exits(4, &["is a new slot of that name"]);
     outbox.catch_up(&[]).exits(4, &["is a new slot of that name"]);
+    outbox.recover(&[]).succeeds();
+    outbox.assert_delivered(EXACTLY_ONCE, 1);
 }
 
 #[test]

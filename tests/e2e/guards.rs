@@ -14,17 +14,6 @@ fn unrecorded() -> Outbox<'static> {
 
 const LOST: &str = "INSERT INTO outbox (topic, key, payload) VALUES ($topic, 'k0', '11')";
 
-/// The steps of docs/recovering.md, for events from 11 on.
-fn recover(outbox: &Outbox) {
-    outbox.db.wait_until("NOT coalesce(bool_or(active), false) FROM pg_replication_slots");
-    outbox.sql("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = 'walpost'");
-    let epoch =
-        outbox.db.value("DELETE FROM walpost.pipelines WHERE slot = 'walpost' RETURNING epoch");
-    outbox.init(&[]).succeeds();
-    outbox.sql(&format!("UPDATE walpost.pipelines SET epoch = {epoch} + 1 WHERE slot = 'walpost'"));
-    outbox.sql("INSERT INTO outbox (event_id, topic, key, payload) SELECT event_id, topic, key, payload FROM outbox WHERE id > 10 ORDER BY aggregate_version, id");
-}
-
 /// Each loses event 11 in one transaction, and leaves all looking well.
 const SILENT_LOSSES: [(&str, &str, &str); 3] = [
     (
@@ -52,7 +41,7 @@ fn a_moment_outside_the_publication_stops_the_stream_before_the_gap() {
             outbox.insert(1..=10, 1);
             outbox.sql(&format!("{before}; {LOST}; {after}"));
             let gap = outbox.db.lsn();
-            walpost.wait().exits(4, &[says, "docs/recovering.md"]);
+            walpost.wait().exits(4, &[says, "walpost recover"]);
             assert!(!outbox.db.has_confirmed(&gap));
         }
     }
@@ -62,20 +51,27 @@ fn a_moment_outside_the_publication_stops_the_stream_before_the_gap() {
 fn the_record_tells_of_a_moment_while_walpost_was_stopped() {
     for (before, after, says) in SILENT_LOSSES {
         let outbox = recorded();
-        outbox.sql(&format!("{before}; {LOST}; {after}"));
+        outbox.insert(1..=10, 1);
+        outbox.sql(&format!(
+            "{before}; {}; {after}",
+            LOST.replace("(topic,", "(id, topic,").replace("($topic,", "(11, $topic,")
+        ));
         outbox.catch_up(&[]).exits(4, &[says]);
         outbox.init(&[]).exits(4, &[says]);
+        outbox.recover(&[]).succeeds();
+        outbox.insert(12..=20, 1);
+        outbox.catch_up(&[]).succeeds();
+        outbox.assert_delivered(EXACTLY_ONCE, 20);
     }
 }
 
 #[test]
-fn a_false_alarm_is_cleared_by_recording_the_pipeline_again() {
+fn a_false_alarm_is_cleared_by_recover() {
     let outbox = recorded();
     outbox.insert(1..=10, 1);
     outbox.sql("CREATE ROLE heir; ALTER PUBLICATION walpost OWNER TO heir");
     outbox.catch_up(&[]).exits(4, &["has changed"]);
-    outbox.sql("DELETE FROM walpost.pipelines WHERE slot = 'walpost'");
-    outbox.init(&[]).succeeds();
+    outbox.recover(&[]).succeeds();
     outbox.catch_up(&[]).succeeds();
     outbox.assert_delivered(EXACTLY_ONCE, 10);
 }
@@ -176,7 +172,7 @@ fn a_publication_made_after_its_slot_confirms_nothing() {
 }
 
 #[test]
-fn a_slot_that_has_lost_its_wal_stops_it_and_the_documented_steps_close_the_gap() {
+fn a_slot_that_has_lost_its_wal_stops_it_and_recover_closes_the_gap() {
     for mode in MODES {
         let mut outbox =
             Outbox::plain_on(Postgres::start("max_slot_wal_keep_size = 1MB"), Kafka::shared());
@@ -192,15 +188,16 @@ fn a_slot_that_has_lost_its_wal_stops_it_and_the_documented_steps_close_the_gap(
                 "SELECT pg_logical_emit_message(false, 'p', 'm'), pg_switch_wal(); CHECKPOINT",
             );
         }
-        walpost.wait().exits(4, &["has lost its WAL", "docs/recovering.md"]);
+        walpost.wait().exits(4, &["has lost its WAL", "walpost recover"]);
         outbox.catch_up(mode).exits(4, &["has lost its WAL"]);
 
-        recover(&outbox);
+        outbox.recover(&[]).exits(4, &["its topic does not exist"]);
         outbox.kafka.create_topic_named(&later, 1, &[]);
+        outbox.recover(&[]).succeeds();
         outbox.catch_up(mode).succeeds();
         let records = [first, later].map(|topic| outbox.kafka.reader(&topic).all()).concat();
         assert_eq!(assert_complete_and_ordered(&records, 20), 0);
-        assert!(records[19].position().starts_with("0002-"));
+        assert_eq!(records[19].header("walpost-replay"), Some("recover"));
     }
 }
 
@@ -217,6 +214,8 @@ fn a_slot_that_moved_without_it_is_noticed() {
         outbox.sql(change);
         outbox.catch_up(&[]).exits(4, &["has moved without walpost"]);
         outbox.init(&[]).exits(4, &["has moved without walpost"]);
+        outbox.recover(&[]).succeeds();
+        outbox.assert_delivered(EXACTLY_ONCE, 11);
 
         // With no record, only a process that saw the slot before can tell.
         let outbox = unrecorded();
@@ -258,6 +257,8 @@ fn a_table_whose_rows_show_in_the_outbox_and_not_in_the_stream_stops_it() {
         outbox.sql(child);
         let stopped = walpost.wait();
         outbox.sql(stopped.exits(4, &[says]).next().split(';').next().unwrap());
+        outbox.catch_up(&[]).exits(4, &["is not closed", says]);
+        outbox.recover(&[]).succeeds();
         outbox.catch_up(&[]).succeeds();
     }
 }

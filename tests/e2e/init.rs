@@ -14,6 +14,7 @@ fn fingerprint(db: &Database) -> Vec<String> {
          UNION ALL SELECT format('%s %s', p, xmin) FROM pg_publication p
          UNION ALL SELECT format('%s %s', r, xmin) FROM pg_publication_rel r
          UNION ALL SELECT format('%s %s', slot_name, confirmed_flush_lsn) FROM pg_replication_slots
+         UNION ALL SELECT format('%s %s', r, xmin) FROM walpost.retention r
          UNION ALL SELECT format('%s %s', p, xmin) FROM walpost.pipelines p ORDER BY 1",
     )
 }
@@ -31,8 +32,8 @@ fn psql(outbox: &Outbox, script: &str) -> bool {
 fn makes_daily_partitions(outbox: &Outbox) {
     outbox.init(&["--detach-after", "5 days"]).succeeds();
     let db = &outbox.db;
-    let config = "SELECT concat_ws(' ', retention::interval, retention_keep_table, infinite_time_partitions) FROM partman.part_config";
-    assert_eq!(db.value(config), "5 days t t");
+    let config = "SELECT concat_ws(' ', detach_after, drop_after, retention, automatic_maintenance) FROM partman.part_config, walpost.retention";
+    assert_eq!(db.value(config), "5 days off");
     outbox.sql("INSERT INTO outbox (topic, created_at) SELECT $topic, now() + n * interval '1 day' FROM generate_series(0, 9) n");
     assert_eq!(
         db.value("SELECT count(DISTINCT tableoid) FROM outbox WHERE created_at < now() + '7 days'"),
@@ -41,16 +42,6 @@ fn makes_daily_partitions(outbox: &Outbox) {
     assert_eq!(db.value("SELECT count(*) FROM outbox_default"), "2");
     outbox.catch_up(&[]).succeeds();
     assert_eq!(outbox.values(), ["{}"; 10]);
-
-    // pg_partman's own maintenance detaches what has aged, and keeps it.
-    db.execute("DELETE FROM outbox_default; SELECT partman.create_partition_time('public.outbox', ARRAY[now() - interval '7 days'])");
-    let (attached, tables) = (
-        "SELECT count(*) FROM pg_inherits WHERE inhparent = 'outbox'::regclass",
-        "SELECT count(*) FROM pg_tables WHERE tablename LIKE 'outbox\\_%'",
-    );
-    assert_eq!(db.value(attached), db.value(tables));
-    db.execute("SELECT partman.run_maintenance()");
-    assert_eq!(db.value(&format!("SELECT ({tables}) - ({attached})")), "1");
 }
 
 #[test]
@@ -80,13 +71,12 @@ fn a_second_run_changes_nothing() {
     assert_eq!(outbox.db.value(publication), "tffft");
     let before = fingerprint(&outbox.db);
 
-    let again = outbox.init(&["--json", "--payload-type", "bytea", "--detach-after", "1d"]);
+    let again = outbox.init(&["--json", "--payload-type", "bytea", "--detach-after", "72h"]);
     let report: serde_json::Value = serde_json::from_str(&again.succeeds().stdout).unwrap();
     for kind in ["table", "publication", "slot", "record"] {
         assert_eq!(report[kind]["created"], false);
     }
     assert_eq!(fingerprint(&outbox.db), before);
-    assert_eq!(outbox.db.value("SELECT retention FROM partman.part_config"), "3 days");
 }
 
 #[test]

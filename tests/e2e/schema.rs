@@ -2,14 +2,39 @@
 
 use crate::harness::*;
 
-#[test]
-fn init_upgrades_version_1_and_keeps_the_pipeline() {
+/// As the release that had this version of the schema made it.
+fn at_version(version: u32) -> Outbox<'static> {
     let outbox = Outbox::bare();
     let script = outbox.init(&["--no-partitions", "--print-sql"]).stdout;
     let (objects, slot) = script.split_once("COMMIT;").unwrap();
-    outbox
-        .sql(&(objects.replace("schema_version) = 1 THEN", "schema_version) = 0 THEN") + "COMMIT"));
+    let objects =
+        objects.replace(&format!("schema_version) = {version} THEN"), "schema_version) = 0 THEN");
+    let (objects, _) = objects.split_once("-- An age that is given").unwrap();
+    outbox.sql(&format!("{objects} END $walpost$; COMMIT"));
     outbox.sql(slot);
+    outbox
+}
+
+#[test]
+fn init_upgrades_version_2_with_its_parked_events_and_during_a_gap() {
+    let outbox = at_version(2);
+    outbox.insert(1..=10, 2);
+    outbox.sql("INSERT INTO outbox (topic) VALUES ('a b')");
+    outbox.catch_up(PARK).succeeds();
+    outbox.verify(&[]).succeeds();
+    outbox.drop_slot();
+    outbox.insert(11..=20, 2);
+    outbox.recover(&[]).exits(4, &["needs version 3", "walpost init"]);
+    outbox
+        .init(&[])
+        .exits(4, &["upgraded the walpost schema from version 2 to 3", "walpost recover"]);
+    assert_eq!(outbox.recover(&["--json"]).json()["parked"], 1);
+    outbox.assert_delivered(EXACTLY_ONCE, 20);
+}
+
+#[test]
+fn init_upgrades_version_1_and_keeps_the_pipeline() {
+    let outbox = at_version(1);
     let id = outbox.pipeline_id();
     outbox.insert(1..=10, 2);
     outbox.catch_up(EXACTLY_ONCE).succeeds();
@@ -20,7 +45,7 @@ fn init_upgrades_version_1_and_keeps_the_pipeline() {
     Walpost::new(&as_other).finish().exits(4, &["only its owner", "as role postgres"]);
 
     let walpost = outbox.stream(EXACTLY_ONCE);
-    outbox.init(&[]).exits(0, &["upgraded the walpost schema from version 1 to 2"]);
+    outbox.init(&[]).exits(0, &["upgraded the walpost schema from version 1 to 3"]);
     assert_eq!(outbox.init(&[]).succeeds().stderr, "");
     outbox.insert(11..=20, 2);
     outbox.db.wait_for_slot();
@@ -44,19 +69,36 @@ fn public_has_only_what_the_docs_say_and_every_function_pins_its_search_path() {
         outbox.db.column(&format!("SELECT proname FROM pg_proc WHERE pronamespace = 'walpost'::regnamespace AND {condition} ORDER BY 1"))
     };
     assert_eq!(
-        functions("('search_path=pg_catalog, pg_temp' = ANY (proconfig)) IS NOT TRUE"),
-        [""; 0]
+        functions(
+            "(proconfig && ARRAY['search_path=pg_catalog, pg_temp', 'search_path=pg_temp']) IS NOT TRUE"
+        ),
+        functions("proname = 'maintain' AND NOT prosecdef")
     );
     assert_eq!(
         functions("has_function_privilege('public', oid, 'EXECUTE')"),
-        ["note_progress", "read_parked", "take_parking", "write_parking"]
+        [
+            "maintain",
+            "maintain_as_owner",
+            "note_gap",
+            "note_progress",
+            "read_parked",
+            "take_parking",
+            "write_parking"
+        ]
     );
     let grants =
         "SELECT table_name || ' ' || privilege_type FROM information_schema.table_privileges
                   WHERE table_schema = 'walpost' AND grantee = 'PUBLIC' ORDER BY 1";
     assert_eq!(
         outbox.db.column(grants),
-        ["parking SELECT", "pipelines SELECT", "progress SELECT", "schema_version SELECT"]
+        [
+            "parking SELECT",
+            "partitions SELECT",
+            "pipelines SELECT",
+            "progress SELECT",
+            "retention SELECT",
+            "schema_version SELECT"
+        ]
     );
 }
 

@@ -38,6 +38,25 @@ impl Postgres {
         copy
     }
 
+    /// Runs `pg_upgrade` from a server that is stopped, and starts this one.
+    pub fn upgrade_from(&self, old: &Self) {
+        let data = old.server.dir.join("data");
+        let control = old.program("pg_controldata").arg(&data).output().unwrap().stdout;
+        let lacks_checksums =
+            |line: &str| line.contains("checksum version") && line.ends_with(" 0");
+        if String::from_utf8(control).unwrap().lines().any(lacks_checksums) {
+            self.server.run("pg_checksums", &["--disable", "--no-sync", "-D", "data"]).unwrap();
+        }
+        let [bin, data] = [&old.server.bin, &data].map(|path| path.to_str().unwrap());
+        self.server
+            .run(
+                "pg_upgrade",
+                &["-b", bin, "-d", data, "-D", "data", "-U", "postgres", "--no-sync"],
+            )
+            .unwrap();
+        self.server.start().unwrap();
+    }
+
     pub fn promote(&self) {
         self.server.run("pg_ctl", &["promote", "-D", "data"]).unwrap();
     }

@@ -9,14 +9,15 @@ use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use rdkafka::ClientConfig;
 use rdkafka::admin::{
     AdminClient, AdminOptions, AlterConfig, NewTopic, ResourceSpecifier, TopicReplication,
 };
 use rdkafka::client::DefaultClientContext;
+use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
-use super::{Authority, Reader, free_port, installed, unique, wait_until};
+use super::{Authority, Reader, Record, free_port, installed, unique, wait_until};
 
 /// Of the SASL users: `relay`, and for PLAIN also `newcomer`.
 pub const PASSWORD: &str = "kafka-hunter2";
@@ -273,6 +274,34 @@ impl Kafka {
             producer.send(BaseRecord::to(topic).partition(0).key(*key).payload(*value)).unwrap();
         }
         producer.flush(super::PATIENCE).unwrap();
+    }
+
+    /// Writes the records as they are, each to its partition.
+    pub fn plant(&self, topic: &str, records: &[Record]) {
+        let producer: BaseProducer =
+            self.client_config().set("enable.idempotence", "true").create().unwrap();
+        for record in records {
+            let add = |all: OwnedHeaders, (key, value): &(String, Option<String>)| {
+                all.insert(Header { key, value: value.as_ref() })
+            };
+            let planted = BaseRecord {
+                key: record.key.as_ref(),
+                payload: record.value.as_ref(),
+                ..BaseRecord::to(topic)
+            };
+            let planted = planted.partition(record.partition).timestamp(record.timestamp);
+            producer
+                .send(planted.headers(record.headers.iter().fold(OwnedHeaders::new(), add)))
+                .unwrap();
+        }
+        producer.flush(super::PATIENCE).unwrap();
+    }
+
+    /// Cuts off a partition's head, as retention does.
+    pub fn delete_records(&self, topic: &str, partition: i32, before: i64) {
+        let mut offsets = TopicPartitionList::new();
+        offsets.add_partition_offset(topic, partition, Offset::Offset(before)).unwrap();
+        block_on(self.admin().delete_records(&offsets, &AdminOptions::new())).unwrap();
     }
 
     pub fn allow(&self, user: &str, operation: &str, topic: &str) {

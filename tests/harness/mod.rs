@@ -5,6 +5,7 @@
 
 mod certificates;
 mod database;
+mod history;
 mod kafka;
 mod proxy;
 mod reader;
@@ -18,6 +19,7 @@ use std::time::{Duration, Instant};
 
 pub use certificates::Authority;
 pub use database::{Database, Postgres};
+pub use history::Load;
 pub use kafka::{Kafka, PASSWORD, Tethered};
 pub use proxy::Proxy;
 pub use reader::{Reader, Record};
@@ -139,6 +141,10 @@ impl<'k> Outbox<'k> {
 
     /// Catches up as the user `relay`, on the listener where ACLs apply.
     pub fn securely(&self, mechanism: &str, password: &str) -> Walpost {
+        self.securely_as(&["run", "--until-caught-up"], mechanism, password)
+    }
+
+    pub fn securely_as(&self, command: &[&str], mechanism: &str, password: &str) -> Walpost {
         let properties = [
             "security.protocol=SASL_SSL".into(),
             format!("ssl.ca.location={}", self.kafka.root_certificate()),
@@ -146,7 +152,7 @@ impl<'k> Outbox<'k> {
             "sasl.username=relay".into(),
             format!("sasl.password={password}"),
         ];
-        let run = Walpost::new(&["run", "--until-caught-up", "--database-url", &self.db.url]);
+        let run = Walpost::new(command).args(&["--database-url", &self.db.url]);
         let run = run.args(&["--brokers", &self.kafka.secure_broker()]);
         properties.iter().fold(run, |run, property| run.args(&["-X", property]))
     }

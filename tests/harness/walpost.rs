@@ -95,9 +95,13 @@ impl Running {
 
     /// The most memory that it has held so far, in MiB.
     pub fn peak_memory(&self) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-        let line = status.lines().find(|line| line.starts_with("VmHWM")).unwrap();
-        line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() / 1024
+        self.peak_memory_while_running().expect("it is running")
+    }
+
+    pub fn peak_memory_while_running(&self) -> Option<u64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).ok()?;
+        let line = status.lines().find(|line| line.starts_with("VmHWM"))?;
+        Some(line.split_whitespace().nth(1)?.parse::<u64>().ok()? / 1024)
     }
 
     #[track_caller]
@@ -148,7 +152,13 @@ impl Exit {
 
     #[track_caller]
     pub fn json(&self) -> serde_json::Value {
-        serde_json::from_str(&self.succeeds().stdout).unwrap()
+        self.succeeds().report()
+    }
+
+    /// What it printed as JSON, however it exited.
+    #[track_caller]
+    pub fn report(&self) -> serde_json::Value {
+        serde_json::from_str(&self.stdout).unwrap()
     }
 
     /// The advice after `Next:`.

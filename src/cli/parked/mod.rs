@@ -18,7 +18,7 @@ use crate::monitor::checks;
 use crate::name::SlotName;
 use crate::parking::{Flaw, LARGEST, Parked};
 use crate::postgres::parked::{self, Block, Decision, Target};
-use crate::postgres::record::{self, SCHEMA_VERSION};
+use crate::postgres::record;
 use crate::postgres::{Connection, catalog, connect};
 
 #[derive(Subcommand)]
@@ -134,7 +134,7 @@ impl Desk {
         let sql = "SELECT has_table_privilege('walpost.parked', 'SELECT')
                    FROM (SELECT slot FROM walpost.pipelines UNION SELECT slot FROM walpost.parking) known WHERE slot = $1";
         let known = match version {
-            Some(SCHEMA_VERSION) => db.query_opt(sql, &[slot.as_str()]).await?,
+            Some(2..) => db.query_opt(sql, &[slot.as_str()]).await?,
             _ => None,
         };
         match known {

@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use comfy_table::{Table, presets};
 use serde_json::{Value, json};
 
-use crate::error::Printable;
+use crate::cli::text::{counted, table};
 use crate::parking::{Action, Parked};
 use crate::postgres::parked::{Block, Decision};
 
@@ -28,14 +27,6 @@ fn block_as_json(block: &Block) -> Value {
         "events": block.events,
         "age_seconds": block.age_seconds,
     })
-}
-
-fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING);
-    table.add_rows(rows.into_iter().map(|row| row.map(|cell| Printable(&cell).to_string())));
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-    table.trim_fmt()
 }
 
 fn name(block: &Block) -> String {
@@ -130,10 +121,6 @@ pub(super) fn event(
     lines.extend(event.headers().map(header));
     lines.push(("payload", Some(payload.map_or("(none)".into(), preview))));
     table(lines.into_iter().filter_map(|(name, value)| Some([name.into(), value?])))
-}
-
-fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 pub(super) fn decision(decision: &Decision, events: u64, blocked: usize, json: bool) -> String {

@@ -5,7 +5,7 @@
 //! partition. So the first event goes to each partition alone, and again after a long silence,
 //! because a broker forgets idle producers.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use crate::event::{Event, TopicInfo};
@@ -42,10 +42,10 @@ struct Topic {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Router {
+pub struct Router {
     by_name: HashMap<String, usize>,
     topics: Vec<Topic>,
-    stale: Vec<String>,
+    stale: BTreeSet<String>,
 }
 
 impl Router {
@@ -79,7 +79,7 @@ impl Router {
         let index = *self.by_name.get(&event.topic)?;
         let topic = &self.topics[index];
         let hash = match event.get(&event.key) {
-            Some(key) => murmur2(key) & 0x7fff_ffff,
+            Some(key) => hash_of_key(key),
             None => (topic.keyless_bytes / STICKY_BYTES) as u32,
         };
         Some(Route { topic: index, partition: hash % topic.info.partitions })
@@ -98,6 +98,11 @@ impl Router {
         self.topics.iter_mut().for_each(|topic| topic.learned_at = None);
     }
 
+    /// For a new producer, which no partition knows yet.
+    pub fn forget_lanes(&mut self) {
+        self.topics.iter_mut().for_each(|topic| topic.lanes.fill(Lane::Untried));
+    }
+
     pub fn is_open(&self, route: Route) -> bool {
         !matches!(self.topics[route.topic].lanes[route.partition as usize], Lane::AwaitingFirst)
     }
@@ -113,7 +118,7 @@ impl Router {
         }
         if now >= topic.looked_up + FRESH_FOR {
             topic.looked_up = now;
-            self.stale.push(topic.name.clone());
+            self.stale.insert(topic.name.clone());
         }
     }
 
@@ -122,8 +127,13 @@ impl Router {
     }
 
     pub fn poll_stale(&mut self) -> Option<String> {
-        self.stale.pop()
+        self.stale.pop_last()
     }
+}
+
+/// Its remainder by the number of partitions is the key's partition.
+pub fn hash_of_key(key: &[u8]) -> u32 {
+    murmur2(key) & 0x7fff_ffff
 }
 
 /// MurmurHash2 with the Java client's seed.

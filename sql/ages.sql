@@ -1,0 +1,6 @@
+-- An age that is given replaces the one that the outbox has.
+IF EXISTS (SELECT FROM walpost.retention WHERE outbox = {{table_literal}}::regclass
+           AND (detach_after, drop_after) IS DISTINCT FROM ({{detach_after}}, {{drop_after}})) THEN
+    UPDATE walpost.retention SET detach_after = {{detach_after}}, drop_after = {{drop_after}}
+    WHERE outbox = {{table_literal}}::regclass;
+END IF;

@@ -1,0 +1,268 @@
+//! Sends events that come from the table, in order and each once.
+//!
+//! Why it is safe: as in the stream, the first record goes to each partition alone, and nothing is
+//! sent after a failure. What was refused goes again in halves, each time with a new producer, until
+//! one event is refused alone. After any other failure nobody knows what Kafka has, so that is an error.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use tokio::time::{sleep, timeout};
+
+use crate::error::{Error, Result};
+use crate::event::{Event, Report};
+use crate::kafka::{KafkaConfig, NoTopic, Notice, Producer, Transactions, Unsent, login_refused};
+use crate::poison::Defect;
+use crate::router::{Route, Router};
+
+/// A topic that the broker makes on demand takes a moment.
+const TOPIC_TRIES: u32 = 4;
+
+pub(super) struct Courier<'a> {
+    kafka: &'a KafkaConfig,
+    /// With a pipeline's uuid, each batch is one of that pipeline's transactions.
+    pipeline: Option<&'a str>,
+    batch_bytes: usize,
+    producer: Option<Producer>,
+    /// It forgets its lanes with each producer.
+    router: Router,
+    pub delivered: u64,
+}
+
+#[derive(Default)]
+struct Flight {
+    routes: Vec<Route>,
+    is_acknowledged: Vec<bool>,
+    unreported: usize,
+    refusal: Option<Defect>,
+    failure: Option<Error>,
+    /// Why Kafka may be silent.
+    trouble: Option<String>,
+}
+
+impl<'a> Courier<'a> {
+    pub fn new(kafka: &'a KafkaConfig, pipeline: Option<&'a str>) -> Self {
+        Self {
+            kafka,
+            pipeline,
+            batch_bytes: kafka.batch_bytes(),
+            producer: None,
+            router: Router::default(),
+            delivered: 0,
+        }
+    }
+
+    async fn producer(&mut self) -> Result<&Producer> {
+        let producer = match self.producer.take() {
+            Some(producer) => producer,
+            None => {
+                let producer = Producer::new(self.kafka, self.batch_bytes, self.pipeline)?;
+                if let Some(transactions) = &producer.transactions {
+                    transactions.begin().await?;
+                }
+                producer
+            }
+        };
+        Ok(self.producer.insert(producer))
+    }
+
+    fn drop_producer(&mut self) {
+        if let Some(producer) = self.producer.take() {
+            producer.close();
+        }
+        self.router.forget_lanes();
+    }
+
+    /// Its first use fences every earlier producer of the pipeline.
+    pub async fn transactions(&mut self) -> Result<Option<Transactions>> {
+        Ok(self.producer().await?.transactions.clone())
+    }
+
+    /// Delivers `events` from the front. At one that Kafka will not take it stops, and gives that one.
+    pub async fn deliver(
+        &mut self,
+        events: &mut VecDeque<Event>,
+    ) -> Result<Option<(Event, Defect)>> {
+        let mut step = events.len();
+        while !events.is_empty() {
+            let mut count = 0;
+            while let Some(event) = events.get(count).filter(|_| count < step) {
+                match self.inspect(event).await? {
+                    Some(defect) if count == 0 => return Ok(events.pop_front().zip(Some(defect))),
+                    Some(_) => break,
+                    None => count += 1,
+                }
+            }
+            let Flight { is_acknowledged, refusal, .. } =
+                self.fly(&events.make_contiguous()[..count]).await?;
+            let (before, mut is_acknowledged) = (events.len(), is_acknowledged.into_iter());
+            events.retain(|_| is_acknowledged.next() != Some(true));
+            self.delivered += (before - events.len()) as u64;
+            match refusal {
+                Some(defect) if count == 1 => return Ok(events.pop_front().zip(Some(defect))),
+                Some(_) => step = count / 2,
+                None => {}
+            }
+        }
+        Ok(None)
+    }
+
+    /// What can be known against an event without sending it.
+    async fn inspect(&mut self, event: &Event) -> Result<Option<Defect>> {
+        if event.defect.is_some() {
+            return Ok(event.defect.clone());
+        }
+        let mut tries = 0;
+        while !self.router.knows(&event.topic) {
+            tries += 1;
+            match self.producer().await?.topic_lookup(event.topic.clone())() {
+                Ok(info) => {
+                    self.router.learn(&event.topic, info, Instant::now());
+                    // A topic's limit is for a batch.
+                    if let Some(limit) =
+                        info.largest_batch.filter(|&limit| limit < self.batch_bytes)
+                    {
+                        self.batch_bytes = limit.max(1);
+                        self.drop_producer();
+                    }
+                }
+                Err(NoTopic::Illegal) => return Ok(Some(Defect::RefusedTopic)),
+                Err(NoTopic::Forbidden) => return Ok(Some(Defect::ForbiddenTopic)),
+                Err(_) if tries < TOPIC_TRIES => sleep(Duration::from_millis(300)).await,
+                Err(NoTopic::Missing) => return Ok(Some(Defect::MissingTopic)),
+                Err(NoTopic::NoAnswer(_)) => {
+                    let mut flight = Flight::default();
+                    self.take_notices(&[], &mut flight);
+                    return Err(flight.failure.unwrap_or_else(|| silence(flight.trouble)));
+                }
+            }
+        }
+        let limit =
+            self.router.route(event).and_then(|route| self.router.topic(route).1.largest_batch);
+        let is_too_large =
+            !self.kafka.compresses() && limit.is_some_and(|limit| event.bare_size() > limit);
+        Ok(is_too_large.then(|| Defect::TooLargeForTopic(event.size())))
+    }
+
+    async fn fly(&mut self, events: &[Event]) -> Result<Flight> {
+        let transactions = self.transactions().await?;
+        let mut flight = Flight { is_acknowledged: vec![false; events.len()], ..Flight::default() };
+        while let Some(event) = events.get(flight.routes.len()).filter(|_| flight.is_well()) {
+            let route = self.router.route(event).expect("its topic was looked up");
+            let sent = match self.router.is_open(route) {
+                true => self.producer().await?.send(event, route.partition, flight.routes.len()),
+                false => Err(Unsent::QueueFull),
+            };
+            match sent {
+                Ok(()) => {
+                    self.router.handle_sent(route, event, Instant::now());
+                    flight.routes.push(route);
+                    flight.unreported += 1;
+                }
+                Err(Unsent::QueueFull) if flight.unreported > 0 => {
+                    self.wait(events, &mut flight).await?
+                }
+                Err(Unsent::QueueFull | Unsent::TooLarge) => {
+                    flight.refusal = Some(Defect::TooLargeForProducer(event.size()))
+                }
+                Err(Unsent::Failed(reason)) => flight.failure = Some(failed(&reason)),
+            }
+        }
+        while flight.unreported > 0 {
+            self.wait(events, &mut flight).await?;
+        }
+        match (flight.refusal.is_some(), flight.failure.take(), transactions) {
+            (true, _, transactions) => {
+                self.drop_producer();
+                if transactions.is_some() {
+                    flight.is_acknowledged.clear();
+                    // The next producer aborts the transaction, which would hold up consumers.
+                    self.producer().await?;
+                }
+            }
+            (false, Some(failure), _) => return Err(failure),
+            (false, None, _) if flight.is_acknowledged.contains(&false) => {
+                return Err(failed("records were withdrawn"));
+            }
+            (false, None, Some(transactions)) => transactions.commit().await?,
+            (false, None, None) => {}
+        }
+        Ok(flight)
+    }
+
+    /// Waits for the next report.
+    async fn wait(&mut self, events: &[Event], flight: &mut Flight) -> Result<()> {
+        let (unreported, deadline) = (flight.unreported, Instant::now() + self.kafka.patience());
+        while flight.unreported == unreported {
+            let producer = self.producer().await?;
+            if !flight.is_well() {
+                producer.withdraw();
+            }
+            if Instant::now() > deadline {
+                return Err(flight
+                    .failure
+                    .take()
+                    .unwrap_or_else(|| silence(flight.trouble.take())));
+            }
+            let _ = timeout(Duration::from_millis(100), producer.ready()).await;
+            self.take_notices(events, flight);
+        }
+        Ok(())
+    }
+
+    fn take_notices(&mut self, events: &[Event], flight: &mut Flight) {
+        let Some(producer) = &self.producer else { return };
+        producer.poll(|notice| {
+            flight.unreported -= usize::from(matches!(notice, Notice::Report(..)));
+            let refusal = match notice {
+                Notice::Report(ticket, Report::Acknowledged) => {
+                    flight.is_acknowledged[ticket] = true;
+                    self.router.handle_acknowledged(flight.routes[ticket], Instant::now());
+                    return;
+                }
+                Notice::Report(ticket, Report::TooLarge) => {
+                    Defect::TooLargeForTopic(events[ticket].size())
+                }
+                Notice::Report(_, Report::Invalid(reason)) => Defect::Invalid(reason),
+                Notice::Report(_, Report::Forbidden) | Notice::Forbidden => Defect::ForbiddenTopic,
+                Notice::Report(_, Report::Failed(reason)) | Notice::Failed(reason) => {
+                    flight.failure.get_or_insert_with(|| failed(&reason));
+                    return;
+                }
+                Notice::LoginRefused(reason) => {
+                    return flight.failure = Some(login_refused(&reason));
+                }
+                Notice::ConnectionFailed(reason) | Notice::HungUp(reason) => {
+                    return flight.trouble = Some(reason);
+                }
+                Notice::Report(_, Report::Withdrawn)
+                | Notice::CheckpointReport(_)
+                | Notice::AllBrokersDown => return,
+            };
+            flight.refusal.get_or_insert(refusal);
+        });
+    }
+}
+
+impl Drop for Courier<'_> {
+    fn drop(&mut self) {
+        self.drop_producer();
+    }
+}
+
+impl Flight {
+    fn is_well(&self) -> bool {
+        self.refusal.is_none() && self.failure.is_none()
+    }
+}
+
+fn failed(reason: &str) -> Error {
+    Error::transient(format!("the Kafka producer failed: {reason}")).next("try again")
+}
+
+fn silence(trouble: Option<String>) -> Error {
+    trouble
+        .into_iter()
+        .fold(Error::transient("Kafka does not answer"), Error::note)
+        .next("check --brokers, and try again")
+}

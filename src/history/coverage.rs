@@ -1,0 +1,41 @@
+//! Signs that rows of a gap may no longer be in the outbox. A row that is gone leaves no record of
+//! itself, so each sign is of a way in which rows can go.
+
+use super::site::Site;
+use crate::error::Result;
+
+/// The table that the record names, if the outbox has been made again since.
+pub(super) fn former_table(site: &Site<'_>) -> Option<u32> {
+    let (record, table) = (site.catalog.record.as_ref()?, site.catalog.table.as_ref()?);
+    Some(record.table_oid).filter(|&oid| record.is_of_this_cluster && oid != table.oid)
+}
+
+pub(super) async fn losses(site: &mut Site<'_>, horizon: Option<u64>) -> Result<Vec<String>> {
+    // Maintenance moves rows out of the default partition of an outbox that it manages.
+    let sql = "
+        WITH leaves AS (
+            SELECT c.* FROM pg_class c WHERE relkind = 'r'
+            AND (oid IN ($1, $2) OR oid IN (SELECT relid FROM pg_partition_tree($1::oid) UNION SELECT relid FROM pg_partition_tree($2::oid)))
+        )
+        SELECT format('partition %s was dropped or renamed before its rows were known to be delivered', name)
+        FROM walpost.partitions WHERE outbox::oid IN ($1, $2) AND to_regclass(name) IS DISTINCT FROM relation
+          AND relation NOT IN (SELECT oid FROM leaves) AND (left_by < nullif($3, '')::xid8) IS NOT TRUE
+        UNION ALL
+        SELECT 'the table was dropped and made again' WHERE NOT EXISTS (SELECT FROM pg_class WHERE oid = $2)
+        UNION ALL
+        SELECT format('%s may have been truncated', oid::regclass) FROM pg_class
+        WHERE oid IN (SELECT oid FROM leaves) AND relfilenode <> oid AND (age(xmin) > age(nullif($3, '')::xid8::xid)) IS NOT TRUE
+        UNION ALL
+        SELECT format('rows have been deleted from %s (%s since its statistics began)', oid::regclass, pg_stat_get_tuples_deleted(oid))
+        FROM leaves WHERE pg_stat_get_tuples_deleted(oid) > 0
+          AND oid NOT IN (SELECT partdefid FROM pg_partitioned_table JOIN walpost.retention ON outbox = partrelid)
+        LIMIT 100";
+    let table = site.table()?.oid;
+    let params = [
+        table.to_string(),
+        former_table(site).unwrap_or(table).to_string(),
+        horizon.map(|xid| xid.to_string()).unwrap_or_default(),
+    ];
+    let rows = site.db.query(sql, &params.each_ref().map(String::as_str)).await?;
+    Ok(rows.iter().map(|row| row.get(0)).collect::<Result<_, _>>()?)
+}

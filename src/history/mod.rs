@@ -1,0 +1,27 @@
+//! Works with the rows that the outbox retains: `verify`, `replay`, `recover` and `teardown`.
+//!
+//! An `archive` reads rows under one snapshot. `evidence` gathers what Kafka and the `walpost` schema
+//! have of them, `judge` gives each its standing, and a `courier` sends those that are to be sent.
+//! What grows with the number of events goes through a `sorter`, and so to disk.
+
+mod archive;
+mod courier;
+mod coverage;
+mod evidence;
+mod facts;
+mod judge;
+mod progress;
+mod queue;
+pub mod recover;
+pub mod replay;
+mod resend;
+mod selection;
+mod site;
+mod sorter;
+mod survey;
+pub mod teardown;
+pub mod verify;
+
+pub use facts::Standing;
+pub use selection::{Moment, Range, Selection};
+pub use site::{Outbox, Site};

@@ -1,0 +1,89 @@
+//! What every command here begins with: a connection, and the catalog as it is now.
+
+use crate::error::{Error, Result};
+use crate::kafka::KafkaConfig;
+use crate::monitor::{checks, gap};
+use crate::name::Pipeline;
+use crate::outbox::{Layout, Table};
+use crate::postgres::catalog::Catalog;
+use crate::postgres::{ConnInfo, Connection, NO_TIME_LIMITS, connect, horizon};
+
+/// An outbox, how its rows become records, and where those go.
+pub struct Outbox {
+    pub database: ConnInfo,
+    pub pipeline: Pipeline,
+    pub layout: Layout,
+    pub kafka: KafkaConfig,
+}
+
+pub struct Site<'a> {
+    pub db: Connection,
+    pub database: &'a ConnInfo,
+    pub pipeline: &'a Pipeline,
+    pub catalog: Catalog,
+}
+
+impl<'a> Site<'a> {
+    /// The flags must fit the slot's record, if it has one.
+    pub async fn open(database: &'a ConnInfo, pipeline: &'a Pipeline) -> Result<Self> {
+        let site = Self::connect(database, pipeline).await?;
+        if let Some(record) = &site.catalog.record {
+            checks::fits_flags(&site.catalog, record, pipeline)?;
+        }
+        Ok(site)
+    }
+
+    pub async fn connect(database: &'a ConnInfo, pipeline: &'a Pipeline) -> Result<Self> {
+        let mut db = connect(database).await?;
+        db.query(NO_TIME_LIMITS, &[]).await?;
+        let catalog = Catalog::read(&mut db, pipeline).await?;
+        checks::schema(catalog.schema_version)?;
+        if catalog.server.is_standby && catalog.slot.as_ref().is_none_or(|slot| slot.synced) {
+            return Err(Error::fatal(format!("{} is a standby", db.server()))
+                .next("connect to the primary, or add target_session_attrs=primary"));
+        }
+        Ok(Self { db, database, pipeline, catalog })
+    }
+
+    pub async fn refresh(&mut self) -> Result<()> {
+        self.catalog = Catalog::read(&mut self.db, self.pipeline).await?;
+        Ok(())
+    }
+
+    pub fn table(&self) -> Result<&Table> {
+        checks::table_exists(&self.catalog, self.pipeline)
+    }
+
+    pub fn has_schema(&self, version: u32) -> bool {
+        self.catalog.schema_version >= Some(version)
+    }
+
+    pub(super) fn gap(&self) -> Option<String> {
+        gap::find(&self.catalog, self.catalog.record.as_ref()?, self.pipeline)
+    }
+
+    pub(super) async fn horizon(&mut self) -> Result<Option<u64>> {
+        match self.has_schema(3) {
+            true => Ok(horizon::recorded(&mut self.db, &self.pipeline.slot).await?),
+            false => Ok(None),
+        }
+    }
+
+    /// Only one command at a time may replace or drop a slot. The turn lasts as long as the connection.
+    pub(super) async fn take_turn(&mut self) -> Result<()> {
+        let slot = &self.pipeline.slot;
+        let sql = "
+            BEGIN; SET LOCAL lock_timeout = '3s';
+            SELECT pg_advisory_lock(hashtext('walpost slot'), hashtext($1)); COMMIT";
+        match self.db.query(sql, &[slot.as_str()]).await {
+            Err(error) if error.code() == "55P03" => Err(Error::transient(format!(
+                "another walpost recover or teardown is at work on slot \"{slot}\""
+            ))
+            .next("wait for it to end")),
+            taken => {
+                taken?;
+                self.refresh().await
+            }
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! What a topic's having no record of an event proves.
+
+use super::facts::{Row, Standing};
+use crate::kafka::{Extent, Stretch};
+
+/// How far the clocks of Postgres and of a producer may differ, in milliseconds.
+const SKEW: i64 = 60_000;
+
+#[derive(Debug)]
+pub(super) enum Survey {
+    /// Kafka has no such topic, or was not asked.
+    Absent,
+    Forbidden,
+    Read(Extent),
+}
+
+impl Survey {
+    /// The partition that the row's key goes to, or each that the row could be in.
+    fn stretches<'a>(extent: &'a Extent, row: &Row) -> &'a [Stretch] {
+        let all = &extent.partitions;
+        row.key_hash.map_or(&all[..], |hash| &all[hash as usize % all.len()..][..1])
+    }
+
+    /// Whether retention may have cut off a record of the row. A partition that is younger than the
+    /// row may have been added since, and then the record went to another.
+    pub fn may_have_cut(&self, row: &Row) -> bool {
+        let Self::Read(extent) = self else { return false };
+        let reaches_back = |stretch: &Stretch| {
+            stretch.kept_since.zip(row.time).is_some_and(|(since, time)| since < time - SKEW)
+        };
+        !Self::stretches(extent, row).iter().all(reaches_back)
+            && !extent.partitions.iter().all(|stretch| stretch.is_whole || reaches_back(stretch))
+    }
+
+    pub fn is_compacted(&self) -> bool {
+        matches!(self, Self::Read(Extent { tombstone_life: Some(_), .. }))
+    }
+
+    /// Of a row that is due and has no record. `is_overtaken` says that Kafka has a later one of its key.
+    pub fn explain_absence(&self, row: &Row, is_overtaken: bool, now: i64) -> Standing {
+        let extent = match self {
+            Self::Absent => return Standing::Missing,
+            Self::Forbidden => return Standing::Unreadable,
+            Self::Read(extent) => extent,
+        };
+        // A tombstone takes its key's records with it, and then goes itself.
+        let may_be_compacted = extent.tombstone_life.is_some_and(|life| {
+            let is_old = row
+                .time
+                .is_none_or(|time| i128::from(now - time + SKEW) > life.as_millis() as i128);
+            row.key.is_some() && (is_overtaken || is_old)
+        });
+        if Self::stretches(extent, row).iter().any(|stretch| stretch.is_hidden) {
+            Standing::Unreadable
+        } else if may_be_compacted || self.may_have_cut(row) {
+            Standing::MayBeRemoved
+        } else {
+            Standing::Missing
+        }
+    }
+}

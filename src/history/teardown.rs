@@ -1,0 +1,152 @@
+//! `walpost teardown`: drops the slot, the publication and the record, and never the table.
+
+use super::site::Site;
+use crate::error::{Error, Result};
+use crate::monitor::checks;
+use crate::name::Pipeline;
+use crate::postgres::horizon::Horizon;
+use crate::postgres::{ConnInfo, connect, parked, recovery};
+
+/// How many of the slot's changes are looked at first. It is enough unless they are all other tables'.
+const FIRST_LOOK: u64 = 10_000;
+
+#[derive(Debug)]
+pub enum Fate {
+    Dropped,
+    Absent,
+    /// For this reason.
+    Kept(&'static str),
+}
+
+#[derive(Debug)]
+pub struct Report {
+    pub slot: Fate,
+    pub publication: Fate,
+    pub record: Fate,
+    /// What `force` has passed over.
+    pub objections: Vec<String>,
+}
+
+pub async fn teardown(database: &ConnInfo, pipeline: &Pipeline, force: bool) -> Result<Report> {
+    let mut site = Site::open(database, pipeline).await?;
+    site.take_turn().await?;
+    let name = &pipeline.slot;
+    if let Some(slot) = &site.catalog.slot {
+        checks::is_usable(slot, pipeline)?;
+        if let Some(holder) = slot.holder {
+            return Err(Error::fatal(format!(
+                "slot \"{name}\" is in use, by pid {holder} in Postgres"
+            ))
+            .next("stop the writers, let walpost run catch up, and stop it and its standbys"));
+        }
+    }
+    if site.catalog.record.is_some()
+        && let Some(owner) = recovery::missing_owner(&mut site.db).await?
+    {
+        return Err(Error::fatal("only the owner of the walpost schema can remove a pipeline")
+            .next(format!("walpost teardown, as role {owner}")));
+    }
+    let objections = objections(&mut site).await?;
+    if let Some((_, next)) = objections.first().filter(|_| !force) {
+        let causes: Vec<_> = objections.iter().map(|(cause, _)| cause.as_str()).collect();
+        return Err(Error::fatal(causes.join("; and "))
+            .note("Nothing was dropped.")
+            .next(format!("{next}; or, to give those events up, walpost teardown --force")));
+    }
+
+    // Dropping a slot cannot be undone, so it comes last in the transaction that does the rest.
+    let publication = fate_of_publication(&mut site).await?;
+    let (has_slot, has_record) = (site.catalog.slot.is_some(), site.catalog.record.is_some());
+    let db = &mut site.db;
+    db.query("BEGIN READ WRITE; SET LOCAL lock_timeout = '10s'", &[]).await?;
+    if matches!(publication, Fate::Dropped) {
+        db.query(&format!("DROP PUBLICATION {}", pipeline.publication), &[]).await?;
+    }
+    if has_record {
+        db.query("DELETE FROM walpost.pipelines WHERE slot = $1", &[name.as_str()]).await?;
+    }
+    if has_slot {
+        db.query("SELECT pg_drop_replication_slot($1)", &[name.as_str()]).await?;
+    }
+    db.query("COMMIT", &[]).await?;
+    site.db.close().await;
+    let fate = |existed| if existed { Fate::Dropped } else { Fate::Absent };
+    let objections = objections.into_iter().map(|(cause, _)| cause).collect();
+    Ok(Report { slot: fate(has_slot), publication, record: fate(has_record), objections })
+}
+
+/// Each with what to do about it.
+async fn objections(site: &mut Site<'_>) -> Result<Vec<(String, &'static str)>> {
+    let (name, mut found) = (&site.pipeline.slot, Vec::new());
+    if let Some(gap) = site.gap() {
+        found.push((format!("events may be undelivered, as {gap}"), "walpost recover"));
+    } else if site.catalog.slot.is_some() {
+        match checks::pipeline(&site.catalog, site.pipeline).map(drop) {
+            Err(error) => found.push((
+                format!("events may be undelivered, as {}", error.cause),
+                "check the flags",
+            )),
+            Ok(()) if has_backlog(site).await? => {
+                found.push((
+                    format!("slot \"{name}\" holds events that are not confirmed"),
+                    "walpost run --until-caught-up",
+                ));
+            }
+            Ok(()) => {}
+        }
+    }
+    if site.catalog.record.is_some()
+        && site.has_schema(2)
+        && !parked::units(&mut site.db, name).await?.is_empty()
+    {
+        found.push((format!("slot \"{name}\" has parked events"), "walpost parked list"));
+    }
+    Ok(found)
+}
+
+async fn has_backlog(site: &mut Site<'_>) -> Result<bool> {
+    Horizon::flushed(&mut site.db, site.database.connect_timeout).await?;
+    let table = site.table()?;
+    let relations: Vec<_> =
+        table.descendants.iter().chain([&table.oid]).map(u32::to_string).collect();
+    // A connection that has looked at the catalog would decode with what it has cached.
+    let mut db = connect(site.database).await?;
+    // An insert's message is an I and its relation.
+    let sql = "
+        SELECT count(*), bool_or(get_byte(data, 0) = 73 AND substr(data, 2, 4) IN (SELECT oidsend(unnest($4::oid[]))))
+        FROM pg_logical_slot_peek_binary_changes($1, NULL, nullif($3::int, 0), 'proto_version', '1', 'publication_names', $2)";
+    let (slot, publication) = (site.pipeline.slot.as_str(), site.pipeline.publication.to_string());
+    let relations = format!("{{{}}}", relations.join(","));
+    let mut row =
+        db.query_one(sql, &[slot, &publication, &FIRST_LOOK.to_string(), &relations]).await?;
+    if !row.is_true(1) && row.get::<u64>(0)? >= FIRST_LOOK {
+        row = db.query_one(sql, &[slot, &publication, "0", &relations]).await?;
+    }
+    db.close().await;
+    Ok(row.is_true(1))
+}
+
+async fn fate_of_publication(site: &mut Site<'_>) -> Result<Fate> {
+    let Site { db, catalog, pipeline, .. } = site;
+    let name = &pipeline.publication.text;
+    if catalog.publication.is_none() {
+        return Ok(Fate::Absent);
+    }
+    if catalog.slot.is_none() && catalog.record.is_none() {
+        return Ok(Fate::Kept("there is no such slot, so it may serve another"));
+    }
+    let sql = "SELECT FROM walpost.pipelines WHERE publication = $1 AND slot <> $2";
+    if catalog.schema_version.is_some()
+        && db.query_opt(sql, &[name, pipeline.slot.as_str()]).await?.is_some()
+    {
+        return Ok(Fate::Kept("another pipeline uses it"));
+    }
+    let sql = "
+        SELECT FROM pg_publication WHERE pubname = $1 AND puballtables
+        UNION SELECT FROM pg_publication_tables
+        WHERE pubname = $1 AND to_regclass(format('%I.%I', schemaname, tablename)) IS DISTINCT FROM to_regclass($2)";
+    Ok(match db.query_opt(sql, &[name, &pipeline.table.to_string()]).await? {
+        Some(_) => Fate::Kept("it publishes other tables too"),
+        None => Fate::Dropped,
+    })
+}

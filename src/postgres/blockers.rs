@@ -1,0 +1,65 @@
+//! Names whoever holds up the making of a slot, or another statement that waits for a lock.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use tracing::{debug, warn};
+
+use super::{ConnInfo, PgError, connect};
+use crate::error::{Error, Result};
+
+struct Blocker {
+    who: String,
+    fix: String,
+}
+
+/// `work` runs in the backend `pid`, for walpost's `command`.
+pub async fn naming_blockers<T>(
+    database: &ConnInfo,
+    pid: i32,
+    command: &str,
+    work: impl Future<Output = Result<T, PgError>>,
+) -> Result<T> {
+    let mut blocker = None;
+    let result = tokio::select! {
+        result = work => result,
+        never = watch_blockers(database, pid, &mut blocker) => match never {},
+    };
+    match (result, blocker) {
+        (Err(error), Some(Blocker { who, fix })) if error.code() == "55P03" => {
+            Err(Error::transient(format!("gave up waiting for {who}"))
+                .note(format!("No slot was made. --lock-timeout sets how long {command} waits."))
+                .next(format!("let it finish, or end it with {fix}; then walpost {command}")))
+        }
+        (result, _) => Ok(result?),
+    }
+}
+
+async fn watch_blockers(database: &ConnInfo, pid: i32, latest: &mut Option<Blocker>) -> Infallible {
+    // A prepared transaction has no process, and blocks under pid 0.
+    let sql = "
+        SELECT format('the open transaction of pid %s (role %s, database %s)', pid, usename, datname),
+               format('SELECT pg_terminate_backend(%s)', pid)
+        FROM pg_stat_activity WHERE pid = ANY (pg_blocking_pids($1))
+        UNION ALL
+        (SELECT format('the prepared transaction %L', gid), format('ROLLBACK PREPARED %L', gid)
+         FROM pg_prepared_xacts WHERE 0 = ANY (pg_blocking_pids($1)) ORDER BY prepared LIMIT 1)";
+    let watch = async {
+        let mut db = connect(database).await?;
+        for round in 0u64.. {
+            if let Some(row) = db.query_opt(sql, &[&pid.to_string()]).await? {
+                let blocker = Blocker { who: row.get(0)?, fix: row.get(1)? };
+                if round % 50 == 10 {
+                    warn!("waiting for {}", blocker.who);
+                }
+                *latest = Some(blocker);
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        Ok::<_, Error>(())
+    };
+    if let Err(error) = watch.await {
+        debug!("cannot see who is in the way: {}", error.cause);
+    }
+    std::future::pending().await
+}

@@ -1,0 +1,68 @@
+//! The leader's timer for partition maintenance, which runs beside the stream on a connection of its own.
+
+use std::time::{Duration, Instant};
+
+use tokio::task::JoinSet;
+use tracing::{debug, info, warn};
+
+use super::Config;
+use crate::error::Result;
+use crate::name::TableName;
+use crate::postgres::retention::{self, Step};
+use crate::postgres::{ConnInfo, connect, record};
+
+/// The wait after a round that could not do its work.
+const RETRY_AFTER: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub(super) struct Upkeep {
+    due_at: Option<Instant>,
+    /// It says whether its work is done.
+    round: JoinSet<bool>,
+}
+
+impl Upkeep {
+    pub fn handle_time(&mut self, config: &Config, now: Instant) {
+        let Some(every) = config.maintain_every else { return };
+        if let Some(ended) = self.round.try_join_next() {
+            let wait = if ended.unwrap_or(false) { every } else { every.min(RETRY_AFTER) };
+            self.due_at = Some(now + wait);
+        }
+        if self.round.is_empty() && self.due_at.is_none_or(|at| now >= at) {
+            let (database, table) = (config.database.clone(), config.pipeline.table.clone());
+            self.round.spawn(async move { report(maintain(&database, &table).await) });
+        }
+    }
+
+    pub async fn finished(&mut self) {
+        self.round.join_next().await;
+    }
+}
+
+async fn maintain(database: &ConnInfo, table: &TableName) -> Result<Vec<Step>> {
+    let mut db = connect(database).await?;
+    let is_primary = db.query_one("SELECT NOT pg_is_in_recovery()", &[]).await?.is_true(0);
+    let steps = match record::schema_version(&mut db).await? {
+        Some(3..) if is_primary => retention::maintain(&mut db, table).await?,
+        _ => Vec::new(),
+    };
+    db.close().await;
+    Ok(steps)
+}
+
+fn report(round: Result<Vec<Step>>) -> bool {
+    let Ok(steps) =
+        round.inspect_err(|error| warn!("partition maintenance has failed: {}", error.cause))
+    else {
+        return false;
+    };
+    for Step { action, detail } in &steps {
+        match action.as_str() {
+            "unmanaged" | "kept" => debug!("{action}: {detail}"),
+            "held" => warn!("{detail}"),
+            "busy" => info!("partition maintenance is put off: {detail}"),
+            _ => info!("{action} {detail}"),
+        }
+    }
+    !steps.iter().any(Step::is_busy)
+}

@@ -1,0 +1,322 @@
+//! `walpost recover`.
+
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+fn fields(report: &Value, names: &[&str]) -> Value {
+    names.iter().map(|name| report[name].clone()).collect()
+}
+
+/// The horizon stays behind all that is written until it is dropped.
+fn hold_horizon(outbox: &Outbox) -> Database {
+    let open = outbox.postgres.connect("postgres");
+    open.execute("BEGIN; SELECT pg_current_xact_id()");
+    open
+}
+
+#[test]
+fn after_a_lost_slot_every_event_arrives_once_and_in_order_and_writers_never_stop() {
+    for mode in MODES {
+        let outbox = Outbox::on(Postgres::start("max_slot_wal_keep_size = 16MB"), Kafka::shared());
+        let (walpost, load) = (outbox.stream(mode), Load::start(&outbox));
+        load.wait_for_more(100);
+        let xid = outbox.db.value("SELECT pg_current_xact_id()");
+        outbox.db.wait_until(&format!("horizon > '{xid}' FROM walpost.progress"));
+        outbox.recover(&[]).exits(4, &["has no gap"]);
+        assert_eq!(outbox.recover(&["--dry-run"]).succeeds().stdout, "there is no gap\n");
+        load.wait_for_more(100);
+        assert!(!walpost.log().contains("WARN"), "{}", walpost.log());
+        drop(walpost);
+        outbox.outrun_slot();
+        load.wait_for_more(300);
+        outbox.catch_up(mode).exits(4, &["has lost its WAL", "walpost recover"]);
+
+        let plan = outbox.recover(&["--dry-run", "--json"]).json();
+        assert_eq!(fields(&plan, &["covered", "unsure", "epoch"]), json!([true, 0, null]));
+        let all: u64 = outbox.db.value("SELECT count(*) FROM outbox").parse().unwrap();
+        assert!(
+            plan["sent"].as_u64() >= Some(300) && plan["rows"].as_u64() < Some(all - 90),
+            "{plan}"
+        );
+        assert_eq!(outbox.recover(&["--json"]).json()["epoch"], 2);
+        let _walpost = outbox.stream(mode);
+        load.wait_for_more(100);
+        outbox.verify(&[]).succeeds();
+        load.finish(&outbox);
+        assert_eq!(outbox.db.slots(), ["walpost"]);
+        assert!(outbox.records().last().unwrap().position().starts_with("0002-"));
+    }
+}
+
+#[test]
+fn killed_half_way_it_can_be_run_again_and_nothing_starts_meanwhile() {
+    for mode in MODES {
+        let outbox = Outbox::limited();
+        outbox.insert(1..=10, 5);
+        outbox.catch_up(mode).succeeds();
+        outbox.insert(11..=30_000, 5);
+        outbox.drop_slot();
+        let first = outbox.command("recover", &["-X", "linger.ms=300"]).spawn();
+        outbox.reader().wait_for(1_000);
+        first.signal(Signal::SIGSTOP);
+        outbox.recover(&[]).exits(5, &["another walpost recover"]);
+        drop(first);
+        outbox.catch_up(mode).exits(4, &["is not closed", "walpost recover"]);
+
+        // This one dies at its last step, with the new slot and the checkpoint in place.
+        let blocker = outbox.postgres.connect("postgres");
+        blocker.execute("BEGIN; LOCK walpost.partitions IN SHARE MODE");
+        let second = outbox.command("recover", &[]).spawn();
+        let waiting = "FROM pg_stat_activity WHERE wait_event = 'relation'";
+        outbox.db.wait_until(&format!("count(*) = 1 {waiting}"));
+        second.terminate().exits(5, &["interrupted"]);
+        outbox.sql(&format!("SELECT pg_terminate_backend(pid, 10000) {waiting}"));
+        drop(blocker);
+        outbox.insert(30_001..=30_010, 5);
+        outbox.catch_up(mode).exits(4, &["is not closed"]);
+
+        assert_eq!(
+            fields(&outbox.recover(&["--json"]).json(), &["in_kafka", "sent"]),
+            json!([29_990, 10])
+        );
+        outbox.insert(30_011..=30_020, 5);
+        outbox.catch_up(mode).succeeds();
+        outbox.assert_delivered(EXACTLY_ONCE, 30_020);
+    }
+}
+
+#[test]
+fn it_leaves_out_what_was_given_up_and_queues_behind_what_is_parked() {
+    for mode in MODES {
+        let outbox = Outbox::limited();
+        let letters = outbox.kafka.create_topic(1, &[]);
+        let (flags, open) =
+            ([mode, PARK, &["--dead-letter-topic", &letters]].concat(), hold_horizon(&outbox));
+        let keys = ["stuck", "skip", "letter", "new"];
+        keys.iter().for_each(|key| outbox.insert_versions(key, 1..=3, 2));
+        outbox.catch_up(&flags).succeeds();
+        let payload = tempfile::NamedTempFile::new().unwrap();
+        outbox.parked(&["skip", "--event-id", &event_id("skip", 2)]).succeeds();
+        outbox.parked(&["dead-letter", "--event-id", &event_id("letter", 2)]).succeeds();
+        outbox
+            .parked(&[
+                "replace",
+                "--event-id",
+                &event_id("new", 2),
+                "--payload-file",
+                payload.path().to_str().unwrap(),
+            ])
+            .succeeds();
+        outbox.catch_up(&flags).succeeds();
+        outbox.drop_slot();
+        keys.iter().for_each(|key| outbox.insert_versions(key, 4..=5, 0));
+        outbox
+            .recover(&["--lock-timeout", "1s"])
+            .exits(5, &["gave up waiting for the open transaction"]);
+        drop(open);
+
+        let names = ["rows", "in_kafka", "given_up", "parked", "sent", "queued"];
+        for flags in [&["--json", "--dry-run"][..], &["--json"]] {
+            assert_eq!(fields(&outbox.recover(flags).json(), &names), json!([20, 7, 3, 2, 6, 2]));
+        }
+        keys.iter().for_each(|key| outbox.insert_versions(key, 6..=6, 0));
+        let _walpost = outbox.stream(&flags);
+        outbox.raise_limit();
+        outbox.parked(&["retry", "--all"]).succeeds();
+        outbox.wait_for_drain();
+        let versions = keys.map(|key| versions_of(key, &outbox.records(), EXACTLY_ONCE));
+        assert_eq!(
+            versions,
+            [
+                vec![1, 2, 3, 4, 5, 6],
+                vec![1, 3, 4, 5, 6],
+                vec![1, 3, 4, 5, 6],
+                vec![1, 2, 3, 4, 5, 6]
+            ]
+        );
+        outbox.verify(&[]).succeeds();
+    }
+}
+
+#[test]
+fn an_event_from_before_its_keys_parked_ones_is_sent_before_them() {
+    let outbox = Outbox::limited();
+    let open = hold_horizon(&outbox);
+    outbox.insert_versions("k", 2..=3, 2);
+    outbox.catch_up(PARK).succeeds();
+    drop(open);
+    // As if it had been in flight when the two behind it were parked.
+    outbox.insert_versions("k", 1..=1, 0);
+    outbox.drop_slot();
+    outbox.recover(&[]).succeeds();
+    outbox.raise_limit();
+    outbox.parked(&["retry", "--all"]).succeeds();
+    outbox.catch_up(&[]).succeeds();
+    assert_eq!(versions_of("k", &outbox.records(), EXACTLY_ONCE), [1, 2, 3]);
+}
+
+#[test]
+fn a_poison_event_in_the_gap_gets_the_policy() {
+    // With compression only the broker can tell that it is too large.
+    let noise = "to_json((SELECT string_agg(md5(n::text), '') FROM generate_series(1, 2000) n))";
+    for (mode, policy) in [(AT_LEAST_ONCE, "park"), (EXACTLY_ONCE, "skip")] {
+        let outbox = Outbox::limited();
+        outbox.catch_up(mode).succeeds();
+        outbox.drop_slot();
+        outbox.insert_versions("bad", 1..=3, 0);
+        outbox.insert_versions("good", 1..=50, 0);
+        outbox.sql(&format!("INSERT INTO outbox (topic, key, aggregate_version, payload) VALUES ($topic, 'bad', 4, {noise})"));
+        outbox.insert_versions("bad", 5..=6, 0);
+        outbox.insert_versions("good", 51..=60, 0);
+        let zstd = ["-X", "compression.type=zstd"];
+        outbox.recover(&zstd).exits(3, &["too large for its topic", "--on-poison park"]);
+        assert_eq!(
+            outbox.recover(&[&zstd[..], &["--json", "--on-poison", policy]].concat()).json()["queued"],
+            3
+        );
+        outbox.insert_versions("bad", 7..=7, 0);
+        outbox.raise_limit();
+        outbox.parked(&["retry", "--all"]).succeeds();
+        outbox.catch_up(mode).succeeds();
+        let expected: Vec<_> =
+            (1..=7).filter(|&version| version != 4 || policy == "park").collect();
+        assert_eq!(versions_of("bad", &outbox.records(), EXACTLY_ONCE), expected);
+        assert!(versions_of("good", &outbox.records(), EXACTLY_ONCE).into_iter().eq(1..=60));
+        outbox.verify(&[]).succeeds();
+    }
+}
+
+#[test]
+fn old_rows_that_kafka_has_forgotten_stay_unsent_and_doubtful_ones_need_consent() {
+    let mut outbox = Outbox::limited();
+    outbox.topic = outbox.kafka.create_topic(1, &[]);
+    outbox.insert(1..=10, 1);
+    outbox.catch_up(&[]).succeeds();
+    let open = hold_horizon(&outbox);
+    outbox.insert(11..=20, 1);
+    outbox.catch_up(&[]).succeeds();
+    drop(open);
+    outbox.kafka.delete_records(&outbox.topic, 0, 20);
+    outbox.insert(21..=30, 1);
+    outbox.sql("ALTER PUBLICATION walpost SET (publish = 'insert')");
+
+    let slot = "SELECT confirmed_flush_lsn FROM pg_replication_slots WHERE slot_name = 'walpost'";
+    let before = outbox.db.value(slot);
+    assert!(
+        outbox.recover(&["--dry-run"]).succeeds().stdout.ends_with("recover --allow-duplicates\n")
+    );
+    outbox.recover(&["--force"]).exits(4, &["20 events", "--allow-duplicates"]);
+    assert_eq!((outbox.db.value(slot), outbox.records()), (before, vec![]));
+    outbox.recover(&["--allow-duplicates"]).succeeds();
+    assert!(outbox.records().iter().map(Record::number).eq(11..=30));
+}
+
+#[test]
+fn it_reads_detached_partitions_and_needs_force_where_rows_are_gone() {
+    let losses = [
+        ("DROP TABLE $old", "was dropped"),
+        ("TRUNCATE $old", "may have been truncated"),
+        ("DELETE FROM $old", "have been deleted"),
+    ];
+    for (loss, says) in losses {
+        let outbox = Outbox::new();
+        let (old, detached) = (outbox.old_partition(2), outbox.old_partition(9));
+        outbox.insert_aged(1..=10, 9);
+        outbox.insert_aged(11..=20, 0);
+        outbox.insert_aged(21..=30, 2);
+        outbox.maintain().succeeds();
+        assert!(!outbox.attached().contains(&detached));
+        outbox.drop_slot();
+        outbox.postgres.connect("postgres").execute(&loss.replace("$old", &old));
+        wait_until("the loss shows", || {
+            outbox.recover(&["--dry-run"]).succeeds().stdout.contains(says)
+        });
+        outbox.recover(&["--allow-duplicates"]).exits(4, &[says, "--force"]);
+        outbox.recover(&["--force"]).succeeds();
+        outbox.assert_delivered(EXACTLY_ONCE, 20);
+    }
+}
+
+#[test]
+fn the_new_slot_keeps_the_failover_flag() {
+    for (flags, failover) in [(&[][..], "t"), (&["--no-failover"], "f")] {
+        let outbox = Outbox::bare_on(Postgres::start_18(""), Kafka::shared());
+        outbox.init(&[flags, &["--no-partitions"]].concat()).succeeds();
+        outbox.insert(1..=10, 2);
+        outbox.drop_slot();
+        outbox.recover(&[]).succeeds();
+        assert_eq!(
+            outbox.db.value("SELECT failover FROM pg_replication_slots WHERE NOT temporary"),
+            failover
+        );
+        outbox.insert(11..=20, 2);
+        outbox.catch_up(&[]).succeeds();
+        outbox.assert_delivered(EXACTLY_ONCE, 20);
+    }
+}
+
+/// Events 1 to 10 are delivered, and 11 to 20 are in the slot.
+fn before_an_upgrade(mode: &[&str]) -> (Outbox<'static>, Postgres) {
+    let mut outbox = Outbox::limited();
+    outbox.topic = outbox.kafka.create_topic(1, &[]);
+    outbox.insert(1..=10, 1);
+    outbox.catch_up(mode).succeeds();
+    outbox.insert(11..=20, 1);
+    (outbox, Postgres::create(installed("WALPOST_TEST_PG18_BIN"), ""))
+}
+
+#[test]
+fn it_goes_on_after_pg_upgrade_and_after_a_dump_and_restore() {
+    for (mode, is_dumped) in [(EXACTLY_ONCE, false), (AT_LEAST_ONCE, true)] {
+        let (mut outbox, next) = before_an_upgrade(mode);
+        if is_dumped {
+            next.server.start().unwrap();
+            next.server.run("pg_dump", &["-f", "dump.sql", &outbox.db.url]).unwrap();
+            next.server
+                .run(
+                    "psql",
+                    &["-v", "ON_ERROR_STOP=1", "-f", "dump.sql", &next.url("postgres", "postgres")],
+                )
+                .unwrap();
+        } else {
+            // From 17 on it refuses a slot with a backlog.
+            outbox.drop_slot();
+            outbox.postgres.stop("fast");
+            next.upgrade_from(&outbox.postgres);
+        }
+        (outbox.db, outbox.postgres) = (next.connect("postgres"), next);
+        outbox.insert(21..=30, 1);
+        outbox.catch_up(mode).exits(4, &["the system id has changed", "walpost recover"]);
+        let report = outbox
+            .recover(if is_dumped { &["--json", "--allow-duplicates"] } else { &["--json"] })
+            .json();
+        assert_eq!(
+            fields(&report, &["rows", "sent"]),
+            json!([if is_dumped { 30 } else { 20 }, 20])
+        );
+        outbox.insert(31..=40, 1);
+        outbox.catch_up(EXACTLY_ONCE).succeeds();
+        outbox.assert_delivered(EXACTLY_ONCE, 40);
+    }
+}
+
+#[test]
+fn it_names_what_it_lacks() {
+    let unrecorded = Outbox::unrecorded_on(Postgres::start(""), Kafka::shared());
+    unrecorded.recover(&[]).exits(4, &["no pipeline record", "replay --missing"]);
+
+    let mut outbox =
+        Outbox::plain_on(Postgres::start("max_replication_slots = 2"), Kafka::shared());
+    outbox.sql("DROP PUBLICATION walpost; CREATE ROLE relay LOGIN REPLICATION; SELECT pg_create_physical_replication_slot('other')");
+    outbox.insert(1..=10, 1);
+    outbox.sql(outbox.recover(&[]).exits(4, &["does not exist"]).next().split(';').next().unwrap());
+    outbox.recover(&[]).exits(4, &["max_replication_slots"]);
+    outbox.sql("SELECT pg_drop_replication_slot('other')");
+    let owner = std::mem::replace(&mut outbox.db.url, outbox.postgres.url("relay", "postgres"));
+    outbox.recover(&[]).exits(4, &["as role postgres"]);
+    outbox.db.url = owner;
+    outbox.recover(&[]).succeeds();
+    outbox.assert_delivered(EXACTLY_ONCE, 10);
+}

@@ -1,0 +1,82 @@
+//! `walpost teardown`.
+
+use crate::harness::*;
+
+fn teardown(outbox: &Outbox, flags: &[&str]) -> Exit {
+    Walpost::new(&["teardown", "--database-url", &outbox.db.url]).args(flags).finish()
+}
+
+fn publications(outbox: &Outbox) -> Vec<String> {
+    outbox.db.column("SELECT pubname FROM pg_publication")
+}
+
+#[test]
+fn it_waits_for_every_event_and_leaves_the_table() {
+    let outbox = Outbox::new();
+    outbox.insert(1..=10, 2);
+    outbox.sql("INSERT INTO outbox (topic) VALUES ('a b')");
+    teardown(&outbox, &[]).exits(4, &["not confirmed", "--until-caught-up", "--force"]);
+    let walpost = outbox.stream(PARK);
+    outbox.db.wait_for_slot();
+    teardown(&outbox, &["--force"]).exits(4, &["is in use"]);
+    walpost.terminate().succeeds();
+    teardown(&outbox, &[]).exits(4, &["has parked events"]);
+    outbox.parked(&["skip", "--topic", "a b"]).succeeds();
+    outbox.catch_up(&[]).succeeds();
+
+    outbox.sql("CREATE TABLE other AS SELECT 1");
+    assert!(
+        teardown(&outbox, &[])
+            .succeeds()
+            .stdout
+            .starts_with("dropped slot walpost\ndropped publication walpost\n")
+    );
+    assert_eq!((outbox.db.slots(), publications(&outbox)), (vec![], vec![]));
+    assert_eq!(outbox.db.value("SELECT count(*) FROM outbox"), "11");
+    assert_eq!(teardown(&outbox, &["--json"]).json()["slot"]["dropped"], false);
+    outbox.init(&[]).succeeds();
+    outbox.insert(11..=20, 2);
+    outbox.catch_up(&[]).succeeds();
+    outbox.assert_delivered(EXACTLY_ONCE, 20);
+}
+
+#[test]
+fn forced_it_gives_up_a_gap_and_the_next_record_inherits_what_is_parked() {
+    let outbox = Outbox::limited();
+    outbox.insert_versions("k", 1..=2, 1);
+    outbox.drop_slot();
+    outbox.recover(PARK).succeeds();
+    outbox.drop_slot();
+    teardown(&outbox, &[]).exits(4, &["is gone", "has parked events", "walpost recover"]);
+    teardown(&outbox, &["--force"]).exits(0, &["forced"]);
+
+    outbox.init(&[]).succeeds();
+    outbox.insert_versions("k", 3..=3, 0);
+    outbox.catch_up(&[]).succeeds();
+    outbox.raise_limit();
+    outbox.parked(&["retry", "--all"]).succeeds();
+    outbox.catch_up(&[]).succeeds();
+    assert_eq!(versions_of("k", &outbox.records(), EXACTLY_ONCE), [1, 2, 3]);
+}
+
+#[test]
+fn a_publication_that_serves_others_is_kept() {
+    let outbox = Outbox::limited();
+    outbox.init(&["--slot", "second"]).succeeds();
+    assert!(
+        teardown(&outbox, &["--slot", "second"])
+            .succeeds()
+            .stdout
+            .contains("another pipeline uses it")
+    );
+    assert!(teardown(&outbox, &["--slot", "typo"]).succeeds().stdout.contains("kept publication"));
+
+    outbox.sql("CREATE TABLE other (n int); ALTER PUBLICATION walpost ADD TABLE other");
+    outbox.sql("INSERT INTO other SELECT generate_series(1, 12000)");
+    outbox.insert(1..=1, 1);
+    teardown(&outbox, &[]).exits(4, &["not confirmed"]);
+    outbox.catch_up(&[]).succeeds();
+    outbox.sql("INSERT INTO other VALUES (0)");
+    assert!(teardown(&outbox, &[]).succeeds().stdout.contains("other tables"));
+    assert_eq!((outbox.db.slots(), publications(&outbox)), (vec![], vec!["walpost".into()]));
+}
