@@ -27,6 +27,7 @@ BEGIN
     END IF;
 
     PERFORM walpost.lock_outbox(rule.outbox, fallback || aged);
+    may_detach := may_detach AND walpost.reason_to_hold(rule.outbox) IS NULL;
     deadline := clock_timestamp() + interval '200 ms';
     FOR one IN SELECT unnest(wanted) AS day EXCEPT SELECT walpost.days_in(ARRAY[fallback]) ORDER BY 1 LOOP
         EXIT WHEN clock_timestamp() > deadline;
@@ -34,7 +35,7 @@ BEGIN
                        (SELECT ', p_analyze => false' FROM pg_extension WHERE extname = 'pg_partman' AND extversion LIKE '4.%'));
         RETURN QUERY SELECT 'made', child::text FROM walpost.ranges(rule.outbox) WHERE span @> one.day;
     END LOOP;
-    FOR one IN SELECT child, upper(span) AS ends FROM walpost.ranges(rule.outbox) WHERE child = ANY (aged) ORDER BY span LOOP
+    FOR one IN SELECT child, upper(span) AS ends FROM walpost.ranges(rule.outbox) WHERE may_detach AND child = ANY (aged) ORDER BY span LOOP
         EXIT WHEN clock_timestamp() > deadline;
         EXECUTE format('SELECT %s.drop_partition_time(%L, p_retention => ''0'', p_keep_table => true, p_keep_index => true,
                                                       p_reference_timestamp => %L)', partman, parent, one.ends + interval '1 s');

@@ -35,7 +35,7 @@ $function$;
 CREATE FUNCTION walpost.note_partitions(parent regclass)
 RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $function$
     INSERT INTO walpost.partitions (relation, name, outbox, state)
-    SELECT relid, relid::text, parent, 'attached' FROM pg_partition_tree(parent) WHERE isleaf AND level > 0
+    SELECT relid, relid::text, parent, 'attached' FROM pg_partition_tree(parent) JOIN pg_class ON oid = relid WHERE relkind = 'r' AND level > 0
     EXCEPT SELECT relation, name, outbox, state FROM walpost.partitions
     ON CONFLICT (relation) DO UPDATE
     SET name = excluded.name, outbox = parent, state = 'attached', left_by = NULL, left_at = NULL;
@@ -55,6 +55,10 @@ RETURNS text LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $function
 DECLARE
     one record;
 BEGIN
+    -- To detach it would hide it from the leader's check.
+    FOR one IN SELECT relid FROM pg_partition_tree(parent) JOIN pg_class ON oid = relid WHERE relpersistence = 'u' OR relkind = 'f' LOOP
+        RETURN format('the rows of %s are not streamed', one.relid);
+    END LOOP;
     FOR one IN SELECT * FROM walpost.pipelines_of(parent)
                LEFT JOIN pg_replication_slots ON slot_name = slot AND database = current_database() LOOP
         -- The ceiling is read after the slot, as a leader raises it before it moves the slot.

@@ -14,7 +14,6 @@ use tracing::{info, warn};
 
 use super::archive::{Archive, Scope};
 use super::courier::Courier;
-use super::coverage;
 use super::evidence::Evidence;
 use super::facts::Standing;
 use super::judge::judge;
@@ -22,10 +21,9 @@ use super::queue::{Errands, Queue};
 use super::resend::Resend;
 use super::selection::Selection;
 use super::site::{Outbox, Site};
-use crate::checkpoint::{CHECKPOINT_TOPIC, Checkpoint, History, Progress, Unfit};
+use super::{checkpoint, coverage};
 use crate::error::{Error, Result};
-use crate::event::{Delivery, Mark, Position};
-use crate::kafka::{KafkaConfig, Scanner};
+use crate::event::Delivery;
 use crate::monitor::{checks, gap};
 use crate::name::Name;
 use crate::poison::Rules;
@@ -76,10 +74,15 @@ pub async fn recover(outbox: &Outbox, options: &Options) -> Result<Report> {
     let is_exactly_once =
         [Some(record.delivery), options.delivery].contains(&Some(Delivery::ExactlyOnce));
     // The checkpoint before the history, or a leader could write one that the history lacks.
-    let stored = if is_exactly_once { last_checkpoint(&outbox.kafka, &record)? } else { None };
+    let stored = match is_exactly_once && site.gap().is_none() {
+        true => checkpoint::peek(&outbox.kafka, &record)?,
+        false => None,
+    };
     let mut walsender = connect_walsender(&outbox.database, &site.db).await?;
     let history = walsender.history().await?;
-    let Some(gap) = unfit(stored, &history, &record)?.into_iter().chain(site.gap()).last() else {
+    let Some(gap) =
+        site.gap().or(stored.and_then(|stored| checkpoint::misfit(stored, &history, &record)))
+    else {
         walsender.close().await;
         return match options.dry_run {
             true => Ok(Report::default()),
@@ -107,9 +110,7 @@ pub async fn recover(outbox: &Outbox, options: &Options) -> Result<Report> {
     wait_for_release(&mut site).await?;
     let mut courier = Courier::new(&outbox.kafka, is_exactly_once.then_some(&*record.id));
     let last = match courier.transactions().await? {
-        Some(transactions) => {
-            transactions.read_checkpoint().await?.and_then(|json| Checkpoint::from_json(&json).ok())
-        }
+        Some(transactions) => checkpoint::take(&transactions, &outbox.kafka).await?,
         None => None,
     };
     let temporary = format!("walpost_recover_{}", walsender.pid());
@@ -120,7 +121,7 @@ pub async fn recover(outbox: &Outbox, options: &Options) -> Result<Report> {
         plan(&mut site, outbox, options, Some(&snapshot), &mut report).await?;
     require_consent(&report, options)?;
 
-    let epoch = next_epoch(&record, last.as_ref())?;
+    let epoch = checkpoint::next_epoch(&record, last.as_ref())?;
     let has_failover = site.catalog.slot.as_ref().is_some_and(|slot| slot.failover);
     let failover = has_failover || recovery::wants_failover(&mut site.db, slot).await?;
     let failover = Some(failover).filter(|_| site.catalog.server.version >= 170_000);
@@ -136,7 +137,7 @@ pub async fn recover(outbox: &Outbox, options: &Options) -> Result<Report> {
     }
     walsender.close().await;
     if let Some(transactions) = courier.transactions().await? {
-        transactions.store(first_checkpoint(&history, epoch, last).to_json()).await?;
+        transactions.store(checkpoint::first(&history, epoch, last).to_json()).await?;
     }
     let delivery = if is_exactly_once { Delivery::ExactlyOnce } else { Delivery::AtLeastOnce };
     recovery::close_gap(
@@ -164,33 +165,6 @@ fn recorded(site: &Site<'_>) -> Result<Record> {
         ));
     };
     checks::supports(&site.catalog, site.pipeline, "recover", 3).map(|()| record)
-}
-
-/// It fences nobody.
-fn last_checkpoint(kafka: &KafkaConfig, record: &Record) -> Result<Option<Vec<u8>>> {
-    let (scanner, mut last) = (Scanner::new(kafka)?, None);
-    if let Ok(mut extent) = scanner.survey(CHECKPOINT_TOPIC, None)? {
-        scanner.scan(CHECKPOINT_TOPIC, &mut extent, |found| {
-            if found.key() == Some(record.id.as_bytes()) {
-                last = found.value().map(Vec::from);
-            }
-            Ok(())
-        })?;
-    }
-    Ok(last)
-}
-
-/// Why `run` would not go on from this checkpoint.
-fn unfit(stored: Option<Vec<u8>>, history: &History, record: &Record) -> Result<Option<String>> {
-    let check = |checkpoint: Checkpoint| match record.has_left_behind(&checkpoint) {
-        true => Ok(()),
-        false => checkpoint.check(history, record.epoch),
-    };
-    let what = "the checkpoint in Kafka";
-    match stored.and_then(|json| Checkpoint::from_json(&json).and_then(check).err()) {
-        Some(newer @ Unfit::Newer(_)) => Err(gap::unfit(what, newer)),
-        why => Ok(why.map(|why| gap::unfit(what, why).cause)),
-    }
 }
 
 /// What made the gap is mended, and this role can do the rest.
@@ -295,21 +269,4 @@ fn require_consent(report: &Report, options: &Options) -> Result<()> {
             .note("Nothing was sent, and the slot is as it was. docs/runbook.md says what each flag costs.")
             .next(format!("with your other flags, walpost recover {}", flags.join(" ")))),
     }
-}
-
-/// A history that has forked may have used epochs that its record does not know of.
-fn next_epoch(record: &Record, last: Option<&Checkpoint>) -> Result<u16> {
-    let used = last.map_or(0, |last| last.progress.delivered.position.epoch).max(record.epoch);
-    used.checked_add(1).ok_or_else(|| {
-        Error::fatal("the pipeline has used its last epoch").next("walpost init --slot NAME")
-    })
-}
-
-/// It hands on the parked events that are delivered and not yet deleted, unless a fork has lost them.
-fn first_checkpoint(history: &History, epoch: u16, last: Option<Checkpoint>) -> Checkpoint {
-    let is_forked = |last: &Checkpoint| matches!(last.check(history, epoch), Err(Unfit::Forked(_)));
-    let released =
-        last.filter(|last| !is_forked(last)).map(|last| last.progress.released).unwrap_or_default();
-    let delivered = Mark { position: Position { epoch, ..Position::default() }, committed_at: 0 };
-    Checkpoint::new(history, Progress { delivered, revision: 0, released })
 }

@@ -94,7 +94,7 @@ fn poison_halts_with_all_before_its_transaction_committed_and_nothing_of_it() {
 }
 
 #[test]
-fn a_checkpoint_that_does_not_fit_is_refused() {
+fn a_checkpoint_that_does_not_fit_is_refused_and_recover_is_the_way_on() {
     let outbox = Outbox::new();
     outbox.insert(1..=10, 1);
     outbox.catch_up(EXACTLY_ONCE).succeeds();
@@ -111,9 +111,14 @@ fn a_checkpoint_that_does_not_fit_is_refused() {
         bad[field] = value;
         outbox.kafka.produce(CHECKPOINTS, &[(&id, &bad.to_string())]);
         outbox.catch_up(EXACTLY_ONCE).exits(4, &[says, "Next: "]);
+        match field {
+            "version" => {
+                outbox.assert_delivered(EXACTLY_ONCE, 10);
+                outbox.recover(&[]).exits(4, &[says]);
+            }
+            _ => _ = outbox.recover(&[]).succeeds(),
+        }
     }
-    outbox.assert_delivered(EXACTLY_ONCE, 10);
-    outbox.kafka.produce(CHECKPOINTS, &[(&id, &good.to_string())]);
     outbox.catch_up(EXACTLY_ONCE).succeeds();
     outbox.assert_delivered(EXACTLY_ONCE, 20);
 }

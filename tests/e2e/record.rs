@@ -15,7 +15,7 @@ fn headers(record: &Record) -> Vec<(&str, Option<&str>)> {
 #[test]
 fn a_native_row_becomes_the_documented_record() {
     let outbox = Outbox::new();
-    let (mut reader, walpost) = (outbox.reader(), outbox.stream(&[]));
+    let (mut reader, walpost) = (outbox.reader(), outbox.stream(&["--maintain-every", "never"]));
     let id = "0b0e7c1e-5f5a-4c53-9a0e-3f6f4b1d2a10";
     let started = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis() as i64;
     outbox.sql(&format!(

@@ -126,6 +126,14 @@ fn nothing_is_detached_or_dropped_during_a_gap_whoever_runs_maintenance() {
 }
 
 #[test]
+fn an_unlogged_partition_is_not_detached_from_under_the_guard() {
+    let outbox = Outbox::new();
+    outbox.sql("CREATE UNLOGGED TABLE fast PARTITION OF outbox FOR VALUES FROM ('2000-01-01') TO ('2000-01-02')");
+    outbox.maintain().exits(4, &["public.fast are not streamed"]);
+    assert!(outbox.attached().contains(&"fast".into()));
+}
+
+#[test]
 fn a_detached_partition_is_dropped_only_if_asked_and_once_its_rows_are_delivered() {
     let outbox = Outbox::new();
     let old = outbox.old_partition(9);

@@ -70,6 +70,7 @@ fn a_healthy_live_system_raises_no_alarm() {
             let report = outbox.verify(&["--json", "--since", "1h"]).json();
             assert!(report["counts"]["delivered"].as_u64() >= Some(50), "{report}");
         }
+        walpost.terminate().succeeds();
     }
 }
 
