@@ -5,7 +5,9 @@ ALTER TABLE walpost.pipelines
     -- While this says why, nothing streams and nothing is detached. Only `walpost recover` clears it.
     ADD gap text,
     -- Whether the slot is a failover slot, which its successor must be too. NULL before Postgres 17.
-    ADD failover boolean;
+    ADD failover boolean,
+    -- The last leader's flags that shape a record. With others, `recover` would look in the wrong place.
+    ADD layout text;
 
 ALTER TABLE walpost.progress
     -- Takes over from the pipeline's first horizon.
@@ -30,7 +32,8 @@ CREATE TRIGGER complete BEFORE INSERT ON walpost.pipelines FOR EACH ROW EXECUTE 
 -- As in version 1, with the horizon in the same update: another would be more WAL than the margin holds.
 DROP FUNCTION walpost.note_progress;
 CREATE FUNCTION walpost.note_progress(
-    pipeline_id uuid, walsender int, mode text, reached pg_lsn, is_last boolean, new_horizon xid8 DEFAULT NULL)
+    pipeline_id uuid, walsender int, mode text, reached pg_lsn, is_last boolean,
+    new_horizon xid8 DEFAULT NULL, new_layout text DEFAULT NULL)
 RETURNS boolean LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $function$
     WITH led AS (
         SELECT p.id FROM walpost.pipelines p
@@ -38,7 +41,8 @@ RETURNS boolean LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_t
         JOIN pg_stat_get_activity(walsender) a ON pg_get_userbyid(a.usesysid) = session_user
         WHERE p.id = pipeline_id AND p.gap IS NULL
     ), switched AS (
-        UPDATE walpost.pipelines SET delivery = mode WHERE id IN (TABLE led) AND delivery <> mode
+        UPDATE walpost.pipelines SET delivery = mode, layout = new_layout
+        WHERE id IN (TABLE led) AND (delivery, layout) IS DISTINCT FROM (mode, new_layout)
     )
     UPDATE walpost.progress
     SET ceiling = CASE WHEN is_last THEN greatest(ceiling - margin, reached)

@@ -31,14 +31,18 @@ RETURNS text LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $funct
     WHERE attrelid = relation AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
 $function$;
 
-CREATE FUNCTION walpost.move_day(source regclass, target regclass, day timestamptz)
+CREATE FUNCTION walpost.move_day(source regclass, target regclass, day timestamptz, deadline timestamptz DEFAULT 'infinity')
 RETURNS bigint LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $function$
 DECLARE
     moved bigint;
 BEGIN
-    EXECUTE format('WITH moved AS (DELETE FROM %s WHERE created_at >= %L AND created_at < %L RETURNING %s)
-                    INSERT INTO %s (%4$s) TABLE moved', source, day, day + interval '1 day', walpost.columns_of(source), target);
+    EXECUTE format('WITH moved AS (DELETE FROM %s WHERE created_at >= %L AND created_at < %L AND clock_timestamp() < %L RETURNING %s)
+                    INSERT INTO %s (%5$s) TABLE moved',
+                   source, day, day + interval '1 day', deadline, walpost.columns_of(source), target);
     GET DIAGNOSTICS moved = ROW_COUNT;
+    IF clock_timestamp() >= deadline THEN
+        RAISE lock_not_available USING MESSAGE = 'too many rows have come to move them while inserts wait';
+    END IF;
     RETURN moved;
 END
 $function$;
@@ -140,8 +144,11 @@ BEGIN
     END LOOP;
 
     PERFORM walpost.lock_outbox(parent, ARRAY[fallback]);
+    began := clock_timestamp();
     FOR i IN 1..cardinality(days) LOOP
-        counts[i] := counts[i] + walpost.move_day(fallback, targets[i], days[i]);
+        counts[i] := counts[i] + walpost.move_day(fallback, targets[i], days[i], began + interval '200 ms');
+    END LOOP;
+    FOR i IN 1..cardinality(days) LOOP
         IF joining[i] THEN
             EXECUTE format('ALTER TABLE %s ATTACH PARTITION %s FOR VALUES FROM (%L) TO (%L); ALTER TABLE %2$s DROP CONSTRAINT walpost_day',
                            parent, targets[i], days[i], days[i] + interval '1 day');

@@ -1,7 +1,7 @@
 -- Version 3: one round of partition maintenance.
 --
--- Inserts wait at most for one try at the outbox's lock, 400 ms, and for the work under it, which is
--- cut short after 200 ms. What is left is reported as 'more'.
+-- Inserts wait at most for one try at the outbox's lock, 400 ms, and for the work under it: the last
+-- rows to be moved get 200 ms, and no partition is begun after another 100 ms.
 --
 -- pg_partman puts pg_temp before its caller's search path. So where it is called pg_catalog is left
 -- out of the path, which makes Postgres search it first.
@@ -28,7 +28,7 @@ BEGIN
 
     PERFORM walpost.lock_outbox(rule.outbox, fallback || aged);
     may_detach := may_detach AND walpost.reason_to_hold(rule.outbox) IS NULL;
-    deadline := clock_timestamp() + interval '200 ms';
+    deadline := clock_timestamp() + interval '100 ms';
     FOR one IN SELECT unnest(wanted) AS day EXCEPT SELECT walpost.days_in(ARRAY[fallback]) ORDER BY 1 LOOP
         EXIT WHEN clock_timestamp() > deadline;
         EXECUTE format('SELECT %s.create_partition_time(%L, ARRAY[%L::timestamptz]%s)', partman, parent, one.day,
@@ -82,6 +82,7 @@ SET search_path = pg_catalog, pg_temp SET lock_timeout = '400ms' SET TimeZone = 
 DECLARE
     rule   walpost.retention;
     reason text;
+    before jsonb;
 BEGIN
     PERFORM walpost.require_trust();
     -- Commands that read the retained rows hold this shared.
@@ -106,11 +107,14 @@ BEGIN
         RETURN QUERY SELECT 'held', 'nothing is detached, dropped or moved while ' || reason;
     END IF;
     IF rule.outbox IS NOT NULL THEN
+        before := (SELECT jsonb_object_agg(relation::oid, pg_stat_get_xact_tuples_deleted(relation)) FROM walpost.partitions WHERE outbox = parent);
         BEGIN
             RETURN QUERY SELECT * FROM walpost.rearrange(rule, reason IS NOT NULL);
         EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
-            RETURN QUERY SELECT 'busy', 'another transaction holds a lock on the table';
+            RETURN QUERY SELECT 'busy', 'another transaction holds a lock on the table, or has just written much to its default partition';
         END;
+        UPDATE walpost.partitions SET moved = moved + pg_stat_get_xact_tuples_deleted(relation) - value::bigint
+        FROM jsonb_each(before) WHERE relation = key::oid AND pg_stat_get_xact_tuples_deleted(relation) > value::bigint;
     END IF;
 END
 $function$;

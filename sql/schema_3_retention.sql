@@ -21,14 +21,17 @@ CREATE TABLE walpost.partitions (
     ends_at  timestamptz,
     -- Every commit of its rows is before this transaction's end, and before this position.
     left_by  xid8,
-    left_at  pg_lsn
+    left_at  pg_lsn,
+    -- The deletes in its statistics that only moved a row.
+    moved    bigint NOT NULL DEFAULT 0
 );
 
 CREATE FUNCTION walpost.note_left(parent regclass, child regclass, new_state text, ends timestamptz)
 RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $function$
-    DELETE FROM walpost.partitions WHERE relation = child;
     INSERT INTO walpost.partitions
     VALUES (child, child::text, parent, new_state, ends, pg_current_xact_id(), pg_current_wal_insert_lsn())
+    ON CONFLICT (relation) DO UPDATE
+    SET (name, outbox, state, ends_at, left_by, left_at) = (excluded.name, parent, new_state, ends, excluded.left_by, excluded.left_at)
 $function$;
 
 -- It writes only when something has changed.

@@ -7,6 +7,7 @@ use super::flags::PostgresFlags;
 use super::{exit_on_signal, print};
 use crate::error::{Error, Printable, Result};
 use crate::history::Site;
+use crate::monitor::gap;
 use crate::postgres::retention::{self, Step};
 
 #[derive(Args)]
@@ -36,15 +37,18 @@ pub async fn execute(flags: Flags) -> Result<()> {
     print(&match flags.json {
         true => steps.iter().map(as_json).collect::<Value>().to_string(),
         false if steps.is_empty() => "nothing to do".into(),
-        false => steps.iter().map(as_text).collect(),
+        false => steps.iter().filter(|step| !is_failure(step)).map(as_text).collect(),
     })?;
-    match (
-        steps.iter().find(|step| step.action == "held"),
-        steps.iter().find(|step| step.is_busy()),
-    ) {
-        (Some(held), _) => Err(Error::fatal(&held.detail)
-            .next("walpost recover --dry-run; with no recorded slot, walpost init")),
-        (_, Some(busy)) => Err(Error::transient(&busy.detail).next("try again later")),
-        _ => Ok(()),
+    match steps.iter().find(|step| is_failure(step)) {
+        Some(busy) if busy.is_busy() => Err(Error::transient(&busy.detail).next("try again later")),
+        Some(held) if held.detail.contains("no slot is recorded") => {
+            Err(Error::fatal(&held.detail).next("walpost init"))
+        }
+        Some(held) => Err(Error::fatal(&held.detail).next(gap::RECOVER)),
+        None => Ok(()),
     }
+}
+
+fn is_failure(step: &Step) -> bool {
+    step.is_busy() || step.action == "held"
 }

@@ -11,7 +11,7 @@ use super::text::table;
 use super::{exit_on_signal, print};
 use crate::error::{Printable, Result};
 use crate::event::Delivery;
-use crate::history::recover::{self, Options, Report};
+use crate::history::recover::{self, Options, Report, Unsure};
 
 #[derive(Args)]
 pub struct Flags {
@@ -21,6 +21,12 @@ pub struct Flags {
     /// Also send events of which Kafka cannot tell whether it has had them
     #[arg(long)]
     allow_duplicates: bool,
+    /// Leave those events out instead
+    #[arg(long, conflicts_with = "allow_duplicates")]
+    assume_delivered: bool,
+    /// Go on though the record flags differ from those of the last run
+    #[arg(long)]
+    other_layout: bool,
     /// Go on though rows of the gap may be gone
     #[arg(long)]
     force: bool,
@@ -44,7 +50,12 @@ pub async fn execute(flags: Flags) -> Result<()> {
     exit_on_signal()?;
     let options = Options {
         dry_run: flags.dry_run,
-        allow_duplicates: flags.allow_duplicates,
+        unsure: match (flags.allow_duplicates, flags.assume_delivered) {
+            (true, _) => Unsure::Send,
+            (_, true) => Unsure::LeaveOut,
+            _ => Unsure::Stop,
+        },
+        other_layout: flags.other_layout,
         force: flags.force,
         delivery: flags.delivery,
         lock_timeout: flags.lock_timeout,
@@ -111,8 +122,10 @@ fn as_text(report: &Report, options: &Options) -> String {
             .map(|loss| format!("rows may be gone: {}\n", Printable(loss)))
             .collect::<String>(),
     };
-    let flags =
-        [(report.unsure > 0, " --allow-duplicates"), (!report.losses.is_empty(), " --force")];
+    let flags = [
+        (report.unsure > 0 && options.unsure == Unsure::Stop, " --allow-duplicates"),
+        (!report.losses.is_empty(), " --force"),
+    ];
     let flags: String =
         flags.iter().filter(|(is_needed, _)| *is_needed).map(|(_, flag)| *flag).collect();
     let next = match report.epoch {

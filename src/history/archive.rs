@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use postgres_protocol::escape::escape_identifier;
+use tracing::warn;
 
 use super::facts::{Locator, Row, parse};
 use super::selection::{Range, Selection, time_sql};
@@ -56,6 +57,7 @@ impl Archive {
         scope: Scope<'_>,
     ) -> Result<Self> {
         let table = site.table()?;
+        site.other_layout(layout).inspect(|difference| warn!("{difference}"));
         let mut db = connect(site.database).await?;
         let types =
             db.query("SELECT oid FROM pg_type WHERE typoutput = 'byteaout'::regproc", &[]).await?;

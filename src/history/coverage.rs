@@ -11,24 +11,26 @@ pub(super) fn former_table(site: &Site<'_>) -> Option<u32> {
 }
 
 pub(super) async fn losses(site: &mut Site<'_>, horizon: Option<u64>) -> Result<Vec<String>> {
-    // Maintenance moves rows out of the default partition of an outbox that it manages.
     let sql = "
-        WITH leaves AS (
-            SELECT c.* FROM pg_class c WHERE relkind = 'r'
-            AND (oid IN ($1, $2) OR oid IN (SELECT relid FROM pg_partition_tree($1::oid) UNION SELECT relid FROM pg_partition_tree($2::oid)))
+        WITH undelivered AS (
+            SELECT *, to_regclass(name) = relation AS is_there FROM walpost.partitions
+            WHERE outbox::oid IN ($1, $2) AND (left_by < nullif($3, '')::xid8) IS NOT TRUE
+        ), leaves AS (
+            SELECT c.oid, c.xmin, relfilenode, pg_stat_get_tuples_deleted(c.oid) - coalesce(moved, 0) AS deleted
+            FROM pg_class c LEFT JOIN undelivered ON relation = c.oid
+            WHERE relkind = 'r' AND (is_there OR c.oid IN ($1, $2) OR c.oid IN (
+                SELECT relid FROM pg_partition_tree($1::oid) UNION SELECT relid FROM pg_partition_tree($2::oid)))
         )
         SELECT format('partition %s was dropped or renamed before its rows were known to be delivered', name)
-        FROM walpost.partitions WHERE outbox::oid IN ($1, $2) AND to_regclass(name) IS DISTINCT FROM relation
-          AND relation NOT IN (SELECT oid FROM leaves) AND (left_by < nullif($3, '')::xid8) IS NOT TRUE
+        FROM undelivered WHERE relation NOT IN (SELECT oid FROM leaves)
         UNION ALL
         SELECT 'the table was dropped and made again' WHERE NOT EXISTS (SELECT FROM pg_class WHERE oid = $2)
         UNION ALL
-        SELECT format('%s may have been truncated', oid::regclass) FROM pg_class
-        WHERE oid IN (SELECT oid FROM leaves) AND relfilenode <> oid AND (age(xmin) > age(nullif($3, '')::xid8::xid)) IS NOT TRUE
+        SELECT format('%s may have been truncated', oid::regclass) FROM leaves
+        WHERE relfilenode <> oid AND (age(xmin) > age(nullif($3, '')::xid8::xid)) IS NOT TRUE
         UNION ALL
-        SELECT format('rows have been deleted from %s (%s since its statistics began)', oid::regclass, pg_stat_get_tuples_deleted(oid))
-        FROM leaves WHERE pg_stat_get_tuples_deleted(oid) > 0
-          AND oid NOT IN (SELECT partdefid FROM pg_partitioned_table JOIN walpost.retention ON outbox = partrelid)
+        SELECT format('rows have been deleted from %s (%s since its statistics began)', oid::regclass, deleted)
+        FROM leaves WHERE deleted > 0
         LIMIT 100";
     let table = site.table()?.oid;
     let params = [

@@ -38,6 +38,8 @@ pub(super) struct Topic {
 pub(super) struct Evidence {
     pub rows: Sorter<(Option<Id>, Row)>,
     pub count: u64,
+    /// How many of the rows have a version.
+    pub versioned: u64,
     pub traces: Sorter<(Id, Trace)>,
     pub topics: Vec<Topic>,
     /// The stream may yet bring the rows past the horizon.
@@ -52,6 +54,7 @@ impl Evidence {
         let mut evidence = Self {
             rows: Sorter::ascending(),
             count: 0,
+            versioned: 0,
             traces: Sorter::ascending(),
             topics: Vec::new(),
             is_streaming: false,
@@ -89,6 +92,7 @@ impl Evidence {
             wanted.len() > FEW
         });
         self.count += 1;
+        self.versioned += u64::from(row.place.version().is_some());
         self.rows.push((id, row))
     }
 

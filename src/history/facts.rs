@@ -43,9 +43,17 @@ pub(super) struct Locator {
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize,
 )]
 pub(super) struct Place {
-    pub version: Option<i64>,
+    /// Its version, or the version that it follows.
+    pub rank: Option<i64>,
+    is_unversioned: bool,
     pub sequence: i64,
     pub locator: Locator,
+}
+
+impl Place {
+    pub fn version(self) -> Option<i64> {
+        self.rank.filter(|_| !self.is_unversioned)
+    }
 }
 
 #[derive(
@@ -68,10 +76,11 @@ pub(super) struct Row {
 impl Row {
     pub fn of(event: &Event, sequence: i64, locator: Locator) -> Self {
         let (topic, key) = (event.topic.as_bytes(), event.get(&event.key));
+        let rank = event.get(&event.version).and_then(parse);
         let headers = event.headers().map(|(name, value)| (name.as_bytes(), value));
         Self {
             key: key.map(|key| id_of(topic, key)[0]),
-            place: Place { version: event.get(&event.version).and_then(parse), sequence, locator },
+            place: Place { rank, is_unversioned: rank.is_none(), sequence, locator },
             digest: digest(key, event.get(&event.payload), headers),
             size: event.size().try_into().unwrap_or(u32::MAX),
             key_hash: key.map(hash_of_key),

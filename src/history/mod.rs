@@ -11,6 +11,7 @@ mod coverage;
 mod evidence;
 mod facts;
 mod judge;
+mod matching;
 mod progress;
 mod queue;
 pub mod recover;

@@ -33,9 +33,19 @@ use crate::postgres::{catalog, connect_walsender, naming_blockers, recovery};
 /// How long the slot's holder gets to notice the gap and leave.
 const RELEASE_WAIT: Duration = Duration::from_secs(30);
 
+/// What becomes of events of which Kafka cannot tell whether it has had them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Unsure {
+    Stop,
+    Send,
+    LeaveOut,
+}
+
 pub struct Options {
     pub dry_run: bool,
-    pub allow_duplicates: bool,
+    pub unsure: Unsure,
+    /// The record flags differ from the leader's on purpose.
+    pub other_layout: bool,
     pub force: bool,
     /// The recorded mode, unless this names exactly-once.
     pub delivery: Option<Delivery>,
@@ -48,7 +58,7 @@ pub struct Options {
 pub struct Report {
     pub gap: Option<String>,
     pub horizon: Option<u64>,
-    /// How many rows are past it. The next five counts add up to that.
+    /// How many rows are past it.
     pub rows: u64,
     pub in_kafka: u64,
     pub given_up: u64,
@@ -56,9 +66,9 @@ pub struct Report {
     pub sent: u64,
     /// Behind a parked event, or poison themselves.
     pub queued: u64,
-    /// Of the last two, those that Kafka may have had.
+    /// Those that Kafka may have had. They are among the last two, unless they are left out.
     pub unsure: u64,
-    /// And those whose key has later events in Kafka.
+    /// Of those that are sent or queued, the ones whose key has later events in Kafka.
     pub late: u64,
     /// Each is a sign that rows of the gap are gone.
     pub losses: Vec<String>,
@@ -94,6 +104,10 @@ pub async fn recover(outbox: &Outbox, options: &Options) -> Result<Report> {
         };
     };
     check_repairs(&mut site, options).await?;
+    if let Some(difference) = site.other_layout(&outbox.layout).filter(|_| !options.other_layout) {
+        return Err(Error::fatal(difference)
+            .next("give recover the same, or add --other-layout if that is meant"));
+    }
     let mut report = Report { gap: Some(gap.clone()), ..Report::default() };
     if options.dry_run {
         walsender.close().await;
@@ -224,7 +238,7 @@ async fn plan(
     evidence.read_kafka(&outbox.kafka)?;
 
     let mut errands = Errands::new();
-    // Records of other rows are from below the horizon, and so earlier.
+    // Records of other rows are from below the horizon, and have overtaken nothing that is missing.
     judge(evidence, false, |verdict| {
         match verdict.standing {
             Standing::Delivered => report.in_kafka += 1,
@@ -236,9 +250,12 @@ async fn plan(
             }
             Standing::Skipped | Standing::Replaced | Standing::DeadLettered => report.given_up += 1,
             Standing::Parked => report.parked += 1,
+            standing if standing != Standing::Missing && options.unsure == Unsure::LeaveOut => {
+                report.unsure += 1
+            }
             standing => {
                 report.sent += 1;
-                report.unsure += u64::from(standing != Standing::Missing || horizon.is_none());
+                report.unsure += u64::from(standing != Standing::Missing);
                 report.late += u64::from(verdict.is_overtaken);
                 errands.push(&verdict)?;
             }
@@ -256,9 +273,13 @@ fn require_consent(report: &Report, options: &Options) -> Result<()> {
             "--force",
         ));
     }
-    if report.unsure > 0 && !options.allow_duplicates {
+    if report.unsure > 0 && options.unsure == Unsure::Stop {
         refusals.push((
-            format!("Kafka cannot tell whether it has had {} events of the gap", report.unsure),
+            format!(
+                "Kafka cannot tell whether it has had {} event{} of the gap",
+                report.unsure,
+                if report.unsure == 1 { "" } else { "s" }
+            ),
             "--allow-duplicates",
         ));
     }
@@ -266,7 +287,7 @@ fn require_consent(report: &Report, options: &Options) -> Result<()> {
     match flags.is_empty() {
         true => Ok(()),
         false => Err(Error::fatal(causes.join("; and "))
-            .note("Nothing was sent, and the slot is as it was. docs/runbook.md says what each flag costs.")
+            .note("Nothing was sent, and the slot is as it was. docs/runbook.md says what each flag costs, and when to --assume-delivered.")
             .next(format!("with your other flags, walpost recover {}", flags.join(" ")))),
     }
 }

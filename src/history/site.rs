@@ -58,6 +58,13 @@ impl<'a> Site<'a> {
         self.catalog.schema_version >= Some(version)
     }
 
+    /// Says so if the last leader made its records differently.
+    pub(super) fn other_layout(&self, layout: &Layout) -> Option<String> {
+        let noted = self.catalog.record.as_ref()?.layout.as_ref()?;
+        (*noted != layout.flags())
+            .then(|| format!("walpost run had other record flags, which come to: {noted}"))
+    }
+
     pub(super) fn gap(&self) -> Option<String> {
         gap::find(&self.catalog, self.catalog.record.as_ref()?, self.pipeline)
     }

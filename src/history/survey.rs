@@ -4,7 +4,7 @@ use super::facts::{Row, Standing};
 use crate::kafka::{Extent, Stretch};
 
 /// How far the clocks of Postgres and of a producer may differ, in milliseconds.
-const SKEW: i64 = 60_000;
+pub(super) const SKEW: i64 = 60_000;
 
 #[derive(Debug)]
 pub(super) enum Survey {
@@ -33,11 +33,15 @@ impl Survey {
     }
 
     pub fn is_compacted(&self) -> bool {
+        matches!(self, Self::Read(Extent { is_compacted: true, .. }))
+    }
+
+    pub fn may_be_compacted(&self) -> bool {
         matches!(self, Self::Read(Extent { tombstone_life: Some(_), .. }))
     }
 
-    /// Of a row that is due and has no record. `is_overtaken` says that Kafka has a later one of its key.
-    pub fn explain_absence(&self, row: &Row, is_overtaken: bool, now: i64) -> Standing {
+    /// Of a row that is due and has no record. `may_be_followed` by a record of its key that Kafka has.
+    pub fn explain_absence(&self, row: &Row, may_be_followed: bool, now: i64) -> Standing {
         let extent = match self {
             Self::Absent => return Standing::Missing,
             Self::Forbidden => return Standing::Unreadable,
@@ -48,7 +52,14 @@ impl Survey {
             let is_old = row
                 .time
                 .is_none_or(|time| i128::from(now - time + SKEW) > life.as_millis() as i128);
-            row.key.is_some() && (is_overtaken || is_old)
+            let has_hole = |stretch: &Stretch| {
+                stretch
+                    .holes_until
+                    .is_some_and(|until| row.time.is_none_or(|time| until >= time - SKEW))
+            };
+            row.key.is_some()
+                && (may_be_followed || is_old)
+                && extent.partitions.iter().any(has_hole)
         });
         if Self::stretches(extent, row).iter().any(|stretch| stretch.is_hidden) {
             Standing::Unreadable

@@ -153,7 +153,7 @@ pub async fn verify(outbox: &Outbox, selection: &Selection) -> Result<Report> {
                 place,
                 copies,
                 may_be_a_repeat: topic.survey.may_have_cut(&row),
-                is_compacted: topic.survey.is_compacted(),
+                is_compacted: topic.survey.may_be_compacted(),
             })?,
             _ => tally.add(note),
         }
@@ -169,7 +169,7 @@ pub async fn verify(outbox: &Outbox, selection: &Selection) -> Result<Report> {
         for event in archive.fetch(&[place.locator]).await? {
             listed.push(Finding {
                 event: event.label(),
-                version: place.version,
+                version: place.version(),
                 standing,
                 record,
                 copies,
@@ -204,13 +204,13 @@ impl Lane {
         let Arrival { origin, place, offset, copies, .. } = arrival;
         let is_streamed = matches!(origin, Origin::Stream(..));
         let by_position = self.by_position.filter(|highest| is_streamed && highest.origin > origin);
-        let by_version = self
-            .by_version
-            .filter(|highest| place.version.is_some() && highest.place.version > place.version);
+        let by_version = self.by_version.filter(|highest| {
+            place.version().is_some() && highest.place.version() > place.version()
+        });
         if is_streamed && by_position.is_none() {
             self.by_position = Some(arrival);
         }
-        if place.version.is_some() && by_version.is_none() {
+        if place.version().is_some() && by_version.is_none() {
             self.by_version = Some(arrival);
         }
         // Of 6, 7, 6, 7, Kafka may have removed the first 6. The second 7 is then the sign.

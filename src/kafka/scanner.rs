@@ -28,6 +28,8 @@ pub struct Extent {
     pub partitions: Vec<Stretch>,
     /// `delete.retention.ms`, if the topic is compacted or the broker does not tell.
     pub tombstone_life: Option<Duration>,
+    /// The broker has said so.
+    pub is_compacted: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -38,6 +40,11 @@ pub struct Stretch {
     pub is_whole: bool,
     /// Nothing that was written from this time on is cut off. In milliseconds since 1970.
     pub kept_since: Option<i64>,
+    /// No offset lacks a record from this time on, so nothing later is compacted. A transaction's
+    /// marker makes such a hole too. `None` when there is none.
+    pub holes_until: Option<i64>,
+    /// The next offset to read.
+    next: i64,
     /// An open transaction hides records that may be committed.
     pub is_hidden: bool,
 }
@@ -139,6 +146,8 @@ impl Scanner {
                 end,
                 is_whole: low == 0,
                 kept_since: since.filter(|_| start > low),
+                holes_until: None,
+                next: low,
                 is_hidden,
             }
         };
@@ -147,9 +156,10 @@ impl Scanner {
             warn!("an open Kafka transaction hides the end of topic {topic:?}");
         }
         let setting = |name| topic_setting(committed.client(), broker, topic, name, TIMEOUT);
-        let tombstone_life = match setting(c"cleanup.policy") {
-            Some(policy) if !policy.contains("compact") => None,
-            Some(_) => {
+        let is_compacted = setting(c"cleanup.policy").map(|policy| policy.contains("compact"));
+        let tombstone_life = match is_compacted {
+            Some(false) => None,
+            Some(true) => {
                 let millis = setting(c"delete.retention.ms").and_then(|millis| millis.parse().ok());
                 Some(millis.map_or(DEFAULT_TOMBSTONE_LIFE, Duration::from_millis))
             }
@@ -160,7 +170,7 @@ impl Scanner {
                 Some(DEFAULT_TOMBSTONE_LIFE)
             }
         };
-        Ok(Ok(Extent { partitions, tombstone_life }))
+        Ok(Ok(Extent { partitions, tombstone_life, is_compacted: is_compacted == Some(true) }))
     }
 
     /// Says whether the topic may be read. It completes what `extent` says of Kafka's retention.
@@ -189,6 +199,10 @@ impl Scanner {
                     let (partition, record) = (message.partition(), Record(message));
                     let Some(stretch) = open.get_mut(&partition) else { continue };
                     stretch.kept_since = stretch.kept_since.or(record.timestamp());
+                    if record.offset() > std::mem::replace(&mut stretch.next, record.offset() + 1) {
+                        stretch.holes_until =
+                            stretch.holes_until.max(record.timestamp().or(Some(i64::MAX)));
+                    }
                     if record.offset() < stretch.end {
                         see(&record)?;
                     }
@@ -211,6 +225,9 @@ impl Scanner {
         }
         committed.unassign().map_err(failed)?;
         self.refusal();
+        for stretch in extent.partitions.iter_mut().filter(|stretch| stretch.next < stretch.end) {
+            stretch.holes_until = Some(i64::MAX);
+        }
 
         // Retention may have overtaken the reading.
         let count = NonZeroU32::new(extent.partitions.len() as u32).unwrap_or(NonZeroU32::MIN);

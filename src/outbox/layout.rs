@@ -55,6 +55,38 @@ impl Layout {
             .chain(self.header_columns.iter().map(|header| &header.source))
     }
 
+    /// Flags that give this layout, in ASCII. It leaves out what is as in the native one.
+    pub fn flags(&self) -> String {
+        let native = Self::native().settings();
+        let own = self.settings().into_iter().filter(|setting| !native.contains(setting));
+        let flags: Vec<_> =
+            own.map(|(flag, value)| format!("{flag} '{}'", value.escape_default())).collect();
+        if flags.is_empty() { "--layout native".into() } else { flags.join(" ") }
+    }
+
+    fn settings(&self) -> Vec<(&'static str, String)> {
+        let column = |source: Option<&Source>| {
+            source.map(|source| source.column.text.clone()).unwrap_or_default()
+        };
+        let part = |part: &Part<Source>| match part {
+            Part::Text(text) => text.clone(),
+            Part::Column(source) => format!("{{{}}}", source.column.text),
+        };
+        let mut settings = vec![
+            ("--topic-template", self.topic.0.iter().map(part).collect()),
+            ("--payload-column", column(Some(&self.payload))),
+            ("--event-id-column", column(self.id.as_ref())),
+            ("--key-column", column(self.key.as_ref())),
+            ("--headers-column", column(self.headers.as_ref())),
+            ("--version-column", column(self.version.as_ref())),
+        ];
+        let header = |header: &HeaderColumn| {
+            ("--header", format!("{}={}", header.name, header.source.column.text))
+        };
+        settings.extend(self.header_columns.iter().map(header));
+        settings
+    }
+
     pub fn absent_columns(&self, table: &Table) -> Vec<&str> {
         let absent = self.sources().filter(|source| table.column(&source.column).is_none());
         absent.map(|source| source.column.text.as_str()).collect()

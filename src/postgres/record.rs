@@ -30,6 +30,8 @@ pub struct Record {
     pub last_leader: i32,
     /// The cause of a gap that `recover` has yet to close.
     pub gap: Option<String>,
+    /// The last leader's record flags.
+    pub layout: Option<String>,
 }
 
 pub struct Progress {
@@ -38,6 +40,7 @@ pub struct Progress {
     pub reached: Lsn,
     pub is_last: bool,
     pub horizon: Option<u64>,
+    pub layout: String,
 }
 
 pub async fn schema_version(db: &mut Connection) -> Result<Option<u32>, PgError> {
@@ -60,7 +63,7 @@ pub(super) async fn read(
             "LEFT JOIN walpost.parking USING (slot)",
         ),
     };
-    let gap = if version < 3 { "NULL" } else { "gap" };
+    let gap = if version < 3 { "NULL, NULL" } else { "gap, layout" };
     let sql = format!(
         "SELECT id, epoch, system_id = system_identifier, table_oid, table_name, publication,
                 fingerprint, delivery = 'exactly-once', ceiling, {parking}, {gap}
@@ -82,6 +85,7 @@ pub(super) async fn read(
         decisions: row.get_opt(9)?,
         last_leader: row.get(10)?,
         gap: row.get_opt(11)?,
+        layout: row.get_opt(12)?,
     }))
 }
 
@@ -104,12 +108,11 @@ impl Record {
     /// The commit is durable here, but waits for no standby: with one down, each new attempt would
     /// leave another backend waiting.
     pub async fn note(&self, db: &mut Connection, progress: Progress) -> Result<bool, PgError> {
-        let Progress { walsender, delivery, reached, is_last, horizon } = progress;
-        let horizon = horizon.filter(|_| self.version >= 3).map(|xid| format!(", '{xid}'"));
+        let Progress { walsender, delivery, reached, is_last, horizon, layout } = progress;
+        let since_3 = if self.version < 3 { "" } else { ", nullif($6, '')::xid8, $7" };
         let sql = format!(
             "BEGIN READ WRITE; SET LOCAL synchronous_commit = local; SET LOCAL lock_timeout = '5s';
-             SELECT walpost.note_progress($1, $2, $3, $4, $5{}); COMMIT",
-            horizon.unwrap_or_default()
+             SELECT walpost.note_progress($1, $2, $3, $4, $5{since_3}); COMMIT"
         );
         let params = [
             &self.id,
@@ -117,6 +120,8 @@ impl Record {
             delivery.name(),
             &reached.to_string(),
             &is_last.to_string(),
+            &horizon.map(|xid| xid.to_string()).unwrap_or_default(),
+            &layout,
         ];
         Ok(db.query_one(&sql, &params).await?.is_true(0))
     }

@@ -107,8 +107,14 @@ impl Inspector<'_> {
             return Ok(Finding::Clear);
         }
         let horizon = self.passed_horizon(wanted).await?;
-        let progress =
-            Progress { walsender: self.walsender, delivery, reached: wanted, is_last, horizon };
+        let progress = Progress {
+            walsender: self.walsender,
+            delivery,
+            reached: wanted,
+            is_last,
+            horizon,
+            layout: self.watch.config.layout.flags(),
+        };
         if !record.note(&mut self.watch.db, progress).await? {
             return Ok(Finding::Released);
         }

@@ -149,12 +149,13 @@ fn an_event_from_before_its_keys_parked_ones_is_sent_before_them() {
     drop(open);
     // As if it had been in flight when the two behind it were parked.
     outbox.insert_versions("k", 1..=1, 0);
+    outbox.sql("INSERT INTO outbox (topic, key, payload) VALUES ($topic, 'k', '4')");
     outbox.drop_slot();
-    outbox.recover(&[]).succeeds();
+    assert_eq!(fields(&outbox.recover(&["--json"]).json(), &["sent", "queued"]), json!([1, 1]));
     outbox.raise_limit();
     outbox.parked(&["retry", "--all"]).succeeds();
     outbox.catch_up(&[]).succeeds();
-    assert_eq!(versions_of("k", &outbox.records(), EXACTLY_ONCE), [1, 2, 3]);
+    outbox.assert_delivered(EXACTLY_ONCE, 4);
 }
 
 #[test]
@@ -219,6 +220,7 @@ fn it_reads_detached_partitions_and_needs_force_where_rows_are_gone() {
         ("DROP TABLE $old", "was dropped"),
         ("TRUNCATE $old", "may have been truncated"),
         ("DELETE FROM $old", "have been deleted"),
+        ("ALTER TABLE outbox DETACH PARTITION $old; TRUNCATE $old", "may have been truncated"),
     ];
     for (loss, says) in losses {
         let outbox = Outbox::new();
@@ -237,6 +239,58 @@ fn it_reads_detached_partitions_and_needs_force_where_rows_are_gone() {
         outbox.recover(&["--force"]).succeeds();
         outbox.assert_delivered(EXACTLY_ONCE, 20);
     }
+}
+
+#[test]
+fn rows_that_maintenance_moved_are_not_gone_and_deleted_ones_are() {
+    let outbox = Outbox::new();
+    outbox.insert_aged(1..=5, 2);
+    outbox.maintain().succeeds();
+    let deleted = |count| {
+        outbox.db.wait_until(&format!(
+            "pg_stat_get_tuples_deleted('outbox_default'::regclass) = {count}"
+        ))
+    };
+    deleted(5);
+    outbox.drop_slot();
+    outbox.insert_aged(6..=6, -30);
+    assert_eq!(
+        fields(&outbox.recover(&["--dry-run", "--json"]).json(), &["covered", "sent"]),
+        json!([true, 6])
+    );
+    outbox.postgres.connect("postgres").execute("DELETE FROM outbox_default");
+    deleted(6);
+    outbox.recover(&[]).exits(4, &["deleted from outbox_default (1 since"]);
+}
+
+#[test]
+fn it_brings_back_no_state_that_compaction_has_removed() {
+    let mut outbox = Outbox::limited();
+    outbox.use_compacted_topic();
+    let open = hold_horizon(&outbox);
+    outbox.insert_versions("k", 1..=2, 0);
+    outbox.sql("INSERT INTO outbox (id, topic, key) VALUES (101, $topic, 'n'), (100, $topic, 'n')");
+    outbox.catch_up(&[]).succeeds();
+    drop(open);
+    outbox.compact_until(2);
+    outbox.insert_versions("k", 3..=3, 0);
+    outbox.drop_slot();
+    outbox.recover(&[]).exits(4, &["had 1 event of the gap", "--assume-delivered"]);
+    let report = outbox.recover(&["--json", "--assume-delivered"]).json();
+    assert_eq!(fields(&report, &["rows", "in_kafka", "unsure", "sent"]), json!([5, 3, 1, 1]));
+}
+
+#[test]
+fn it_refuses_other_record_flags_than_the_leader_had() {
+    let outbox = Outbox::limited();
+    let flags = ["--topic-template", &outbox.topic, "--header", "é=key"];
+    outbox.catch_up(&flags).succeeds();
+    outbox.drop_slot();
+    outbox
+        .recover(&flags[2..])
+        .exits(4, &[&format!("--topic-template '{}'", outbox.topic), "--other-layout"]);
+    outbox.recover(&[&flags[..], &["--dry-run"]].concat()).succeeds();
+    outbox.recover(&["--other-layout"]).succeeds();
 }
 
 #[test]
@@ -289,9 +343,7 @@ fn it_goes_on_after_pg_upgrade_and_after_a_dump_and_restore() {
         (outbox.db, outbox.postgres) = (next.connect("postgres"), next);
         outbox.insert(21..=30, 1);
         outbox.catch_up(mode).exits(4, &["the system id has changed", "walpost recover"]);
-        let report = outbox
-            .recover(if is_dumped { &["--json", "--allow-duplicates"] } else { &["--json"] })
-            .json();
+        let report = outbox.recover(&["--json"]).json();
         assert_eq!(
             fields(&report, &["rows", "sent"]),
             json!([if is_dumped { 30 } else { 20 }, 20])

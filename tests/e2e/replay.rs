@@ -69,18 +69,25 @@ fn each_key_goes_by_version_where_there_is_one_and_else_by_id() {
     outbox.sql(
         "INSERT INTO outbox (id, topic, key, payload, aggregate_version) VALUES
          (1, $topic, 'v', '3', 10), (2, $topic, 'v', '1', 8), (3, $topic, 'v', '2', 9),
-         (6, $topic, 'n', '6', NULL), (4, $topic, 'n', '4', NULL), (5, $topic, 'n', '5', NULL)",
+         (6, $topic, 'n', '6', NULL), (4, $topic, 'n', '4', NULL), (5, $topic, 'n', '5', NULL),
+         (7, $topic, 'm', '7', NULL), (9, $topic, 'm', '8', 1), (8, $topic, 'm', '9', 2), (10, $topic, 'm', '10', NULL),
+         (11, $topic, 'm', '11', 3)",
     );
     let elsewhere = outbox.kafka.create_topic(1, &[]);
     outbox.replay(&["--all", "--to-topic", &elsewhere]).succeeds();
     let numbers: Vec<_> =
         outbox.kafka.reader(&elsewhere).all().iter().map(Record::number).collect();
-    assert_eq!((numbers, outbox.records()), (vec![1, 2, 3, 4, 5, 6], vec![]));
+    assert_eq!((numbers, outbox.records()), ((1..=11).collect(), vec![]));
 
     let began = Instant::now();
-    outbox.replay(&["--all", "--rate", "5"]).succeeds();
+    outbox.replay(&["--all", "--rate", "10"]).succeeds();
     assert!(began.elapsed() >= Duration::from_secs(1));
-    outbox.assert_delivered(EXACTLY_ONCE, 6);
+    outbox.assert_delivered(EXACTLY_ONCE, 11);
+    outbox.catch_up(&[]).succeeds();
+    assert_eq!(
+        outbox.verify(&["--json", "--key", "m", "--until", "1ms"]).report()["counts"]["repaired"],
+        0
+    );
 }
 
 #[test]

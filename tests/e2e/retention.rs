@@ -5,7 +5,9 @@ use crate::harness::*;
 /// With the system's pg_partman, which on Debian 12 is 4.7, and with 5.
 fn on_each_partman(before: &str, flags: &[&str], test: impl Fn(&Outbox)) {
     for bin in ["WALPOST_PG_BIN", "WALPOST_TEST_PARTMAN5_BIN"] {
-        let postgres = Postgres::create(installed(bin), "timezone = 'America/New_York'").started();
+        let postgres =
+            Postgres::create(installed(bin), "timezone = 'America/New_York'\nautovacuum = off")
+                .started();
         let outbox = Outbox::bare_on(postgres, Kafka::shared());
         outbox.sql(before);
         outbox.init(flags).succeeds();
@@ -211,6 +213,28 @@ fn a_large_default_partition_is_emptied_while_inserts_go_to_it() {
         );
         assert_eq!(assert_complete_and_ordered(&others(outbox), 20_000), 0);
     });
+}
+
+#[test]
+fn rows_that_are_committed_while_it_waits_for_the_lock_hold_up_no_insert() {
+    let outbox = Outbox::new();
+    let (open, maintainer) =
+        (outbox.postgres.connect("postgres"), outbox.postgres.connect("postgres"));
+    outbox.insert_aged(1..=1, 2);
+    // Each takes 20 ms to move. The transaction commits as soon as the routine waits for it.
+    outbox.sql("CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(0.02); RETURN OLD; END';
+                CREATE TRIGGER slow BEFORE DELETE ON outbox_default FOR EACH ROW EXECUTE FUNCTION slow()");
+    let load = Load::start(&outbox);
+    open.execute("BEGIN; INSERT INTO outbox (topic, created_at) SELECT 't', now() - interval '2 days' FROM generate_series(1, 200)");
+    let round =
+        std::thread::spawn(move || maintainer.column("SELECT action FROM walpost.maintain()"));
+    wait_until("it waits", || {
+        round.is_finished() || open.value("SELECT bool_or(NOT granted) FROM pg_locks") == "t"
+    });
+    open.execute("COMMIT");
+    assert_eq!(round.join().unwrap(), ["busy"]);
+    load.wait_for_more(10);
+    assert_eq!(outbox.db.value("SELECT count(*) FROM outbox_default"), "201");
 }
 
 #[test]

@@ -110,7 +110,7 @@ fn it_tells_apart_what_is_on_its_way_parked_or_given_up() {
 }
 
 #[test]
-fn what_retention_or_compaction_may_have_removed_is_not_missing() {
+fn what_retention_may_have_removed_is_not_missing() {
     let outbox = Outbox::limited();
     outbox.insert_versions("k", 1..=6, 0);
     outbox.catch_up(&[]).succeeds();
@@ -137,13 +137,33 @@ fn what_retention_or_compaction_may_have_removed_is_not_missing() {
     outbox.kafka.delete_records(&deep, records[0].partition, 1);
     assert_eq!(counts(verify(&deep).exits(1, &[])), json!({ "delivered": 5, "missing": 1 }));
 
+    // No offset lacks a record, so compaction has not been here.
     let compacted = outbox.kafka.create_topic(3, &[("cleanup.policy", "compact")]);
     outbox.kafka.plant(&compacted, &pick(&[2, 5]));
-    let expected = json!({ "delivered": 2, "may_be_removed": 3, "missing": 1 });
-    assert_eq!(counts(verify(&compacted).exits(1, &[])), expected);
-    outbox
-        .verify(&["--topic-template", &compacted, "--event-id", &event_id("k", 3)])
-        .exits(5, &["could be checked"]);
+    assert_eq!(counts(verify(&compacted).exits(1, &[])), json!({ "delivered": 2, "missing": 4 }));
+}
+
+#[test]
+fn what_a_later_record_may_have_compacted_away_is_not_missing() {
+    let mut outbox = Outbox::limited();
+    outbox.use_compacted_topic();
+    outbox.insert_versions("k", 1..=3, 0);
+    outbox.insert_versions("gone", 1..=1, 0);
+    outbox.sql("INSERT INTO outbox (topic, key, payload) VALUES ($topic, 'gone', NULL)");
+    outbox.sql("INSERT INTO outbox (id, topic, key) VALUES (101, $topic, 'n'), (100, $topic, 'n')");
+    outbox.catch_up(&[]).succeeds();
+    outbox.compact_until(3);
+    assert_eq!(
+        counts(outbox.verify(&["--json"]).succeeds()),
+        json!({ "delivered": 3, "may_be_removed": 4 })
+    );
+    outbox.verify(&["--event-id", &event_id("k", 1)]).exits(5, &["could be checked"]);
+    outbox.insert_versions("k", 4..=4, 0);
+    outbox.drop_slot();
+    assert_eq!(
+        listed(outbox.verify(&["--json"]).exits(1, &[])),
+        json!([["k", 4, "missing", null]])
+    );
 }
 
 #[test]

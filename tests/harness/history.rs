@@ -66,6 +66,24 @@ impl Outbox<'_> {
         ));
     }
 
+    /// Moves to a topic of one partition that is compacted as soon as [`Self::compact_until`] asks.
+    pub fn use_compacted_topic(&mut self) {
+        let settings = [
+            ("cleanup.policy", "compact"),
+            ("segment.ms", "100"),
+            ("min.cleanable.dirty.ratio", "0"),
+        ];
+        self.topic = self.kafka.create_topic(1, &settings);
+    }
+
+    /// Waits until this many events are left. Only a segment that a later record has closed is compacted.
+    pub fn compact_until(&self, events: usize) {
+        wait_until("the topic is compacted", || {
+            self.kafka.produce(&self.topic, &[("filler", "")]);
+            self.records().iter().filter(|record| record.header("id").is_some()).count() == events
+        });
+    }
+
     pub fn attached(&self) -> Vec<String> {
         self.db.column("SELECT inhrelid::regclass::text FROM pg_inherits WHERE inhparent = 'outbox'::regclass ORDER BY 1")
     }

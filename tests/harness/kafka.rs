@@ -141,6 +141,7 @@ impl Kafka {
              transaction.state.log.replication.factor={replicas}
              transaction.state.log.min.isr={in_sync}
              transaction.state.log.num.partitions=1
+             log.cleaner.backoff.ms=500
              log.cleaner.dedupe.buffer.size=4194304
              {settings}"
         );
