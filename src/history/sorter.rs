@@ -132,7 +132,7 @@ impl<T: Item> Sorted<T> {
 
 fn failed(error: io::Error) -> Error {
     Error::transient(format!("cannot sort in {}: {error}", std::env::temp_dir().display()))
-        .next("set TMPDIR to a directory with 400 bytes of room for each event")
+        .next("set TMPDIR to a directory with 250 bytes of room for each event")
 }
 
 #[cfg(test)]
