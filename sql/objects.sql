@@ -25,5 +25,7 @@ BEGIN
     END IF;
 
     {{>ages}}
+
+    {{>role}}
 END
 $walpost$;

@@ -52,13 +52,17 @@ RETURNS boolean LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_t
     WHERE pipeline IN (TABLE led) RETURNING true
 $function$;
 
--- Lets through a role that may replicate, and so could drop the slot anyway, and this schema's owner.
+-- Whether the caller is this schema's owner, or may replicate, and so could read every event and drop the slot anyway.
+CREATE FUNCTION walpost.is_trusted()
+RETURNS boolean LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $function$
+    SELECT (rolreplication OR pg_has_role(oid, current_user, 'MEMBER') OR pg_has_role(oid, to_regrole('rds_replication'), 'USAGE')) IS TRUE
+    FROM pg_roles WHERE rolname = session_user
+$function$;
+
 CREATE FUNCTION walpost.require_trust()
 RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $function$
 BEGIN
-    PERFORM FROM pg_roles WHERE rolname = session_user
-    AND (rolreplication OR pg_has_role(oid, current_user, 'MEMBER') OR pg_has_role(oid, to_regrole('rds_replication'), 'USAGE'));
-    IF NOT FOUND THEN
+    IF walpost.is_trusted() IS NOT TRUE THEN
         RAISE insufficient_privilege USING MESSAGE = format('this takes role %I, or one with REPLICATION', current_user);
     END IF;
 END
@@ -78,5 +82,5 @@ RETURNS text LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $funct
     ) found
 $function$;
 
-REVOKE ALL ON FUNCTION walpost.complete_record, walpost.require_trust, walpost.publication_entry FROM PUBLIC;
+REVOKE ALL ON FUNCTION walpost.complete_record, walpost.is_trusted, walpost.require_trust, walpost.publication_entry FROM PUBLIC;
 GRANT EXECUTE ON FUNCTION walpost.note_progress, walpost.note_gap TO PUBLIC;

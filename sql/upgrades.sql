@@ -12,4 +12,6 @@ IF (SELECT version FROM walpost.schema_version) = 2 THEN
     {{>schema_3_default}}
 
     {{>schema_3_maintain}}
+
+    {{>schema_3_status}}
 END IF;

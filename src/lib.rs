@@ -5,12 +5,14 @@ mod checkpoint;
 pub mod cli;
 #[doc(hidden)]
 pub mod demo;
+mod doctor;
 #[doc(hidden)]
 pub mod error;
 #[doc(hidden)]
 pub mod event;
 mod history;
 mod kafka;
+mod meters;
 mod monitor;
 mod name;
 mod outbox;
@@ -23,3 +25,4 @@ mod router;
 mod service;
 mod setup;
 mod text_file;
+mod web;

@@ -20,7 +20,7 @@ install_packages() {
   command -v apt-get >/dev/null || fail "install these, or what your system calls them: $*
 The whole list: Rust 1.88 or later, gcc, g++, make, pkg-config, the headers of OpenSSL and zlib, and
 Postgres 14 or later. For the tests also pg_partman, pg_cron, Java 17, Maven, openssl, kcat,
-PgBouncer, micromamba and shellcheck."
+PgBouncer, Chromium, systemd-analyze, micromamba and shellcheck."
   echo "./dev: installing $*" >&2
   "${sudo[@]}" apt-get update -qq
   "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >&2
@@ -130,6 +130,29 @@ need_postgres_18() {
     WALPOST_TEST_PG18_BIN=$cache/postgres-18/bin
   fi
   export WALPOST_TEST_PG18_BIN
+}
+
+# It is only unpacked: to install the package would start a server on every interface.
+fetch_prometheus() {
+  need apt-get "Prometheus (prometheus and promtool in $1/usr/bin, and a file $1/.complete)"
+  "${sudo[@]}" apt-get update -qq
+  local package packages=(prometheus)
+  [ -z "$(apt-cache search --names-only '^promtool$')" ] || packages+=(promtool)
+  mkdir -p "$1"
+  (cd "$1" && apt-get -qq -o "APT::Sandbox::User=$(id -un)" download "${packages[@]}")
+  for package in "$1"/*.deb; do
+    dpkg -x "$package" "$1"
+    rm "$package"
+  done
+}
+
+# What the tests of monitoring and deployment run beside walpost.
+need_monitoring_tools() {
+  need chromium chromium fonts-dejavu-core
+  need systemd-analyze systemd
+  cached prometheus fetch_prometheus
+  WALPOST_TEST_CHROMIUM=$(command -v chromium)
+  export WALPOST_TEST_CHROMIUM WALPOST_TEST_PROMETHEUS_BIN=$cache/prometheus/usr/bin
 }
 
 need_test_servers() {

@@ -14,6 +14,7 @@ use crate::name::{Name, Pipeline, SlotName, TableName};
 use crate::outbox::{HeaderColumn, Layout, Source, Template, is_legal_topic};
 use crate::poison::{Policy, Rules};
 use crate::postgres::ConnInfo;
+use crate::text_file;
 
 #[derive(Args)]
 #[command(next_help_heading = "Postgres")]
@@ -21,6 +22,9 @@ pub struct PostgresFlags {
     /// A URL or key=value pairs, as psql takes them [default: DATABASE_URL, then the PG* variables]
     #[arg(long, env = "WALPOST_DATABASE_URL", hide_env_values = true, value_name = "URL")]
     database_url: Option<String>,
+    /// A file that holds that, and is used instead
+    #[arg(long, env = "WALPOST_DATABASE_URL_FILE", value_name = "FILE")]
+    database_url_file: Option<PathBuf>,
     /// The outbox table, as an SQL name: it may be qualified or quoted
     #[arg(long, env = "WALPOST_TABLE", value_name = "NAME", default_value = "outbox")]
     table: TableName,
@@ -35,7 +39,10 @@ pub struct PostgresFlags {
 impl PostgresFlags {
     pub fn database(&self) -> Result<ConnInfo> {
         let env = |name: &str| std::env::var(name).ok();
-        let given = self.database_url.clone().filter(|url| !url.is_empty());
+        let saved = self.database_url_file.as_deref().map(text_file::read).transpose()?;
+        let given = saved
+            .map(|text| text.trim().into())
+            .or(self.database_url.clone().filter(|url| !url.is_empty()));
         let text = given.or_else(|| env("DATABASE_URL")).unwrap_or_default();
         Ok(ConnInfo::parse(&text, &env)?.preferring_the_primary())
     }

@@ -9,6 +9,7 @@ use serde_json::{Map, Value, json};
 use super::flags::{PostgresFlags, duration, duration_or_never};
 use super::{on_signal, print};
 use crate::error::{Error, Printable, Result};
+use crate::name::Name;
 use crate::setup::{self, DropAfter, Object, PayloadType, Plan, Script};
 
 #[derive(Args)]
@@ -16,6 +17,9 @@ pub struct Flags {
     /// Print the SQL, for a migration tool, and connect to nothing
     #[arg(long, conflicts_with = "json")]
     print_sql: bool,
+    /// Make this role if it is missing, and grant it what run needs
+    #[arg(long, value_name = "NAME")]
+    role: Option<Name>,
     /// Make a plain table, which needs no pg_partman
     #[arg(long, env = "WALPOST_NO_PARTITIONS", value_parser = BoolishValueParser::new())]
     no_partitions: bool,
@@ -56,6 +60,7 @@ pub async fn execute(flags: Flags) -> Result<()> {
         drop_after: flags.drop_after,
         lock_timeout: flags.lock_timeout,
         failover: !flags.no_failover,
+        role: flags.role,
     };
     if flags.print_sql {
         return print(&Script::new(&plan)?.text());

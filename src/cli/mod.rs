@@ -1,15 +1,19 @@
 //! The command line: flags in, results and exit codes out.
 
 mod demo;
+mod doctor;
 mod flags;
 mod init;
 mod logging;
 mod maintain;
 mod parked;
 mod recover;
+#[cfg(test)]
+mod reference;
 mod replay;
 mod rows;
 mod run;
+mod status;
 mod teardown;
 mod text;
 mod verify;
@@ -18,7 +22,8 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::error::{ContextKind, ContextValue};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{info, warn};
 
@@ -47,6 +52,12 @@ enum Command {
         after_help = "Example:\n  walpost run --database-url postgres://app@localhost/shop --brokers localhost:9092"
     )]
     Run(Box<run::Flags>),
+    /// Show the slot's lag, the retained WAL and what is waiting, from Postgres alone
+    #[command(after_help = "Example:\n  walpost status --max-lag 64MB")]
+    Status(status::Flags),
+    /// Check the whole set-up, with a fix for each finding
+    #[command(after_help = "Example:\n  walpost doctor --brokers localhost:9092")]
+    Doctor(Box<doctor::Flags>),
     /// List parked events, and decide what becomes of them
     #[command(
         subcommand,
@@ -77,6 +88,12 @@ enum Command {
     /// Show a pipeline at work, on a throwaway Postgres and a built-in mock broker
     #[command(after_help = "Example:\n  walpost demo --keep")]
     Demo(demo::Flags),
+    /// Print a shell's completions
+    #[command(after_help = "Example:\n  walpost completions bash > /etc/bash_completion.d/walpost")]
+    Completions {
+        /// The shell
+        shell: Shell,
+    },
 }
 
 pub fn main() -> ExitCode {
@@ -116,6 +133,13 @@ fn execute(command: Command) -> Result<()> {
             Command::Recover(flags) => recover::execute(*flags).await,
             Command::Maintain(flags) => maintain::execute(flags).await,
             Command::Teardown(flags) => teardown::execute(flags).await,
+            Command::Status(flags) => status::execute(flags).await,
+            Command::Doctor(flags) => doctor::execute(*flags).await,
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "walpost", &mut script);
+                print(&String::from_utf8_lossy(&script))
+            }
             Command::Demo(flags) => demo::execute(flags).await,
         }
     });

@@ -62,7 +62,7 @@ pub async fn execute(flags: Flags) -> Result<()> {
         time_column: flags.outbox.time_column.clone(),
         rules: flags.policy.rules(),
     };
-    let report = recover::recover(&flags.outbox.outbox()?, &options).await?;
+    let report = recover::recover(&flags.outbox.pipeline.outbox()?, &options).await?;
     print(&if flags.json { as_json(&report, &options) } else { as_text(&report, &options) })
 }
 

@@ -67,7 +67,7 @@ pub async fn execute(flags: Flags) -> Result<()> {
         rate: flags.rate,
         skip_events: flags.skip_event,
     };
-    let report = replay::replay(&flags.outbox.outbox()?, &selection, &options).await?;
+    let report = replay::replay(&flags.outbox.pipeline.outbox()?, &selection, &options).await?;
     print(&if flags.json { as_json(&report, &options) } else { as_text(&report, &options) })?;
     match report {
         Report { selected: 0, .. } => Err(Error::transient("no retained row was selected")),

@@ -9,18 +9,24 @@ use crate::name::Name;
 
 #[derive(Args)]
 pub struct OutboxFlags {
+    /// Says when a row was written [default: created_at]
+    #[arg(long, env = "WALPOST_TIME_COLUMN", value_name = "COLUMN", help_heading = None)]
+    pub time_column: Option<Name>,
+    #[command(flatten)]
+    pub pipeline: PipelineFlags,
+}
+
+#[derive(Args)]
+pub struct PipelineFlags {
     #[command(flatten)]
     postgres: PostgresFlags,
     #[command(flatten)]
     kafka: KafkaFlags,
     #[command(flatten)]
     layout: LayoutFlags,
-    /// Says when a row was written [default: created_at]
-    #[arg(long, env = "WALPOST_TIME_COLUMN", value_name = "COLUMN", help_heading = "Record")]
-    pub time_column: Option<Name>,
 }
 
-impl OutboxFlags {
+impl PipelineFlags {
     pub fn outbox(self) -> Result<Outbox> {
         Ok(Outbox {
             database: self.postgres.database()?,

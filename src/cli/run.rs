@@ -1,5 +1,6 @@
 //! `walpost run`.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -12,14 +13,19 @@ use super::flags::{
 use super::on_signal;
 use crate::error::Result;
 use crate::event::{Delivery, Lsn};
+use crate::monitor::watcher::Watcher;
 use crate::poison::Rules;
 use crate::service::{self, Config, Shutdown};
+use crate::web::{self, Subject};
 
 #[derive(Args)]
 pub struct Flags {
     /// What consumers are promised; exactly-once uses Kafka transactions
     #[arg(long, env = "WALPOST_DELIVERY", value_name = "MODE", default_value = "at-least-once")]
     delivery: Delivery,
+    /// Serve /metrics, /healthz, /readyz, /status and a page at this address; :PORT is every interface
+    #[arg(long, env = "WALPOST_LISTEN", value_name = "HOST:PORT")]
+    listen: Option<String>,
     /// Exit once all that was committed before the start is confirmed
     #[arg(long, env = "WALPOST_UNTIL_CAUGHT_UP", value_parser = BoolishValueParser::new())]
     until_caught_up: bool,
@@ -100,6 +106,24 @@ pub async fn execute(flags: Flags) -> Result<()> {
         delivery: flags.delivery,
         leader_timeout: flags.leader_timeout,
         maintain_every: flags.maintain_every,
+        meters: Arc::default(),
     };
+    if let Some(address) =
+        flags.listen.as_deref().map(str::trim).filter(|address| !address.is_empty())
+    {
+        let Config { meters, pipeline, database, delivery, max_buffer, .. } = &config;
+        let subject = Subject {
+            meters: Arc::clone(meters),
+            slot: pipeline.slot.to_string(),
+            delivery: *delivery,
+            max_buffer: *max_buffer,
+        };
+        let host = if address.starts_with(':') { "0.0.0.0" } else { "" };
+        web::listen(
+            &format!("{host}{address}"),
+            subject,
+            Watcher::new(database.clone(), pipeline.clone()),
+        )?;
+    }
     service::run(&config, &shutdown).await
 }

@@ -42,7 +42,7 @@ pub struct Flags {
 pub async fn execute(flags: Flags) -> Result<()> {
     exit_on_signal()?;
     let selection = flags.rows.selection(&flags.outbox);
-    let report = verify::verify(&flags.outbox.outbox()?, &selection).await?;
+    let report = verify::verify(&flags.outbox.pipeline.outbox()?, &selection).await?;
     print(&if flags.json { as_json(&report) } else { as_text(&report) })?;
 
     let problems = report.count(Standing::is_problem);

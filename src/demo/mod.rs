@@ -47,6 +47,7 @@ pub(crate) async fn run(pg_bin: Option<PathBuf>, keep: bool, shutdown: &Shutdown
         kafka: KafkaConfig::new(Some(&brokers), None, &[])?,
         max_buffer: 16 << 20,
         until_caught_up: false,
+        meters: Default::default(),
         rules: Rules::default(),
         unconverted: Vec::new(),
         delivery: Delivery::AtLeastOnce,
@@ -87,6 +88,7 @@ async fn init(database: &ConnInfo) -> Result<Pipeline> {
         drop_after: None,
         lock_timeout: Duration::from_secs(10),
         failover: false,
+        role: None,
     };
     setup::init(database, &plan).await?;
     let kind = match plan.is_partitioned {

@@ -24,7 +24,7 @@ fn parse(json: Option<Vec<u8>>) -> Result<Option<Stored>> {
 }
 
 /// Reads it and fences nobody, since the pipeline may be healthy.
-pub(super) fn peek(kafka: &KafkaConfig, record: &Record) -> Result<Option<Stored>> {
+pub fn peek(kafka: &KafkaConfig, record: &Record) -> Result<Option<Stored>> {
     let (scanner, mut last) = (Scanner::new(kafka)?, None);
     if let Ok(mut extent) = scanner.survey(CHECKPOINT_TOPIC, None)? {
         scanner.scan(CHECKPOINT_TOPIC, &mut extent, |found| {
@@ -38,7 +38,7 @@ pub(super) fn peek(kafka: &KafkaConfig, record: &Record) -> Result<Option<Stored
 }
 
 /// Why `run` would not go on from it.
-pub(super) fn misfit(stored: Stored, history: &History, record: &Record) -> Option<String> {
+pub fn misfit(stored: Stored, history: &History, record: &Record) -> Option<String> {
     let check = |checkpoint: Checkpoint| match record.has_left_behind(&checkpoint) {
         true => Ok(()),
         false => checkpoint.check(history, record.epoch),

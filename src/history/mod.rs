@@ -5,7 +5,7 @@
 //! What grows with the number of events goes through a `sorter`, and so to disk.
 
 mod archive;
-mod checkpoint;
+pub mod checkpoint;
 mod courier;
 mod coverage;
 mod evidence;

@@ -11,6 +11,6 @@ mod transactions;
 pub use config::KafkaConfig;
 pub use inbox::{Notice, login_refused};
 pub use producer::{Producer, Unsent};
-pub use scanner::{Extent, Record, Scanner, Stretch};
+pub use scanner::{Extent, Record, Scanner, Stretch, TopicFacts};
 pub use topics::NoTopic;
-pub use transactions::Transactions;
+pub use transactions::{Transactions, uncompacted_checkpoints};

@@ -15,6 +15,7 @@ use super::config::{KafkaConfig, unusable};
 use super::inbox::{Inbox, Notice, login_refused};
 use super::native::{headers, topic_setting};
 use super::topics::{NoTopic, describe};
+use crate::checkpoint::CHECKPOINT_TOPIC;
 use crate::error::{Error, Result};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -56,6 +57,15 @@ impl Extent {
             .map(|stretch| stretch.end.saturating_sub(stretch.start).max(0) as u64)
             .sum()
     }
+}
+
+/// The counts are of the partition that has fewest. A setting is `None` when the broker does not tell.
+#[derive(Debug)]
+pub struct TopicFacts {
+    pub replicas: usize,
+    pub in_sync: usize,
+    pub least_in_sync: Option<usize>,
+    pub cleanup_policy: Option<String>,
 }
 
 pub struct Record<'a>(BorrowedMessage<'a>);
@@ -115,6 +125,32 @@ impl Scanner {
 
     fn clients(&self) -> &Clients {
         self.0.as_ref().expect("they are taken only when dropped")
+    }
+
+    pub fn brokers(&self) -> Result<usize> {
+        let metadata = self.clients().committed.fetch_metadata(Some(CHECKPOINT_TOPIC), TIMEOUT);
+        Ok(metadata.map_err(|error| self.unreachable(&error.to_string()))?.brokers().len())
+    }
+
+    pub fn inspect(&self, topic: &str) -> Result<Result<TopicFacts, NoTopic>> {
+        let client = self.clients().committed.client();
+        let broker = match describe(client, topic, TIMEOUT) {
+            Err(NoTopic::NoAnswer(reason)) => return Err(self.unreachable(&reason)),
+            Err(absent) => return Ok(Err(absent)),
+            Ok((_, broker)) => broker,
+        };
+        let metadata = client.fetch_metadata(Some(topic), TIMEOUT).map_err(failed)?;
+        let partitions = || metadata.topics().iter().flat_map(|topic| topic.partitions());
+        let setting = |name| topic_setting(client, broker, topic, name, TIMEOUT);
+        Ok(Ok(TopicFacts {
+            replicas: partitions()
+                .map(|partition| partition.replicas().len())
+                .min()
+                .unwrap_or_default(),
+            in_sync: partitions().map(|partition| partition.isr().len()).min().unwrap_or_default(),
+            least_in_sync: setting(c"min.insync.replicas").and_then(|count| count.parse().ok()),
+            cleanup_policy: setting(c"cleanup.policy"),
+        }))
     }
 
     /// Leaves out what was written before `since`, in milliseconds since 1970.

@@ -103,14 +103,14 @@ impl Transactions {
             }
         }
         let broker = metadata.orig_broker_id();
-        match topic_setting(self.client.client(), broker, CHECKPOINT_TOPIC, c"cleanup.policy", TIMEOUT) {
-            Some(policy) if policy != "compact" => Err(Error::fatal(format!(
-                "topic {CHECKPOINT_TOPIC:?} has cleanup.policy={policy}, so a checkpoint could expire"
-            ))
-            .next(format!(
-                "kafka-configs.sh --bootstrap-server HOST:PORT --alter --topic {CHECKPOINT_TOPIC} \
-                 --add-config cleanup.policy=compact"
-            ))),
+        match topic_setting(
+            self.client.client(),
+            broker,
+            CHECKPOINT_TOPIC,
+            c"cleanup.policy",
+            TIMEOUT,
+        ) {
+            Some(policy) if policy != "compact" => Err(uncompacted_checkpoints(&policy)),
             _ => Ok(()),
         }
     }
@@ -242,6 +242,16 @@ impl Reader {
         }
         Err(Error::transient(format!("cannot read topic {CHECKPOINT_TOPIC:?} to its end: {cause}")))
     }
+}
+
+pub fn uncompacted_checkpoints(policy: &str) -> Error {
+    Error::fatal(format!(
+        "topic {CHECKPOINT_TOPIC:?} has cleanup.policy={policy}, so a checkpoint could expire"
+    ))
+    .next(format!(
+        "kafka-configs.sh --bootstrap-server HOST:PORT --alter --topic {CHECKPOINT_TOPIC} \
+                 --add-config cleanup.policy=compact"
+    ))
 }
 
 fn forbidden() -> Error {

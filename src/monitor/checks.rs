@@ -143,34 +143,50 @@ pub fn table_exists<'a>(catalog: &'a Catalog, pipeline: &Pipeline) -> Result<&'a
 
 /// The table exists and its inserts are published.
 pub fn table<'a>(catalog: &'a Catalog, pipeline: &Pipeline) -> Result<&'a Table> {
+    table_faults(catalog, pipeline)
+        .into_iter()
+        .next()
+        .map_or_else(|| table_exists(catalog, pipeline), Err)
+}
+
+pub fn table_faults(catalog: &Catalog, pipeline: &Pipeline) -> Vec<Error> {
     let name = &pipeline.publication;
-    let table = table_exists(catalog, pipeline)?;
-    let publication = catalog.publication.as_ref().ok_or_else(|| {
-        Error::fatal(format!("publication {name} does not exist"))
-            .next("walpost init, or name it with --publication")
-    })?;
-    family(catalog)?;
+    let mut faults = Vec::from_iter(table_exists(catalog, pipeline).err());
+    if catalog.publication.is_none() {
+        faults.push(
+            Error::fatal(format!("publication {name} does not exist"))
+                .next("walpost init, or name it with --publication"),
+        );
+    }
+    faults.extend(family(catalog).err());
+    let (Some(table), Some(publication)) = (&catalog.table, &catalog.publication) else {
+        return faults;
+    };
     if table.partitioned && !publication.via_root {
-        return Err(Error::fatal(format!(
+        faults.push(Error::fatal(format!(
             "table {table} is partitioned, and publication {name} does not publish it via its root"
         ))
         .next(format!("ALTER PUBLICATION {name} SET (publish_via_partition_root = true);")));
     }
     let unpublished = "Rows inserted until then are not in the stream.";
     if !publication.has_table {
-        return Err(Error::fatal(format!("publication {name} does not include table {table}"))
-            .note(unpublished)
-            .next(format!("ALTER PUBLICATION {name} ADD TABLE {table};")));
+        faults.push(
+            Error::fatal(format!("publication {name} does not include table {table}"))
+                .note(unpublished)
+                .next(format!("ALTER PUBLICATION {name} ADD TABLE {table};")),
+        );
     }
     if !publication.inserts {
-        return Err(Error::fatal(format!("publication {name} does not publish inserts"))
-            .note(unpublished)
-            .next(format!(
-                "ALTER PUBLICATION {name} SET (publish = '{}');",
-                publication.with_inserts
-            )));
+        faults.push(
+            Error::fatal(format!("publication {name} does not publish inserts"))
+                .note(unpublished)
+                .next(format!(
+                    "ALTER PUBLICATION {name} SET (publish = '{}');",
+                    publication.with_inserts
+                )),
+        );
     }
-    Ok(table)
+    faults
 }
 
 /// Every row that the table shows reaches the stream.

@@ -1,6 +1,6 @@
 //! Signs that events were committed which the stream does not hold, though all may look healthy.
 
-use crate::checkpoint::Unfit;
+use crate::checkpoint::{CHECKPOINT_TOPIC, Unfit};
 use crate::error::{Error, Result};
 use crate::event::Lsn;
 use crate::name::Pipeline;
@@ -115,4 +115,16 @@ pub fn unfit(what: &str, why: Unfit) -> Error {
             .next(RECOVER)
             .leaving_no_trace(),
     }
+}
+
+pub fn no_checkpoint(record: &Record) -> Error {
+    Error::fatal(format!(
+        "pipeline {} is exactly-once, and topic {CHECKPOINT_TOPIC:?} has no checkpoint for it",
+        record.id
+    ))
+    .note("Either --brokers names another cluster, or the topic was deleted.")
+    .next(
+        "correct --brokers; or accept that the last events may be repeated, and run once \
+                 with --delivery at-least-once --until-caught-up",
+    )
 }

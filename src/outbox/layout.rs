@@ -94,30 +94,36 @@ impl Layout {
 
     /// Checks that the table has, and publishes, the columns that the layout reads.
     pub fn check(&self, table: &Table) -> Result<()> {
-        let is_missing =
-            |source: &&Source| !source.optional && table.column(&source.column).is_none();
-        if let Some(Source { column, flag, .. }) = self.sources().find(is_missing) {
-            let names: Vec<_> = table.column_names().collect();
-            return Err(Error::fatal(format!("table {table} has no column {column}"))
-                .note(format!("Its columns are: {}.", names.join(", ")))
-                .next(format!("name the right one with {flag}")));
-        }
-        self.check_published(table)
+        self.faults(table).next().map_or(Ok(()), Err)
     }
 
     /// The part of [`Self::check`] that holds while streaming, when a column may have been renamed.
     pub fn check_published(&self, table: &Table) -> Result<()> {
-        let is_left_out = |source: &&Source| {
-            table.column(&source.column).is_some_and(|(_, found)| !found.published)
+        self.unpublished(table).next().map_or(Ok(()), Err)
+    }
+
+    pub fn faults(&self, table: &Table) -> impl Iterator<Item = Error> {
+        let missing = self
+            .sources()
+            .filter(|source| !source.optional && table.column(&source.column).is_none());
+        let fault = move |Source { column, flag, .. }: &Source| {
+            let names: Vec<_> = table.column_names().collect();
+            Error::fatal(format!("table {table} has no column {column}"))
+                .note(format!("Its columns are: {}.", names.join(", ")))
+                .next(format!("name the right one with {flag}"))
         };
-        match self.sources().find(is_left_out) {
-            None => Ok(()),
-            Some(Source { column, flag, .. }) => {
-                Err(Error::fatal(format!("column {column} of {table} is not published"))
-                    .note("It is generated, or left out of the publication's column list.")
-                    .next(format!("publish it, or name another with {flag}")))
-            }
-        }
+        missing.map(fault).chain(self.unpublished(table))
+    }
+
+    fn unpublished(&self, table: &Table) -> impl Iterator<Item = Error> {
+        let left_out = self.sources().filter(|source| {
+            table.column(&source.column).is_some_and(|(_, found)| !found.published)
+        });
+        left_out.map(move |Source { column, flag, .. }| {
+            Error::fatal(format!("column {column} of {table} is not published"))
+                .note("It is generated, or left out of the publication's column list.")
+                .next(format!("publish it, or name another with {flag}"))
+        })
     }
 }
 
@@ -155,6 +161,14 @@ pub(super) enum Part<C> {
 impl Template {
     pub fn column(name: Name) -> Self {
         Self(vec![Part::Column(Source::required(name, "--topic-column or --topic-template"))])
+    }
+
+    /// The topic, if no column is part of it.
+    pub fn fixed(&self) -> Option<String> {
+        match &self.0[..] {
+            [Part::Text(name)] => Some(name.clone()),
+            _ => None,
+        }
     }
 
     fn sources(&self) -> impl Iterator<Item = &Source> {

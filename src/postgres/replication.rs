@@ -1,7 +1,7 @@
 //! The replication stream: starting it, reading it, reporting to it and leaving it.
 
 use std::io;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use bytes::BufMut;
 use postgres_protocol::message::frontend;
@@ -13,6 +13,7 @@ use super::error::{PgError, ServerError};
 use super::wire::Wire;
 use crate::checkpoint::History;
 use crate::event::Lsn;
+use crate::meters::postgres_now;
 use crate::name::{Pipeline, SlotName};
 use crate::pgoutput::Cut;
 
@@ -161,14 +162,12 @@ impl Stream {
 
     /// Tells Postgres that it may forget everything before `confirmed`; 0 confirms nothing.
     pub async fn send_status(&mut self, confirmed: Lsn, wants_reply: bool) -> Result<(), PgError> {
-        const POSTGRES_EPOCH: Duration = Duration::from_secs(946_684_800);
-        let now = SystemTime::now().duration_since(UNIX_EPOCH + POSTGRES_EPOCH).unwrap_or_default();
         let sent = self.wire.send(|bytes| {
             let mut status = vec![b'r'];
             for written_flushed_applied in [confirmed; 3] {
                 status.put_u64(written_flushed_applied.0);
             }
-            status.put_u64(now.as_micros() as u64);
+            status.put_i64(postgres_now());
             status.put_u8(wants_reply.into());
             frontend::CopyData::new(&status[..])?.write(bytes);
             Ok(())

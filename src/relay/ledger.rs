@@ -56,6 +56,15 @@ pub(super) struct Entry {
     boundary: Option<Lsn>,
 }
 
+impl Entry {
+    pub fn committed_at(&self) -> Option<i64> {
+        match self.origin {
+            Origin::Stream { committed_at } => Some(committed_at),
+            Origin::Parked(_) => None,
+        }
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Ledger {
     /// From the oldest unacknowledged event on.

@@ -37,7 +37,7 @@ use self::ledger::{Ledger, Prefix};
 use self::policy::Lessons;
 use self::release::Release;
 use self::sending::Accused;
-pub use self::sending::Verdict;
+pub use self::sending::{Nature, Verdict};
 pub use self::shelf::Job;
 use self::shelf::Shelf;
 use self::topics::Obstacles;
@@ -326,6 +326,19 @@ impl Relay {
     pub fn handle_committed(&mut self) {
         let phase = self.transaction.take().map(|committed| committed.phase);
         assert_eq!(phase, Some(Phase::Committing));
+    }
+
+    pub fn buffer_bytes(&self) -> usize {
+        self.ledger.bytes()
+    }
+
+    /// When the oldest event that is read and not acknowledged was committed. `is_holding` says that
+    /// the stream's next event waits to be offered.
+    pub fn oldest_commit(&self, is_holding: bool) -> Option<i64> {
+        self.ledger
+            .oldest()
+            .and_then(ledger::Entry::committed_at)
+            .or(is_holding.then_some(self.committed_at))
     }
 
     pub fn in_flight(&self) -> usize {

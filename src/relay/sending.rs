@@ -43,6 +43,14 @@ pub struct Dispatch<'a> {
     role: Role,
 }
 
+/// What a record is, for those who count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Nature {
+    Streamed { committed_at: i64 },
+    Released,
+    Letter,
+}
+
 #[derive(Clone, Debug, Default)]
 pub(super) struct Role {
     /// The unit in which it was parked.
@@ -125,6 +133,14 @@ impl Relay {
     fn goes_alone(&self, event: &Event, route: Route) -> bool {
         let limit = self.router.topic(route).1.largest_batch.unwrap_or(self.batch_bytes);
         event.size() > limit || self.lessons().suspects.contains(&event.position)
+    }
+
+    pub fn nature(&self, Dispatch { role, .. }: &Dispatch<'_>) -> Nature {
+        match role {
+            Role { letter: Some(_), .. } => Nature::Letter,
+            Role { released: Some(_), .. } => Nature::Released,
+            _ => Nature::Streamed { committed_at: self.committed_at },
+        }
     }
 
     pub fn handle_sent(&mut self, dispatch: Dispatch<'_>, now: Instant) {

@@ -16,6 +16,7 @@ use super::{Config, Shutdown};
 use crate::checkpoint::{Checkpoint, History};
 use crate::error::{Class, Error, Result};
 use crate::event::{Delivery, Lsn};
+use crate::meters::State;
 use crate::outbox::Capture;
 use crate::relay::{Outcome, Relay};
 
@@ -103,6 +104,7 @@ impl<'a> Attempt<'a> {
         let (wanted, in_transaction) = (relay.confirmable(), relay.is_in_transaction());
         let doubted = outlet.doubted.clone();
         (memory.kafka_took_login, memory.kafka_health) = (outlet.took_login, outlet.health.clone());
+        memory.furthest_sent = outlet.throughput.furthest;
         memory.versions.handle_end(relay.reached());
         memory.resume = relay.into_resume();
 
@@ -168,6 +170,7 @@ impl<'a> Attempt<'a> {
             let lull = !self.holding && !self.feed.is_behind;
             self.outlet.advance(&mut self.relay, lull, now);
             self.depot.advance(&mut self.relay, now);
+            self.show(memory);
             if let Some(outcome) = self.relay.poll_outcome() {
                 return Ok(Some(outcome));
             }
@@ -209,6 +212,15 @@ impl<'a> Attempt<'a> {
             // A socket that always has data would keep signals, checks and look-ups from running.
             tokio::task::yield_now().await;
         }
+    }
+
+    fn show(&self, memory: &Memory) {
+        let meters = &self.config.meters;
+        let is_well =
+            self.outlet.health.is_well() && !self.relay.awaits_fence() && !memory.is_stuck;
+        meters.set_state(if is_well { State::Streaming } else { State::WaitingForKafka });
+        meters.buffer_bytes.set(self.relay.buffer_bytes() as u64);
+        meters.set_oldest_commit(self.relay.oldest_commit(self.holding));
     }
 
     /// Sends what has been released or read, until that runs out or an event has to wait.

@@ -55,6 +55,10 @@ impl KafkaHealth {
         }
     }
 
+    pub fn is_well(&self) -> bool {
+        self.warned_at.is_none()
+    }
+
     pub fn handle_connection_failure(&mut self, reason: String) {
         self.last_failure = Some(reason);
     }

@@ -8,7 +8,7 @@ use super::tally::Tally;
 use super::upkeep::Upkeep;
 use crate::checkpoint::{Checkpoint, History, Unfit};
 use crate::error::Result;
-use crate::event::{Lsn, Mark};
+use crate::event::{Lsn, Mark, Position};
 use crate::monitor::gap;
 use crate::monitor::versions::Versions;
 use crate::outbox::Table;
@@ -30,6 +30,7 @@ pub(super) struct Memory {
     pub kafka_health: KafkaHealth,
     /// Kafka ended an attempt, and nothing has been confirmed since.
     pub is_stuck: bool,
+    pub furthest_sent: Option<Position>,
     pub versions: Versions,
     pub tally: Tally,
     pub upkeep: Upkeep,
@@ -63,8 +64,9 @@ impl Memory {
             kafka_took_login: false,
             kafka_health: KafkaHealth::new(Instant::now()),
             is_stuck: false,
+            furthest_sent: None,
             versions: Versions::default(),
-            tally: Tally::default(),
+            tally: Tally::new(&config.meters),
             upkeep: Upkeep::default(),
         }
     }

@@ -13,9 +13,11 @@ mod shutdown;
 mod start;
 mod takeover;
 mod tally;
+mod throughput;
 mod upkeep;
 
 use std::mem::{replace, take};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tracing::{debug, info, warn};
@@ -28,6 +30,7 @@ use crate::checkpoint::Unfit;
 use crate::error::{Class, Error, Result};
 use crate::event::{Delivery, Lsn};
 use crate::kafka::KafkaConfig;
+use crate::meters::{Meters, State};
 use crate::monitor::gap;
 use crate::name::Pipeline;
 use crate::outbox::Layout;
@@ -49,6 +52,7 @@ pub struct Config {
     pub maintain_every: Option<Duration>,
     pub until_caught_up: bool,
     pub rules: Rules,
+    pub meters: Arc<Meters>,
     /// Commits that are sent as they are stored, if Postgres cannot convert them.
     pub unconverted: Vec<Lsn>,
 }
@@ -146,6 +150,7 @@ async fn keep_trying(config: &Config, memory: &mut Memory, shutdown: &Shutdown) 
                 return Err(gap::unfit(config.witness(), Unfit::Forked(position)));
             }
             Ok(Outcome::Failed(cause)) => {
+                config.meters.kafka_reconnects.add(1);
                 if !replace(&mut memory.is_stuck, true) {
                     trouble = Nag::default();
                 }
@@ -155,6 +160,7 @@ async fn keep_trying(config: &Config, memory: &mut Memory, shutdown: &Shutdown) 
                 if class == Class::Transient
                     || (class == Class::Login && memory.postgres_took_login) =>
             {
+                config.meters.postgres_reconnects.add(1);
                 if !replace(&mut announce, true) {
                     trouble = Nag::default();
                 }
@@ -163,6 +169,9 @@ async fn keep_trying(config: &Config, memory: &mut Memory, shutdown: &Shutdown) 
             Err(error) => return Err(error),
         };
         memory.horizon = None;
+        config.meters.set_state(State::Connecting);
+        config.meters.buffer_bytes.set(0);
+        config.meters.set_oldest_commit(None);
         trouble.warn(format!("{error}; trying again"));
         if began.elapsed() > LONGEST_BACKOFF {
             backoff = FIRST_BACKOFF;

@@ -12,6 +12,7 @@ use super::lookups::Lookups;
 use super::memory::Memory;
 use super::start::Opened;
 use super::takeover::{Found, Takeover};
+use super::throughput::Throughput;
 use crate::checkpoint::{Checkpoint, History};
 use crate::error::{Class, Error, Result};
 use crate::event::{Delivery, Event, Report, TopicInfo};
@@ -35,6 +36,7 @@ pub(super) struct Outlet {
     /// It waits for room in the producer's queue.
     unsent_checkpoint: Option<Checkpoint>,
     pub health: KafkaHealth,
+    pub throughput: Throughput,
     pub took_login: bool,
     /// The stored checkpoint, if it seems not to fit `history`.
     pub doubted: Option<Checkpoint>,
@@ -64,6 +66,7 @@ impl Outlet {
             job,
             unsent_checkpoint: None,
             health: memory.kafka_health.restarted(Instant::now()),
+            throughput: Throughput::new(&config.meters, config.delivery, memory.furthest_sent),
             took_login: memory.kafka_took_login,
             doubted: None,
         })
@@ -82,6 +85,7 @@ impl Outlet {
                 if report == Report::Acknowledged {
                     self.health.handle_answer(now);
                 }
+                self.throughput.handle_report(Ticket(ticket), report == Report::Acknowledged);
                 relay.handle_report(Ticket(ticket), report, now);
             }
             (Notice::CheckpointReport(report), _) => relay.handle_checkpoint_report(report, now),
@@ -110,6 +114,7 @@ impl Outlet {
             }
             (Notice::AllBrokersDown, _) => self.health.handle_all_down(now),
         });
+        self.throughput.handle_lull();
         let waits = relay.in_flight() > 0 || self.lookups.is_awaiting();
         self.health.handle_tick(waits, now);
         refusal.map_or(Ok(()), |reason| Err(login_refused(&reason)))
@@ -137,6 +142,13 @@ impl Outlet {
             match self.producer.send(&dispatch.record, dispatch.route.partition, dispatch.ticket.0)
             {
                 Ok(()) => {
+                    let (record, nature) = (&dispatch.record, relay.nature(&dispatch));
+                    self.throughput.handle_sent(
+                        dispatch.ticket,
+                        record.position,
+                        record.bare_size(),
+                        nature,
+                    );
                     relay.handle_sent(dispatch, now);
                     return true;
                 }
@@ -205,7 +217,10 @@ impl Outlet {
                     "the checkpoint in Kafka does not fit Postgres's history",
                 ));
             }
-            News::Committed(Ok(())) => relay.handle_committed(),
+            News::Committed(Ok(())) => {
+                relay.handle_committed();
+                self.throughput.handle_delivered();
+            }
         }
         self.took_login = true;
         self.health.handle_answer(Instant::now());
@@ -218,6 +233,7 @@ impl Outlet {
             Ok(info) => {
                 let before = relay.handle_topic(topic, info, now).unwrap_or(info).partitions;
                 if before != info.partitions {
+                    self.throughput.handle_partition_change();
                     warn!(
                         "topic {topic:?} went from {before} to {} partitions; consumers may see a \
                          moved key out of order",

@@ -12,6 +12,7 @@ use super::memory::Memory;
 use crate::checkpoint::History;
 use crate::error::{Error, Result};
 use crate::event::{Delivery, Lsn, Position};
+use crate::meters::State;
 use crate::monitor::{checks, gap};
 use crate::outbox::Table;
 use crate::parking::Stored;
@@ -261,6 +262,8 @@ async fn stand_by(config: &Config, memory: &mut Memory, watch: &mut Watch<'_>) -
         if round == 0 {
             info!("standing by: pid {holder} in Postgres holds slot \"{name}\"");
             memory.stood_by = true;
+            config.meters.set_state(State::Standby);
+            config.meters.set_oldest_commit(None);
         }
     }
     Ok(false)

@@ -1,7 +1,7 @@
 //! Exactly-once: fences the former leader, and finds where it left off. Only the slot's holder may.
 
-use crate::checkpoint::{CHECKPOINT_TOPIC, Checkpoint, History, Progress};
-use crate::error::{Error, Result};
+use crate::checkpoint::{Checkpoint, History, Progress};
+use crate::error::Result;
 use crate::event::Delivery;
 use crate::kafka::Transactions;
 use crate::monitor::gap;
@@ -30,18 +30,12 @@ impl Takeover {
                 Ok(Found::Doubtful(stored))
             }
             (Some(stored), _) => Ok(Found::Fitting(stored.progress)),
-            (None, Delivery::ExactlyOnce) => Err(Error::fatal(format!(
-                "pipeline {} is exactly-once, and topic {CHECKPOINT_TOPIC:?} has no checkpoint for it",
-                record.id
-            ))
-            .note("Either --brokers names another cluster, or the topic was deleted.")
-            .next(
-                "correct --brokers; or accept that the last events may be repeated, and run once \
-                 with --delivery at-least-once --until-caught-up",
-            )),
+            (None, Delivery::ExactlyOnce) => Err(gap::no_checkpoint(&record)),
             // The record changes its mode only after this, so a crash in between alarms nobody.
             (None, Delivery::AtLeastOnce) => {
-                transactions.store(Checkpoint::new(&history, Progress::default()).to_json()).await?;
+                transactions
+                    .store(Checkpoint::new(&history, Progress::default()).to_json())
+                    .await?;
                 Ok(Found::Fitting(Progress::default()))
             }
         }

@@ -1,10 +1,12 @@
 //! Logs and counts what this process has found wrong with events, and what it did about them.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tracing::{info, warn};
 
 use crate::event::{Event, Position};
+use crate::meters::{Count, Meters};
 use crate::monitor::versions::Violation;
 use crate::parking::{Action, Dropped, Write, Written};
 
@@ -12,19 +14,20 @@ use crate::parking::{Action, Dropped, Write, Written};
 const LINES: u32 = 10;
 const PERIOD: Duration = Duration::from_secs(60);
 
-#[derive(Default)]
 pub(super) struct Tally {
+    meters: Arc<Meters>,
+    /// With those that only wait behind a poison event.
     parked: u64,
     /// An aborted Kafka transaction parks its events again.
     last_parked: Option<Position>,
-    skipped: u64,
-    dead_lettered: u64,
-    version_gaps: u64,
-    version_regressions: u64,
     period: Option<(Instant, u32)>,
 }
 
 impl Tally {
+    pub fn new(meters: &Arc<Meters>) -> Self {
+        Self { meters: Arc::clone(meters), parked: 0, last_parked: None, period: None }
+    }
+
     pub fn handle_written(&mut self, write: &Write, written: &Written, parked_keys: usize) {
         self.parked += written.new_rows;
         let at_fault =
@@ -32,6 +35,7 @@ impl Tally {
         let are_all_new = written.new_rows == write.parked.len() as u64;
         for (event, cause) in at_fault {
             if are_all_new || Some(event.position) > self.last_parked {
+                self.meters.parked.add(1);
                 self.last_parked = Some(event.position);
                 warn!(parked_keys, "parked {}: {cause}; see walpost parked list", event.label());
             }
@@ -41,15 +45,11 @@ impl Tally {
         }
         for Dropped { event, action, cause } in &write.dropped {
             if *action == Action::Skip {
-                self.skipped += 1;
-                warn!(skipped = self.skipped, "skipping {}: {cause}", event.label());
+                let skipped = self.meters.skipped.add(1);
+                warn!(skipped, "skipping {}: {cause}", event.label());
             } else {
-                self.dead_lettered += 1;
-                warn!(
-                    dead_lettered = self.dead_lettered,
-                    "dead-lettered {}: {cause}",
-                    event.label()
-                );
+                let dead_lettered = self.meters.dead_lettered.add(1);
+                warn!(dead_lettered, "dead-lettered {}: {cause}", event.label());
             }
         }
         if !write.released.is_empty() && !written.emptied.is_empty() {
@@ -59,18 +59,18 @@ impl Tally {
 
     pub fn handle_violation(&mut self, event: &Event, violation: &Violation, now: Instant) {
         let (kind, count) = match violation.is_gap() {
-            true => ("gap", &mut self.version_gaps),
-            false => ("regression", &mut self.version_regressions),
+            true => ("gap", &self.meters.version_gaps),
+            false => ("regression", &self.meters.version_regressions),
         };
-        *count += 1;
+        count.add(1);
         self.period.take_if(|(began, _)| now >= *began + PERIOD);
         let (_, lines) = self.period.get_or_insert((now, 0));
         *lines = lines.saturating_add(1);
         if *lines <= LINES {
             let Violation { version, after } = violation;
             warn!(
-                version_gaps = self.version_gaps,
-                version_regressions = self.version_regressions,
+                version_gaps = self.meters.version_gaps.get(),
+                version_regressions = self.meters.version_regressions.get(),
                 "version {kind}: {} has version {version}, after {after}",
                 event.label()
             );
@@ -78,7 +78,11 @@ impl Tally {
     }
 
     pub fn log_totals(&self) {
-        let Self { parked, skipped, dead_lettered, version_gaps, version_regressions, .. } = *self;
+        let Meters { skipped, dead_lettered, version_gaps, version_regressions, .. } =
+            &*self.meters;
+        let [skipped, dead_lettered, version_gaps, version_regressions] =
+            [skipped, dead_lettered, version_gaps, version_regressions].map(Count::get);
+        let parked = self.parked;
         if parked + skipped + dead_lettered + version_gaps + version_regressions > 0 {
             info!(
                 parked,

@@ -1,5 +1,6 @@
 //! The leader's timer for partition maintenance, which runs beside the stream on a connection of its own.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::task::JoinSet;
@@ -7,6 +8,7 @@ use tracing::{debug, info, warn};
 
 use super::Config;
 use crate::error::Result;
+use crate::meters::Meters;
 use crate::name::TableName;
 use crate::postgres::retention::{self, Step};
 use crate::postgres::{ConnInfo, connect, record};
@@ -30,7 +32,8 @@ impl Upkeep {
         }
         if self.round.is_empty() && self.due_at.is_none_or(|at| now >= at) {
             let (database, table) = (config.database.clone(), config.pipeline.table.clone());
-            self.round.spawn(async move { report(maintain(&database, &table).await) });
+            let meters = Arc::clone(&config.meters);
+            self.round.spawn(async move { report(maintain(&database, &table).await, &meters) });
         }
     }
 
@@ -50,10 +53,11 @@ async fn maintain(database: &ConnInfo, table: &TableName) -> Result<Vec<Step>> {
     Ok(steps)
 }
 
-fn report(round: Result<Vec<Step>>) -> bool {
+fn report(round: Result<Vec<Step>>, meters: &Meters) -> bool {
     let Ok(steps) =
         round.inspect_err(|error| warn!("partition maintenance has failed: {}", error.cause))
     else {
+        meters.maintenance_failed.add(1);
         return false;
     };
     for Step { action, detail } in &steps {
@@ -64,5 +68,8 @@ fn report(round: Result<Vec<Step>>) -> bool {
             _ => info!("{action} {detail}"),
         }
     }
-    !steps.iter().any(Step::is_busy)
+    let is_put_off = steps.iter().any(|step| step.is_busy() || step.action == "held");
+    let count = if is_put_off { &meters.maintenance_put_off } else { &meters.maintenance_done };
+    count.add(1);
+    !is_put_off
 }

@@ -4,10 +4,10 @@
 
 use std::time::Duration;
 
-use postgres_protocol::escape::escape_literal;
+use postgres_protocol::escape::{escape_identifier, escape_literal};
 
 use crate::error::{Error, Result};
-use crate::name::Pipeline;
+use crate::name::{Name, Pipeline};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum PayloadType {
@@ -34,6 +34,8 @@ pub struct Plan {
     pub lock_timeout: Duration,
     /// Whether a new slot is synchronized to standbys, on a server that can.
     pub failover: bool,
+    /// It is given what `run` needs.
+    pub role: Option<Name>,
 }
 
 pub struct Script {
@@ -46,8 +48,9 @@ pub struct Script {
 impl Script {
     pub fn new(plan: &Plan) -> Result<Self> {
         let Pipeline { table, publication, slot } = &plan.pipeline;
+        let role = plan.role.as_ref().map_or("", |role| &role.text);
         // It would end the block that the name is quoted in.
-        if format!("{table} {publication}").contains("$walpost$") {
+        if format!("{table} {publication} {role}").contains("$walpost$") {
             return Err(Error::usage("a name cannot contain $walpost$").next("choose another"));
         }
         let (payload_type, empty_payload) = match plan.payload_type {
@@ -82,6 +85,8 @@ impl Script {
             ("schema_3", include_str!("../../sql/schema_3.sql")),
             ("schema_3_default", include_str!("../../sql/schema_3_default.sql")),
             ("schema_3_maintain", include_str!("../../sql/schema_3_maintain.sql")),
+            ("schema_3_status", include_str!("../../sql/schema_3_status.sql")),
+            ("role", if plan.role.is_some() { include_str!("../../sql/role.sql") } else { "" }),
             ("schema_3_retention", include_str!("../../sql/schema_3_retention.sql")),
         ];
         let values = [
@@ -89,6 +94,8 @@ impl Script {
             ("table_literal", escape_literal(&table.to_string())),
             ("publication", publication.to_string()),
             ("publication_literal", escape_literal(&publication.text)),
+            ("role", escape_identifier(role)),
+            ("role_literal", escape_literal(role)),
             ("slot", escape_literal(slot.as_str())),
             ("payload_type", payload_type.into()),
             ("empty_payload", empty_payload.into()),

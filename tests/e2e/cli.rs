@@ -74,3 +74,14 @@ fn variables_stand_in_for_flags_and_logs_can_be_json() {
     let record = &outbox.records()[0];
     assert_eq!((record.header("a"), record.header("b")), (Some("k"), Some("1")));
 }
+
+#[test]
+fn bash_completes_commands_and_flags() {
+    let script = Walpost::new(&["completions", "bash"]).finish().succeeds().stdout.clone();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, script).unwrap();
+    let ask = r#"source "$0"; COMP_WORDS=(walpost status --max); COMP_CWORD=2; _walpost walpost --max status; echo "${COMPREPLY[@]}""#;
+    let output =
+        std::process::Command::new("bash").args(["-c", ask]).arg(file.path()).output().unwrap();
+    assert_eq!(String::from_utf8(output.stdout).unwrap(), "--max-lag\n");
+}

@@ -81,6 +81,8 @@ fn public_has_only_what_the_docs_say_and_every_function_pins_its_search_path() {
             "maintain_as_owner",
             "note_gap",
             "note_progress",
+            "parked_figures",
+            "partition_figures",
             "read_parked",
             "take_parking",
             "write_parking"

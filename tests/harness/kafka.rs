@@ -219,6 +219,16 @@ impl Kafka {
         self.client_config().create().unwrap()
     }
 
+    pub fn topics(&self) -> Vec<String> {
+        let metadata = self.admin().inner().fetch_metadata(None, super::PATIENCE).unwrap();
+        metadata
+            .topics()
+            .iter()
+            .map(|topic| topic.name().into())
+            .filter(|name: &String| !name.starts_with("__"))
+            .collect()
+    }
+
     pub fn create_topic(&self, partitions: i32, settings: &[(&str, &str)]) -> String {
         let name = unique("topic");
         self.create_topic_named(&name, partitions, settings);

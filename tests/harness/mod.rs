@@ -11,6 +11,7 @@ mod proxy;
 mod reader;
 mod versions;
 mod walpost;
+mod web;
 
 use std::net::TcpListener;
 use std::path::PathBuf;
@@ -25,6 +26,7 @@ pub use proxy::Proxy;
 pub use reader::{Reader, Record};
 pub use versions::{OVERSIZED, event_id, versions_of};
 pub use walpost::{Exit, Running, Walpost};
+pub use web::http;
 
 pub const AT_LEAST_ONCE: &[&str] = &["--delivery", "at-least-once"];
 pub const EXACTLY_ONCE: &[&str] = &["--delivery", "exactly-once"];

@@ -24,8 +24,10 @@ use crate::postgres::{Connection, catalog, connect};
 #[derive(Subcommand)]
 pub enum Command {
     /// Show each blocked key, with its cause, age and number of waiting events
+    #[command(after_help = "Example:\n  walpost parked list")]
     List(Common),
     /// Print one parked event
+    #[command(after_help = "Example:\n  walpost parked show --event-id ID")]
     Show {
         /// The event's id or position
         #[arg(long, value_name = "ID")]
@@ -37,6 +39,7 @@ pub enum Command {
         common: Common,
     },
     /// Send a blocking event again, once its cause is gone, and then those behind it
+    #[command(after_help = "Example:\n  walpost parked retry --all")]
     Retry {
         #[command(flatten)]
         which: Which,
@@ -47,10 +50,15 @@ pub enum Command {
         common: Common,
     },
     /// Never send an event, and go on with those behind it
+    #[command(after_help = "Example:\n  walpost parked skip --event-id ID")]
     Skip(Choice),
     /// Send an event to the leader's --dead-letter-topic, and go on with those behind it
+    #[command(after_help = "Example:\n  walpost parked dead-letter --topic orders")]
     DeadLetter(Choice),
     /// Send an event with another payload, and go on with those behind it
+    #[command(
+        after_help = "Example:\n  walpost parked replace --event-id ID --payload-file event.json"
+    )]
     Replace {
         /// The event's id or position
         #[arg(long, value_name = "ID")]

@@ -1,10 +1,9 @@
 //! What `walpost parked` prints, as text and as JSON.
 
-use std::time::Duration;
-
 use serde_json::{Value, json};
 
 use crate::cli::text::{counted, table};
+use crate::monitor::status::age;
 use crate::parking::{Action, Parked};
 use crate::postgres::parked::{Block, Decision};
 
@@ -33,12 +32,6 @@ fn name(block: &Block) -> String {
     block.event.id.clone().unwrap_or_else(|| block.event.position.to_string())
 }
 
-fn age(block: &Block) -> String {
-    let precision = if block.age_seconds < 3_600 { 1 } else { 60 };
-    humantime::format_duration(Duration::from_secs(block.age_seconds / precision * precision))
-        .to_string()
-}
-
 pub(super) fn list(blocks: &[Block], json: bool) -> String {
     if json {
         return blocks.iter().map(block_as_json).collect::<Value>().to_string();
@@ -59,7 +52,7 @@ pub(super) fn list(blocks: &[Block], json: bool) -> String {
             key.into(),
             state(block).into(),
             events,
-            age(block),
+            age(block.age_seconds),
             name(block),
             cause,
         ]
@@ -108,7 +101,11 @@ pub(super) fn event(
         ("behind", (block.is_stuck && block.event.position < event.position).then(|| name(block))),
         (
             "parked",
-            Some(format!("{}, the first for {}", counted(block.events, "event"), age(block))),
+            Some(format!(
+                "{}, the first for {}",
+                counted(block.events, "event"),
+                age(block.age_seconds)
+            )),
         ),
     ];
     let preview = |bytes: &[u8]| match bytes.get(..PREVIEW).filter(|_| bytes.len() > PREVIEW) {

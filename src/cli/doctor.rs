@@ -1,0 +1,75 @@
+//! `walpost doctor`.
+
+use clap::Args;
+use serde_json::{Value, json};
+
+use super::flags::topic;
+use super::rows::PipelineFlags;
+use super::text::counted;
+use super::{exit_on_signal, print};
+use crate::doctor::{self, Finding, Findings, Level, Options};
+use crate::error::{Class, Error, Result};
+use crate::event::Delivery;
+use crate::poison::{Policy, Rules};
+
+#[derive(Args)]
+pub struct Flags {
+    /// The mode that run has
+    #[arg(long, env = "WALPOST_DELIVERY", value_name = "MODE", default_value = "at-least-once")]
+    delivery: Delivery,
+    /// The policy that run has
+    #[arg(long, env = "WALPOST_ON_POISON", value_name = "POLICY", default_value = "halt")]
+    on_poison: Policy,
+    /// Where dead letters go
+    #[arg(long, env = "WALPOST_DEAD_LETTER_TOPIC", value_name = "TOPIC", value_parser = topic)]
+    #[arg(default_value_t = Rules::default().dead_letter_topic)]
+    dead_letter_topic: String,
+    /// Check this topic, beside those of the last day's rows; repeatable
+    #[arg(long, value_parser = topic)]
+    topic: Vec<String>,
+    /// Report as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    pipeline: PipelineFlags,
+}
+
+pub async fn execute(flags: Flags) -> Result<()> {
+    exit_on_signal()?;
+    let options = Options {
+        delivery: flags.delivery,
+        policy: flags.on_poison,
+        dead_letter_topic: flags.dead_letter_topic,
+        topics: flags.topic,
+    };
+    let Findings(findings) = doctor::examine(&flags.pipeline.outbox()?, &options).await;
+    print(&match flags.json {
+        true => findings.iter().map(as_json).collect::<Value>().to_string(),
+        false => findings.iter().map(as_text).collect(),
+    })?;
+    match findings.iter().filter(|finding| finding.level == Level::Problem).count() {
+        0 => Ok(()),
+        count => {
+            Err(Error::new(Class::Findings, format!("found {}", counted(count as u64, "problem"))))
+        }
+    }
+}
+
+fn name(level: Level) -> &'static str {
+    match level {
+        Level::Ok => "ok",
+        Level::Skipped => "skipped",
+        Level::Warning => "warning",
+        Level::Problem => "problem",
+    }
+}
+
+fn as_json(Finding { check, level, what }: &Finding) -> Value {
+    let detail = Some(what.notes.join(" ")).filter(|notes| !notes.is_empty());
+    json!({ "check": check, "level": name(*level), "message": what.cause, "detail": detail, "fix": what.next })
+}
+
+fn as_text(Finding { check, level, what }: &Finding) -> String {
+    let text = what.to_string().replace("\n  ", &format!("\n{:22}", ""));
+    format!("{:9}{check:13}{text}\n", name(*level))
+}

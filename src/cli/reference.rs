@@ -1,0 +1,112 @@
+//! Keeps docs/flags.md equal to the real flags, and an example in each command's help.
+
+use std::collections::BTreeMap;
+
+use clap::{Arg, Command, CommandFactory, Parser};
+
+use super::Cli;
+
+fn leaves(command: &Command, path: &str) -> Vec<(String, Command)> {
+    let of = |sub: &Command| {
+        let name = format!("{path} {}", sub.get_name()).trim().to_owned();
+        if sub.has_subcommands() { leaves(sub, &name) } else { vec![(name, sub.clone())] }
+    };
+    command.get_subcommands().flat_map(of).collect()
+}
+
+fn row(arg: &Arg) -> String {
+    let takes_value = arg.get_action().takes_values();
+    let value = arg
+        .get_value_names()
+        .map_or(arg.get_id().as_str().to_uppercase(), |names| names[0].to_string());
+    let name = match (arg.get_short(), arg.get_long()) {
+        (_, None) => value,
+        (short, Some(long)) => {
+            let short = short.map(|short| format!("-{short}, ")).unwrap_or_default();
+            format!(
+                "{short}--{long}{}",
+                if takes_value { format!(" {value}") } else { String::new() }
+            )
+        }
+    };
+    let mut help = arg.get_help().unwrap().to_string();
+    let choices: Vec<_> =
+        arg.get_possible_values().iter().map(|value| format!("`{}`", value.get_name())).collect();
+    if takes_value && !choices.is_empty() {
+        help += &format!(": {}", choices.join(", "));
+    }
+    if let ([default], true) = (arg.get_default_values(), takes_value) {
+        help += &format!(" [default: {}]", default.display());
+    }
+    let variable = arg.get_env().map(|name| format!("`{}`", name.display())).unwrap_or_default();
+    format!("| `{name}` | {variable} | {} |\n", help.replace('*', "\\*"))
+}
+
+fn page() -> String {
+    const HEAD: &str = "| Flag | Variable | Meaning |\n|---|---|---|\n";
+    let mut page = String::from(
+        "# Flags\n\nFlags follow the command. This page is made from the program: `WALPOST_TEST_BLESS=1 ./dev test reference`.\n",
+    );
+    let mut shared = BTreeMap::<String, (Vec<String>, Vec<String>)>::new();
+    for (name, command) in leaves(&Cli::command(), "") {
+        let is_shared = |arg: &&Arg| {
+            matches!(arg.get_help_heading(), Some("Postgres" | "Kafka" | "Record" | "Rows"))
+        };
+        let (common, own): (Vec<_>, Vec<_>) = command.get_arguments().partition(is_shared);
+        let mut groups: Vec<_> = common.iter().map(|arg| arg.get_help_heading().unwrap()).collect();
+        groups.sort();
+        groups.dedup();
+        let links: Vec<_> =
+            groups.iter().map(|group| format!("[{group}](#{})", group.to_lowercase())).collect();
+        let also = if links.is_empty() {
+            String::new()
+        } else {
+            format!(" Also takes: {}.", links.join(", "))
+        };
+        page += &format!("\n## `{name}`\n\n{}.{also}\n", command.get_about().unwrap());
+        if !own.is_empty() {
+            page += &format!("\n{HEAD}{}", own.into_iter().map(row).collect::<String>());
+        }
+        for group in groups {
+            let rows: Vec<_> = common
+                .iter()
+                .filter(|arg| arg.get_help_heading() == Some(group))
+                .map(|arg| row(arg))
+                .collect();
+            let (known, commands) =
+                shared.entry(group.into()).or_insert((rows.clone(), Vec::new()));
+            assert_eq!(*known, rows, "{name} and {commands:?} differ in {group}");
+            commands.push(name.clone());
+        }
+    }
+    shared.insert(
+        "Every command".into(),
+        (Cli::command().get_arguments().map(row).collect(), Vec::new()),
+    );
+    shared.iter().fold(page, |page, (group, (rows, _))| {
+        format!("{page}\n## {group}\n\n{HEAD}{}", rows.concat())
+    })
+}
+
+#[test]
+fn the_reference_has_the_real_flags() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/flags.md");
+    if std::env::var_os("WALPOST_TEST_BLESS").is_some() {
+        std::fs::write(path, page()).unwrap();
+    }
+    assert!(
+        std::fs::read_to_string(path).unwrap() == page(),
+        "WALPOST_TEST_BLESS=1 ./dev test reference writes it again"
+    );
+}
+
+#[test]
+fn each_command_has_an_example_that_parses() {
+    for (name, command) in leaves(&Cli::command(), "") {
+        let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+        let example =
+            help.lines().map(str::trim).find(|line| line.starts_with(&format!("walpost {name}")));
+        let words = example.expect(&name).split(" >").next().unwrap().split_whitespace();
+        assert!(Cli::try_parse_from(words).is_ok(), "{name}");
+    }
+}

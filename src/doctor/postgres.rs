@@ -1,0 +1,396 @@
+//! The doctor's checks of Postgres.
+
+use std::collections::HashSet;
+
+use postgres_protocol::escape::escape_identifier;
+
+use super::{Findings, Options};
+use crate::checkpoint::History;
+use crate::error::{Error, Result};
+use crate::event::Delivery;
+use crate::history::Outbox;
+use crate::monitor::{backlog, checks, gap, status};
+use crate::name::Name;
+use crate::outbox::{Layout, StoredRows, Table};
+use crate::poison::Policy;
+use crate::postgres::catalog::{self, Catalog};
+use crate::postgres::record::{Record, SCHEMA_VERSION};
+use crate::postgres::{Connection, connect, connect_walsender};
+
+const MOST_TOPICS: usize = 100;
+
+/// What the checks of Kafka build on.
+#[derive(Default)]
+pub(super) struct Facts {
+    /// `None` when the table could not be read.
+    pub topics: Option<Vec<String>>,
+    pub record: Option<Record>,
+    pub history: Option<History>,
+}
+
+struct Exam<'a> {
+    outbox: &'a Outbox,
+    db: Connection,
+    catalog: Catalog,
+    findings: &'a mut Findings,
+}
+
+pub(super) async fn examine(outbox: &Outbox, options: &Options, findings: &mut Findings) -> Facts {
+    let examine = async |findings: &mut Findings| {
+        let mut db = connect(&outbox.database).await?;
+        let server = catalog::server(&mut db).await?;
+        // The catalog of an older server cannot be read.
+        if server.version < 140_000 {
+            checks::server(&server)?;
+        }
+        let catalog = Catalog::read(&mut db, &outbox.pipeline).await?;
+        let mut exam = Exam { outbox, db, catalog, findings };
+        exam.server().await?;
+        let history = exam.replication().await?;
+        exam.pipeline(options, history.is_some()).await?;
+        exam.columns().await?;
+        exam.partitions().await?;
+        exam.failover().await?;
+        let topics = exam.topics().await?;
+        exam.db.close().await;
+        Ok(Facts { topics, record: exam.catalog.record, history })
+    };
+    let facts = examine(findings).await;
+    findings.require("postgres", facts).unwrap_or_default()
+}
+
+impl Exam<'_> {
+    async fn server(&mut self) -> Result<()> {
+        let Self { db, catalog: Catalog { server, slot, .. }, findings, .. } = self;
+        findings.require("server", checks::server(server));
+        findings.require("server", checks::not_synchronous(server));
+        if server.is_standby && slot.as_ref().is_none_or(|slot| slot.synced) {
+            let fix = "connect to the primary, or list both hosts in --database-url";
+            findings
+                .problem("server", Error::fatal(format!("{} is a standby", db.server())).next(fix));
+        }
+        findings.pass(
+            "server",
+            format!(
+                "Postgres {} at {}, with wal_level = logical",
+                server.version / 10_000,
+                db.server()
+            ),
+        );
+        match db.query_one("SHOW max_slot_wal_keep_size", &[]).await?.get::<String>(0)?.as_str() {
+            "-1" => findings.warn(
+                "WAL limit",
+                "max_slot_wal_keep_size is not set, so a long outage can fill the database's disk",
+                "ALTER SYSTEM SET max_slot_wal_keep_size = '50GB'; SELECT pg_reload_conf(); with a size that the disk can spare",
+            ),
+            size => findings.pass("WAL limit", format!("max_slot_wal_keep_size is {size}")),
+        }
+        Ok(())
+    }
+
+    async fn replication(&mut self) -> Result<Option<History>> {
+        let Self { db, findings, outbox, .. } = self;
+        if db.query_one("SELECT pg_backend_pid()", &[]).await?.get::<i32>(0)? != db.backend_pid {
+            let cause = "a pooler is in between, and walpost's settings and locks need sessions of their own";
+            findings.warn(
+                "pooler",
+                cause,
+                "point --database-url straight at Postgres, or pool by session",
+            );
+        }
+        let Some(mut walsender) =
+            findings.require("role", connect_walsender(&outbox.database, db).await)
+        else {
+            return Ok(None);
+        };
+        let history = walsender.history().await?;
+        walsender.close().await;
+        if db.query_one("SHOW is_superuser", &[]).await?.text(0) == Some("on") {
+            findings.warn(
+                "role",
+                format!("role {:?} is a superuser", outbox.database.user),
+                "walpost init --role NAME makes one with only what it needs",
+            );
+        }
+        findings.pass("role", format!("{:?} may replicate", outbox.database.user));
+        findings.pass("pooler", "none is in between");
+        Ok(Some(history))
+    }
+
+    async fn pipeline(&mut self, options: &Options, may_peek: bool) -> Result<()> {
+        let Self { catalog, findings, outbox: Outbox { pipeline, database, .. }, .. } = self;
+        for error in checks::table_faults(catalog, pipeline) {
+            let error = if catalog.record.is_some() {
+                gap::after_the_fix(error, catalog, pipeline)
+            } else {
+                error
+            };
+            findings.problem("publication", error);
+        }
+        if catalog.publication.as_ref().is_some_and(|publication| publication.has_row_filter) {
+            findings.warn(
+                "publication",
+                "it has a row filter: rows for which that is false or NULL are never sent",
+                "remove it, unless that is meant",
+            );
+        }
+        findings.pass(
+            "publication",
+            format!("{} publishes the inserts of {}", pipeline.publication, pipeline.table),
+        );
+
+        if catalog.slot.is_some() || catalog.record.is_none() {
+            findings.require("slot", checks::slot(catalog, pipeline));
+        }
+        if let Some(cause) =
+            catalog.record.as_ref().and_then(|record| gap::find(catalog, record, pipeline))
+        {
+            findings.problem("slot", gap::suspected(cause));
+        }
+        if let (Ok((table, _)), true) = (checks::pipeline(catalog, pipeline), may_peek) {
+            match backlog::first_event(database, pipeline, table).await? {
+                Err(error)
+                    if matches!(error.code(), "42704" | "55000")
+                        && error.to_string().contains("publication") =>
+                {
+                    findings.problem("slot", checks::publication_after_slot(pipeline));
+                }
+                Err(error) => findings.warn(
+                    "slot",
+                    format!("its backlog could not be read: {error}"),
+                    "keep a replication slot free, for status and recover",
+                ),
+                Ok(_) => {}
+            }
+        }
+        findings.pass("slot", format!("\"{}\" uses pgoutput, and has its WAL", pipeline.slot));
+
+        findings.require("record", checks::schema(catalog.schema_version));
+        if let Some(record) = &catalog.record {
+            findings.require("record", checks::fits_flags(catalog, record, pipeline));
+        }
+        let needs = [
+            (options.delivery == Delivery::ExactlyOnce, "exactly-once", 1),
+            (options.policy == Policy::Park, "--on-poison park", 2),
+        ];
+        for (_, feature, version) in needs.into_iter().filter(|(is_wanted, ..)| *is_wanted) {
+            findings.require("record", checks::supports(catalog, pipeline, feature, version));
+        }
+        if let Err(lack) =
+            checks::supports(catalog, pipeline, "to recover from a gap", SCHEMA_VERSION)
+        {
+            findings.warn("record", lack.cause, lack.next.unwrap_or_default());
+        }
+        findings.pass("record", "the pipeline is recorded");
+        Ok(())
+    }
+
+    async fn columns(&mut self) -> Result<()> {
+        let Self { db, catalog, findings, outbox: Outbox { layout, .. } } = self;
+        let Some(table) = &catalog.table else {
+            findings.skip("columns", "there is no table");
+            return Ok(());
+        };
+        layout.faults(table).for_each(|fault| findings.problem("columns", fault));
+        let Layout { key, id, headers, version, .. } = layout;
+        for (source, without) in [
+            (key, "events have no order in Kafka"),
+            (id, "verify and recover cannot find events in Kafka"),
+        ] {
+            if let Some(source) = source
+                .as_ref()
+                .filter(|source| source.optional && table.column(&source.column).is_none())
+            {
+                findings.warn(
+                    "columns",
+                    format!("{table} has no column {}, so {without}", source.column),
+                    format!("name one with {}", source.flag),
+                );
+            }
+        }
+        let kinds = [
+            (
+                headers,
+                "typcategory = 'S' OR typoutput IN ('json_out'::regproc, 'jsonb_out'::regproc)",
+                "holds no JSON object, so its events are poison",
+            ),
+            (
+                version,
+                "typoutput IN ('int2out'::regproc, 'int4out'::regproc, 'int8out'::regproc)",
+                "is no integer, so versions may go unchecked",
+            ),
+        ];
+        for (source, fits, harm) in kinds {
+            let Some((source, (_, column))) =
+                source.as_ref().and_then(|source| Some((source, table.column(&source.column)?)))
+            else {
+                continue;
+            };
+            let sql = format!("SELECT oid::regtype FROM pg_type WHERE oid = $1 AND NOT ({fits})");
+            if let Some(row) = db.query_opt(&sql, &[&column.type_oid.to_string()]).await? {
+                let cause = format!(
+                    "column {} is of type {}, which {harm}",
+                    source.column,
+                    row.get::<String>(0)?
+                );
+                findings.warn(
+                    "columns",
+                    cause,
+                    format!("name another with {}, or none with {0} ''", source.flag),
+                );
+            }
+        }
+        findings.pass("columns", "each mapped column is there, and published");
+        Ok(())
+    }
+
+    async fn partitions(&mut self) -> Result<()> {
+        let Self { db, catalog, findings, .. } = self;
+        let figures = match (&catalog.table, catalog.schema_version) {
+            (Some(table), Some(SCHEMA_VERSION)) => {
+                status::partitions(db, table.oid).await?.zip(Some(table))
+            }
+            _ => None,
+        };
+        let Some((figures, table)) = figures else {
+            findings.pass("partitions", "walpost manages none");
+            return Ok(());
+        };
+        let sql = "SELECT extnamespace::regnamespace, extversion FROM pg_extension WHERE extname = 'pg_partman'";
+        let Some(partman) = db.query_opt(sql, &[]).await? else {
+            findings.problem(
+                "partitions",
+                Error::fatal("pg_partman is gone, so no partition is made")
+                    .next("restore it, and its row in part_config"),
+            );
+            return Ok(());
+        };
+        let (schema, parent) =
+            (partman.get::<String>(0)?, format!("{}.{}", table.schema, table.name));
+        let sql = format!(
+            "SELECT retention IS NOT NULL, automatic_maintenance <> 'off', quote_literal($1) FROM {schema}.part_config WHERE parent_table = $1"
+        );
+        match db.query_opt(&sql, &[&parent]).await {
+            Ok(Some(row)) if row.is_true(0) || row.is_true(1) => {
+                let fix = format!(
+                    "UPDATE {schema}.part_config SET retention = NULL, automatic_maintenance = 'off' WHERE parent_table = {};",
+                    row.get::<String>(2)?
+                );
+                match row.is_true(0) {
+                    true => findings.problem("partitions", Error::fatal("pg_partman has a retention of its own, and can remove undelivered rows").next(fix)),
+                    false => findings.warn("partitions", "pg_partman's own maintenance is on, and may hold up inserts", fix),
+                }
+            }
+            Ok(None) => findings.problem(
+                "partitions",
+                Error::fatal(format!("pg_partman does not know {table}, so no partition is made"))
+                    .next("restore its row in part_config"),
+            ),
+            Err(error) if error.code() == "42501" => {
+                findings.skip("pg_partman", "this role may not read part_config")
+            }
+            other => drop(other?),
+        }
+        if figures.ahead < 2 {
+            findings.warn(
+                "partitions",
+                format!("only {} are made ahead", figures.ahead),
+                "walpost maintain",
+            );
+        }
+        if figures.default_rows > 0 {
+            findings.warn(
+                "partitions",
+                format!("the default partition has rows: {}", figures.default_rows),
+                "walpost maintain",
+            );
+        }
+        findings.pass(
+            "partitions",
+            format!("{} ahead, by pg_partman {}", figures.ahead, partman.get::<String>(1)?),
+        );
+        Ok(())
+    }
+
+    async fn failover(&mut self) -> Result<()> {
+        let Self { db, catalog, findings, outbox } = self;
+        let sql = "
+            SELECT EXISTS (SELECT FROM pg_replication_slots WHERE slot_type = 'physical')
+                   OR EXISTS (SELECT FROM pg_stat_replication r JOIN pg_stat_activity USING (pid) WHERE datid IS NULL),
+                   coalesce(current_setting('synchronized_standby_slots', true), '') <> ''";
+        let row = db.query_one(sql, &[]).await?;
+        if !row.is_true(0) {
+            findings.pass("failover", "Postgres has no standby");
+        } else if catalog.server.version < 170_000 {
+            findings.warn(
+                "failover",
+                "before Postgres 17 a promotion loses the slot",
+                "plan for walpost recover after one, or upgrade",
+            );
+        } else {
+            if catalog.slot.as_ref().is_some_and(|slot| !slot.failover) {
+                let fix = format!(
+                    "with run stopped, on a replication connection: ALTER_REPLICATION_SLOT {} (FAILOVER true)",
+                    outbox.pipeline.slot
+                );
+                findings.warn(
+                    "failover",
+                    "the slot is no failover slot, so a promotion loses it",
+                    fix,
+                );
+            }
+            if !row.is_true(1) {
+                let fix = "ALTER SYSTEM SET synchronized_standby_slots = 'THE_STANDBYS_SLOT'; SELECT pg_reload_conf();";
+                findings.warn("failover", "synchronized_standby_slots is empty, so Kafka can get a commit that a failover loses", fix);
+            }
+            findings.pass(
+                "failover",
+                "the primary is ready; on the standby, check that the slot is synced",
+            );
+        }
+        Ok(())
+    }
+
+    /// Those of the last day's rows, as far as five seconds find them.
+    async fn topics(&mut self) -> Result<Option<Vec<String>>> {
+        let Outbox { layout, database, .. } = self.outbox;
+        if let Some(fixed) = layout.topic.fixed() {
+            return Ok(Some(vec![fixed]));
+        }
+        // Another column that is wrong must not hide the topics.
+        let layout = &Layout {
+            topic: layout.topic.clone(),
+            payload: layout.payload.clone(),
+            ..Layout::native()
+        };
+        let found = |table: &Table| {
+            Some((table.clone(), StoredRows::new(layout, table, &HashSet::new()).ok()?))
+        };
+        let Some((table, rows)) = self.catalog.table.as_ref().and_then(found) else {
+            return Ok(None);
+        };
+        let is_dated = table
+            .column(&Name::exact("created_at"))
+            .is_some_and(|(_, column)| matches!(column.type_oid, 1114 | 1184));
+        let recent = if is_dated { "WHERE created_at > now() - interval '1 day'" } else { "" };
+        let sql = format!(
+            "SET statement_timeout = '5s';
+             SELECT DISTINCT left(name, 250) FROM (SELECT {} FROM {table} {recent} LIMIT 100000) topics(name) ORDER BY 1 LIMIT {MOST_TOPICS}",
+            rows.topic
+        );
+        match self.db.query(&sql, &[]).await {
+            Err(error) if error.code() == "42501" => {
+                let fix =
+                    format!("GRANT SELECT ON {table} TO {};", escape_identifier(&database.user));
+                self.findings.warn(
+                    "role",
+                    format!("it may not read {table}, as verify and replay must"),
+                    fix,
+                );
+                Ok(None)
+            }
+            Err(error) if error.code() == "57014" => Ok(None),
+            rows => Ok(Some(rows?.iter().filter_map(|row| Some(row.text(0)?.into())).collect())),
+        }
+    }
+}

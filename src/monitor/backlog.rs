@@ -1,0 +1,74 @@
+//! Finds the first event that a slot has not confirmed, by peeking at a temporary copy of the slot.
+
+use crate::error::Result;
+use crate::event::Lsn;
+use crate::name::Pipeline;
+use crate::outbox::Table;
+use crate::postgres::{ConnInfo, Connection, PgError, connect};
+
+#[derive(Clone, Copy, Debug)]
+pub struct First {
+    pub commit: Lsn,
+    /// In microseconds since 2000.
+    pub committed_at: i64,
+}
+
+/// It takes `REPLICATION` and a free slot, and gives up after five seconds. Decoding stops at that event.
+pub async fn first_event(
+    database: &ConnInfo,
+    pipeline: &Pipeline,
+    table: &Table,
+) -> Result<Result<Option<First>, PgError>> {
+    // A connection that has looked at the catalog would decode with what it has cached.
+    let mut db = connect(database).await?;
+    let found = peek(&mut db, pipeline, table).await;
+    // After an error Postgres has dropped it.
+    let _ =
+        db.query("SELECT pg_drop_replication_slot('walpost_peek_' || pg_backend_pid())", &[]).await;
+    db.close().await;
+    Ok(found)
+}
+
+async fn peek(
+    db: &mut Connection,
+    pipeline: &Pipeline,
+    table: &Table,
+) -> Result<Option<First>, PgError> {
+    let copy = "
+        SET statement_timeout = '5s';
+        SELECT pg_current_wal_flush_lsn() FROM pg_copy_logical_replication_slot($1, 'walpost_peek_' || pg_backend_pid(), true)";
+    let end: String = db.query_one(copy, &[pipeline.slot.as_str()]).await?.get(0)?;
+    let relations: Vec<_> =
+        table.descendants.iter().chain([&table.oid]).map(u32::to_string).collect();
+    // An insert is an I and its relation. A begin is a B, the commit's position and the commit's time.
+    let sql = "
+        WITH messages AS (
+            SELECT xid, substr(data, 1, 17) AS head, n FROM pg_logical_slot_peek_binary_changes(
+                'walpost_peek_' || pg_backend_pid(), $1, $2, 'proto_version', '1', 'publication_names', $3)
+            WITH ORDINALITY found(lsn, xid, data, n))
+        SELECT (SELECT count(*) FROM messages), (
+            SELECT encode(substr(head, 2), 'hex') FROM messages WHERE get_byte(head, 0) = 66 AND xid = (
+                SELECT xid FROM messages WHERE get_byte(head, 0) = 73
+                AND substr(head, 2, 4) IN (SELECT oidsend(unnest($4::oid[]))) ORDER BY n LIMIT 1))";
+    let (publication, relations) =
+        (pipeline.publication.to_string(), format!("{{{}}}", relations.join(",")));
+    // The first transactions may be other tables'.
+    for most in [1, 1_000, 100_000, i32::MAX] {
+        let row = db.query_one(sql, &[&end, &most.to_string(), &publication, &relations]).await?;
+        if let Some(skipped) = db.notice.take_if(|notice| notice.code == "55000") {
+            return Err(PgError::Server(skipped));
+        }
+        if let Some([commit, time]) =
+            row.hex(1)?.as_ref().and_then(|bytes| bytes.as_chunks().0.first_chunk())
+        {
+            return Ok(Some(First {
+                commit: Lsn(u64::from_be_bytes(*commit)),
+                committed_at: i64::from_be_bytes(*time),
+            }));
+        }
+        if row.get::<i64>(0)? < most.into() {
+            break;
+        }
+    }
+    Ok(None)
+}

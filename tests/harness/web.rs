@@ -1,0 +1,56 @@
+//! A process with `--listen`, as an HTTP client sees it.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use super::{Outbox, Running, free_port, wait_until};
+
+/// The status and the body, or `None` while nothing listens.
+pub fn http(port: u16, method: &str, path: &str) -> Option<(u16, String)> {
+    let (mut socket, mut response) = (TcpStream::connect(("127.0.0.1", port)).ok()?, String::new());
+    write!(socket, "{method} {path} HTTP/1.0\r\n\r\n").unwrap();
+    socket.read_to_string(&mut response).unwrap();
+    let (head, body) = response.split_once("\r\n\r\n").unwrap();
+    Some((head[9..12].parse().unwrap(), body.into()))
+}
+
+pub struct Listening {
+    pub process: Running,
+    pub port: u16,
+}
+
+impl Outbox<'_> {
+    pub fn listening(&self, flags: &[&str]) -> Listening {
+        let port = free_port();
+        let mut process = self.run(flags).args(&["--listen", &format!("127.0.0.1:{port}")]).spawn();
+        process.wait_for_log("listening on");
+        Listening { process, port }
+    }
+}
+
+impl Listening {
+    pub fn get(&self, path: &str) -> (u16, String) {
+        http(self.port, "GET", path).unwrap()
+    }
+
+    /// The series `walpost_NAME`, whose other label's value may follow the name after a space.
+    pub fn metric(&self, name: &str) -> Option<f64> {
+        let (name, label) = name.split_once(' ').unwrap_or((name, "walpost"));
+        let (start, label, text) =
+            (format!("walpost_{name}{{"), format!("\"{label}\""), self.get("/metrics").1);
+        let line = text.lines().find(|line| line.starts_with(&start) && line.contains(&label))?;
+        Some(line.rsplit(' ').next()?.parse().unwrap())
+    }
+
+    #[track_caller]
+    pub fn wait_for(&self, name: &str, fits: impl Fn(f64) -> bool) {
+        wait_until(&format!("metric {name} fits"), || self.metric(name).is_some_and(&fits));
+    }
+
+    #[track_caller]
+    pub fn wait_for_state(&self, status: u16, state: &str) {
+        wait_until(&format!("it is {state}"), || {
+            self.get("/readyz") == (status, format!("{state}\n"))
+        });
+    }
+}
