@@ -10,7 +10,7 @@ groups:
           summary: "Nobody reads slot {{ $labels.slot }}, so no event flows."
           runbook_url: docs/alerts.md#walpostnoleader
       - alert: WalpostAbsent
-        expr: absent(walpost_leader)
+        expr: (max by (slot) (max_over_time(walpost_leader[1h])) unless max by (slot) (walpost_leader)) or absent(walpost_leader)
         for: 2m
         labels: {severity: page}
         annotations:
@@ -30,18 +30,18 @@ groups:
           summary: "No process of slot {{ $labels.slot }} reaches Postgres."
           runbook_url: docs/alerts.md#walpostpostgresdown
       - alert: WalpostEventsLate
-        expr: max by (slot) (walpost_oldest_undelivered_age_seconds) > 60
+        expr: max by (slot) (walpost_oldest_undelivered_age_seconds) > 60 or max by (slot) (walpost_slot_lag_seconds) > 300
         for: 2m
         labels: {severity: page}
         annotations:
-          summary: "An event of slot {{ $labels.slot }} has waited for over a minute."
+          summary: "Slot {{ $labels.slot }} is behind, and its events are late."
           runbook_url: docs/alerts.md#walposteventslate
       - alert: WalpostSlotNearlyLost
-        expr: predict_linear(walpost_slot_headroom_bytes[15m], 2 * 3600) < 0 and walpost_slot_retained_bytes > walpost_slot_headroom_bytes / 4
+        expr: (predict_linear(walpost_slot_headroom_bytes[15m], 2 * 3600) < 0 and walpost_slot_retained_bytes > walpost_slot_headroom_bytes / 4) or walpost_slot_headroom_bytes < walpost_slot_retained_bytes / 10
         for: 5m
         labels: {severity: page}
         annotations:
-          summary: "At this rate slot {{ $labels.slot }} loses its WAL within two hours."
+          summary: "Slot {{ $labels.slot }} is about to lose its WAL."
           runbook_url: docs/alerts.md#walpostslotnearlylost
       - alert: WalpostWalPilingUp
         expr: max by (slot) (walpost_slot_retained_bytes) > 10 * 1024 ^ 3
@@ -58,7 +58,7 @@ groups:
           summary: "Slot {{ $labels.slot }} has parked keys."
           runbook_url: docs/alerts.md#walpostkeysparked
       - alert: WalpostEventsGivenUp
-        expr: sum by (slot) (increase(walpost_poison_events_total{outcome!="parked"}[10m])) > 0
+        expr: sum by (slot) (increase(walpost_poison_events_total{outcome!="parked"}[10m]) > 0 or (walpost_poison_events_total{outcome!="parked"} unless walpost_poison_events_total offset 10m)) > 0
         labels: {severity: ticket}
         annotations:
           summary: "Slot {{ $labels.slot }} has skipped or dead-lettered events."

@@ -17,3 +17,7 @@ EXECUTE (SELECT format('GRANT SELECT ON %s TO %I', string_agg(relation::text, ',
                UNION SELECT {{table_literal}}::regclass) readable);
 GRANT SELECT ON walpost.parked, walpost.actions, walpost.outcomes TO {{role}};
 GRANT EXECUTE ON FUNCTION walpost.decide TO {{role}};
+-- For walpost doctor.
+EXECUTE coalesce((SELECT format('GRANT USAGE ON SCHEMA %s TO %I; GRANT SELECT ON %1$s.part_config TO %2$I',
+                                extnamespace::regnamespace, {{role_literal}})
+                  FROM pg_extension WHERE extname = 'pg_partman'), 'SELECT');

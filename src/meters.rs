@@ -1,6 +1,6 @@
 //! What a running process counts and shows of itself. The stream writes, and never waits for a reader.
 
-use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use prometheus::{Histogram, HistogramOpts};
@@ -32,19 +32,27 @@ impl Count {
 pub enum State {
     Connecting,
     Standby,
+    /// It could take the slot, and could deliver nothing.
+    StandbyWithoutKafka,
     Streaming,
     /// It holds the slot, and Kafka is down or takes no events.
     WaitingForKafka,
 }
 
 impl State {
-    const ALL: [Self; 4] =
-        [Self::Connecting, Self::Standby, Self::Streaming, Self::WaitingForKafka];
+    const ALL: [Self; 5] = [
+        Self::Connecting,
+        Self::Standby,
+        Self::StandbyWithoutKafka,
+        Self::Streaming,
+        Self::WaitingForKafka,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Connecting => "connecting",
             Self::Standby => "standby",
+            Self::StandbyWithoutKafka => "standby without Kafka",
             Self::Streaming => "streaming",
             Self::WaitingForKafka => "waiting for Kafka",
         }
@@ -77,6 +85,8 @@ pub struct Meters {
     pub maintenance_done: Count,
     pub maintenance_put_off: Count,
     pub maintenance_failed: Count,
+    /// As a standby last found.
+    pub reaches_kafka: AtomicBool,
     state: Count,
     /// The commit of the oldest event that this process has read and not delivered, or 0.
     oldest_commit: AtomicI64,
@@ -114,7 +124,10 @@ impl Default for Pulse {
 
 impl Meters {
     pub fn state(&self) -> State {
-        State::ALL[self.state.get() as usize]
+        match State::ALL[self.state.get() as usize] {
+            State::Standby if !self.reaches_kafka.load(Relaxed) => State::StandbyWithoutKafka,
+            state => state,
+        }
     }
 
     pub fn set_state(&self, state: State) {

@@ -27,6 +27,19 @@ tests:
               runbook_url: docs/alerts.md#walpostabsent
   - interval: 1m
     input_series:
+      - {series: 'walpost_leader{slot="s"}', values: '1x80'}
+      - {series: 'walpost_leader{slot="other"}', values: '1x120'}
+    alert_rule_test:
+      - {alertname: WalpostAbsent, eval_time: 25m}
+      - alertname: WalpostAbsent
+        eval_time: 100m
+        exp_alerts:
+          - exp_labels: {severity: page, slot: s}
+            exp_annotations:
+              summary: No walpost process answers.
+              runbook_url: docs/alerts.md#walpostabsent
+  - interval: 1m
+    input_series:
       - {series: 'walpost_pipeline_broken{slot="s"}', values: '0x30 1x90'}
     alert_rule_test:
       - {alertname: WalpostPipelineBroken, eval_time: 25m}
@@ -59,7 +72,19 @@ tests:
         exp_alerts:
           - exp_labels: {severity: page, slot: s}
             exp_annotations:
-              summary: An event of slot s has waited for over a minute.
+              summary: Slot s is behind, and its events are late.
+              runbook_url: docs/alerts.md#walposteventslate
+  - interval: 1m
+    input_series:
+      - {series: 'walpost_slot_lag_seconds{slot="s"}', values: '2x30 0+60x90'}
+    alert_rule_test:
+      - {alertname: WalpostEventsLate, eval_time: 25m}
+      - alertname: WalpostEventsLate
+        eval_time: 100m
+        exp_alerts:
+          - exp_labels: {severity: page, slot: s}
+            exp_annotations:
+              summary: Slot s is behind, and its events are late.
               runbook_url: docs/alerts.md#walposteventslate
   - interval: 1m
     input_series:
@@ -74,7 +99,22 @@ tests:
         exp_alerts:
           - exp_labels: {severity: page, slot: s}
             exp_annotations:
-              summary: At this rate slot s loses its WAL within two hours.
+              summary: Slot s is about to lose its WAL.
+              runbook_url: docs/alerts.md#walpostslotnearlylost
+  - interval: 1m
+    input_series:
+      - {series: 'walpost_slot_headroom_bytes{slot="s"}', values: '1000x26 0x94'}
+      - {series: 'walpost_slot_retained_bytes{slot="s"}', values: '10x26 1010x94'}
+      - {series: 'walpost_slot_headroom_bytes{slot="unlimited"}', values: '+Inf+0x120'}
+      - {series: 'walpost_slot_retained_bytes{slot="unlimited"}', values: '10+8x120'}
+    alert_rule_test:
+      - {alertname: WalpostSlotNearlyLost, eval_time: 25m}
+      - alertname: WalpostSlotNearlyLost
+        eval_time: 100m
+        exp_alerts:
+          - exp_labels: {severity: page, slot: s}
+            exp_annotations:
+              summary: Slot s is about to lose its WAL.
               runbook_url: docs/alerts.md#walpostslotnearlylost
   - interval: 1m
     input_series:
@@ -104,6 +144,18 @@ tests:
     input_series:
       - {series: 'walpost_poison_events_total{slot="s",outcome="parked"}', values: '0+1x120'}
       - {series: 'walpost_poison_events_total{slot="s",outcome="skipped"}', values: '0x95 1x25'}
+    alert_rule_test:
+      - {alertname: WalpostEventsGivenUp, eval_time: 25m}
+      - alertname: WalpostEventsGivenUp
+        eval_time: 100m
+        exp_alerts:
+          - exp_labels: {severity: ticket, slot: s}
+            exp_annotations:
+              summary: Slot s has skipped or dead-lettered events.
+              runbook_url: docs/alerts.md#walposteventsgivenup
+  - interval: 1m
+    input_series:
+      - {series: 'walpost_poison_events_total{slot="s",outcome="skipped"}', values: '_x95 1x25'}
     alert_rule_test:
       - {alertname: WalpostEventsGivenUp, eval_time: 25m}
       - alertname: WalpostEventsGivenUp

@@ -13,7 +13,7 @@ use super::flags::{
 use super::on_signal;
 use crate::error::Result;
 use crate::event::{Delivery, Lsn};
-use crate::monitor::watcher::Watcher;
+use crate::monitor::watcher::{Peek, Watcher};
 use crate::poison::Rules;
 use crate::service::{self, Config, Shutdown};
 use crate::web::{self, Subject};
@@ -114,6 +114,7 @@ pub async fn execute(flags: Flags) -> Result<()> {
         let Config { meters, pipeline, database, delivery, max_buffer, .. } = &config;
         let subject = Subject {
             meters: Arc::clone(meters),
+            kafka: config.kafka.clone(),
             slot: pipeline.slot.to_string(),
             delivery: *delivery,
             max_buffer: *max_buffer,
@@ -122,7 +123,7 @@ pub async fn execute(flags: Flags) -> Result<()> {
         web::listen(
             &format!("{host}{address}"),
             subject,
-            Watcher::new(database.clone(), pipeline.clone()),
+            Watcher::new(database.clone(), pipeline.clone(), Peek::WhenLate),
         )?;
     }
     service::run(&config, &shutdown).await

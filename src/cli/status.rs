@@ -12,7 +12,7 @@ use super::text::table;
 use super::{on_signal, print};
 use crate::error::{Class, Error, Result};
 use crate::monitor::status::{Status, bytes};
-use crate::monitor::watcher::Watcher;
+use crate::monitor::watcher::{Peek, Watcher};
 use crate::postgres::connect;
 
 const TICK: Duration = Duration::from_secs(2);
@@ -24,6 +24,9 @@ pub struct Flags {
     /// Exit 1 if the slot's lag is larger than this
     #[arg(long, env = "WALPOST_MAX_LAG", value_name = "SIZE", value_parser = size)]
     max_lag: Option<u64>,
+    /// Decode nothing, and so leave the oldest event's age unknown
+    #[arg(long)]
+    no_age: bool,
     /// Report every two seconds, until interrupted
     #[arg(long)]
     watch: bool,
@@ -39,7 +42,8 @@ fn size(text: &str) -> Result<u64, &'static str> {
 }
 
 pub async fn execute(flags: Flags) -> Result<()> {
-    let mut watcher = Watcher::new(flags.postgres.database()?, flags.postgres.pipeline());
+    let peek = if flags.no_age { Peek::Never } else { Peek::AtOnce };
+    let mut watcher = Watcher::new(flags.postgres.database()?, flags.postgres.pipeline(), peek);
     let (interrupt, interrupted) = tokio::sync::oneshot::channel::<()>();
     on_signal(move || drop(interrupt))?;
     tokio::select! {
@@ -72,7 +76,7 @@ async fn report(watcher: &mut Watcher, flags: &Flags) -> Result<()> {
 async fn read(watcher: &mut Watcher) -> Result<Status> {
     let read = async {
         let mut db = connect(&watcher.database).await?;
-        let status = watcher.read(&mut db, |_| true).await?;
+        let status = watcher.read(&mut db).await?;
         db.close().await;
         Ok(status)
     };

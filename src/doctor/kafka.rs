@@ -34,8 +34,10 @@ pub(super) fn examine(outbox: &Outbox, options: &Options, facts: Facts, findings
             }
         }
         match topics.len() {
-            0 => findings
-                .skip("topics", "no recent row that this role can read names one; add --topic"),
+            0 if facts.topics.is_none() => {
+                findings.skip("topics", "the table could not be read; add --topic")
+            }
+            0 => findings.skip("topics", "no recent row names one; add --topic"),
             count => findings
                 .pass("topics", format!("{count} checked; each has enough replicas in sync")),
         }

@@ -155,6 +155,9 @@ impl Exam<'_> {
                 {
                     findings.problem("slot", checks::publication_after_slot(pipeline));
                 }
+                Err(error) if error.is_timeout() => {
+                    findings.skip("backlog", "it takes over five seconds to decode")
+                }
                 Err(error) => findings.warn(
                     "slot",
                     format!("its backlog could not be read: {error}"),
@@ -247,9 +250,17 @@ impl Exam<'_> {
     async fn partitions(&mut self) -> Result<()> {
         let Self { db, catalog, findings, .. } = self;
         let figures = match (&catalog.table, catalog.schema_version) {
-            (Some(table), Some(SCHEMA_VERSION)) => {
-                status::partitions(db, table.oid).await?.zip(Some(table))
-            }
+            (Some(table), Some(SCHEMA_VERSION)) => match status::partitions(db, table.oid).await {
+                Err(error) if error.is_timeout() => {
+                    findings.warn(
+                        "partitions",
+                        format!("another transaction has locked {table}"),
+                        "try again when it has ended",
+                    );
+                    return Ok(());
+                }
+                figures => figures?.zip(Some(table)),
+            },
             _ => None,
         };
         let Some((figures, table)) = figures else {
@@ -286,9 +297,10 @@ impl Exam<'_> {
                 Error::fatal(format!("pg_partman does not know {table}, so no partition is made"))
                     .next("restore its row in part_config"),
             ),
-            Err(error) if error.code() == "42501" => {
-                findings.skip("pg_partman", "this role may not read part_config")
-            }
+            Err(error) if error.code() == "42501" => findings.skip(
+                "pg_partman",
+                "this role may not read part_config; walpost init --role grants that",
+            ),
             other => drop(other?),
         }
         if figures.ahead < 2 {
@@ -389,7 +401,7 @@ impl Exam<'_> {
                 );
                 Ok(None)
             }
-            Err(error) if error.code() == "57014" => Ok(None),
+            Err(error) if error.is_timeout() => Ok(None),
             rows => Ok(Some(rows?.iter().filter_map(|row| Some(row.text(0)?.into())).collect())),
         }
     }

@@ -1,10 +1,14 @@
 //! Finds the first event that a slot has not confirmed, by peeking at a temporary copy of the slot.
 
+use std::time::{Duration, Instant};
+
 use crate::error::Result;
 use crate::event::Lsn;
 use crate::name::Pipeline;
 use crate::outbox::Table;
 use crate::postgres::{ConnInfo, Connection, PgError, connect};
+
+const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug)]
 pub struct First {
@@ -34,6 +38,7 @@ async fn peek(
     pipeline: &Pipeline,
     table: &Table,
 ) -> Result<Option<First>, PgError> {
+    let began = Instant::now();
     let copy = "
         SET statement_timeout = '5s';
         SELECT pg_current_wal_flush_lsn() FROM pg_copy_logical_replication_slot($1, 'walpost_peek_' || pg_backend_pid(), true)";
@@ -54,6 +59,8 @@ async fn peek(
         (pipeline.publication.to_string(), format!("{{{}}}", relations.join(",")));
     // The first transactions may be other tables'.
     for most in [1, 1_000, 100_000, i32::MAX] {
+        let left = PATIENCE.saturating_sub(began.elapsed()).as_millis().max(1);
+        db.query(&format!("SET statement_timeout = {left}"), &[]).await?;
         let row = db.query_one(sql, &[&end, &most.to_string(), &publication, &relations]).await?;
         if let Some(skipped) = db.notice.take_if(|notice| notice.code == "55000") {
             return Err(PgError::Server(skipped));

@@ -12,6 +12,8 @@ type Result<T> = std::result::Result<T, PgError>;
 pub struct Status {
     pub name: String,
     pub slot: Option<SlotFigures>,
+    /// For how long the slot has been behind, as far as this process has watched it.
+    pub behind: Option<std::time::Duration>,
     /// Why `run` would not start.
     pub problem: Option<String>,
     /// The age of the oldest undelivered event in seconds, 0 if there is none; or why nobody can tell.
@@ -36,6 +38,13 @@ pub struct SlotFigures {
     pub pinned_by: String,
     /// Postgres's clock, in microseconds since 2000.
     pub now: i64,
+}
+
+impl SlotFigures {
+    /// Of the WAL.
+    pub fn end(&self) -> Lsn {
+        Lsn(self.confirmed.0.saturating_add(self.lag))
+    }
 }
 
 #[derive(Clone, Debug, Default)]

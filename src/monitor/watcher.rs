@@ -1,11 +1,13 @@
 //! Reads a pipeline's status again and again. What is costly is read less often, and kept meanwhile.
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use super::backlog::{First, first_event};
 use super::checks;
 use super::status::{self, ParkedFigures, PartitionFigures, SlotFigures, Status};
 use crate::error::Result;
+use crate::event::Lsn;
 use crate::meters::seconds_between;
 use crate::name::Pipeline;
 use crate::outbox::Table;
@@ -14,14 +16,32 @@ use crate::postgres::{ConnInfo, Connection};
 
 /// A costly reading rests this many times as long as it took.
 const REST: u32 = 20;
-const PEEK_EVERY: Duration = Duration::from_secs(10);
+/// WAL that is younger than this is not looked at: an event in it is not late.
+const RECENT: Duration = Duration::from_secs(5);
+const MOST_MARKS: usize = 4_096;
+
+/// When the backlog is decoded, to find its first event.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Peek {
+    AtOnce,
+    /// Only once the slot has been behind for a while.
+    WhenLate,
+    Never,
+}
 
 pub struct Watcher {
     pub database: ConnInfo,
     pipeline: Pipeline,
+    peek: Peek,
+    /// Where the WAL ended at each reading, as far as the slot has not passed it.
+    marks: VecDeque<(Lsn, Instant)>,
+    /// The first of them. Nobody knows the age of the WAL before it.
+    first_end: Option<Lsn>,
     first: Option<First>,
-    /// What the last peek came to.
-    oldest: Result<f64, String>,
+    /// A peek has found no event before this.
+    clear_until: Lsn,
+    /// Why the last peek failed.
+    failure: Option<String>,
     peek_at: Instant,
     parked: Option<ParkedFigures>,
     partitions: Option<PartitionFigures>,
@@ -29,13 +49,17 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    pub fn new(database: ConnInfo, pipeline: Pipeline) -> Self {
+    pub fn new(database: ConnInfo, pipeline: Pipeline, peek: Peek) -> Self {
         let now = Instant::now();
         Self {
             database,
             pipeline,
+            peek,
+            marks: VecDeque::new(),
+            first_end: None,
             first: None,
-            oldest: Ok(0.0),
+            clear_until: Lsn(0),
+            failure: None,
             peek_at: now,
             parked: None,
             partitions: None,
@@ -43,34 +67,23 @@ impl Watcher {
         }
     }
 
-    /// Unless it `may_peek` at the backlog, the oldest event counts only if an earlier peek found it.
-    pub async fn read(
-        &mut self,
-        db: &mut Connection,
-        may_peek: impl FnOnce(&SlotFigures) -> bool,
-    ) -> Result<Status> {
+    pub async fn read(&mut self, db: &mut Connection) -> Result<Status> {
+        // Postgres must give up first: a backend that waits outlives its client.
+        db.query("SET lock_timeout = '1s'; SET statement_timeout = '4s'", &[]).await?;
         let catalog = Catalog::read(db, &self.pipeline).await?;
         checks::schema(catalog.schema_version)?;
+        self.count(db, &catalog).await?;
         let slot = status::slot(db, &self.pipeline.slot).await?;
-        let began = Instant::now();
-        if catalog.schema_version >= Some(3) && began >= self.count_at {
-            self.parked = Some(status::parked(db, &self.pipeline.slot).await?);
-            if let Some(table) = &catalog.table {
-                match status::partitions(db, table.oid).await {
-                    Err(error) if error.code() == "55P03" => {}
-                    figures => self.partitions = figures?,
-                }
-            }
-            self.count_at = Instant::now() + began.elapsed() * REST;
-        }
+        slot.iter().for_each(|slot| self.mark(slot));
         let checked = checks::pipeline(&catalog, &self.pipeline);
         let oldest = match (&checked, &slot) {
-            (Ok((table, _)), Some(slot)) => self.oldest(table, slot, may_peek(slot)).await,
+            (Ok((table, _)), Some(slot)) => self.oldest(table, slot).await,
             _ => Err("the stream is broken".into()),
         };
         Ok(Status {
             name: self.pipeline.slot.to_string(),
             problem: checked.err().map(|error| error.cause),
+            behind: slot.as_ref().map(|slot| self.age_after(slot.confirmed)),
             parked: self.parked.clone(),
             partitions: self.partitions,
             slot,
@@ -78,34 +91,72 @@ impl Watcher {
         })
     }
 
-    /// An event stays the oldest until the slot has passed it, so a backlog that waits is decoded once.
-    async fn oldest(
-        &mut self,
-        table: &Table,
-        slot: &SlotFigures,
-        may_peek: bool,
-    ) -> Result<f64, String> {
-        self.first.take_if(|first| first.commit < slot.confirmed);
+    /// Behind a lock, the last figures stand.
+    async fn count(&mut self, db: &mut Connection, catalog: &Catalog) -> Result<()> {
         let began = Instant::now();
-        if self.first.is_none() && (slot.lag == 0 || !may_peek) {
-            self.oldest = Ok(0.0);
-        } else if self.first.is_none() && began >= self.peek_at {
+        if catalog.schema_version < Some(3) || began < self.count_at {
+            return Ok(());
+        }
+        match status::parked(db, &self.pipeline.slot).await {
+            Err(error) if error.is_timeout() => {}
+            figures => self.parked = Some(figures?),
+        }
+        if let Some(table) = &catalog.table {
+            match status::partitions(db, table.oid).await {
+                Err(error) if error.is_timeout() => {}
+                figures => self.partitions = figures?,
+            }
+        }
+        self.count_at = Instant::now() + began.elapsed() * REST;
+        Ok(())
+    }
+
+    fn mark(&mut self, slot: &SlotFigures) {
+        let end = slot.end();
+        self.first_end.get_or_insert(end);
+        if self.marks.len() == MOST_MARKS {
+            self.marks = self.marks.iter().copied().step_by(2).collect();
+        }
+        self.marks.push_back((end, Instant::now()));
+        // After a failover the WAL can end earlier than it did.
+        self.marks.retain(|&(lsn, _)| slot.confirmed < lsn && lsn <= end);
+        self.clear_until = self.clear_until.min(end);
+    }
+
+    /// For how long at least there has been WAL past `lsn`.
+    fn age_after(&self, lsn: Lsn) -> Duration {
+        self.marks.iter().find(|(end, _)| *end > lsn).map_or(Duration::ZERO, |(_, at)| at.elapsed())
+    }
+
+    /// An event stays the oldest until the slot has passed it, so a backlog that waits is decoded once.
+    async fn oldest(&mut self, table: &Table, slot: &SlotFigures) -> Result<f64, String> {
+        self.first.take_if(|first| first.commit < slot.confirmed);
+        let (unseen, began) = (slot.confirmed.max(self.clear_until), Instant::now());
+        let (is_late, is_undated) =
+            (self.age_after(unseen) > RECENT, Some(unseen) < self.first_end);
+        if self.first.is_none() && !is_late && !is_undated {
+            return Ok(0.0);
+        }
+        let is_wanted = self.peek == Peek::AtOnce || (self.peek == Peek::WhenLate && is_late);
+        if self.first.is_none() && is_wanted && began >= self.peek_at {
             let found = match first_event(&self.database, &self.pipeline, table).await {
                 Ok(Err(error)) if error.code() == "42501" => {
                     Err("it takes a role with REPLICATION".into())
                 }
-                Ok(Err(error)) if error.code() == "57014" => {
+                Ok(Err(error)) if error.is_timeout() => {
                     Err("none was found in five seconds of decoding".into())
                 }
                 Ok(found) => found.map_err(|error| error.to_string()),
                 Err(error) => Err(error.cause),
             };
-            (self.first, self.oldest) = (found.clone().ok().flatten(), found.map(|_| 0.0));
-            self.peek_at = Instant::now() + PEEK_EVERY.max(began.elapsed() * REST);
+            self.peek_at = Instant::now() + RECENT.max(began.elapsed() * REST);
+            (self.first, self.failure) = (found.clone().ok().flatten(), found.err());
+            if self.first.is_none() && self.failure.is_none() {
+                self.clear_until = slot.end();
+                return Ok(0.0);
+            }
         }
-        if let Some(first) = self.first {
-            self.oldest = Ok(seconds_between(first.committed_at, slot.now));
-        }
-        self.oldest.clone()
+        let age = self.first.map(|first| seconds_between(first.committed_at, slot.now));
+        age.ok_or_else(|| self.failure.clone().unwrap_or("it has not been looked for".into()))
     }
 }

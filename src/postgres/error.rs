@@ -47,6 +47,11 @@ impl PgError {
         Self::protocol(format_args!("an unexpected message ({:?})", char::from(tag)))
     }
 
+    /// A lock or the statement took too long.
+    pub fn is_timeout(&self) -> bool {
+        matches!(self.code(), "55P03" | "57014")
+    }
+
     /// The SQLSTATE, or nothing when the failure is not the server's own report.
     pub fn code(&self) -> &str {
         match self {

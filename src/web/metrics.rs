@@ -118,7 +118,7 @@ impl Metrics {
 
     fn of_postgres(
         &self,
-        Status { slot, problem, oldest, parked, partitions, .. }: &Status,
+        Status { slot, behind, problem, oldest, parked, partitions, .. }: &Status,
     ) -> Result<()> {
         let (slot, parked) = (slot.as_ref(), parked.as_ref());
         let whole = |name, help, value: Option<u64>| {
@@ -143,6 +143,11 @@ impl Metrics {
             "slot_retained_bytes",
             "WAL that the slot keeps on disk.",
             slot.map(|slot| slot.retained),
+        )?;
+        self.gauge(
+            "slot_lag_seconds",
+            "For how long at least the slot has had WAL to confirm.",
+            behind.map(|behind| behind.as_secs_f64()),
         )?;
         let headroom = slot.map(|slot| slot.headroom.map_or(f64::INFINITY, |bytes| bytes as f64));
         self.gauge(

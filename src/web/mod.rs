@@ -3,6 +3,7 @@
 
 mod metrics;
 mod page;
+mod readiness;
 mod sampler;
 
 use std::collections::VecDeque;
@@ -24,6 +25,7 @@ use tracing::{debug, error, info};
 use self::sampler::Sample;
 use crate::error::{Error, Result};
 use crate::event::Delivery;
+use crate::kafka::KafkaConfig;
 use crate::meters::Meters;
 use crate::monitor::watcher::Watcher;
 
@@ -35,6 +37,7 @@ const TEXT: &str = "text/plain; charset=utf-8";
 /// The process that is being watched.
 pub struct Subject {
     pub meters: Arc<Meters>,
+    pub kafka: KafkaConfig,
     pub slot: String,
     pub delivery: Delivery,
     pub max_buffer: usize,
@@ -56,8 +59,11 @@ pub fn listen(address: &str, subject: Subject, watcher: Watcher) -> Result<()> {
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
     });
+    let subject = Arc::new(subject);
+    let standby = Arc::clone(&subject);
+    std::thread::spawn(move || readiness::watch_kafka(&standby));
     std::thread::spawn(move || {
-        if let Err(cause) = work(listener, &Arc::new(subject), watcher) {
+        if let Err(cause) = work(listener, &subject, watcher) {
             error!("cannot serve --listen: {cause}");
         }
     });

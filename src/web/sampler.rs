@@ -8,7 +8,6 @@ use tokio::time::{sleep, timeout};
 use tracing::debug;
 
 use crate::error::Result;
-use crate::event::Lsn;
 use crate::meters::Meters;
 use crate::monitor::status::Status;
 use crate::monitor::watcher::Watcher;
@@ -18,8 +17,6 @@ const EVERY: Duration = Duration::from_secs(2);
 /// How far back the charts go.
 pub(super) const SPAN: Duration = Duration::from_secs(300);
 const PATIENCE: Duration = Duration::from_secs(15);
-/// A slot that moves needs no peek: the leader knows its oldest event.
-const STALLED_AFTER: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(super) struct Sample {
@@ -50,8 +47,6 @@ impl Sample {
 struct Reader {
     watcher: Watcher,
     db: Option<Connection>,
-    /// The slot's position, and when it got there or last had no lag.
-    moved: (Lsn, Instant),
 }
 
 impl Reader {
@@ -64,20 +59,14 @@ impl Reader {
         if round % 3 == 2 {
             renew(&self.watcher.database, &mut db).await?;
         }
-        let status = self.watcher.read(&mut db, |slot| {
-            if slot.confirmed != self.moved.0 || slot.lag == 0 {
-                self.moved = (slot.confirmed, Instant::now());
-            }
-            self.moved.1.elapsed() > STALLED_AFTER
-        });
-        let status = status.await?;
+        let status = self.watcher.read(&mut db).await?;
         self.db = Some(db).filter(|_| status.slot.is_some());
         Ok(status)
     }
 }
 
 pub(super) async fn run(watcher: Watcher, meters: &Meters, samples: watch::Sender<Sample>) {
-    let mut reader = Reader { watcher, db: None, moved: (Lsn(0), Instant::now()) };
+    let mut reader = Reader { watcher, db: None };
     let totals = || {
         (
             Instant::now(),

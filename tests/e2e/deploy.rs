@@ -38,7 +38,9 @@ fn each_alert_fires_when_it_should_and_has_a_runbook() {
         (read("deploy/alerts.yml"), read("tests/alerts.test.yml"), read("docs/alerts.md"));
     let names: Vec<_> = values_of(&rules, "- alert:").collect();
     assert_eq!(names, values_of(&runbook, "## ").collect::<Vec<_>>());
-    assert_eq!(names, values_of(&tests, "- alertname:").collect::<Vec<_>>());
+    let mut tested: Vec<_> = values_of(&tests, "- alertname:").collect();
+    tested.dedup();
+    assert_eq!(names, tested);
     let links: Vec<_> =
         names.iter().map(|name| format!("docs/alerts.md#{}", name.to_lowercase())).collect();
     assert_eq!(links, values_of(&rules, "runbook_url:").collect::<Vec<_>>());
@@ -197,7 +199,9 @@ fn the_printed_role_and_the_documented_acls_are_enough() {
     acl(&["Read", "DescribeConfigs"], &["--topic", &outbox.topic]);
     let command = |name: &[&str]| outbox.securely_as(name, "SCRAM-SHA-512", PASSWORD).finish();
     assert_eq!(command(&["verify", "--json"]).json()["counts"]["delivered"], 20);
-    command(&["doctor", "--delivery", "exactly-once"]).succeeds();
+    assert!(
+        !command(&["doctor", "--delivery", "exactly-once"]).succeeds().stdout.contains("skipped")
+    );
     command(&["replay", "--all"]).succeeds();
     let may_write = "SELECT has_table_privilege('Re''lay', 'outbox', 'INSERT, UPDATE, DELETE, TRUNCATE') OR rolsuper FROM pg_roles WHERE rolname = 'Re''lay'";
     assert_eq!(outbox.db.value(may_write), "f");

@@ -17,6 +17,7 @@ fn the_metrics_count_what_has_happened() {
         walpost.wait_for("parked_events", |events| events == 3.0);
         walpost.wait_for("events_published_total", |events| events == 8.0);
         walpost.wait_for("slot_lag_bytes", |lag| lag == 0.0);
+        walpost.wait_for("maintenance_runs_total done", |runs| runs == 1.0);
         let size = |record: &Record| {
             let headers = record
                 .headers
@@ -32,7 +33,6 @@ fn the_metrics_count_what_has_happened() {
             ("parked_keys", 1.0),
             ("parked_longest_queue_events", 3.0),
             ("version_gaps_total", 1.0),
-            ("maintenance_runs_total done", 1.0),
             ("leader", 1.0),
             ("buffer_bytes", 0.0),
             ("oldest_undelivered_age_seconds", 0.0),
@@ -65,10 +65,11 @@ fn probes_and_slot_figures_through_outages_on_a_leader_and_a_standby() {
     leader.wait_for("reconnects_total kafka", |count| count > 0.0);
     leader.wait_for_state(503, "waiting for Kafka");
     let standby = outbox.listening(&[]);
-    standby.wait_for_state(200, "standby");
+    standby.wait_for_state(503, "standby without Kafka");
     outbox.insert(21..=10_000, 1);
     for walpost in [&leader, &standby] {
         walpost.wait_for("slot_lag_bytes", |lag| lag > 1e6);
+        walpost.wait_for("slot_lag_seconds", |lag| lag > 4.0);
         walpost.wait_for("oldest_undelivered_age_seconds", |age| age > 4.0);
         assert_eq!(walpost.get("/healthz").0, 200);
     }
@@ -77,6 +78,7 @@ fn probes_and_slot_figures_through_outages_on_a_leader_and_a_standby() {
     leader.wait_for("events_published_total", |events| events == 10_000.0);
     leader.wait_for("events_resent_total", |events| events >= 10.0);
     leader.wait_for_state(200, "streaming");
+    standby.wait_for_state(200, "standby");
 
     drop(outbox.db);
     outbox.postgres.stop("smart");
@@ -89,6 +91,18 @@ fn probes_and_slot_figures_through_outages_on_a_leader_and_a_standby() {
         );
         assert!(walpost.metric("reconnects_total postgres") > Some(0.0));
     }
+}
+
+#[test]
+fn a_lock_on_the_parked_events_leaves_the_slot_figures_fresh() {
+    let outbox = Outbox::limited();
+    let (walpost, locker) = (outbox.listening(&[]), outbox.postgres.connect("postgres"));
+    walpost.wait_for("parked_keys", |keys| keys == 0.0);
+    locker.execute("BEGIN; LOCK walpost.parked");
+    outbox.db.wait_until("bool_or(NOT granted) FROM pg_locks");
+    outbox.insert(1..=10_000, 1);
+    walpost.wait_for("slot_retained_bytes", |bytes| bytes > 1e6);
+    assert_eq!(walpost.metric("parked_keys"), Some(0.0));
 }
 
 #[test]

@@ -59,6 +59,10 @@ fn it_tells_all_while_the_connector_is_down() {
             .contains("held by nobody")
     );
     assert_eq!(outbox.db.slots(), ["walpost"]);
+    assert!(
+        status(&outbox, &["--json", "--no-age"]).finish().json()["oldest_undelivered_seconds"]
+            .is_null()
+    );
 
     outbox.db.url = outbox.postgres.url("watcher", "postgres");
     let report = status(&outbox, &["--json"]).finish().json();
