@@ -2,6 +2,7 @@
 
 mod kafka;
 mod postgres;
+mod table;
 
 use crate::error::{Error, Result};
 use crate::event::Delivery;
