@@ -21,6 +21,7 @@ use super::queue::{Errands, Queue};
 use super::resend::Resend;
 use super::selection::Selection;
 use super::site::{Outbox, Site};
+use super::survey::Survey;
 use super::{checkpoint, coverage};
 use crate::error::{Error, Result};
 use crate::event::Delivery;
@@ -237,10 +238,19 @@ async fn plan(
     evidence.read_schema(site).await?;
     evidence.read_kafka(&outbox.kafka)?;
 
+    // A dead leader's open transaction hides the topics' ends until the fence, which a dry run leaves out.
+    let mode = site.catalog.record.as_ref().map(|record| record.delivery);
+    let awaits_fence = options.dry_run && mode == Some(Delivery::ExactlyOnce);
     let mut errands = Errands::new();
     // Records of other rows are from below the horizon, and have overtaken nothing that is missing.
     judge(evidence, false, |verdict| {
-        match verdict.standing {
+        let standing = match (verdict.standing, &verdict.topic.survey) {
+            (Standing::Unreadable, Survey::Read(_)) if awaits_fence => {
+                verdict.topic.survey.explain_once_visible(&verdict.row)
+            }
+            (standing, _) => standing,
+        };
+        match standing {
             Standing::Delivered => report.in_kafka += 1,
             // To send it would bring back a state that its key has left.
             Standing::MayBeRemoved

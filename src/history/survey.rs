@@ -40,6 +40,15 @@ impl Survey {
         matches!(self, Self::Read(Extent { tombstone_life: Some(_), .. }))
     }
 
+    /// A forecast for an unreadable row, if the transaction that hides its partition's end is aborted.
+    pub fn explain_once_visible(&self, row: &Row) -> Standing {
+        if self.may_have_cut(row) || self.may_be_compacted() {
+            Standing::MayBeRemoved
+        } else {
+            Standing::Missing
+        }
+    }
+
     /// Of a row that is due and has no record. `may_be_followed` by a record of its key that Kafka has.
     pub fn explain_absence(&self, row: &Row, may_be_followed: bool, now: i64) -> Standing {
         let extent = match self {

@@ -29,6 +29,9 @@ fn after_a_lost_slot_every_event_arrives_once_and_in_order_and_writers_never_sto
         load.wait_for_more(100);
         assert!(!walpost.log().contains("WARN"), "{}", walpost.log());
         drop(walpost);
+        let id = format!("walpost-{}", outbox.pipeline_id());
+        let _open =
+            (mode == EXACTLY_ONCE).then(|| outbox.kafka.open_transaction(&id, &outbox.topic));
         outbox.outrun_slot();
         load.wait_for_more(300);
         outbox.catch_up(mode).exits(4, &["has lost its WAL", "walpost recover"]);

@@ -308,6 +308,23 @@ impl Kafka {
         producer.flush(super::PATIENCE).unwrap();
     }
 
+    /// Leaves a transaction open on three partitions, as a leader that was killed may.
+    pub fn open_transaction(&self, id: &str, topic: &str) -> BaseProducer {
+        let producer: BaseProducer =
+            self.client_config().set("transactional.id", id).create().unwrap();
+        producer
+            .init_transactions(super::PATIENCE)
+            .and_then(|()| producer.begin_transaction())
+            .unwrap();
+        for partition in 0..3 {
+            producer
+                .send(BaseRecord::to(topic).partition(partition).key("open").payload(""))
+                .unwrap();
+        }
+        producer.flush(super::PATIENCE).unwrap();
+        producer
+    }
+
     /// Cuts off a partition's head, as retention does.
     pub fn delete_records(&self, topic: &str, partition: i32, before: i64) {
         let mut offsets = TopicPartitionList::new();
