@@ -31,6 +31,7 @@ CREATE TABLE walpost.parked (
     key         bytea,
     event_id    bytea,
     -- Names and values in turn, each after its length in four bytes; -1 is a null value.
+    -- A null name brings a setting of the record, such as partition=3.
     headers     bytea NOT NULL,
     payload     bytea,
     -- Neither this row nor a later one of its unit is released until an operator has decided.

@@ -7,7 +7,9 @@ ALTER TABLE walpost.pipelines
     -- Whether the slot is a failover slot, which its successor must be too. NULL before Postgres 17.
     ADD failover boolean,
     -- The last leader's flags that shape a record. With others, `recover` would look in the wrong place.
-    ADD layout text;
+    ADD layout text,
+    -- The condition of `init --backfill`, if the pipeline began with one.
+    ADD backfill text;
 
 ALTER TABLE walpost.progress
     -- Takes over from the pipeline's first horizon.

@@ -97,11 +97,35 @@ impl Delivery {
     }
 }
 
+/// How a key picks its partition. Each client library has its own way.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Partitioner {
+    /// As the Java client, Kafka Connect, franz-go and KafkaJS
+    #[default]
+    Murmur2,
+    /// As Sarama, and so Watermill
+    Fnv1a,
+    /// As librdkafka, and so Confluent's clients
+    Crc32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Placement {
+    ByKey(Partitioner),
+    Partition(u32),
+}
+
+impl Default for Placement {
+    fn default() -> Self {
+        Self::ByKey(Partitioner::default())
+    }
+}
+
 /// A stretch of [`Event::bytes`]; `None` is SQL's NULL and Kafka's null.
 pub type Span = Option<Range<usize>>;
 
 /// One Kafka record. All its values share one buffer, and the stream refills a single `Event`, so
-/// mapping a row allocates nothing.
+/// mapping a row of text allocates nothing.
 #[derive(Clone, Debug, Default)]
 pub struct Event {
     pub position: Position,
@@ -111,6 +135,9 @@ pub struct Event {
     pub key: Span,
     pub payload: Span,
     pub version: Span,
+    pub placement: Placement,
+    /// In milliseconds since 1970. Without one, a record has the time of its sending.
+    pub timestamp: Option<i64>,
     /// What is wrong with the row. The rest is filled in as far as it could be.
     pub defect: Option<Defect>,
     header_names: String,
@@ -133,7 +160,7 @@ impl Event {
         self.bytes.clear();
         self.clear_headers();
         (self.id, self.key, self.payload, self.version) = (None, None, None, None);
-        self.defect = None;
+        (self.placement, self.timestamp, self.defect) = Default::default();
     }
 
     /// A copy of what names it.

@@ -83,9 +83,10 @@ pub enum Flaw {
 impl Flaw {
     pub fn of(defect: &Defect) -> Option<Self> {
         match defect {
-            Defect::NullTopic(_) | Defect::IllegalTopic | Defect::ReservedTopic => {
-                Some(Self::Topic)
-            }
+            Defect::NullTopic(_)
+            | Defect::IllegalTopic
+            | Defect::ReservedTopic
+            | Defect::Envelope(_) => Some(Self::Topic),
             Defect::Headers(_) => Some(Self::Headers),
             Defect::RowTooLarge(_) | Defect::RowUnreadable(_) => Some(Self::Size),
             _ => None,

@@ -57,6 +57,12 @@ pub enum Defect {
     Unconvertible(String),
     /// The headers column cannot be read as headers, for this reason.
     Headers(String),
+    /// The payload column holds no envelope of Watermill's, for this reason.
+    Envelope(&'static str),
+    IllegalPartition,
+    /// Its topic has too few partitions to have this one.
+    NoSuchPartition(u32),
+    IllegalTimestamp,
     /// The row's size on the replication connection, which is past the limit for a row.
     RowTooLarge(usize),
     /// The same, and what was kept of the row does not give its topic and key.
@@ -104,6 +110,10 @@ impl fmt::Display for Defect {
             Self::ForbiddenTopic => f.write_str("its topic is forbidden"),
             Self::Unconvertible(why) => write!(f, "Postgres cannot convert it to UTF-8: {why}"),
             Self::Headers(why) => write!(f, "its headers cannot be read: {why}"),
+            Self::Envelope(why) => write!(f, "its envelope cannot be read: {why}"),
+            Self::IllegalPartition => f.write_str("its partition is not a whole number from 0"),
+            Self::NoSuchPartition(number) => write!(f, "its topic has no partition {number}"),
+            Self::IllegalTimestamp => f.write_str("its timestamp is not a time after the start of 1970"),
             Self::RowTooLarge(size) => write!(f, "its row is too large to read ({size} bytes)"),
             Self::RowUnreadable(size) => write!(
                 f,

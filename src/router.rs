@@ -8,11 +8,12 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
-use crate::event::{Event, TopicInfo};
+use crate::event::{Event, Partitioner, Placement, TopicInfo};
+use crate::poison::Defect;
 
 /// How long an acknowledgement, or a look-up of a topic, is relied on.
 const FRESH_FOR: Duration = Duration::from_secs(60);
-/// How long a size limit is relied on to condemn an event.
+/// How long a size limit or a count of partitions is relied on to condemn an event.
 const RECENT_FOR: Duration = Duration::from_secs(1);
 /// Events with no key stay on one partition for this many bytes, which fills batches.
 const STICKY_BYTES: usize = 16 << 10;
@@ -74,15 +75,27 @@ impl Router {
         self.by_name.contains_key(name)
     }
 
-    /// `None` until the topic is known.
+    /// `None` until the topic is known. Nothing may be sent on it that is a [`Self::misfit`].
     pub fn route(&self, event: &Event) -> Option<Route> {
         let index = *self.by_name.get(&event.topic)?;
         let topic = &self.topics[index];
-        let hash = match event.get(&event.key) {
-            Some(key) => hash_of_key(key),
-            None => (topic.keyless_bytes / STICKY_BYTES) as u32,
+        let partition = match (event.placement, partition_hash(event)) {
+            (Placement::Partition(partition), _) => partition,
+            (_, Some(hash)) => hash % topic.info.partitions,
+            (_, None) => (topic.keyless_bytes / STICKY_BYTES) as u32 % topic.info.partitions,
         };
-        Some(Route { topic: index, partition: hash % topic.info.partitions })
+        Some(Route { topic: index, partition })
+    }
+
+    /// What the topic is known to refuse. A size says nothing of a record that is compressed.
+    pub fn misfit(&self, event: &Event, route: Route, trusts_size: bool) -> Option<Defect> {
+        let TopicInfo { partitions, largest_batch } = self.topics[route.topic].info;
+        if route.partition >= partitions.get() {
+            return Some(Defect::NoSuchPartition(route.partition));
+        }
+        let is_past = |limit| event.size() > limit && event.bare_size() > limit;
+        (trusts_size && largest_batch.is_some_and(is_past))
+            .then(|| Defect::TooLargeForTopic(event.size()))
     }
 
     pub fn topic(&self, route: Route) -> (&str, TopicInfo) {
@@ -131,9 +144,19 @@ impl Router {
     }
 }
 
-/// Its remainder by the number of partitions is the key's partition.
-pub fn hash_of_key(key: &[u8]) -> u32 {
-    murmur2(key) & 0x7fff_ffff
+/// Its remainder by the number of partitions is the event's partition. `None` when any will do.
+pub fn partition_hash(event: &Event) -> Option<u32> {
+    let key = event.get(&event.key);
+    Some(match event.placement {
+        Placement::Partition(partition) => partition,
+        Placement::ByKey(Partitioner::Murmur2) => murmur2(key?) & 0x7fff_ffff,
+        Placement::ByKey(Partitioner::Fnv1a) => fnv1a(key?).cast_signed().unsigned_abs(),
+        Placement::ByKey(Partitioner::Crc32) => crc32fast::hash(key?),
+    })
+}
+
+fn fnv1a(key: &[u8]) -> u32 {
+    key.iter().fold(0x811c_9dc5, |hash, &byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
 }
 
 /// MurmurHash2 with the Java client's seed.

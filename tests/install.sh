@@ -71,9 +71,27 @@ cached() {
   touch "$path/.complete"
 }
 
-fetch_kafka() {
+fetch_jars() {
   need mvn maven
-  mvn -B -q -f tests/kafka.pom.xml dependency:copy-dependencies -DoutputDirectory="$1" >&2
+  mvn -B -q -f "$1" dependency:copy-dependencies -DoutputDirectory="$2" >&2
+}
+
+# need_jars NAME POM VARIABLE
+need_jars() {
+  local name
+  name=$1-$(cksum <"$2" | cut -d ' ' -f 1)
+  cached "$name" fetch_jars "$2"
+  export "$3=$cache/$name"
+}
+
+need_connect() {
+  need_jars connect tests/peers/connect.pom.xml WALPOST_TEST_CONNECT
+}
+
+need_watermill() {
+  command -v go >/dev/null || fail "install Go, in the version that tests/peers/watermill/go.mod names"
+  export WALPOST_TEST_WATERMILL=$cache/watermill
+  (cd tests/peers/watermill && [ -z "$(gofmt -l .)" ] && go vet . && go build -o "$WALPOST_TEST_WATERMILL" .)
 }
 
 # pg_partman is plain SQL, so a newer release's package serves any server.
@@ -167,11 +185,10 @@ need_test_servers() {
   WALPOST_TEST_PGBOUNCER=$(command -v pgbouncer)
   # Kafka needs Java 17, which is newer than the default of Ubuntu 22.04 and absent from Debian 13.
   need java "$(grep -qs jammy /etc/os-release && echo openjdk-17 || echo default)-jre-headless"
-  local kafka copy=postgres-$pg_major-with-partman5
-  kafka=kafka-$(cksum <tests/kafka.pom.xml | cut -d ' ' -f 1)
-  cached "$kafka" fetch_kafka
+  local copy=postgres-$pg_major-with-partman5
+  need_jars kafka tests/kafka.pom.xml WALPOST_TEST_KAFKA
   cached partman5 fetch_partman5
   cached "$copy" copy_postgres
   WALPOST_TEST_PARTMAN5_BIN=$cache/$copy$("$WALPOST_PG_BIN/pg_config" --bindir)
-  export WALPOST_TEST_KAFKA=$cache/$kafka WALPOST_TEST_PARTMAN5_BIN WALPOST_TEST_PGBOUNCER
+  export WALPOST_TEST_PARTMAN5_BIN WALPOST_TEST_PGBOUNCER
 }

@@ -1,12 +1,13 @@
 //! `walpost doctor`.
 
 use clap::Args;
+use clap::builder::RangedU64ValueParser;
 use serde_json::{Value, json};
 
 use super::flags::topic;
 use super::rows::PipelineFlags;
 use super::text::counted;
-use super::{exit_on_signal, print};
+use super::{exit_on_signal, print, sample};
 use crate::doctor::{self, Finding, Findings, Level, Options};
 use crate::error::{Class, Error, Result};
 use crate::event::Delivery;
@@ -27,6 +28,10 @@ pub struct Flags {
     /// Check this topic, beside those of the last day's rows; repeatable
     #[arg(long, value_parser = topic)]
     topic: Vec<String>,
+    /// In place of the checks, show the records that the newest rows would become; brokers are optional
+    #[arg(long, value_name = "COUNT", conflicts_with = "topic")]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=1_000))]
+    sample: Option<usize>,
     /// Report as JSON
     #[arg(long)]
     json: bool,
@@ -36,13 +41,17 @@ pub struct Flags {
 
 pub async fn execute(flags: Flags) -> Result<()> {
     exit_on_signal()?;
+    if let Some(count) = flags.sample {
+        return sample::show(flags.pipeline, count, flags.json).await;
+    }
+    let outbox = flags.pipeline.outbox()?;
     let options = Options {
         delivery: flags.delivery,
         policy: flags.on_poison,
-        dead_letter_topic: flags.dead_letter_topic,
+        dead_letter_topic: outbox.layout.prefixed(&flags.dead_letter_topic),
         topics: flags.topic,
     };
-    let Findings(findings) = doctor::examine(&flags.pipeline.outbox()?, &options).await;
+    let Findings(findings) = doctor::examine(&outbox, &options).await;
     print(&match flags.json {
         true => findings.iter().map(as_json).collect::<Value>().to_string(),
         false => findings.iter().map(as_text).collect(),

@@ -1,17 +1,16 @@
-//! Groups of flags that say where the outbox is, how it is laid out, and where it goes.
+//! Groups of flags that say where the outbox is, where it goes, and what becomes of poison.
 
 use std::path::PathBuf;
-use std::str::FromStr;
 use std::time::Duration;
 
+use clap::Args;
 use clap::builder::RangedU64ValueParser;
-use clap::{Args, ValueEnum};
 
 use crate::checkpoint::CHECKPOINT_TOPIC;
 use crate::error::Result;
 use crate::kafka::KafkaConfig;
 use crate::name::{Name, Pipeline, SlotName, TableName};
-use crate::outbox::{HeaderColumn, Layout, Source, Template, is_legal_topic};
+use crate::outbox::is_legal_topic;
 use crate::poison::{Policy, Rules};
 use crate::postgres::ConnInfo;
 use crate::text_file;
@@ -72,6 +71,10 @@ pub struct KafkaFlags {
 }
 
 impl KafkaFlags {
+    pub fn is_given(&self) -> bool {
+        self.brokers.is_some() || self.kafka_config.is_some() || !self.kafka_property.is_empty()
+    }
+
     pub fn config(&self) -> Result<KafkaConfig> {
         let properties: Vec<_> = self.kafka_property.iter().flat_map(|text| split(text)).collect();
         KafkaConfig::new(self.brokers.as_deref(), self.kafka_config.as_deref(), &properties)
@@ -91,86 +94,6 @@ fn split(text: &str) -> Vec<String> {
         in_pem = (in_pem || line.contains("-----BEGIN")) && !line.contains("-----END");
     }
     properties
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Preset {
-    Native,
-}
-
-/// A column that a record can do without; the empty string is none.
-#[derive(Clone)]
-struct OptionalColumn(Option<Name>);
-
-impl FromStr for OptionalColumn {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        (!text.is_empty()).then(|| text.parse()).transpose().map(Self)
-    }
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Record")]
-pub struct LayoutFlags {
-    /// Presets the flags below
-    #[arg(long, env = "WALPOST_LAYOUT", default_value = "native")]
-    layout: Preset,
-    /// Gives the topic [default: topic]
-    #[arg(long, env = "WALPOST_TOPIC_COLUMN", value_name = "COLUMN")]
-    topic_column: Option<Name>,
-    /// A fixed topic, or one with columns in braces: orders.{event_type}
-    #[arg(
-        long,
-        env = "WALPOST_TOPIC_TEMPLATE",
-        value_name = "TEMPLATE",
-        conflicts_with = "topic_column"
-    )]
-    topic_template: Option<Template>,
-    /// Gives the value [default: payload]
-    #[arg(long, env = "WALPOST_PAYLOAD_COLUMN", value_name = "COLUMN")]
-    payload_column: Option<Name>,
-    /// Gives the key; '' for none [default: key]
-    #[arg(long, env = "WALPOST_KEY_COLUMN", value_name = "COLUMN")]
-    key_column: Option<OptionalColumn>,
-    /// Gives the header "id"; '' for none [default: event_id]
-    #[arg(long, env = "WALPOST_EVENT_ID_COLUMN", value_name = "COLUMN")]
-    event_id_column: Option<OptionalColumn>,
-    /// Holds a JSON object of headers; '' for none [default: headers]
-    #[arg(long, env = "WALPOST_HEADERS_COLUMN", value_name = "COLUMN")]
-    headers_column: Option<OptionalColumn>,
-    /// Gives the header "aggregate-version"; '' for none [default: aggregate_version]
-    #[arg(long, env = "WALPOST_VERSION_COLUMN", value_name = "COLUMN")]
-    version_column: Option<OptionalColumn>,
-    /// Sends a column as a header; repeatable
-    #[arg(long, env = "WALPOST_HEADER", value_name = "NAME=COLUMN", value_delimiter = '\n')]
-    header: Vec<HeaderColumn>,
-}
-
-impl LayoutFlags {
-    pub fn layout(self) -> Layout {
-        let mut layout = match self.layout {
-            Preset::Native => Layout::native(),
-        };
-        if let Some(topic) = self.topic_template.or(self.topic_column.map(Template::column)) {
-            layout.topic = topic;
-        }
-        if let Some(column) = self.payload_column {
-            layout.payload.column = column;
-        }
-        for (source, given, flag) in [
-            (&mut layout.key, self.key_column, "--key-column"),
-            (&mut layout.id, self.event_id_column, "--event-id-column"),
-            (&mut layout.headers, self.headers_column, "--headers-column"),
-            (&mut layout.version, self.version_column, "--version-column"),
-        ] {
-            if let Some(OptionalColumn(column)) = given {
-                *source = column.map(|column| Source::required(column, flag));
-            }
-        }
-        layout.header_columns = self.header;
-        layout
-    }
 }
 
 /// A duration such as `90s`, `3d` or `3 days`, from one second to `MOST_DAYS`.

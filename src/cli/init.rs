@@ -6,9 +6,14 @@ use clap::Args;
 use clap::builder::BoolishValueParser;
 use serde_json::{Map, Value, json};
 
-use super::flags::{PostgresFlags, duration, duration_or_never};
-use super::{on_signal, print};
-use crate::error::{Error, Printable, Result};
+use super::flags::{PolicyFlags, duration, duration_or_never};
+use super::rows::PipelineFlags;
+use super::text::counted;
+use super::{exit_on_signal, print};
+use crate::error::{Printable, Result};
+use crate::event::Delivery;
+use crate::history::backfill;
+use crate::history::handover::{Options, Report, Unsure};
 use crate::name::Name;
 use crate::setup::{self, DropAfter, Object, PayloadType, Plan, Script};
 
@@ -17,6 +22,13 @@ pub struct Flags {
     /// Print the SQL, for a migration tool, and connect to nothing
     #[arg(long, conflicts_with = "json")]
     print_sql: bool,
+    /// First send the table's rows for which this condition holds; with none, all of them
+    #[arg(long, value_name = "SQL", num_args = 0..=1, default_missing_value = "true")]
+    #[arg(conflicts_with = "print_sql", value_parser = condition)]
+    backfill: Option<String>,
+    /// The mode in which a backfill is sent, and that run will have
+    #[arg(long, env = "WALPOST_DELIVERY", value_name = "MODE")]
+    delivery: Option<Delivery>,
     /// Make this role if it is missing, and grant it what run needs
     #[arg(long, value_name = "NAME")]
     role: Option<Name>,
@@ -44,16 +56,27 @@ pub struct Flags {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    postgres: PostgresFlags,
+    policy: PolicyFlags,
+    #[command(flatten)]
+    pipeline: PipelineFlags,
 }
 
 fn drop_after(text: &str) -> Result<DropAfter, String> {
     Ok(duration_or_never::<36_500>(text)?.map_or(DropAfter::Never, DropAfter::Age))
 }
 
+/// An empty one is more likely an unset variable than a wish to send every row.
+fn condition(text: &str) -> Result<String, &'static str> {
+    match text.trim() {
+        "" => Err("write a condition such as \"status = 'new'\", or for all rows none"),
+        sql => Ok(sql.into()),
+    }
+}
+
 pub async fn execute(flags: Flags) -> Result<()> {
+    let layout = flags.pipeline.layout.clone();
     let plan = Plan {
-        pipeline: flags.postgres.pipeline(),
+        pipeline: flags.pipeline.postgres.pipeline(),
         payload_type: flags.payload_type,
         is_partitioned: !flags.no_partitions,
         detach_after: flags.detach_after,
@@ -61,23 +84,51 @@ pub async fn execute(flags: Flags) -> Result<()> {
         lock_timeout: flags.lock_timeout,
         failover: !flags.no_failover,
         role: flags.role,
+        backfill: flags.backfill,
+        adopts: (!layout.is_native()).then(|| layout.layout()).transpose()?,
     };
     if flags.print_sql {
         return print(&Script::new(&plan)?.text());
     }
-    let database = flags.postgres.database()?;
-    let (interrupt, interrupted) = tokio::sync::oneshot::channel::<()>();
-    on_signal(move || drop(interrupt))?;
-    let objects = tokio::select! {
-        objects = setup::init(&database, &plan) => objects?,
-        _ = interrupted => return Err(Error::transient("interrupted").next("walpost init, to finish")),
+    exit_on_signal()?;
+    let Some(condition) = &plan.backfill else {
+        let objects = setup::init(&flags.pipeline.postgres.database()?, &plan).await?;
+        return print(&if flags.json {
+            Value::Object(as_json(&objects)).to_string()
+        } else {
+            as_text(&objects)
+        });
     };
-    print(&if flags.json { as_json(&objects) } else { as_text(&objects) })
+    let outbox = flags.pipeline.outbox()?;
+    let options = Options {
+        dry_run: false,
+        unsure: Unsure::Send,
+        other_layout: false,
+        force: false,
+        delivery: flags.delivery,
+        lock_timeout: flags.lock_timeout,
+        rules: flags.policy.rules(),
+    };
+    backfill::check(&outbox, condition).await?;
+    let objects = setup::init(&outbox.database, &plan).await?;
+    let report = backfill::backfill(&outbox, condition, &options).await.map_err(|error| {
+        error.note("The backfill has not finished, and run waits for that. It can be run again.")
+    })?;
+    if !flags.json {
+        return print(&(as_text(&objects) + &in_words(report.as_ref())));
+    }
+    let Report { rows, sent, queued, in_kafka, .. } = report.unwrap_or_default();
+    let mut json = as_json(&objects);
+    json.insert(
+        "backfill".into(),
+        json!({ "rows": rows, "sent": sent, "queued": queued, "in_kafka": in_kafka }),
+    );
+    print(&Value::Object(json).to_string())
 }
 
-fn as_json(objects: &[Object]) -> String {
+fn as_json(objects: &[Object]) -> Map<String, Value> {
     let member = |o: &Object| (o.kind.to_owned(), json!({ "name": o.name, "created": o.created }));
-    Value::Object(objects.iter().map(member).collect::<Map<_, _>>()).to_string()
+    objects.iter().map(member).collect()
 }
 
 fn as_text(objects: &[Object]) -> String {
@@ -85,4 +136,16 @@ fn as_text(objects: &[Object]) -> String {
         format!("{} {kind} {}\n", if *created { "created" } else { "found  " }, Printable(name))
     };
     objects.iter().map(line).collect()
+}
+
+fn in_words(backfill: Option<&Report>) -> String {
+    let Some(&Report { rows, sent, queued, in_kafka, .. }) = backfill else {
+        return "found   the backfill finished".into();
+    };
+    let others = [(in_kafka, "were in Kafka"), (queued, "are parked")];
+    let others = others
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, what)| format!("; {count} {what}"));
+    format!("sent    {sent} of {}{}", counted(rows, "row"), others.collect::<String>())
 }

@@ -4,6 +4,7 @@ mod demo;
 mod doctor;
 mod flags;
 mod init;
+mod layout;
 mod logging;
 mod maintain;
 mod parked;
@@ -13,6 +14,7 @@ mod reference;
 mod replay;
 mod rows;
 mod run;
+mod sample;
 mod status;
 mod teardown;
 mod text;
@@ -45,8 +47,10 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Create what is missing of the outbox table, its partitions, the publication and the slot
-    #[command(after_help = "Example:\n  walpost init --database-url postgres://app@localhost/shop")]
-    Init(init::Flags),
+    #[command(
+        after_help = "Example:\n  walpost init --database-url postgres://app@localhost/shop\n  walpost init --layout debezium --brokers localhost:9092 --backfill"
+    )]
+    Init(Box<init::Flags>),
     /// Stream the outbox's inserts to Kafka
     #[command(
         after_help = "Example:\n  walpost run --database-url postgres://app@localhost/shop --brokers localhost:9092"
@@ -56,7 +60,9 @@ enum Command {
     #[command(after_help = "Example:\n  walpost status --max-lag 64MB")]
     Status(status::Flags),
     /// Check the whole set-up, with a fix for each finding
-    #[command(after_help = "Example:\n  walpost doctor --brokers localhost:9092")]
+    #[command(
+        after_help = "Example:\n  walpost doctor --brokers localhost:9092\n  walpost doctor --layout debezium --sample 3"
+    )]
     Doctor(Box<doctor::Flags>),
     /// List parked events, and decide what becomes of them
     #[command(
@@ -125,7 +131,7 @@ fn execute(command: Command) -> Result<()> {
         tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
     let result = runtime.block_on(async {
         match command {
-            Command::Init(flags) => init::execute(flags).await,
+            Command::Init(flags) => init::execute(*flags).await,
             Command::Run(flags) => run::execute(*flags).await,
             Command::Parked(command) => parked::execute(command).await,
             Command::Verify(flags) => verify::execute(*flags).await,

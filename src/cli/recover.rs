@@ -6,12 +6,13 @@ use clap::Args;
 use serde_json::json;
 
 use super::flags::{PolicyFlags, duration};
-use super::rows::OutboxFlags;
+use super::rows::PipelineFlags;
 use super::text::table;
 use super::{exit_on_signal, print};
 use crate::error::{Printable, Result};
 use crate::event::Delivery;
-use crate::history::recover::{self, Options, Report, Unsure};
+use crate::history::handover::{Options, Report, Unsure};
+use crate::history::recover;
 
 #[derive(Args)]
 pub struct Flags {
@@ -43,7 +44,7 @@ pub struct Flags {
     #[command(flatten)]
     policy: PolicyFlags,
     #[command(flatten)]
-    outbox: OutboxFlags,
+    pipeline: PipelineFlags,
 }
 
 pub async fn execute(flags: Flags) -> Result<()> {
@@ -59,10 +60,9 @@ pub async fn execute(flags: Flags) -> Result<()> {
         force: flags.force,
         delivery: flags.delivery,
         lock_timeout: flags.lock_timeout,
-        time_column: flags.outbox.time_column.clone(),
         rules: flags.policy.rules(),
     };
-    let report = recover::recover(&flags.outbox.pipeline.outbox()?, &options).await?;
+    let report = recover::recover(&flags.pipeline.outbox()?, &options).await?;
     print(&if flags.json { as_json(&report, &options) } else { as_text(&report, &options) })
 }
 

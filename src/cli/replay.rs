@@ -6,7 +6,7 @@ use clap::Args;
 use serde_json::json;
 
 use super::flags::topic;
-use super::rows::{OutboxFlags, RowFlags, in_words};
+use super::rows::{PipelineFlags, RowFlags, in_words};
 use super::text::counted;
 use super::{exit_on_signal, print};
 use crate::error::{Error, Printable, Result};
@@ -41,7 +41,7 @@ pub struct Flags {
     #[command(flatten)]
     rows: RowFlags,
     #[command(flatten)]
-    outbox: OutboxFlags,
+    pipeline: PipelineFlags,
 }
 
 fn rate(text: &str) -> Result<NonZeroU32, &'static str> {
@@ -53,7 +53,7 @@ fn rate(text: &str) -> Result<NonZeroU32, &'static str> {
 
 pub async fn execute(flags: Flags) -> Result<()> {
     exit_on_signal()?;
-    let selection = flags.rows.selection(&flags.outbox);
+    let selection = flags.rows.selection();
     if selection.is_everything() && !flags.all && !flags.missing {
         return Err(Error::usage("replay has not been told which rows to send").next(
             "add --event-id, --key, --topic, --since, --until, --where or --missing; or --all",
@@ -67,7 +67,7 @@ pub async fn execute(flags: Flags) -> Result<()> {
         rate: flags.rate,
         skip_events: flags.skip_event,
     };
-    let report = replay::replay(&flags.outbox.pipeline.outbox()?, &selection, &options).await?;
+    let report = replay::replay(&flags.pipeline.outbox()?, &selection, &options).await?;
     print(&if flags.json { as_json(&report, &options) } else { as_text(&report, &options) })?;
     match report {
         Report { selected: 0, .. } => Err(Error::transient("no retained row was selected")),

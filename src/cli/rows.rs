@@ -2,28 +2,19 @@
 
 use clap::Args;
 
-use super::flags::{KafkaFlags, LayoutFlags, PostgresFlags};
+use super::flags::{KafkaFlags, PostgresFlags};
+use super::layout::LayoutFlags;
 use crate::error::Result;
 use crate::history::{Moment, Outbox, Range, Selection};
-use crate::name::Name;
-
-#[derive(Args)]
-pub struct OutboxFlags {
-    /// Says when a row was written [default: created_at]
-    #[arg(long, env = "WALPOST_TIME_COLUMN", value_name = "COLUMN", help_heading = None)]
-    pub time_column: Option<Name>,
-    #[command(flatten)]
-    pub pipeline: PipelineFlags,
-}
 
 #[derive(Args)]
 pub struct PipelineFlags {
     #[command(flatten)]
-    postgres: PostgresFlags,
+    pub postgres: PostgresFlags,
     #[command(flatten)]
-    kafka: KafkaFlags,
+    pub kafka: KafkaFlags,
     #[command(flatten)]
-    layout: LayoutFlags,
+    pub layout: LayoutFlags,
 }
 
 impl PipelineFlags {
@@ -31,7 +22,7 @@ impl PipelineFlags {
         Ok(Outbox {
             database: self.postgres.database()?,
             pipeline: self.postgres.pipeline(),
-            layout: self.layout.layout(),
+            layout: self.layout.layout()?,
             kafka: self.kafka.config()?,
         })
     }
@@ -61,7 +52,7 @@ pub struct RowFlags {
 }
 
 impl RowFlags {
-    pub fn selection(self, outbox: &OutboxFlags) -> Selection {
+    pub fn selection(self) -> Selection {
         let trimmed =
             |values: Vec<String>| values.iter().map(|value| value.trim().into()).collect();
         Selection {
@@ -71,7 +62,7 @@ impl RowFlags {
             since: self.since,
             until: self.until,
             condition: self.condition,
-            time_column: outbox.time_column.clone(),
+            condition_flag: None,
         }
     }
 }

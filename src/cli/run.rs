@@ -7,12 +7,12 @@ use bytesize::ByteSize;
 use clap::Args;
 use clap::builder::BoolishValueParser;
 
-use super::flags::{
-    KafkaFlags, LayoutFlags, PolicyFlags, PostgresFlags, duration, duration_or_never, topic,
-};
+use super::flags::{PolicyFlags, duration, duration_or_never, topic};
 use super::on_signal;
+use super::rows::PipelineFlags;
 use crate::error::Result;
 use crate::event::{Delivery, Lsn};
+use crate::history::Outbox;
 use crate::monitor::watcher::{Peek, Watcher};
 use crate::poison::Rules;
 use crate::service::{self, Config, Shutdown};
@@ -52,11 +52,7 @@ pub struct Flags {
     #[command(flatten)]
     poison: PoisonFlags,
     #[command(flatten)]
-    postgres: PostgresFlags,
-    #[command(flatten)]
-    kafka: KafkaFlags,
-    #[command(flatten)]
-    layout: LayoutFlags,
+    pipeline: PipelineFlags,
 }
 
 #[derive(Args)]
@@ -90,15 +86,17 @@ pub async fn execute(flags: Flags) -> Result<()> {
     let shutdown = Shutdown::new(flags.shutdown_timeout);
     let requester = shutdown.clone();
     on_signal(move || requester.request())?;
+    let Outbox { database, pipeline, layout, kafka } = flags.pipeline.outbox()?;
+    let dead_letter_topic = layout.prefixed(&flags.poison.dead_letter_topic);
     let config = Config {
-        database: flags.postgres.database()?,
-        pipeline: flags.postgres.pipeline(),
-        layout: flags.layout.layout(),
-        kafka: flags.kafka.config()?,
+        database,
+        pipeline,
+        layout,
+        kafka,
         max_buffer: flags.max_buffer,
         until_caught_up: flags.until_caught_up,
         rules: Rules {
-            dead_letter_topic: flags.poison.dead_letter_topic,
+            dead_letter_topic,
             topic_wait: flags.poison.topic_wait,
             ..flags.poison.policy.rules()
         },

@@ -7,13 +7,16 @@ use tracing::warn;
 use super::flags::PostgresFlags;
 use super::{exit_on_signal, print};
 use crate::error::{Printable, Result};
-use crate::history::teardown::{self, Fate};
+use crate::history::teardown::{self, Fate, Options};
 
 #[derive(Args)]
 pub struct Flags {
     /// Go on though events are undelivered or parked
     #[arg(long)]
     force: bool,
+    /// Remove only the pipeline record, and leave the slot and the publication to another reader
+    #[arg(long)]
+    keep_slot: bool,
     /// Report as JSON
     #[arg(long)]
     json: bool,
@@ -24,7 +27,8 @@ pub struct Flags {
 pub async fn execute(flags: Flags) -> Result<()> {
     exit_on_signal()?;
     let pipeline = flags.postgres.pipeline();
-    let report = teardown::teardown(&flags.postgres.database()?, &pipeline, flags.force).await?;
+    let options = Options { force: flags.force, keeps_slot: flags.keep_slot };
+    let report = teardown::teardown(&flags.postgres.database()?, &pipeline, options).await?;
     report.objections.iter().for_each(|objection| warn!("forced, though {objection}"));
     let objects = [
         ("slot", pipeline.slot.as_str(), report.slot),

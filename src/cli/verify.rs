@@ -3,7 +3,7 @@
 use clap::Args;
 use serde_json::{Map, Value, json};
 
-use super::rows::{OutboxFlags, RowFlags, in_words};
+use super::rows::{PipelineFlags, RowFlags, in_words};
 use super::text::{counted, table};
 use super::{exit_on_signal, print};
 use crate::error::{Class, Error, Printable, Result};
@@ -36,13 +36,13 @@ pub struct Flags {
     #[command(flatten)]
     rows: RowFlags,
     #[command(flatten)]
-    outbox: OutboxFlags,
+    pipeline: PipelineFlags,
 }
 
 pub async fn execute(flags: Flags) -> Result<()> {
     exit_on_signal()?;
-    let selection = flags.rows.selection(&flags.outbox);
-    let report = verify::verify(&flags.outbox.pipeline.outbox()?, &selection).await?;
+    let selection = flags.rows.selection();
+    let report = verify::verify(&flags.pipeline.outbox()?, &selection).await?;
     print(&if flags.json { as_json(&report) } else { as_text(&report) })?;
 
     let problems = report.count(Standing::is_problem);

@@ -89,6 +89,8 @@ async fn init(database: &ConnInfo) -> Result<Pipeline> {
         lock_timeout: Duration::from_secs(10),
         failover: false,
         role: None,
+        backfill: None,
+        adopts: None,
     };
     setup::init(database, &plan).await?;
     let kind = match plan.is_partitioned {

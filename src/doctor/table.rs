@@ -1,15 +1,17 @@
 //! The doctor's checks of the outbox table: its columns, its partitions, and the topics that it names.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 
 use postgres_protocol::escape::escape_identifier;
 
+use super::Level;
 use super::postgres::Exam;
 use crate::error::{Error, Result};
+use crate::event::Event;
 use crate::history::Outbox;
 use crate::monitor::status;
-use crate::name::Name;
-use crate::outbox::{Layout, StoredRows, Table};
+use crate::outbox::{Clues, Handle, Layout, StoredRows};
+use crate::postgres::VALUE_SETTINGS;
 use crate::postgres::record::SCHEMA_VERSION;
 
 const MOST_TOPICS: usize = 100;
@@ -37,6 +39,12 @@ impl Exam<'_> {
                     format!("name one with {}", source.flag),
                 );
             }
+        }
+        let clues = findings.require("columns", Clues::find(layout, table));
+        for lack in
+            clues.iter().flat_map(|clues| [clues.lack_of_time(), clues.lack_of_order()]).flatten()
+        {
+            findings.add("columns", Level::Warning, lack);
         }
         let kinds = [
             (
@@ -154,31 +162,38 @@ impl Exam<'_> {
     /// Those of the last day's rows, as far as five seconds find them.
     pub async fn topics(&mut self) -> Result<Option<Vec<String>>> {
         let Outbox { layout, database, .. } = self.outbox;
-        if let Some(fixed) = layout.topic.fixed() {
+        if let Some(fixed) = layout.fixed_topic() {
             return Ok(Some(vec![fixed]));
         }
         // Another column that is wrong must not hide the topics.
-        let layout = &Layout {
-            topic: layout.topic.clone(),
-            payload: layout.payload.clone(),
-            ..Layout::native()
+        let found = self.catalog.table.as_ref().and_then(|table| {
+            Some((table, StoredRows::new(&layout.of_topics_alone(), table).ok()?))
+        });
+        let Some((table, rows)) = found else { return Ok(None) };
+        let time = Clues::find(layout, table).ok().and_then(|clues| clues.time("UTC"));
+        let recent =
+            time.map(|time| format!("WHERE {time} > now() - interval '1 day'")).unwrap_or_default();
+        let sql = match &rows.topic {
+            Handle::Sql(topic) => format!(
+                "SELECT DISTINCT left(name, 250) FROM (SELECT {topic} FROM {table} {recent} LIMIT 100000) topics(name) ORDER BY 1 LIMIT {MOST_TOPICS}"
+            ),
+            _ => format!("SELECT {} FROM {table} {recent} LIMIT 10000", rows.select_list()),
         };
-        let found = |table: &Table| {
-            Some((table.clone(), StoredRows::new(layout, table, &HashSet::new()).ok()?))
-        };
-        let Some((table, rows)) = self.catalog.table.as_ref().and_then(found) else {
-            return Ok(None);
-        };
-        let is_dated = table
-            .column(&Name::exact("created_at"))
-            .is_some_and(|(_, column)| matches!(column.type_oid, 1114 | 1184));
-        let recent = if is_dated { "WHERE created_at > now() - interval '1 day'" } else { "" };
-        let sql = format!(
-            "SET statement_timeout = '5s';
-             SELECT DISTINCT left(name, 250) FROM (SELECT {} FROM {table} {recent} LIMIT 100000) topics(name) ORDER BY 1 LIMIT {MOST_TOPICS}",
-            rows.topic
-        );
-        match self.db.query(&sql, &[]).await {
+        self.db.query(&format!("{VALUE_SETTINGS} SET statement_timeout = '5s'"), &[]).await?;
+        let (mut topics, mut event) = (BTreeSet::new(), Event::default());
+        let read = self.db.for_each(&sql, |text, spans| {
+            let topic = match rows.topic {
+                Handle::Sql(_) => spans
+                    .first()
+                    .cloned()
+                    .flatten()
+                    .map(|span| String::from_utf8_lossy(&text[span]).into()),
+                _ => rows.map(text, spans, &mut event).map(|()| Some(event.label().topic))?,
+            };
+            topics.extend(topic);
+            Ok::<_, Error>(())
+        });
+        match read.await {
             Err(error) if error.code() == "42501" => {
                 let fix =
                     format!("GRANT SELECT ON {table} TO {};", escape_identifier(&database.user));
@@ -190,7 +205,7 @@ impl Exam<'_> {
                 Ok(None)
             }
             Err(error) if error.is_timeout() => Ok(None),
-            rows => Ok(Some(rows?.iter().filter_map(|row| Some(row.text(0)?.into())).collect())),
+            read => read?.map(|()| Some(topics.into_iter().take(MOST_TOPICS).collect())),
         }
     }
 }

@@ -1,20 +1,17 @@
 //! The retained rows, in the outbox and in the partitions that have left it, under one snapshot.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use postgres_protocol::escape::escape_identifier;
 use tracing::warn;
 
 use super::facts::{Locator, Row, parse};
-use super::selection::{Range, Selection, time_sql};
+use super::selection::{Range, Selection};
 use super::site::Site;
 use crate::error::{Error, Result};
 use crate::event::{Event, Span};
-use crate::name::Name;
-use crate::outbox::{Layout, StoredRows, Table};
+use crate::outbox::{Clues, Handle, Layout, StoredRows, Table};
 use crate::postgres::{Connection, NO_TIME_LIMITS, PgError, VALUE_SETTINGS, connect};
-
-const INTEGERS: [u32; 3] = [20, 21, 23];
 
 /// Which rows there are to read.
 #[derive(Default)]
@@ -41,7 +38,10 @@ pub(super) struct Archive {
     /// What is selected after the layout's columns.
     extras: String,
     condition: String,
-    has_filter: bool,
+    newest_first: String,
+    selection: Selection,
+    /// What follows from the table's having no time, and no order.
+    lacks: [Option<Error>; 2],
     pub range: Range,
     /// Every transaction below this one is visible, or has rolled back.
     pub xmin: u64,
@@ -58,14 +58,13 @@ impl Archive {
     ) -> Result<Self> {
         let table = site.table()?;
         site.other_layout(layout).inspect(|difference| warn!("{difference}"));
+        let (rows, clues) = (StoredRows::new(layout, table)?, Clues::find(layout, table)?);
+        if let Some(lack) = clues.lack_of_time().filter(|_| selection.is_by_time()) {
+            return Err(lack);
+        }
         let mut db = connect(site.database).await?;
-        let types =
-            db.query("SELECT oid FROM pg_type WHERE typoutput = 'byteaout'::regproc", &[]).await?;
-        let bytea_types: HashSet<u32> =
-            types.iter().map(|row| row.get(0)).collect::<Result<_, _>>()?;
-        let rows = StoredRows::new(layout, table, &bytea_types)?;
         let zone: String = db.query_one("SHOW TimeZone", &[]).await?.get(0)?;
-        let time = time_sql(table, selection.time_column(table)?.as_deref(), &zone);
+        let time = clues.time(&zone).unwrap_or("NULL::timestamptz".into());
         let range = selection.range(&mut db).await?;
         let mut conditions = selection.conditions(&rows, &time, &range)?;
 
@@ -88,19 +87,21 @@ impl Archive {
         };
         conditions.extend(scope.is_past_horizon.then(|| is_new.clone()));
         conditions.extend(row_filter(&mut db, site, table).await?);
-        // A time that lies ahead is not when its row was written.
-        let millis = format!(
-            "CASE WHEN {time} BETWEEN 'epoch' AND now() THEN (extract(epoch FROM {time}) * 1000)::bigint END"
-        );
-        let sequence = match table.column(&Name::exact("id")) {
-            Some((_, column)) if INTEGERS.contains(&column.type_oid) => "id",
-            _ => "-age(xmin)",
+        // A time that lies ahead is not when its row was written. Nor can any be held against records
+        // whose timestamps do not say when they were sent.
+        let millis = match layout.timestamp {
+            Some(_) => "NULL".into(),
+            None => format!(
+                "CASE WHEN {time} BETWEEN 'epoch' AND now() THEN (extract(epoch FROM {time}) * 1000)::bigint END"
+            ),
         };
         Ok(Self {
             sources: sources(&mut db, site, table, &scope).await?,
-            extras: format!("tableoid, ctid, {sequence}, {millis}, {is_new}"),
+            extras: format!("tableoid, ctid, {}, {millis}, {is_new}", clues.sequence()),
             condition: if conditions.is_empty() { "true".into() } else { conditions.join(" AND ") },
-            has_filter: !selection.is_everything(),
+            newest_first: clues.newest_first(),
+            selection: selection.clone(),
+            lacks: [clues.lack_of_time(), clues.lack_of_order()],
             xmin: moment.get(0)?,
             now: moment.get(1)?,
             db,
@@ -110,14 +111,21 @@ impl Archive {
     }
 
     pub fn has_ids(&self) -> bool {
-        self.rows.id.is_some()
+        self.rows.id != Handle::Absent
+    }
+
+    pub fn warn_if_undated(&self) {
+        self.lacks[0].iter().for_each(warn_of);
+    }
+
+    pub fn warn_if_unordered(&self) {
+        self.lacks[1].iter().for_each(warn_of);
     }
 
     fn select(&self, source: usize, condition: &str) -> String {
-        let columns = self.rows.columns.iter().map(|column| escape_identifier(&column.name) + ", ");
         format!(
-            "SELECT {}{} FROM {} WHERE {condition}",
-            columns.collect::<String>(),
+            "SELECT {}, {} FROM {} WHERE {condition}",
+            self.rows.select_list(),
             self.extras,
             self.sources[source].from
         )
@@ -145,6 +153,20 @@ impl Archive {
             self.read(source, &self.condition.clone(), &mut see).await?;
         }
         Ok(())
+    }
+
+    /// Of the outbox itself; the oldest of them first.
+    pub async fn newest(&mut self, count: usize) -> Result<Vec<Event>> {
+        let (tail, mut events) = (
+            format!("{} ORDER BY {} LIMIT {count}", self.condition, self.newest_first),
+            Vec::new(),
+        );
+        let mut keep = |event: &Event, _| {
+            events.insert(0, event.clone());
+            Ok(())
+        };
+        self.read(0, &tail, &mut keep).await?;
+        Ok(events)
     }
 
     /// Gives the rows in the order of `locators`.
@@ -178,11 +200,16 @@ impl Archive {
         see: &mut impl FnMut(&Event, Row) -> Result<()>,
     ) -> Result<()> {
         let (sql, rows, mut event) = (self.select(source, condition), &self.rows, Event::default());
+        let selection = &self.selection;
         let read = self.db.for_each(&sql, |text, spans| {
             rows.map(text, spans, &mut event)?;
+            if !selection.admits(rows, &event) {
+                return Ok(());
+            }
             let extras = spans.get(rows.columns.len()..).unwrap_or_default();
             let row = describe(&event, source as u32, text, extras);
-            see(&event, row.ok_or_else(|| Error::usage("--where is not just a condition"))?)
+            let flag = selection.condition_flag.unwrap_or("--where");
+            see(&event, row.ok_or_else(|| Error::usage(format!("{flag} is not just a condition")))?)
         });
         read.await.map_err(|error| self.explain(source, error))?
     }
@@ -197,9 +224,10 @@ impl Archive {
                 Error::fatal(format!("a row of {name} cannot be converted to UTF-8: {error}"))
                     .next("correct that row")
             }
-            code if self.has_filter && code.starts_with(['2', '4']) => {
+            code if !self.selection.is_everything() && code.starts_with(['2', '4']) => {
+                let flags = self.selection.condition_flag.unwrap_or("--event-id, --key or --where");
                 Error::usage(format!("the rows of {name} cannot be chosen that way: {error}"))
-                    .next("correct --event-id, --key or --where")
+                    .next(format!("correct {flags}"))
             }
             _ => error.into(),
         }
@@ -208,6 +236,10 @@ impl Archive {
     pub async fn close(self) {
         self.db.close().await;
     }
+}
+
+fn warn_of(Error { cause, next, .. }: &Error) {
+    warn!("{cause}; {}", next.as_deref().unwrap_or_default());
 }
 
 /// `extras` are the values of [`Archive::extras`].

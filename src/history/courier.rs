@@ -137,11 +137,8 @@ impl<'a> Courier<'a> {
                 }
             }
         }
-        let limit =
-            self.router.route(event).and_then(|route| self.router.topic(route).1.largest_batch);
-        let is_too_large =
-            !self.kafka.compresses() && limit.is_some_and(|limit| event.bare_size() > limit);
-        Ok(is_too_large.then(|| Defect::TooLargeForTopic(event.size())))
+        let route = self.router.route(event);
+        Ok(route.and_then(|route| self.router.misfit(event, route, !self.kafka.compresses())))
     }
 
     async fn fly(&mut self, events: &[Event]) -> Result<Flight> {

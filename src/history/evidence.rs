@@ -11,11 +11,11 @@ use tracing::warn;
 use super::archive::Archive;
 use super::facts::{Id, Row, Sighting, Standing, Trace, id_of};
 use super::progress;
-use super::site::Site;
+use super::site::{Outbox, Site};
 use super::sorter::Sorter;
 use super::survey::Survey;
 use crate::error::{Error, Result};
-use crate::kafka::{KafkaConfig, NoTopic, Scanner};
+use crate::kafka::{NoTopic, Scanner};
 use crate::outbox::is_legal_topic;
 use crate::postgres::horizon::Horizon;
 use crate::postgres::{catalog, parked};
@@ -145,7 +145,7 @@ impl Evidence {
         })?
     }
 
-    pub fn read_kafka(&mut self, kafka: &KafkaConfig) -> Result<()> {
+    pub fn read_kafka(&mut self, Outbox { kafka, layout, .. }: &Outbox) -> Result<()> {
         let scanner = Scanner::new(kafka)?;
         for index in 0..self.topics.len() {
             let Topic { name, since, .. } = &self.topics[index];
@@ -158,7 +158,7 @@ impl Evidence {
                     let bar = progress::bar(format!("reading topic {name}"), extent.offsets());
                     let is_allowed = scanner.scan(&name, &mut extent, |record| {
                         bar.inc(1);
-                        match Sighting::of(&name, record) {
+                        match Sighting::of(&name, &layout.style.id_header, record) {
                             Some((id, seen))
                                 if self.is_wanted(id[0])
                                     || seen.key.is_some_and(|key| self.is_wanted(key)) =>

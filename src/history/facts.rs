@@ -5,12 +5,13 @@ use openssl::sha::Sha256;
 
 use crate::event::{Event, Position};
 use crate::kafka::Record;
-use crate::router::hash_of_key;
+use crate::router::partition_hash;
 
 /// On records that are sent from the table, in place of their position.
 pub(super) const REPLAY_HEADER: &str = "walpost-replay";
-/// Its value from `recover`.
+/// Its values from `recover` and from a backfill.
 pub(super) const RECOVERED: &str = "recover";
+pub(super) const BACKFILLED: &str = "backfill";
 const POSITION_HEADER: &str = "walpost-position";
 const REPLACED_HEADER: &str = "walpost-replaced";
 
@@ -83,7 +84,7 @@ impl Row {
             place: Place { rank, is_unversioned: rank.is_none(), sequence, locator },
             digest: digest(key, event.get(&event.payload), headers),
             size: event.size().try_into().unwrap_or(u32::MAX),
-            key_hash: key.map(hash_of_key),
+            key_hash: partition_hash(event),
             ..Self::default()
         }
     }
@@ -114,18 +115,24 @@ pub(super) struct Sighting {
 
 impl Sighting {
     /// `None` for a record with no id.
-    pub fn of(topic: &str, record: &Record<'_>) -> Option<(Id, Self)> {
+    pub fn of(topic: &str, id_header: &str, record: &Record<'_>) -> Option<(Id, Self)> {
         let (mut id, mut version, mut origin, mut is_replaced) =
             (None, None, Origin::Unknown, false);
         let headers = record.headers().inspect(|&(name, value)| {
             match str::from_utf8(name).unwrap_or_default() {
-                "id" => id = value,
+                name if name == id_header => id = value,
                 "aggregate-version" => version = value.and_then(parse),
                 POSITION_HEADER => {
                     let stream = |at: Position| Origin::Stream(at.epoch, at.commit.0, at.ordinal);
                     origin = value.and_then(parse).map_or(Origin::Unknown, stream);
                 }
-                REPLAY_HEADER if value == Some(RECOVERED.as_bytes()) => origin = Origin::Recovered,
+                REPLAY_HEADER
+                    if [RECOVERED, BACKFILLED]
+                        .iter()
+                        .any(|mark| value == Some(mark.as_bytes())) =>
+                {
+                    origin = Origin::Recovered
+                }
                 REPLAY_HEADER => origin = Origin::Replayed,
                 REPLACED_HEADER => is_replaced = true,
                 _ => {}
@@ -186,15 +193,22 @@ pub(super) fn id_of(topic: &[u8], name: &[u8]) -> Id {
     hash([Some(topic), Some(name)])
 }
 
-/// Of all that a record must share with its row.
+/// Of all that a record must share with its row. The relay that walpost took over from may have put
+/// the headers in another order, and Debezium adds its own.
 fn digest<'a>(
     key: Option<&'a [u8]>,
     value: Option<&'a [u8]>,
     headers: impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)>,
 ) -> u64 {
     let own = [POSITION_HEADER, REPLAY_HEADER, REPLACED_HEADER].map(str::as_bytes);
-    let headers = headers.filter(|(name, _)| !own.contains(name));
-    hash([key, value].into_iter().chain(headers.flat_map(|(name, value)| [Some(name), value])))[0]
+    let is_the_rows = |name: &[u8]| !own.contains(&name) && !name.starts_with(b"__debezium.");
+    let mut headers: Vec<_> = headers.filter(|(name, _)| is_the_rows(name)).collect();
+    headers.sort_by_key(|&(name, _)| name);
+    hash(
+        [key, value]
+            .into_iter()
+            .chain(headers.into_iter().flat_map(|(name, value)| [Some(name), value])),
+    )[0]
 }
 
 fn hash<'a>(parts: impl IntoIterator<Item = Option<&'a [u8]>>) -> Id {

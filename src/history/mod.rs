@@ -1,15 +1,18 @@
-//! Works with the rows that the outbox retains: `verify`, `replay`, `recover` and `teardown`.
+//! Works with the rows that the outbox retains: `verify`, `replay`, `recover`, a backfill, a sample
+//! and `teardown`.
 //!
 //! An `archive` reads rows under one snapshot. `evidence` gathers what Kafka and the `walpost` schema
 //! have of them, `judge` gives each its standing, and a `courier` sends those that are to be sent.
 //! What grows with the number of events goes through a `sorter`, and so to disk.
 
 mod archive;
+pub mod backfill;
 pub mod checkpoint;
 mod courier;
 mod coverage;
 mod evidence;
 mod facts;
+pub mod handover;
 mod judge;
 mod matching;
 mod progress;
@@ -17,6 +20,7 @@ mod queue;
 pub mod recover;
 pub mod replay;
 mod resend;
+pub mod sample;
 mod selection;
 mod site;
 mod sorter;

@@ -63,6 +63,7 @@ pub async fn replay(outbox: &Outbox, selection: &Selection, options: &Options) -
             (archive, evidence)
         }
     };
+    archive.warn_if_unordered();
     let mut report =
         Report { range: archive.range.clone(), selected: evidence.count, ..Report::default() };
     let queue = choose(evidence, selection, options, &mut report)?;

@@ -1,4 +1,4 @@
-//! Sends a gap's events, and queues those that must wait among the parked events, for the leader.
+//! Sends the events of a handover, and queues those that must wait among the parked events, for the leader.
 
 use std::collections::{HashSet, VecDeque};
 
@@ -6,7 +6,7 @@ use tracing::warn;
 
 use super::archive::Archive;
 use super::courier::Courier;
-use super::facts::{RECOVERED, REPLAY_HEADER};
+use super::facts::REPLAY_HEADER;
 use super::progress;
 use super::queue::{MOST_EVENTS, Queue};
 use super::replay::refused;
@@ -19,6 +19,8 @@ use crate::postgres::{parked, recovery};
 
 pub(super) struct Resend<'a> {
     rules: &'a Rules,
+    /// The value of [`REPLAY_HEADER`].
+    mark: &'static str,
     /// Before every position of the epoch's stream, and after all of earlier epochs.
     next: Position,
     blocked: HashSet<Unit>,
@@ -29,9 +31,15 @@ pub(super) struct Resend<'a> {
 }
 
 impl<'a> Resend<'a> {
-    pub async fn new(site: &mut Site<'_>, rules: &'a Rules, epoch: u16) -> Result<Self> {
+    pub async fn new(
+        site: &mut Site<'_>,
+        rules: &'a Rules,
+        epoch: u16,
+        mark: &'static str,
+    ) -> Result<Self> {
         Ok(Self {
             rules,
+            mark,
             next: Position { epoch, commit: Lsn(0), ordinal: 0 },
             blocked: parked::units(&mut site.db, &site.pipeline.slot).await?,
             newly_blocked: HashSet::new(),
@@ -52,10 +60,10 @@ impl<'a> Resend<'a> {
         loop {
             let (mut events, mut precede) = (VecDeque::new(), HashSet::new());
             for (mut event, precedes_parked) in queue.take(archive, MOST_EVENTS).await? {
-                let too_many = || Error::fatal("the gap has more than four billion events");
+                let too_many = || Error::fatal("there are more than four billion events to send");
                 self.next.ordinal = self.next.ordinal.checked_add(1).ok_or_else(too_many)?;
                 event.position = self.next;
-                event.add_header(REPLAY_HEADER, RECOVERED.as_bytes());
+                event.add_header(REPLAY_HEADER, self.mark.as_bytes());
                 precede.extend(precedes_parked.then_some(self.next.ordinal));
                 events.push_back(event);
             }

@@ -3,16 +3,12 @@
 use std::str::FromStr;
 use std::time::Duration;
 
-use postgres_protocol::escape::{escape_identifier, escape_literal};
+use postgres_protocol::escape::escape_literal;
 
 use crate::error::{Error, Result};
-use crate::name::Name;
-use crate::outbox::{StoredRows, Table};
+use crate::event::Event;
+use crate::outbox::{Handle, StoredRows};
 use crate::postgres::Connection;
-
-const TIMESTAMP: u32 = 1114;
-const TIMESTAMPTZ: u32 = 1184;
-const USUAL_TIME_COLUMN: &str = "created_at";
 
 /// A time as people type it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,7 +44,8 @@ pub struct Selection {
     pub until: Option<Moment>,
     /// The user's own SQL.
     pub condition: Option<String>,
-    pub time_column: Option<Name>,
+    /// Where that came from, unless it is `--where`.
+    pub condition_flag: Option<&'static str>,
 }
 
 /// The times that a selection came to, in RFC 3339.
@@ -61,23 +58,11 @@ pub struct Range {
 impl Selection {
     pub fn is_everything(&self) -> bool {
         let lists = [&self.event_ids, &self.keys, &self.topics];
-        let has_time = self.since.is_some() || self.until.is_some();
-        lists.iter().all(|list| list.is_empty()) && !has_time && self.condition.is_none()
+        lists.iter().all(|list| list.is_empty()) && !self.is_by_time() && self.condition.is_none()
     }
 
-    /// The name of the column that says when a row was written, if the table has one.
-    pub(super) fn time_column(&self, table: &Table) -> Result<Option<String>> {
-        let name = self.time_column.clone().unwrap_or(Name::exact(USUAL_TIME_COLUMN));
-        let found = table
-            .column(&name)
-            .filter(|(_, column)| matches!(column.type_oid, TIMESTAMP | TIMESTAMPTZ));
-        if found.is_none()
-            && (self.time_column.is_some() || self.since.is_some() || self.until.is_some())
-        {
-            return Err(Error::usage(format!("table {table} has no timestamp column {name}"))
-                .next("name the one that says when a row was written with --time-column"));
-        }
-        Ok(found.map(|(_, column)| column.name.clone()))
+    pub(super) fn is_by_time(&self) -> bool {
+        self.since.is_some() || self.until.is_some()
     }
 
     /// A time with no zone is in the session's, as in psql.
@@ -98,6 +83,18 @@ impl Selection {
         Ok(range)
     }
 
+    /// The part of the choice that [`Self::conditions`] cannot make.
+    pub(super) fn admits(&self, rows: &StoredRows, event: &Event) -> bool {
+        let admits = |values: &[String], handle: &Handle, part: Option<&[u8]>| {
+            *handle != Handle::Mapped
+                || values.is_empty()
+                || values.iter().any(|value| part == Some(value.as_bytes()))
+        };
+        admits(&self.event_ids, &rows.id, event.get(&event.id))
+            && admits(&self.keys, &rows.key, event.get(&event.key))
+            && admits(&self.topics, &rows.topic, Some(event.topic.as_bytes()))
+    }
+
     /// `time` is SQL for a row's time.
     pub(super) fn conditions(
         &self,
@@ -107,15 +104,18 @@ impl Selection {
     ) -> Result<Vec<String>> {
         let mut conditions = Vec::new();
         for (values, column, flag) in [
-            (&self.event_ids, rows.id.as_ref(), "--event-id"),
-            (&self.keys, rows.key.as_ref(), "--key"),
-            (&self.topics, Some(&rows.topic), "--topic"),
+            (&self.event_ids, &rows.id, "--event-id"),
+            (&self.keys, &rows.key, "--key"),
+            (&self.topics, &rows.topic, "--topic"),
         ] {
             let literals: Vec<_> = values.iter().map(|value| escape_literal(value)).collect();
             match column {
                 _ if literals.is_empty() => {}
-                Some(column) => conditions.push(format!("{column} IN ({})", literals.join(", "))),
-                None => {
+                Handle::Mapped => {}
+                Handle::Sql(column) => {
+                    conditions.push(format!("{column} IN ({})", literals.join(", ")))
+                }
+                Handle::Absent => {
                     return Err(Error::usage(format!("the table has no column for {flag}"))
                         .next(format!("name it with {flag}-column")));
                 }
@@ -132,17 +132,6 @@ impl Selection {
             self.condition.iter().map(|sql| format!("(\n{}\n)", sql.trim().trim_end_matches(';'))),
         );
         Ok(conditions)
-    }
-}
-
-/// SQL for a column's time. One with no zone is taken to be in `zone`.
-pub(super) fn time_sql(table: &Table, column: Option<&str>, zone: &str) -> String {
-    match column.and_then(|name| table.column(&Name::exact(name))) {
-        Some((_, column)) if column.type_oid == TIMESTAMP => {
-            format!("({} AT TIME ZONE {})", escape_identifier(&column.name), escape_literal(zone))
-        }
-        Some((_, column)) => escape_identifier(&column.name),
-        None => "NULL::timestamptz".into(),
     }
 }
 

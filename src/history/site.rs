@@ -84,7 +84,7 @@ impl<'a> Site<'a> {
             SELECT pg_advisory_lock(hashtext('walpost slot'), hashtext($1)); COMMIT";
         match self.db.query(sql, &[slot.as_str()]).await {
             Err(error) if error.code() == "55P03" => Err(Error::transient(format!(
-                "another walpost recover or teardown is at work on slot \"{slot}\""
+                "another walpost recover, teardown or backfill is at work on slot \"{slot}\""
             ))
             .next("wait for it to end")),
             taken => {

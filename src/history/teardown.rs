@@ -5,6 +5,7 @@ use crate::error::{Error, Result};
 use crate::monitor::checks;
 use crate::name::Pipeline;
 use crate::postgres::horizon::Horizon;
+use crate::postgres::record::Record;
 use crate::postgres::{ConnInfo, connect, parked, recovery};
 
 /// How many of the slot's changes are looked at first. It is enough unless they are all other tables'.
@@ -27,7 +28,19 @@ pub struct Report {
     pub objections: Vec<String>,
 }
 
-pub async fn teardown(database: &ConnInfo, pipeline: &Pipeline, force: bool) -> Result<Report> {
+#[derive(Clone, Copy)]
+pub struct Options {
+    pub force: bool,
+    /// Another reader goes on with the slot and the publication.
+    pub keeps_slot: bool,
+}
+
+pub async fn teardown(
+    database: &ConnInfo,
+    pipeline: &Pipeline,
+    options: Options,
+) -> Result<Report> {
+    let Options { force, keeps_slot } = options;
     let mut site = Site::open(database, pipeline).await?;
     site.take_turn().await?;
     let name = &pipeline.slot;
@@ -46,7 +59,7 @@ pub async fn teardown(database: &ConnInfo, pipeline: &Pipeline, force: bool) -> 
         return Err(Error::fatal("only the owner of the walpost schema can remove a pipeline")
             .next(format!("walpost teardown, as role {owner}")));
     }
-    let objections = objections(&mut site).await?;
+    let objections = objections(&mut site, keeps_slot).await?;
     if let Some((_, next)) = objections.first().filter(|_| !force) {
         let causes: Vec<_> = objections.iter().map(|(cause, _)| cause.as_str()).collect();
         return Err(Error::fatal(causes.join("; and "))
@@ -55,8 +68,12 @@ pub async fn teardown(database: &ConnInfo, pipeline: &Pipeline, force: bool) -> 
     }
 
     // Dropping a slot cannot be undone, so it comes last in the transaction that does the rest.
-    let publication = fate_of_publication(&mut site).await?;
-    let (has_slot, has_record) = (site.catalog.slot.is_some(), site.catalog.record.is_some());
+    let fate = |exists| if exists { Fate::Dropped } else { Fate::Absent };
+    let (slot, publication) = match site.catalog.slot.is_some() {
+        true if keeps_slot => (Fate::Kept("--keep-slot"), Fate::Kept("--keep-slot")),
+        has_slot => (fate(has_slot), fate_of_publication(&mut site).await?),
+    };
+    let has_record = site.catalog.record.is_some();
     let db = &mut site.db;
     db.query("BEGIN READ WRITE; SET LOCAL lock_timeout = '10s'", &[]).await?;
     if matches!(publication, Fate::Dropped) {
@@ -65,28 +82,29 @@ pub async fn teardown(database: &ConnInfo, pipeline: &Pipeline, force: bool) -> 
     if has_record {
         db.query("DELETE FROM walpost.pipelines WHERE slot = $1", &[name.as_str()]).await?;
     }
-    if has_slot {
+    if matches!(slot, Fate::Dropped) {
         db.query("SELECT pg_drop_replication_slot($1)", &[name.as_str()]).await?;
     }
     db.query("COMMIT", &[]).await?;
     site.db.close().await;
-    let fate = |existed| if existed { Fate::Dropped } else { Fate::Absent };
     let objections = objections.into_iter().map(|(cause, _)| cause).collect();
-    Ok(Report { slot: fate(has_slot), publication, record: fate(has_record), objections })
+    Ok(Report { slot, publication, record: fate(has_record), objections })
 }
 
 /// Each with what to do about it.
-async fn objections(site: &mut Site<'_>) -> Result<Vec<(String, &'static str)>> {
+async fn objections(site: &mut Site<'_>, keeps_slot: bool) -> Result<Vec<(String, &'static str)>> {
     let (name, mut found) = (&site.pipeline.slot, Vec::new());
     if let Some(gap) = site.gap() {
-        found.push((format!("events may be undelivered, as {gap}"), "walpost recover"));
+        let awaits_backfill = site.catalog.record.as_ref().is_some_and(Record::awaits_backfill);
+        let next = if awaits_backfill { "walpost init --backfill" } else { "walpost recover" };
+        found.push((format!("events may be undelivered, as {gap}"), next));
     } else if site.catalog.slot.is_some() {
         match checks::pipeline(&site.catalog, site.pipeline).map(drop) {
             Err(error) => found.push((
                 format!("events may be undelivered, as {}", error.cause),
                 "check the flags",
             )),
-            Ok(()) if has_backlog(site).await? => {
+            Ok(()) if !keeps_slot && has_backlog(site).await? => {
                 found.push((
                     format!("slot \"{name}\" holds events that are not confirmed"),
                     "walpost run --until-caught-up",

@@ -115,13 +115,14 @@ pub(super) async fn gather(
             "table {} has no column of event ids, by which rows are found in Kafka",
             site.table()?
         ))
-        .next("name the one that run sends as the header \"id\" with --event-id-column"));
+        .next("name one that is unique with --event-id-column, for run too"));
     }
+    archive.warn_if_undated();
     let mut evidence = Evidence::of_rows(&mut archive).await?;
     if evidence.count > 0 {
         evidence.wait_for_delivery(site).await?;
         evidence.read_schema(site).await?;
-        evidence.read_kafka(&outbox.kafka)?;
+        evidence.read_kafka(outbox)?;
     }
     Ok((archive, evidence))
 }

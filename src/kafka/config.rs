@@ -37,7 +37,7 @@ const FIXED: &[(&str, &[&str], &str)] = &[
     (
         "partitioner",
         &["murmur2_random", "murmur2"],
-        "keys are placed as the Java client places them",
+        "walpost places the keys itself, as --partitioner says",
     ),
     ("queuing.strategy", &["fifo"], "events would be reordered"),
     ("delivery.report.only.error", &["false", "f", "0"], "no event would ever be acknowledged"),

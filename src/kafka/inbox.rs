@@ -16,6 +16,8 @@ use crate::event::Report;
 /// Tickets that no event reaches: a checkpoint among events, and a record that is committed alone.
 pub(super) const CHECKPOINT: usize = usize::MAX;
 pub(super) const OWN: usize = usize::MAX - 1;
+/// Marks the ticket of a record that has a timestamp of its own, and so is at fault if that is refused.
+pub(super) const DATED: usize = 1 << (usize::BITS - 2);
 
 /// The broker does not say which.
 pub(super) const FENCED: &str =
@@ -120,13 +122,15 @@ impl ProducerContext for Inbox {
             OWN => {
                 self.own_offset.store(result.as_ref().map_or(-1, Message::offset), Ordering::SeqCst)
             }
-            CHECKPOINT => self.notices().push(Notice::CheckpointReport(report(result))),
-            _ => self.notices().push(Notice::Report(ticket, report(result))),
+            CHECKPOINT => self.notices().push(Notice::CheckpointReport(report(result, false))),
+            _ => self
+                .notices()
+                .push(Notice::Report(ticket & !DATED, report(result, ticket & DATED != 0))),
         }
     }
 }
 
-fn report(result: &DeliveryResult<'_>) -> Report {
+fn report(result: &DeliveryResult<'_>, is_dated: bool) -> Report {
     let error = match result {
         Ok(record) if record.offset() >= 0 => return Report::Acknowledged,
         // librdkafka infers these from a later batch's success, and can be wrong.
@@ -138,6 +142,7 @@ fn report(result: &DeliveryResult<'_>) -> Report {
         Some(code @ (Code::InvalidRecord | Code::InvalidMessage | Code::InvalidTopic)) => {
             Report::Invalid(code.to_string())
         }
+        Some(code @ Code::InvalidTimestamp) if is_dated => Report::Invalid(code.to_string()),
         Some(Code::PurgeQueue | Code::PurgeInflight | Code::InvalidDifferentRecord) => {
             Report::Withdrawn
         }

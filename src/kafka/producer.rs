@@ -9,7 +9,7 @@ use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _, PurgeConfig};
 
 use super::config::{KafkaConfig, unusable};
-use super::inbox::{FENCED, Inbox, Notice};
+use super::inbox::{DATED, FENCED, Inbox, Notice};
 use super::native::{Doorbell, stop_sending};
 use super::topics::{NoTopic, look_up};
 use super::transactions::{Transactions, transactional_id};
@@ -78,8 +78,8 @@ impl Producer {
             key: event.get(&event.key),
             payload: event.get(&event.payload),
             headers: Some(headers),
-            timestamp: None,
-            delivery_opaque: ticket,
+            timestamp: event.timestamp,
+            delivery_opaque: if event.timestamp.is_some() { ticket | DATED } else { ticket },
         };
         self.client
             .send(record)

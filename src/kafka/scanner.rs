@@ -62,6 +62,7 @@ impl Extent {
 /// The counts are of the partition that has fewest. A setting is `None` when the broker does not tell.
 #[derive(Debug)]
 pub struct TopicFacts {
+    pub partitions: NonZeroU32,
     pub replicas: usize,
     pub in_sync: usize,
     pub least_in_sync: Option<usize>,
@@ -134,15 +135,16 @@ impl Scanner {
 
     pub fn inspect(&self, topic: &str) -> Result<Result<TopicFacts, NoTopic>> {
         let client = self.clients().committed.client();
-        let broker = match describe(client, topic, TIMEOUT) {
+        let (count, broker) = match describe(client, topic, TIMEOUT) {
             Err(NoTopic::NoAnswer(reason)) => return Err(self.unreachable(&reason)),
             Err(absent) => return Ok(Err(absent)),
-            Ok((_, broker)) => broker,
+            Ok(found) => found,
         };
         let metadata = client.fetch_metadata(Some(topic), TIMEOUT).map_err(failed)?;
         let partitions = || metadata.topics().iter().flat_map(|topic| topic.partitions());
         let setting = |name| topic_setting(client, broker, topic, name, TIMEOUT);
         Ok(Ok(TopicFacts {
+            partitions: count,
             replicas: partitions()
                 .map(|partition| partition.replicas().len())
                 .min()

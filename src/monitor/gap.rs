@@ -69,11 +69,18 @@ pub fn find(catalog: &Catalog, record: &Record, pipeline: &Pipeline) -> Option<S
     record.gap.clone().or(found().err().map(|error| error.cause))
 }
 
-pub(super) fn of_record(
-    catalog: &Catalog,
-    record: &Record,
-    Pipeline { slot, .. }: &Pipeline,
-) -> Result<()> {
+pub fn backfilled(record: &Record, Pipeline { slot, .. }: &Pipeline) -> Result<()> {
+    if !record.awaits_backfill() {
+        return Ok(());
+    }
+    Err(Error::fatal(format!("the backfill of slot \"{slot}\" has not finished"))
+        .note(format!("Its condition is: {}", record.backfill.as_deref().unwrap_or_default()))
+        .next("walpost init --backfill, as before; or, to give it up, walpost teardown --force"))
+}
+
+pub(super) fn of_record(catalog: &Catalog, record: &Record, pipeline: &Pipeline) -> Result<()> {
+    backfilled(record, pipeline)?;
+    let slot = &pipeline.slot;
     if let Some(cause) = &record.gap {
         return Err(suspected(format!("slot \"{slot}\" has a gap that is not closed: {cause}")));
     }

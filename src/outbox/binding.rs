@@ -4,19 +4,20 @@
 //! after the catalog was read. A column is found by name. One that is not there was added later,
 //! dropped, or renamed, and its neighbours tell which, since columns never change their order.
 
-use std::collections::HashSet;
-
 use tracing::warn;
 
-use super::layout::{Layout, Part, Source};
+use super::layout::{Layout, Source, Style};
 use super::table::{Kinship, Table, TableColumn};
+use super::template::Part;
+use super::types::{Kind, Types};
 use crate::error::{Error, Result};
 use crate::pgoutput::{Column, Relation};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Field {
     pub index: usize,
-    pub is_bytea: bool,
+    pub kind: Kind,
+    pub modifier: i32,
 }
 
 #[derive(Debug)]
@@ -29,14 +30,26 @@ pub(super) struct Binding {
     pub key: Option<Field>,
     pub headers: Option<Field>,
     pub version: Option<Field>,
+    pub partition: Option<Field>,
+    pub timestamp: Option<Field>,
     pub header_columns: Vec<(String, Option<Field>)>,
+    pub style: Style,
+}
+
+impl Binding {
+    /// The columns that an event's key may come from.
+    pub fn key_fields(&self) -> impl Iterator<Item = Field> {
+        let name = self.style.key_header.as_ref();
+        let named = self.header_columns.iter().filter(move |(known, _)| Some(known) == name);
+        named.map(|(_, field)| *field).chain([self.key, name.and(self.headers)]).flatten()
+    }
 }
 
 pub(super) struct Binder<'a> {
     pub table: &'a Table,
     pub relation: &'a Relation<'a>,
     pub kinship: Kinship,
-    pub bytea_types: &'a HashSet<u32>,
+    pub types: &'a Types,
 }
 
 impl Binder<'_> {
@@ -66,7 +79,10 @@ impl Binder<'_> {
             key,
             headers: optional(&layout.headers)?,
             version: optional(&layout.version)?,
+            partition: optional(&layout.partition)?,
+            timestamp: optional(&layout.timestamp)?,
             header_columns: header_columns.collect::<Result<_>>()?,
+            style: layout.style.clone(),
         })
     }
 
@@ -82,9 +98,9 @@ impl Binder<'_> {
             (None, Some((place, _))) => self.under_another_name(source, place)?,
             (None, None) => None,
         };
-        Ok(index.map(|index| Field {
-            index,
-            is_bytea: self.bytea_types.contains(&self.relation.columns[index].type_oid),
+        Ok(index.map(|index| {
+            let Column { type_oid, modifier, .. } = self.relation.columns[index];
+            Field { index, kind: self.types.kind(type_oid), modifier }
         }))
     }
 

@@ -1,6 +1,6 @@
 //! Follows the stream's descriptions of relations, and picks out the outbox's rows.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use tracing::warn;
 
@@ -8,13 +8,12 @@ use super::binding::{Binder, Binding};
 use super::layout::Layout;
 use super::mapping::Values;
 use super::table::{Kinship, Table};
+use super::types::Types;
 use crate::error::{Error, Result};
 use crate::event::{Event, Lsn, Position, Span};
 use crate::parking::Flaw;
 use crate::pgoutput::{Cut, Malformed, Relation, Tuple};
 use crate::poison::Defect;
-
-const BYTEA: u32 = 17;
 
 pub struct Capture {
     layout: Layout,
@@ -22,7 +21,7 @@ pub struct Capture {
     /// The outbox and its partitions; other tables cost no memory. A shape that does not fit the
     /// layout is an error only once a row has it.
     bindings: HashMap<u32, Result<Binding>>,
-    bytea_types: HashSet<u32>,
+    types: Types,
     /// Relations that the catalog does not tie to the outbox, but that may have been its partitions.
     /// Each has a warning, until its first row.
     doubtful: HashMap<u32, Option<String>>,
@@ -47,7 +46,7 @@ impl Capture {
             layout,
             table,
             bindings: HashMap::new(),
-            bytea_types: HashSet::from([BYTEA]),
+            types: Types::built_in(),
             doubtful: HashMap::new(),
             backlog_end,
             values: Vec::new(),
@@ -56,8 +55,8 @@ impl Capture {
 
     pub fn handle_type(&mut self, oid: u32, schema: &str, name: &str) {
         // pgoutput writes pg_catalog as the empty string.
-        if schema.is_empty() && name == "bytea" {
-            self.bytea_types.insert(oid);
+        if schema.is_empty() {
+            self.types.learn_domain(oid, name);
         }
     }
 
@@ -82,8 +81,7 @@ impl Capture {
             self.bindings.remove(&relation.oid);
             return;
         }
-        let binder =
-            Binder { table: &self.table, relation, kinship, bytea_types: &self.bytea_types };
+        let binder = Binder { table: &self.table, relation, kinship, types: &self.types };
         self.bindings.insert(relation.oid, binder.bind(&self.layout));
     }
 
@@ -115,12 +113,12 @@ impl Capture {
             return Err(Malformed::Cut.into());
         }
         event.reset(position);
-        Values { text: tuple.0, spans: &self.values }.map(binding, event)?;
+        Values { text: tuple.0, spans: &self.values, binding }.map(event)?;
         event.add_header("walpost-position", &position.to_text());
         if let Some(cut) = cut {
             let size = tuple.0.len() + cut.missing;
             let has_topic = event.defect.as_ref().and_then(Flaw::of) != Some(Flaw::Topic);
-            let has_key = binding.key.is_none_or(|key| !lost.contains(&key.index));
+            let has_key = binding.key_fields().all(|key| !lost.contains(&key.index));
             event.defect = Some(match has_topic && has_key {
                 true => Defect::RowTooLarge(size),
                 false => Defect::RowUnreadable(size),

@@ -2,8 +2,14 @@
 
 use std::str::FromStr;
 
+use clap::ValueEnum;
+
 use super::table::Table;
+use super::template::{Part, Template};
+use super::types::Kind;
+use super::value::{Format, Spelling};
 use crate::error::{Error, Result};
+use crate::event::Partitioner;
 use crate::name::Name;
 
 #[derive(Clone, Debug)]
@@ -14,7 +20,29 @@ pub struct Layout {
     pub key: Option<Source>,
     pub headers: Option<Source>,
     pub version: Option<Source>,
+    pub partition: Option<Source>,
+    pub timestamp: Option<Source>,
     pub header_columns: Vec<HeaderColumn>,
+    pub style: Style,
+    /// These two are no part of the record: see [`super::Clues`].
+    pub time: Option<Name>,
+    pub order: Option<Name>,
+}
+
+/// How the columns' values are written.
+#[derive(Clone, Debug, Default)]
+pub struct Style {
+    pub topic_prefix: String,
+    /// The payload is Watermill's envelope, which has the topic, the id and headers too.
+    pub has_envelope: bool,
+    pub id_header: String,
+    /// The key is this header's value, and no column's.
+    pub key_header: Option<String>,
+    pub key_format: Format,
+    pub payload_format: Format,
+    pub spelling: Spelling,
+    pub tombstones_if_empty: bool,
+    pub partitioner: Partitioner,
 }
 
 /// A column that the layout reads.
@@ -33,52 +61,124 @@ impl Source {
     }
 }
 
+fn optional(name: &str, flag: &'static str) -> Option<Source> {
+    Some(Source { column: Name::exact(name), flag, optional: true })
+}
+
 impl Layout {
     pub fn native() -> Self {
-        let optional =
-            |name, flag| Some(Source { column: Name::exact(name), flag, optional: true });
         Self {
-            topic: Template::column(Name::exact("topic")),
-            payload: Source::required(Name::exact("payload"), "--payload-column"),
             id: optional("event_id", "--event-id-column"),
             key: optional("key", "--key-column"),
             headers: optional("headers", "--headers-column"),
             version: optional("aggregate_version", "--version-column"),
-            header_columns: Vec::new(),
+            ..Self::bare(Template::column(Name::exact("topic")))
         }
     }
 
+    /// Of Debezium's outbox router, with StringConverter.
+    pub fn debezium() -> Self {
+        let Template(route) = Template::column(Name::exact("aggregatetype"));
+        let topic = [vec![Part::Text("outbox.event.".into())], route].concat();
+        let mut layout = Self::bare(Template(topic));
+        layout.id = optional("id", "--event-id-column");
+        layout.key = optional("aggregateid", "--key-column");
+        layout.style.spelling = Spelling::Debezium;
+        layout
+    }
+
+    /// Of Watermill's forwarder, with its Kafka publisher.
+    pub fn watermill() -> Self {
+        let mut layout = Self::bare(Template::default());
+        layout.id = optional("uuid", "--event-id-column");
+        layout.style.has_envelope = true;
+        layout.style.id_header = "_watermill_message_uuid".into();
+        layout.style.partitioner = Partitioner::Fnv1a;
+        layout
+    }
+
+    fn bare(topic: Template) -> Self {
+        Self {
+            topic,
+            payload: Source::required(Name::exact("payload"), "--payload-column"),
+            id: None,
+            key: None,
+            headers: None,
+            version: None,
+            partition: None,
+            timestamp: None,
+            header_columns: Vec::new(),
+            style: Style { id_header: "id".into(), ..Style::default() },
+            time: None,
+            order: None,
+        }
+    }
+
+    /// It gives the same topics, and reads no column that they can do without.
+    pub fn of_topics_alone(&self) -> Self {
+        let Self { topic, payload, style, .. } = self.clone();
+        Self { payload, style, ..Self::bare(topic) }
+    }
+
+    /// The topic, if it is the same for every row.
+    pub fn fixed_topic(&self) -> Option<String> {
+        self.topic.fixed().map(|name| self.prefixed(&name))
+    }
+
+    pub fn prefixed(&self, topic: &str) -> String {
+        format!("{}{topic}", self.style.topic_prefix)
+    }
+
     pub(super) fn sources(&self) -> impl Iterator<Item = &Source> {
-        let optional = [&self.id, &self.key, &self.headers, &self.version];
+        let optional =
+            [&self.id, &self.key, &self.headers, &self.version, &self.partition, &self.timestamp];
         (self.topic.sources().chain([&self.payload]))
             .chain(optional.into_iter().flatten())
             .chain(self.header_columns.iter().map(|header| &header.source))
     }
 
-    /// Flags that give this layout, in ASCII. It leaves out what is as in the native one.
+    /// Flags that give this layout's records, in ASCII. It leaves out what is as in the nearest preset.
     pub fn flags(&self) -> String {
-        let native = Self::native().settings();
-        let own = self.settings().into_iter().filter(|setting| !native.contains(setting));
-        let flags: Vec<_> =
+        let (name, preset) = match self.style {
+            Style { has_envelope: true, .. } => ("watermill", Self::watermill()),
+            Style { spelling: Spelling::Debezium, .. } => ("debezium", Self::debezium()),
+            _ => ("native", Self::native()),
+        };
+        let preset = preset.settings();
+        let own = self.settings().into_iter().filter(|setting| !preset.contains(setting));
+        let mut flags: Vec<_> =
             own.map(|(flag, value)| format!("{flag} '{}'", value.escape_default())).collect();
-        if flags.is_empty() { "--layout native".into() } else { flags.join(" ") }
+        flags.extend(self.style.tombstones_if_empty.then(|| "--tombstone-if-empty".into()));
+        if flags.is_empty() || name != "native" {
+            flags.insert(0, format!("--layout {name}"));
+        }
+        flags.join(" ")
     }
 
     fn settings(&self) -> Vec<(&'static str, String)> {
+        fn choice(value: impl ValueEnum) -> String {
+            value.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
+        }
         let column = |source: Option<&Source>| {
             source.map(|source| source.column.text.clone()).unwrap_or_default()
         };
-        let part = |part: &Part<Source>| match part {
-            Part::Text(text) => text.clone(),
-            Part::Column(source) => format!("{{{}}}", source.column.text),
-        };
+        let style = self.style.clone();
         let mut settings = vec![
-            ("--topic-template", self.topic.0.iter().map(part).collect()),
+            ("--topic-template", self.topic.to_string()),
+            ("--topic-prefix", style.topic_prefix),
             ("--payload-column", column(Some(&self.payload))),
             ("--event-id-column", column(self.id.as_ref())),
             ("--key-column", column(self.key.as_ref())),
             ("--headers-column", column(self.headers.as_ref())),
             ("--version-column", column(self.version.as_ref())),
+            ("--partition-column", column(self.partition.as_ref())),
+            ("--timestamp-column", column(self.timestamp.as_ref())),
+            ("--id-header", style.id_header),
+            ("--key-header", style.key_header.unwrap_or_default()),
+            ("--key-format", choice(style.key_format)),
+            ("--payload-format", choice(style.payload_format)),
+            ("--spelling", choice(style.spelling)),
+            ("--partitioner", choice(style.partitioner)),
         ];
         let header = |header: &HeaderColumn| {
             ("--header", format!("{}={}", header.name, header.source.column.text))
@@ -107,12 +207,22 @@ impl Layout {
             .sources()
             .filter(|source| !source.optional && table.column(&source.column).is_none());
         let fault = move |Source { column, flag, .. }: &Source| {
-            let names: Vec<_> = table.column_names().collect();
             Error::fatal(format!("table {table} has no column {column}"))
-                .note(format!("Its columns are: {}.", names.join(", ")))
+                .note(table.list_of_columns())
                 .next(format!("name the right one with {flag}"))
         };
-        missing.map(fault).chain(self.unpublished(table))
+        missing.map(fault).chain(self.timeless(table)).chain(self.unpublished(table))
+    }
+
+    fn timeless(&self, table: &Table) -> Option<Error> {
+        let Source { column, flag, .. } = self.timestamp.as_ref()?;
+        let kind = table.column(column)?.1.kind;
+        (!kind.is_time() && kind != Kind::Integer).then(|| {
+            Error::fatal(format!(
+                "column {column} of {table} is neither a timestamp nor an integer"
+            ))
+            .next(format!("name another with {flag}"))
+        })
     }
 
     fn unpublished(&self, table: &Table) -> impl Iterator<Item = Error> {
@@ -146,66 +256,4 @@ impl FromStr for HeaderColumn {
             _ => Err("write NAME=COLUMN, such as type=event_type".into()),
         }
     }
-}
-
-/// A topic name made of text and columns, such as `orders.{event_type}`.
-#[derive(Clone, Debug)]
-pub struct Template(pub(super) Vec<Part<Source>>);
-
-#[derive(Clone, Debug)]
-pub(super) enum Part<C> {
-    Text(String),
-    Column(C),
-}
-
-impl Template {
-    pub fn column(name: Name) -> Self {
-        Self(vec![Part::Column(Source::required(name, "--topic-column or --topic-template"))])
-    }
-
-    /// The topic, if no column is part of it.
-    pub fn fixed(&self) -> Option<String> {
-        match &self.0[..] {
-            [Part::Text(name)] => Some(name.clone()),
-            _ => None,
-        }
-    }
-
-    fn sources(&self) -> impl Iterator<Item = &Source> {
-        self.0.iter().filter_map(|part| match part {
-            Part::Column(source) => Some(source),
-            Part::Text(_) => None,
-        })
-    }
-}
-
-impl FromStr for Template {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let mut parts = Vec::new();
-        let mut example = String::new();
-        let mut rest = text.trim();
-        while let Some((before, after)) = rest.split_once('{') {
-            let (column, after) = after.split_once('}').ok_or("a { is not closed")?;
-            parts.push(Part::Text(before.into()));
-            parts.push(Part::Column(Source::required(column.parse()?, "--topic-template")));
-            example.extend([before, "x"]);
-            rest = after;
-        }
-        parts.push(Part::Text(rest.into()));
-        if !is_legal_topic(&(example + rest)) {
-            return Err(
-                "a topic name has 1 to 249 letters, digits, dots, dashes and underscores; \
-                        a column goes in braces, as in orders.{event_type}"
-                    .into(),
-            );
-        }
-        Ok(Self(parts))
-    }
-}
-
-pub fn is_legal_topic(name: &str) -> bool {
-    let legal = |b: u8| b.is_ascii_alphanumeric() || matches!(b, b'.' | b'_' | b'-');
-    (1..=249).contains(&name.len()) && name.bytes().all(legal) && name != "." && name != ".."
 }

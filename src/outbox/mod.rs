@@ -2,16 +2,25 @@
 
 mod binding;
 mod capture;
+mod clues;
+mod envelope;
 mod headers;
 mod layout;
 mod mapping;
 mod stored;
 mod table;
+mod template;
+mod types;
+mod value;
 
 pub use capture::{Capture, Row};
-pub use layout::{HeaderColumn, Layout, Source, Template, is_legal_topic};
-pub use stored::StoredRows;
+pub use clues::Clues;
+pub use layout::{HeaderColumn, Layout, Source};
+pub use stored::{Handle, StoredRows};
 pub use table::{Lineage, Table, TableColumn};
+pub use template::{Template, is_legal_topic};
+pub use types::Kind;
+pub use value::{Format, Spelling};
 
 #[cfg(test)]
 mod tests;

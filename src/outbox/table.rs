@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::types::Kind;
 use crate::name::Name;
 use crate::pgoutput::Relation;
 
@@ -24,6 +25,8 @@ pub struct Table {
 pub struct TableColumn {
     pub name: String,
     pub type_oid: u32,
+    pub modifier: i32,
+    pub kind: Kind,
     pub published: bool,
 }
 
@@ -52,6 +55,11 @@ pub(super) enum Kinship {
 impl Table {
     pub fn column_names(&self) -> impl Iterator<Item = &str> + Clone {
         self.columns.iter().flatten().map(|column| column.name.as_str())
+    }
+
+    /// For a message about a column that is not there.
+    pub(super) fn list_of_columns(&self) -> String {
+        format!("Its columns are: {}.", self.column_names().collect::<Vec<_>>().join(", "))
     }
 
     /// The column, and its place in [`Table::columns`].

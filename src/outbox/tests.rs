@@ -17,8 +17,13 @@ fn type_of(name: &str) -> u32 {
 }
 
 fn table(columns: &str) -> Table {
-    let column =
-        |name: &str| TableColumn { name: name.into(), type_oid: type_of(name), published: true };
+    let column = |name: &str| TableColumn {
+        name: name.into(),
+        type_oid: type_of(name),
+        modifier: -1,
+        kind: types::Types::built_in().kind(type_of(name)),
+        published: true,
+    };
     Table {
         oid: OUTBOX,
         schema: "public".into(),
@@ -32,7 +37,10 @@ fn table(columns: &str) -> Table {
 }
 
 fn relation<'a>(oid: u32, name: &'a str, columns: &'a str) -> Relation<'a> {
-    let columns = columns.split(' ').map(|name| Column { name, type_oid: type_of(name) }).collect();
+    let columns = columns
+        .split(' ')
+        .map(|name| Column { name, type_oid: type_of(name), modifier: -1 })
+        .collect();
     Relation { oid, schema: "public", name, columns }
 }
 
@@ -192,5 +200,19 @@ proptest! {
         let capture = Capture::new(Layout { payload, ..Layout::native() }, table(columns), Lsn(100));
         let values = [vec![Some("t".to_string()), key, Some(headers)], extra].concat();
         let _ = insert(capture, &relation(OUTBOX, "outbox", columns), &values);
+    }
+
+    #[test]
+    fn no_value_makes_a_spelling_panic(
+        text in "(\\\\x)?[0-9]{0,7}(-[01][0-9]-[0-3][0-9]( [0-2][0-9]:[0-6][0-9]:[0-6][0-9](.[0-9]{1,9})?)?)?(\\+00)?( BC)?|.{0,4}",
+        modifier in prop_oneof![-1..8, any::<i32>()],
+    ) {
+        for kind in [Kind::Text, Kind::Boolean, Kind::Bytes, Kind::Integer, Kind::Date, Kind::Timestamp, Kind::Instant] {
+            let value = value::Value { text: text.as_bytes(), kind, modifier };
+            let _ = value.millis();
+            if let (Ok(json), Kind::Text) = (value.as_json(), kind) {
+                prop_assert_eq!(&serde_json::from_slice::<String>(&json).unwrap(), &text);
+            }
+        }
     }
 }

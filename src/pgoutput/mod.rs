@@ -55,6 +55,8 @@ pub struct Relation<'a> {
 pub struct Column<'a> {
     pub name: &'a str,
     pub type_oid: u32,
+    /// What follows the type in brackets, as Postgres encodes it; -1 is nothing.
+    pub modifier: i32,
 }
 
 /// A row's values, not yet parsed: rows of other tables never are.
@@ -152,8 +154,8 @@ fn relation<'a>(reader: &mut Reader<'a>) -> Result<Relation<'a>, Malformed> {
     let mut columns = Vec::new();
     for _ in 0..reader.u16()? {
         reader.take(1)?; // Flags.
-        columns.push(Column { name: reader.str()?, type_oid: reader.u32()? });
-        reader.take(4)?; // Type modifier.
+        let (name, type_oid) = (reader.str()?, reader.u32()?);
+        columns.push(Column { name, type_oid, modifier: i32::from_be_bytes(reader.array()?) });
     }
     Ok(Relation { oid, schema, name, columns })
 }

@@ -53,7 +53,7 @@ fn decode_fully(bytes: &[u8]) -> Result<(), Malformed> {
 fn each_message_gives_its_fields() {
     let samples = samples();
     let row = tuple(&[Some("orders"), None, Some("")]);
-    let columns = vec![Column { name: "topic", type_oid: 25 }];
+    let columns = vec![Column { name: "topic", type_oid: 25, modifier: -1 }];
     let expected = [
         Message::Begin { commit: Lsn(100), committed_at: 5 },
         Message::Commit { end: Lsn(148) },

@@ -7,7 +7,7 @@ use super::error::PgError;
 use super::record::{self, Record, SCHEMA_VERSION};
 use crate::event::Lsn;
 use crate::name::{Name, Pipeline, SlotName, TableName};
-use crate::outbox::{Lineage, Table, TableColumn};
+use crate::outbox::{Kind, Lineage, Table, TableColumn};
 
 type Result<T> = std::result::Result<T, PgError>;
 
@@ -168,14 +168,19 @@ async fn columns(
         18.. => format!("{listed} attgenerated = '' OR attgenerated = p.pubgencols)"),
     };
     let sql = format!(
-        "SELECT attisdropped, attname, atttypid, {published}
+        "SELECT attisdropped, attname, atttypid, {published}, atttypmod, (SELECT typoutput FROM pg_type t WHERE t.oid = atttypid)
          FROM pg_attribute LEFT JOIN pg_publication p ON pubname = $2
          WHERE attrelid = $1 AND attnum > 0 ORDER BY attnum"
     );
     let rows = db.query(&sql, &[&table.to_string(), &publication.text]).await?;
     let column = |row: &super::Row| {
-        let column =
-            TableColumn { name: row.get(1)?, type_oid: row.get(2)?, published: row.is_true(3) };
+        let column = TableColumn {
+            name: row.get(1)?,
+            type_oid: row.get(2)?,
+            published: row.is_true(3),
+            modifier: row.get(4)?,
+            kind: Kind::printed_by(row.text(5).unwrap_or_default()),
+        };
         Ok((!row.is_true(0)).then_some(column))
     };
     rows.iter().map(column).collect()

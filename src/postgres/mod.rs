@@ -26,5 +26,5 @@ pub use connection::{Connection, NO_TIME_LIMITS, Row};
 pub use conninfo::ConnInfo;
 pub use dial::{connect, connect_walsender, renew};
 pub use error::{PgError, ServerError};
-pub use replication::{Received, Stream, StreamOptions, VALUE_SETTINGS};
+pub use replication::{Received, Stream, StreamOptions, VALUE_SETTINGS, Walsender};
 pub use store::Store;

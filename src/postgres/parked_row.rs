@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::connection::{Row, take_counted};
 use super::error::PgError;
-use crate::event::{Event, Span};
+use crate::event::{Event, Partitioner, Placement, Span};
 use crate::parking::{Action, Flaw, LARGEST, Parked, Unit};
 
 /// In hex, with room for the other columns.
@@ -78,8 +78,18 @@ fn in_hex(event: &Event, span: &Span) -> Value {
 }
 
 fn pack_headers(event: &Event) -> Vec<u8> {
+    let placement = match event.placement {
+        Placement::ByKey(Partitioner::Murmur2) => None,
+        Placement::ByKey(Partitioner::Fnv1a) => Some("partitioner=fnv1a".into()),
+        Placement::ByKey(Partitioner::Crc32) => Some("partitioner=crc32".into()),
+        Placement::Partition(partition) => Some(format!("partition={partition}")),
+    };
+    let settings = [placement, event.timestamp.map(|millis| format!("timestamp={millis}"))];
+    let settings = settings.iter().flatten().flat_map(|setting| [None, Some(setting.as_bytes())]);
     let mut packed = Vec::new();
-    for part in event.headers().flat_map(|(name, value)| [Some(name.as_bytes()), value]) {
+    for part in
+        event.headers().flat_map(|(name, value)| [Some(name.as_bytes()), value]).chain(settings)
+    {
         packed.put_i32(part.map_or(-1, |bytes| bytes.len() as i32));
         packed.put_slice(part.unwrap_or_default());
     }
@@ -88,9 +98,19 @@ fn pack_headers(event: &Event) -> Vec<u8> {
 
 fn unpack_headers(mut packed: &[u8], event: &mut Event) -> Option<()> {
     while !packed.is_empty() {
-        let name = String::from_utf8_lossy(take_counted(&mut packed)??);
-        let value = take_counted(&mut packed)?.map(|value| event.store(value));
-        event.push_header(&name, value);
+        let (name, value) = (take_counted(&mut packed)?, take_counted(&mut packed)?);
+        if let Some(name) = name {
+            let value = value.map(|value| event.store(value));
+            event.push_header(&String::from_utf8_lossy(name), value);
+            continue;
+        }
+        match str::from_utf8(value?).ok()?.split_once('=')? {
+            ("partitioner", "fnv1a") => event.placement = Placement::ByKey(Partitioner::Fnv1a),
+            ("partitioner", "crc32") => event.placement = Placement::ByKey(Partitioner::Crc32),
+            ("partition", number) => event.placement = Placement::Partition(number.parse().ok()?),
+            ("timestamp", millis) => event.timestamp = Some(millis.parse().ok()?),
+            _ => return None,
+        }
     }
     Some(())
 }
@@ -108,5 +128,26 @@ mod tests {
         assert_eq!(event.headers().collect::<Vec<_>>(), expected);
         assert_eq!(pack_headers(&event), stored);
         assert_eq!(unpack_headers(&stored[..10], &mut event), None);
+    }
+
+    #[test]
+    fn a_placement_and_a_timestamp_keep_the_form_that_they_are_stored_in() {
+        for (setting, placement) in [
+            ("partition=7", Placement::Partition(7)),
+            ("partitioner=fnv1a", Placement::ByKey(Partitioner::Fnv1a)),
+            ("partitioner=crc32", Placement::ByKey(Partitioner::Crc32)),
+        ] {
+            let nameless = |text: &str| {
+                [b"\xff\xff\xff\xff\0\0\0", &[text.len() as u8][..], text.as_bytes()].concat()
+            };
+            let (stored, mut event) =
+                ([nameless(setting), nameless("timestamp=12")].concat(), Event::default());
+            assert_eq!(unpack_headers(&stored, &mut event), Some(()));
+            assert_eq!(
+                (event.placement, event.timestamp, event.headers().len()),
+                (placement, Some(12), 0)
+            );
+            assert_eq!(pack_headers(&event), stored);
+        }
     }
 }

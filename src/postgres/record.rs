@@ -9,6 +9,8 @@ use crate::name::SlotName;
 
 /// The newest format of the `walpost` schema that this release reads.
 pub const SCHEMA_VERSION: u32 = 3;
+/// The gap of a pipeline that has no slot until its backfill is through.
+pub const UNFINISHED_BACKFILL: &str = "its backfill has not finished";
 
 #[derive(Clone, Debug)]
 pub struct Record {
@@ -32,6 +34,8 @@ pub struct Record {
     pub gap: Option<String>,
     /// The last leader's record flags.
     pub layout: Option<String>,
+    /// The condition of the backfill that it began with.
+    pub backfill: Option<String>,
 }
 
 pub struct Progress {
@@ -63,7 +67,7 @@ pub(super) async fn read(
             "LEFT JOIN walpost.parking USING (slot)",
         ),
     };
-    let gap = if version < 3 { "NULL, NULL" } else { "gap, layout" };
+    let gap = if version < 3 { "NULL, NULL, NULL" } else { "gap, layout, backfill" };
     let sql = format!(
         "SELECT id, epoch, system_id = system_identifier, table_oid, table_name, publication,
                 fingerprint, delivery = 'exactly-once', ceiling, {parking}, {gap}
@@ -86,6 +90,7 @@ pub(super) async fn read(
         last_leader: row.get(10)?,
         gap: row.get_opt(11)?,
         layout: row.get_opt(12)?,
+        backfill: row.get_opt(13)?,
     }))
 }
 
@@ -97,6 +102,10 @@ pub async fn note_gap(db: &mut Connection, slot: &SlotName, cause: &str) -> Resu
 }
 
 impl Record {
+    pub fn awaits_backfill(&self) -> bool {
+        self.gap.as_deref() == Some(UNFINISHED_BACKFILL)
+    }
+
     /// A recovery in at-least-once leaves the checkpoint of an earlier epoch where it is.
     pub fn has_left_behind(&self, checkpoint: &Checkpoint) -> bool {
         let epoch = checkpoint.progress.delivered.position.epoch;

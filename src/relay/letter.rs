@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::event::Event;
+use crate::event::{Event, Placement};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Letter {
@@ -17,6 +17,8 @@ impl Letter {
         record.add_header("walpost-topic", event.label().topic.as_bytes());
         record.add_header("walpost-cause", self.cause.as_bytes());
         topic.clone_into(&mut record.topic);
+        // Either may be what is wrong with the event.
+        (record.placement, record.timestamp) = (Placement::default(), None);
         record
     }
 }
@@ -26,7 +28,10 @@ fn pointer(event: &Event, table: &str) -> Event {
     let id = event.get(&event.id).map(String::from_utf8_lossy);
     let value = json!({ "table": table, "event_id": id, "position": event.position.to_string() });
     record.payload = Some(record.store(value.to_string().as_bytes()));
-    for name in ["id", "aggregate-version", "walpost-position"] {
+    if record.id.is_some() {
+        record.push_header("id", record.id.clone());
+    }
+    for name in ["aggregate-version", "walpost-position"] {
         if let Some((_, Some(value))) = event.headers().filter(|(known, _)| *known == name).last() {
             record.add_header(name, value);
         }

@@ -94,14 +94,15 @@ impl Relay {
             return Verdict::Again;
         }
         let route = self.router.route(&record);
-        let is_too_large = route.is_some_and(|route| self.cannot_fit(&record, &role, route));
-        let Some(route) = route.filter(|&route| !is_too_large || self.router.is_recent(route, now))
+        let misfit = route.and_then(|route| self.misfit(&record, &role, route));
+        let Some(route) =
+            route.filter(|&route| misfit.is_none() || self.router.is_recent(route, now))
         else {
             self.awaited = Some((record.topic.clone(), Accused::new(&record, role)));
             return Verdict::LookUpTopic(record.topic.clone());
         };
-        if is_too_large {
-            self.condemn(Accused::new(&record, role), Defect::TooLargeForTopic(record.size()));
+        if let Some(defect) = misfit {
+            self.condemn(Accused::new(&record, role), defect);
             return Verdict::Again;
         }
         let may_join_others = self.has_room_for(&record)
@@ -118,11 +119,10 @@ impl Relay {
     }
 
     /// A broker's refusal ends the attempt. Where the stream is to go on, a certain one is spared.
-    fn cannot_fit(&self, record: &Event, role: &Role, route: Route) -> bool {
-        let limit = self.router.topic(route).1.largest_batch;
-        limit.is_some_and(|limit| record.size() > limit && record.bare_size() > limit)
-            && !self.options.compresses
-            && (self.rules.policy != Policy::Halt || role.released.is_some())
+    fn misfit(&self, record: &Event, role: &Role, route: Route) -> Option<Defect> {
+        let trusts_size = !self.options.compresses
+            && (self.rules.policy != Policy::Halt || role.released.is_some());
+        self.router.misfit(record, route, trusts_size)
     }
 
     pub(super) fn has_room_for(&self, event: &Event) -> bool {

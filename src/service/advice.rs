@@ -50,6 +50,10 @@ fn remedy(defect: &Defect, event: &Label) -> Option<&'static str> {
             "raise -X message.max.bytes or queue.buffering.max.kbytes"
         }
         Defect::TooLargeForTopic(_) => "raise the topic's max.message.bytes",
+        Defect::NoSuchPartition(_) => "give the topic more partitions",
+        Defect::Invalid(reason) if reason.contains("InvalidTimestamp") => {
+            "raise the topic's message.timestamp.before.max.ms or message.timestamp.after.max.ms"
+        }
         Defect::Invalid(reason) if event.key.is_none() && !reason.contains("InvalidTopic") => {
             "if the topic is compacted, and so needs keys, change its cleanup.policy"
         }

@@ -5,7 +5,7 @@ use crate::error::{Error, Result};
 use crate::monitor::checks;
 use crate::postgres::Connection;
 use crate::postgres::catalog::{self, Catalog};
-use crate::postgres::record::SCHEMA_VERSION;
+use crate::postgres::record::{Record, SCHEMA_VERSION};
 
 pub(super) async fn server_and_schema(db: &mut Connection, catalog: &Catalog) -> Result<()> {
     if catalog.server.is_standby {
@@ -16,15 +16,28 @@ pub(super) async fn server_and_schema(db: &mut Connection, catalog: &Catalog) ->
 }
 
 pub(super) async fn check(db: &mut Connection, catalog: &Catalog, plan: &Plan) -> Result<()> {
-    checks::record(catalog, &plan.pipeline)?;
-    if catalog.record.is_some() {
+    checks::schema(catalog.schema_version)?;
+    let goes_on = |record: &Record| record.awaits_backfill() && plan.backfill.is_some();
+    if catalog.record.as_ref().is_some_and(|record| !goes_on(record)) {
         checks::pipeline(catalog, &plan.pipeline)?;
+    }
+    if let Some(layout) = &plan.adopts {
+        let table = checks::table_exists(catalog, &plan.pipeline).map_err(|error| {
+            error
+                .note("init makes a table only in the native layout.")
+                .next("name the one that you have with --table")
+        })?;
+        layout.check(table)?;
     }
     checks::family(catalog)?;
     place(db, catalog, plan).await?;
     match catalog.slot {
         Some(_) => drop(checks::slot(catalog, &plan.pipeline)?),
-        None => checks::free_slots(catalog::slots_in_use(db).await?, 1)?,
+        // A backfill copies a temporary one.
+        None => checks::free_slots(
+            catalog::slots_in_use(db).await?,
+            1 + u32::from(plan.backfill.is_some()),
+        )?,
     }
     let mut fixes = missing_privileges(db, catalog, plan).await?;
     if catalog.table.is_none() && plan.is_partitioned {

@@ -8,6 +8,8 @@ use postgres_protocol::escape::{escape_identifier, escape_literal};
 
 use crate::error::{Error, Result};
 use crate::name::{Name, Pipeline};
+use crate::outbox::Layout;
+use crate::postgres::record::UNFINISHED_BACKFILL;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum PayloadType {
@@ -36,6 +38,10 @@ pub struct Plan {
     pub failover: bool,
     /// It is given what `run` needs.
     pub role: Option<Name>,
+    /// The condition of a backfill, which then makes the slot.
+    pub backfill: Option<String>,
+    /// The table must exist, and fit this.
+    pub adopts: Option<Layout>,
 }
 
 pub struct Script {
@@ -102,14 +108,20 @@ impl Script {
             ("partition_clause", partition_clause.into()),
             ("detach_after", plan.detach_after.map_or("detach_after".into(), interval)),
             ("drop_after", drop_after),
+            ("backfill", escape_literal(plan.backfill.as_deref().unwrap_or_default())),
+            ("unfinished", escape_literal(UNFINISHED_BACKFILL)),
             ("failover", plan.failover.to_string()),
             ("lock_timeout", format!("'{}ms'", plan.lock_timeout.as_millis())),
         ];
         let upgrade = "DO $walpost$ BEGIN PERFORM set_config('lock_timeout', {{lock_timeout}}, true);\n{{>upgrades}}\nEND $walpost$";
+        let slot = match plan.backfill {
+            Some(_) => include_str!("../../sql/backfill.sql"),
+            None => include_str!("../../sql/slot.sql"),
+        };
         Ok(Self {
             upgrade: fill(&include(upgrade, &files), &values),
             objects: fill(&include(include_str!("../../sql/objects.sql"), &files), &values),
-            slot: fill(&include(include_str!("../../sql/slot.sql"), &files), &values),
+            slot: fill(&include(slot, &files), &values),
         })
     }
 

@@ -3,6 +3,7 @@
 #[path = "../harness/mod.rs"]
 mod harness;
 
+mod backfill;
 mod backpressure;
 mod cli;
 mod connecting;
@@ -16,6 +17,7 @@ mod harmless;
 mod init;
 mod kafka_faults;
 mod kafka_login;
+mod layouts;
 mod listen;
 mod order;
 mod parked_command;
@@ -29,6 +31,7 @@ mod recover;
 mod replay;
 mod resuming;
 mod retention;
+mod sample;
 mod schema;
 mod shutdown;
 mod soak;

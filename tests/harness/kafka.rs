@@ -25,7 +25,7 @@ pub const PASSWORD: &str = "kafka-hunter2";
 /// A process that ends when its standard input closes, so that it cannot outlive the tests.
 pub struct Tethered {
     shell: Child,
-    pid: Pid,
+    pub pid: Pid,
 }
 
 impl Tethered {

@@ -5,13 +5,16 @@
 
 mod certificates;
 mod database;
+mod fixtures;
 mod history;
 mod kafka;
+mod manual;
 mod proxy;
 mod reader;
 mod versions;
 mod walpost;
 mod web;
+mod writers;
 
 use std::net::TcpListener;
 use std::path::PathBuf;
@@ -20,13 +23,16 @@ use std::time::{Duration, Instant};
 
 pub use certificates::Authority;
 pub use database::{Database, Postgres};
+pub use fixtures::{Capture, FOR_EVER, assert_same};
 pub use history::Load;
 pub use kafka::{Kafka, PASSWORD, Tethered};
+pub use manual::from_the_manual;
 pub use proxy::Proxy;
 pub use reader::{Reader, Record};
 pub use versions::{OVERSIZED, event_id, versions_of};
 pub use walpost::{Exit, Running, Walpost};
 pub use web::http;
+pub use writers::Writers;
 
 pub const AT_LEAST_ONCE: &[&str] = &["--delivery", "at-least-once"];
 pub const EXACTLY_ONCE: &[&str] = &["--delivery", "exactly-once"];

@@ -2,13 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::cli::text::{counted, table};
+use crate::cli::text::{contents, counted, headers_as_json, table};
 use crate::monitor::status::age;
 use crate::parking::{Action, Parked};
 use crate::postgres::parked::{Block, Decision};
-
-/// How much of a payload the text form shows.
-const PREVIEW: usize = 2_000;
 
 fn state(block: &Block) -> &'static str {
     if block.is_stuck { "blocked" } else { "draining" }
@@ -74,8 +71,6 @@ pub(super) fn event(
         Action::DeadLetter => "to be dead-lettered",
     };
     if json {
-        let headers =
-            event.headers().map(|(name, value)| json!({ "name": name, "value": value.map(text) }));
         let json = json!({
             "event_id": event.get(&event.id).map(text),
             "position": event.position.to_string(),
@@ -83,7 +78,7 @@ pub(super) fn event(
             "key": event.get(&event.key).map(text),
             "state": standing,
             "cause": cause,
-            "headers": headers.collect::<Value>(),
+            "headers": headers_as_json(event),
             "payload": payload.and_then(|payload| str::from_utf8(payload).ok()),
             "payload_bytes": payload.map(<[u8]>::len),
             "blocked": block_as_json(block),
@@ -108,15 +103,7 @@ pub(super) fn event(
             )),
         ),
     ];
-    let preview = |bytes: &[u8]| match bytes.get(..PREVIEW).filter(|_| bytes.len() > PREVIEW) {
-        Some(start) => format!("{}… ({} bytes)", text(start), bytes.len()),
-        None => text(bytes),
-    };
-    let header = |(name, value): (&str, Option<&[u8]>)| {
-        ("header", Some(format!("{name}: {}", value.map_or("(null)".into(), preview))))
-    };
-    lines.extend(event.headers().map(header));
-    lines.push(("payload", Some(payload.map_or("(none)".into(), preview))));
+    lines.extend(contents(event).map(|(name, value)| (name, Some(value))));
     table(lines.into_iter().filter_map(|(name, value)| Some([name.into(), value?])))
 }
 

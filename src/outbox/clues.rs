@@ -1,0 +1,102 @@
+//! The columns that say when a row was written and in which order, for rows that are read back.
+
+use postgres_protocol::escape::{escape_identifier, escape_literal};
+
+use super::layout::Layout;
+use super::table::{Table, TableColumn};
+use super::types::Kind;
+use crate::error::{Error, Result};
+use crate::name::Name;
+
+pub struct Clues<'a> {
+    table: &'a Table,
+    has_version: bool,
+    time: Option<&'a TableColumn>,
+    order: Option<&'a TableColumn>,
+}
+
+impl<'a> Clues<'a> {
+    pub fn find(layout: &Layout, table: &'a Table) -> Result<Self> {
+        let fitting = |name: &Name, fits: fn(Kind) -> bool| {
+            table.column(name).map(|(_, column)| column).filter(|column| fits(column.kind))
+        };
+        let named = |name: &Name, fits, what: &str, flag: &str| {
+            fitting(name, fits).ok_or_else(|| {
+                Error::usage(format!("table {table} has no {what} column {name}"))
+                    .note(table.list_of_columns())
+                    .next(format!("name the right one with {flag}"))
+            })
+        };
+        let time = match &layout.time {
+            Some(name) => Some(named(name, Kind::is_time, "timestamp", "--time-column")?),
+            None => fitting(&Name::exact("created_at"), Kind::is_time),
+        };
+        let order = match &layout.order {
+            Some(name) => {
+                let fits = |kind: Kind| kind == Kind::Integer || kind.is_time();
+                Some(named(name, fits, "integer or timestamp", "--order-column")?)
+            }
+            None => ["id", "offset"]
+                .into_iter()
+                .find_map(|name| fitting(&Name::exact(name), |kind| kind == Kind::Integer)),
+        };
+        let has_version =
+            layout.version.iter().any(|source| table.column(&source.column).is_some());
+        Ok(Self { table, has_version, time, order })
+    }
+
+    /// SQL for a row's time. One with no zone is taken to be in `zone`.
+    pub fn time(&self, zone: &str) -> Option<String> {
+        let TableColumn { name, kind, .. } = self.time?;
+        Some(match kind {
+            Kind::Timestamp => {
+                format!("({} AT TIME ZONE {})", escape_identifier(name), escape_literal(zone))
+            }
+            _ => escape_identifier(name),
+        })
+    }
+
+    /// SQL for a number that rises from row to row.
+    pub fn sequence(&self) -> String {
+        match self.order.map(|column| (escape_identifier(&column.name), column.kind)) {
+            Some((name, Kind::Integer)) => name,
+            Some((name, _)) => format!(
+                "CASE WHEN isfinite({name}) THEN (extract(epoch FROM {name}) * 1000000)::bigint END"
+            ),
+            None => "-age(xmin)".into(),
+        }
+    }
+
+    /// SQL that puts the newest rows first.
+    pub fn newest_first(&self) -> String {
+        let table = escape_identifier(&self.table.name);
+        match self.order.or(self.time).map(|column| escape_identifier(&column.name)) {
+            Some(name) => format!("{table}.{name} DESC NULLS LAST, ctid DESC"),
+            None => "age(xmin), ctid DESC".into(),
+        }
+    }
+
+    /// What follows, if nothing says when a row was written.
+    pub fn lack_of_time(&self) -> Option<Error> {
+        self.time.is_none().then(|| {
+            Error::usage(format!(
+                "table {} has no timestamp column \"created_at\", so rows cannot be chosen by time, \
+                 and where Kafka has expired any record, no event can be proved missing",
+                self.table
+            ))
+            .next("name the one that says when a row was written with --time-column")
+        })
+    }
+
+    /// What follows, if nothing says which of a key's rows came first.
+    pub fn lack_of_order(&self) -> Option<Error> {
+        (self.order.is_none() && !self.has_version).then(|| {
+            Error::usage(format!(
+                "table {} has no version and no integer column \"id\" or \"offset\", so rows sent from it \
+                 go by transaction id, which can differ from commit order, and which an update changes",
+                self.table
+            ))
+            .next("name a column that rises from row to row with --order-column")
+        })
+    }
+}

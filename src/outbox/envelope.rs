@@ -1,0 +1,50 @@
+//! Opens the envelope in which Watermill's forwarder stores a message.
+
+use std::borrow::Cow;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use crate::poison::Defect;
+
+#[derive(Deserialize)]
+struct Sealed<'a> {
+    #[serde(borrow)]
+    destination_topic: Cow<'a, str>,
+    #[serde(borrow, default)]
+    uuid: Cow<'a, str>,
+    payload: Option<String>,
+    metadata: Option<&'a RawValue>,
+}
+
+pub(super) struct Envelope<'a> {
+    pub topic: Cow<'a, str>,
+    pub id: Cow<'a, str>,
+    pub payload: Option<Vec<u8>>,
+    /// A JSON object.
+    pub metadata: Option<&'a [u8]>,
+}
+
+impl<'a> Envelope<'a> {
+    /// A defect never quotes the payload, as the parser's own words may.
+    pub fn open(json: Option<&'a [u8]>) -> Result<Self, Defect> {
+        let sealed: Sealed<'a> = serde_json::from_slice(
+            json.ok_or(Defect::Envelope("it is NULL"))?,
+        )
+        .map_err(|error| match error.is_data() {
+            true => {
+                Defect::Envelope("it lacks destination_topic, or has a member of the wrong type")
+            }
+            false => Defect::Envelope("it is not JSON"),
+        })?;
+        let payload = sealed.payload.map(|text| BASE64_STANDARD.decode(text)).transpose();
+        Ok(Self {
+            topic: sealed.destination_topic,
+            id: sealed.uuid,
+            payload: payload.map_err(|_| Defect::Envelope("its payload is not in base64"))?,
+            metadata: sealed.metadata.map(|json| json.get().as_bytes()),
+        })
+    }
+}

@@ -1,0 +1,92 @@
+//! Records in a form in which two relays' can be compared, and the captured ones in tests/fixtures.
+
+use std::fs;
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+
+use super::{Kafka, Record};
+
+/// Of each topic that a capture was made on.
+const PARTITIONS: i32 = 5;
+/// For a topic of records with old timestamps, which would expire at once.
+pub const FOR_EVER: &[(&str, &str)] = &[("retention.ms", "-1")];
+
+/// What a peer made of a few rows.
+pub struct Capture {
+    /// These two are SQL.
+    pub table: String,
+    pub rows: String,
+    /// With these walpost must make the same.
+    pub flags: Vec<String>,
+    pub topics: Vec<String>,
+    pub records: Vec<Value>,
+}
+
+impl Capture {
+    pub fn path(name: &str) -> PathBuf {
+        [env!("CARGO_MANIFEST_DIR"), "tests/fixtures", &format!("{name}.jsonl")].iter().collect()
+    }
+
+    pub fn load(name: &str) -> Self {
+        let text = fs::read_to_string(Self::path(name)).unwrap();
+        let mut lines = text.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        let head = lines.next().unwrap();
+        let list = |name: &str| serde_json::from_value(head[name].clone()).unwrap();
+        let [table, rows] = ["table", "rows"].map(|name| head[name].as_str().unwrap().into());
+        Self { table, rows, flags: list("flags"), topics: list("topics"), records: lines.collect() }
+    }
+
+    pub fn flags(&self) -> Vec<&str> {
+        self.flags.iter().map(String::as_str).collect()
+    }
+
+    pub fn create_topics(&self, kafka: &Kafka, prefix: &str) {
+        for topic in &self.topics {
+            kafka.create_topic_named(&format!("{prefix}{topic}"), PARTITIONS, FOR_EVER);
+        }
+    }
+
+    /// All that a consumer can tell of the topics under `prefix`, but for each relay's own headers,
+    /// the order of headers, and what is left to chance: the time of sending, and a keyless record's place.
+    pub fn read(&self, kafka: &Kafka, prefix: &str) -> Vec<Value> {
+        let is_dated = self.flags().contains(&"--timestamp-column");
+        let describe =
+            |topic: &str, Record { partition, timestamp, key, value, headers }: Record| {
+                let is_own =
+                    |name: &str| name.starts_with("walpost-") || name.starts_with("__debezium.");
+                let mut headers: Vec<_> =
+                    headers.into_iter().filter(|(name, _)| !is_own(name)).collect();
+                headers.sort();
+                let bytes = |bytes: Vec<u8>| bytes.escape_ascii().to_string();
+                json!({
+                    "topic": topic,
+                    "partition": key.is_some().then_some(partition),
+                    "timestamp": is_dated.then_some(timestamp),
+                    "key": key.map(bytes),
+                    "value": value.map(bytes),
+                    "headers": headers,
+                })
+            };
+        let mut all = Vec::new();
+        for topic in &self.topics {
+            let records = kafka.reader(&format!("{prefix}{topic}")).all();
+            let mut records: Vec<_> =
+                records.into_iter().map(|record| describe(topic, record)).collect();
+            // Each partition stays in its order.
+            records.sort_by_cached_key(|record| {
+                record["partition"].as_i64().ok_or_else(|| record.to_string())
+            });
+            all.extend(records);
+        }
+        all
+    }
+}
+
+#[track_caller]
+pub fn assert_same(ours: &[Value], theirs: &[Value]) {
+    for (index, (ours, theirs)) in ours.iter().zip(theirs).enumerate() {
+        assert!(ours == theirs, "record {index} differs:\n{ours}\n{theirs}");
+    }
+    assert_eq!(ours.len(), theirs.len());
+}
