@@ -75,6 +75,7 @@ impl Action {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flaw {
     Topic,
+    /// Its headers could not be read, or the payload in its envelope.
     Headers,
     /// Its payload was not kept.
     Size,
@@ -87,7 +88,7 @@ impl Flaw {
             | Defect::IllegalTopic
             | Defect::ReservedTopic
             | Defect::Envelope(_) => Some(Self::Topic),
-            Defect::Headers(_) => Some(Self::Headers),
+            Defect::Headers(_) | Defect::NotBase64 => Some(Self::Headers),
             Defect::RowTooLarge(_) | Defect::RowUnreadable(_) => Some(Self::Size),
             _ => None,
         }

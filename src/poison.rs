@@ -59,6 +59,8 @@ pub enum Defect {
     Headers(String),
     /// The payload column holds no envelope of Watermill's, for this reason.
     Envelope(&'static str),
+    /// The payload inside such an envelope.
+    NotBase64,
     IllegalPartition,
     /// Its topic has too few partitions to have this one.
     NoSuchPartition(u32),
@@ -111,6 +113,7 @@ impl fmt::Display for Defect {
             Self::Unconvertible(why) => write!(f, "Postgres cannot convert it to UTF-8: {why}"),
             Self::Headers(why) => write!(f, "its headers cannot be read: {why}"),
             Self::Envelope(why) => write!(f, "its envelope cannot be read: {why}"),
+            Self::NotBase64 => f.write_str("the payload in its envelope is not in base64"),
             Self::IllegalPartition => f.write_str("its partition is not a whole number from 0"),
             Self::NoSuchPartition(number) => write!(f, "its topic has no partition {number}"),
             Self::IllegalTimestamp => f.write_str("its timestamp is not a time after the start of 1970"),

@@ -15,6 +15,7 @@ use crate::event::Delivery;
 use crate::history::backfill;
 use crate::history::handover::{Options, Report, Unsure};
 use crate::name::Name;
+use crate::outbox::Layout;
 use crate::setup::{self, DropAfter, Object, PayloadType, Plan, Script};
 
 #[derive(Args)]
@@ -74,7 +75,7 @@ fn condition(text: &str) -> Result<String, &'static str> {
 }
 
 pub async fn execute(flags: Flags) -> Result<()> {
-    let layout = flags.pipeline.layout.clone();
+    let layout = flags.pipeline.layout.clone().layout()?;
     let plan = Plan {
         pipeline: flags.pipeline.postgres.pipeline(),
         payload_type: flags.payload_type,
@@ -85,7 +86,9 @@ pub async fn execute(flags: Flags) -> Result<()> {
         failover: !flags.no_failover,
         role: flags.role,
         backfill: flags.backfill,
-        adopts: (!layout.is_native()).then(|| layout.layout()).transpose()?,
+        // With no record flag, any table is adopted: run may yet be given some.
+        layout: (layout.flags() != Layout::native().flags()).then_some(layout),
+        needs_a_table: !flags.pipeline.layout.is_native(),
     };
     if flags.print_sql {
         return print(&Script::new(&plan)?.text());
@@ -142,7 +145,7 @@ fn in_words(backfill: Option<&Report>) -> String {
     let Some(&Report { rows, sent, queued, in_kafka, .. }) = backfill else {
         return "found   the backfill finished".into();
     };
-    let others = [(in_kafka, "were in Kafka"), (queued, "are parked")];
+    let others = [(in_kafka, "already in Kafka"), (queued, "parked")];
     let others = others
         .iter()
         .filter(|(count, _)| *count > 0)

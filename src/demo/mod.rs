@@ -90,7 +90,8 @@ async fn init(database: &ConnInfo) -> Result<Pipeline> {
         failover: false,
         role: None,
         backfill: None,
-        adopts: None,
+        layout: None,
+        needs_a_table: false,
     };
     setup::init(database, &plan).await?;
     let kind = match plan.is_partitioned {

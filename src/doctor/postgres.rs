@@ -134,8 +134,9 @@ impl Exam<'_> {
         if catalog.slot.is_some() || catalog.record.is_none() {
             findings.require("slot", checks::slot(catalog, pipeline));
         }
-        if let Some(cause) =
-            catalog.record.as_ref().and_then(|record| gap::find(catalog, record, pipeline))
+        if let Some(record) = &catalog.record
+            && findings.require("slot", gap::backfilled(record, pipeline)).is_some()
+            && let Some(cause) = gap::find(catalog, record, pipeline)
         {
             findings.problem("slot", gap::suspected(cause));
         }

@@ -8,7 +8,7 @@ use super::selection::Selection;
 use super::site::{Outbox, Site};
 use crate::error::{Error, Result};
 use crate::kafka::Scanner;
-use crate::postgres::connect_walsender;
+use crate::postgres::{connect_walsender, recovery};
 
 fn selection(condition: &str) -> Selection {
     Selection {
@@ -36,6 +36,11 @@ pub async fn check(outbox: &Outbox, condition: &str) -> Result<()> {
         Archive::open(&site, &outbox.layout, &selection(condition), Scope::default()).await?;
     archive.estimate().await?;
     archive.close().await;
+    // What a backfill has sent cannot be taken back, so here this is more than a warning.
+    if let Some(lack) = outbox.layout.lack_of_key(site.table()?) {
+        return Err(Error::usage(lack)
+            .next("name the key's column, or confirm that there is none with --key-column ''"));
+    }
     site.db.close().await;
     Scanner::new(&outbox.kafka)?.brokers().map(drop)
 }
@@ -53,6 +58,10 @@ pub async fn backfill(
         return Ok(None);
     };
     handover::check(&mut site, options).await?;
+    let delivery = options.delivery_of(&record);
+    recovery::note_intent(&mut site.db, &outbox.pipeline.slot, delivery, &outbox.layout.flags())
+        .await?;
+    site.refresh().await?;
     // Each attempt begins an epoch just before it sends.
     let purpose =
         Purpose::Backfill { selection: selection(condition), has_begun: record.epoch > 1 };
@@ -61,7 +70,7 @@ pub async fn backfill(
     let report =
         handover::carry_out(site, outbox, &record, (walsender, history), &purpose, options).await?;
     if report.unsure > 0 && record.epoch > 1 {
-        warn!("Kafka may have had {} of these events from the attempt before", report.unsure);
+        warn!("the attempt before may have sent up to {} of these events", report.unsure);
     }
     Ok(Some(report))
 }

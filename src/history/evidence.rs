@@ -68,7 +68,10 @@ impl Evidence {
                 indexes.insert(name.to_owned(), evidence.add_topic(name, row.time)?);
             }
             bar.inc(1);
-            let id = event.get(&event.id).map(|id| id_of(event.topic.as_bytes(), id));
+            let id = event
+                .get(&event.id)
+                .filter(|id| !id.is_empty())
+                .map(|id| id_of(event.topic.as_bytes(), id));
             evidence.add_row(id, Row { topic: indexes[name], ..row })
         });
         scan.await?;

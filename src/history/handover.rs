@@ -84,8 +84,8 @@ pub struct Report {
 }
 
 impl Options {
-    pub(super) fn is_exactly_once(&self, record: &Record) -> bool {
-        [Some(record.delivery), self.delivery].contains(&Some(Delivery::ExactlyOnce))
+    pub(super) fn delivery_of(&self, record: &Record) -> Delivery {
+        self.delivery.filter(|&given| given == Delivery::ExactlyOnce).unwrap_or(record.delivery)
     }
 }
 
@@ -124,9 +124,10 @@ pub(super) async fn carry_out(
     options: &Options,
 ) -> Result<Report> {
     let slot = &outbox.pipeline.slot;
-    let is_exactly_once = options.is_exactly_once(record);
+    let delivery = options.delivery_of(record);
     wait_for_release(&mut site).await?;
-    let mut courier = Courier::new(&outbox.kafka, is_exactly_once.then_some(&*record.id));
+    let mut courier =
+        Courier::new(&outbox.kafka, (delivery == Delivery::ExactlyOnce).then_some(&*record.id));
     let last = match courier.transactions().await? {
         Some(transactions) => checkpoint::take(&transactions, &outbox.kafka).await?,
         None => None,
@@ -157,7 +158,6 @@ pub(super) async fn carry_out(
     if let Some(transactions) = courier.transactions().await? {
         transactions.store(checkpoint::first(&history, epoch, last).to_json()).await?;
     }
-    let delivery = if is_exactly_once { Delivery::ExactlyOnce } else { Delivery::AtLeastOnce };
     recovery::close_gap(
         &mut site.db,
         &outbox.pipeline,

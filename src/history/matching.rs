@@ -66,10 +66,12 @@ pub(super) fn match_by_id(
             }
         }
         found.set_apart(&namesakes);
-        for row in namesakes.drain(..) {
-            by_key.push((row.key, Entry::Row(found.of(row, id.is_some()))))?;
+        for (index, &row) in namesakes.iter().enumerate() {
+            let has_twin = namesakes[index + 1..].iter().any(|later| later.digest == row.digest);
+            by_key.push((row.key, Entry::Row(found.of(row, id.is_some(), has_twin))))?;
             bar.inc(1);
         }
+        namesakes.clear();
         found.clear();
     }
 }
@@ -120,7 +122,8 @@ impl Found {
         self.unlike.extend(self.records.extract_if(.., is_unlike));
     }
 
-    fn of(&mut self, row: Row, has_id: bool) -> Matched {
+    /// A row takes every copy of its record, or only one if it `has_twin`: a later row just like it.
+    fn of(&mut self, row: Row, has_id: bool, has_twin: bool) -> Matched {
         let absent =
             Matched { row, standing: None, first: None, copies: 0, is_first_parked: false };
         let seen = |standing, (first, copies)| Matched {
@@ -129,7 +132,13 @@ impl Found {
             copies,
             ..absent
         };
-        let same = self.records.iter().find(|(seen, _)| seen.digest == row.digest).copied();
+        let same =
+            self.records.iter_mut().find(|(seen, left)| seen.digest == row.digest && *left > 0);
+        let same = same.map(|(seen, left)| {
+            let taken = if has_twin { 1 } else { *left };
+            *left -= taken;
+            (*seen, taken)
+        });
         match (same, self.unlike.pop()) {
             _ if !has_id => Matched { standing: Some(Standing::NoId), ..absent },
             (_, Some(other)) if other.0.is_replaced => seen(Standing::Replaced, other),

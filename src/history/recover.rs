@@ -4,6 +4,7 @@ use super::checkpoint;
 use super::handover::{self, Options, Purpose, Report};
 use super::site::{Outbox, Site};
 use crate::error::{Error, Result};
+use crate::event::Delivery;
 use crate::monitor::{checks, gap};
 use crate::postgres::connect_walsender;
 use crate::postgres::record::{self, Record};
@@ -15,7 +16,8 @@ pub async fn recover(outbox: &Outbox, options: &Options) -> Result<Report> {
     }
     let record = recorded(&site)?;
     // The checkpoint before the history, or a leader could write one that the history lacks.
-    let stored = match options.is_exactly_once(&record) && site.gap().is_none() {
+    let stored = match options.delivery_of(&record) == Delivery::ExactlyOnce && site.gap().is_none()
+    {
         true => checkpoint::peek(&outbox.kafka, &record)?,
         false => None,
     };

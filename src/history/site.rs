@@ -61,8 +61,9 @@ impl<'a> Site<'a> {
     /// Says so if the last leader made its records differently.
     pub(super) fn other_layout(&self, layout: &Layout) -> Option<String> {
         let noted = self.catalog.record.as_ref()?.layout.as_ref()?;
-        (*noted != layout.flags())
-            .then(|| format!("walpost run had other record flags, which come to: {noted}"))
+        (*noted != layout.flags()).then(|| {
+            format!("the pipeline was last run with other record flags, which come to: {noted}")
+        })
     }
 
     pub(super) fn gap(&self) -> Option<String> {

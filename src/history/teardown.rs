@@ -159,6 +159,21 @@ async fn fate_of_publication(site: &mut Site<'_>) -> Result<Fate> {
     {
         return Ok(Fate::Kept("another pipeline uses it"));
     }
+    // Nothing says which publication another program's slot is read with, and none survives its loss.
+    let recorded = if catalog.schema_version.is_some() {
+        "UNION SELECT slot FROM walpost.pipelines"
+    } else {
+        ""
+    };
+    let sql = format!(
+        "SELECT FROM pg_replication_slots WHERE (plugin, database, temporary) = ('pgoutput', current_database(), false)
+         AND slot_name NOT IN (SELECT $1 {recorded})"
+    );
+    if db.query_opt(&sql, &[pipeline.slot.as_str()]).await?.is_some() {
+        return Ok(Fate::Kept(
+            "the database has a slot that is not walpost's, and that may use it",
+        ));
+    }
     let sql = "
         SELECT FROM pg_publication WHERE pubname = $1 AND puballtables
         UNION SELECT FROM pg_publication_tables

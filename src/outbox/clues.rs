@@ -21,9 +21,13 @@ impl<'a> Clues<'a> {
             table.column(name).map(|(_, column)| column).filter(|column| fits(column.kind))
         };
         let named = |name: &Name, fits, what: &str, flag: &str| {
+            let why = match table.column(name) {
+                Some(_) => "The column of that name has another type.".into(),
+                None => table.list_of_columns(),
+            };
             fitting(name, fits).ok_or_else(|| {
                 Error::usage(format!("table {table} has no {what} column {name}"))
-                    .note(table.list_of_columns())
+                    .note(why)
                     .next(format!("name the right one with {flag}"))
             })
         };
@@ -58,7 +62,8 @@ impl<'a> Clues<'a> {
 
     /// SQL for a number that rises from row to row.
     pub fn sequence(&self) -> String {
-        match self.order.map(|column| (escape_identifier(&column.name), column.kind)) {
+        match self.order.or(self.time).map(|column| (escape_identifier(&column.name), column.kind))
+        {
             Some((name, Kind::Integer)) => name,
             Some((name, _)) => format!(
                 "CASE WHEN isfinite({name}) THEN (extract(epoch FROM {name}) * 1000000)::bigint END"
@@ -90,10 +95,14 @@ impl<'a> Clues<'a> {
 
     /// What follows, if nothing says which of a key's rows came first.
     pub fn lack_of_order(&self) -> Option<Error> {
+        let by = match self.time {
+            Some(column) => format!("column {:?}", column.name),
+            None => "transaction id, which an update changes".into(),
+        };
         (self.order.is_none() && !self.has_version).then(|| {
             Error::usage(format!(
                 "table {} has no version and no integer column \"id\" or \"offset\", so rows sent from it \
-                 go by transaction id, which can differ from commit order, and which an update changes",
+                 go by {by}, and that can differ from commit order",
                 self.table
             ))
             .next("name a column that rises from row to row with --order-column")

@@ -15,14 +15,15 @@ struct Sealed<'a> {
     destination_topic: Cow<'a, str>,
     #[serde(borrow, default)]
     uuid: Cow<'a, str>,
-    payload: Option<String>,
+    payload: Option<&'a RawValue>,
     metadata: Option<&'a RawValue>,
 }
 
 pub(super) struct Envelope<'a> {
     pub topic: Cow<'a, str>,
     pub id: Cow<'a, str>,
-    pub payload: Option<Vec<u8>>,
+    /// The error is one that is not in base64, as it is written.
+    pub payload: Result<Option<Vec<u8>>, &'a [u8]>,
     /// A JSON object.
     pub metadata: Option<&'a [u8]>,
 }
@@ -39,11 +40,14 @@ impl<'a> Envelope<'a> {
             }
             false => Defect::Envelope("it is not JSON"),
         })?;
-        let payload = sealed.payload.map(|text| BASE64_STANDARD.decode(text)).transpose();
+        let decode = |json: &'a RawValue| {
+            let text = String::deserialize(json).ok();
+            text.and_then(|text| BASE64_STANDARD.decode(text).ok()).ok_or(json.get().as_bytes())
+        };
         Ok(Self {
             topic: sealed.destination_topic,
             id: sealed.uuid,
-            payload: payload.map_err(|_| Defect::Envelope("its payload is not in base64"))?,
+            payload: sealed.payload.map(decode).transpose(),
             metadata: sealed.metadata.map(|json| json.get().as_bytes()),
         })
     }

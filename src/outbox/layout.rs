@@ -187,6 +187,15 @@ impl Layout {
         settings
     }
 
+    /// What follows, if the table lacks the preset's key column.
+    pub fn lack_of_key(&self, table: &Table) -> Option<String> {
+        self.key.as_ref().filter(|key| table.column(&key.column).is_none()).map(|_| {
+            format!(
+                "{table} has no key column, so its events have no order in Kafka: see --key-column"
+            )
+        })
+    }
+
     pub fn absent_columns(&self, table: &Table) -> Vec<&str> {
         let absent = self.sources().filter(|source| table.column(&source.column).is_none());
         absent.map(|source| source.column.text.as_str()).collect()

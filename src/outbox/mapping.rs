@@ -96,7 +96,13 @@ impl<'a> Values<'a> {
                     event.topic.push_str(&topic);
                 }
                 event.defect = self.topic(event).err();
-                event.payload = payload.map(|payload| event.store(&payload));
+                event.payload = match payload {
+                    Ok(payload) => payload.map(|payload| event.store(&payload)),
+                    Err(unread) => {
+                        event.defect.get_or_insert(Defect::NotBase64);
+                        Some(event.store(unread))
+                    }
+                };
                 add_headers(metadata, event);
             }
             Err(defect) => {

@@ -1,4 +1,4 @@
-//! What `recover` writes in the `walpost` schema. It takes that schema's owner.
+//! What `recover` and a backfill write in the `walpost` schema. It takes that schema's owner.
 
 use serde_json::Value;
 
@@ -42,6 +42,17 @@ pub async fn begin_epoch(
     let first = Position { epoch, ..Position::default() }.to_string();
     let failover = failover.map(|flag| flag.to_string()).unwrap_or_default();
     db.query(sql, &[slot.as_str(), &epoch.to_string(), &first, &failover]).await.map(drop)
+}
+
+/// How a backfill sends, so that its next attempt keeps the mode and notices other flags.
+pub async fn note_intent(
+    db: &mut Connection,
+    slot: &SlotName,
+    delivery: Delivery,
+    layout: &str,
+) -> Result<()> {
+    let sql = "BEGIN READ WRITE; UPDATE walpost.pipelines SET delivery = $2, layout = $3 WHERE slot = $1; COMMIT";
+    db.query(sql, &[slot.as_str(), delivery.name(), layout]).await.map(drop)
 }
 
 pub async fn queue(db: &mut Connection, slot: &SlotName, events: &[Parked]) -> Result<()> {

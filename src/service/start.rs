@@ -54,11 +54,7 @@ impl Opened<'_> {
             parked_keys = Some(self.stored.units.len()).filter(|&count| count > 0),
             "streaming {table}"
         );
-        if layout.key.as_ref().is_some_and(|key| table.column(&key.column).is_none()) {
-            warn!(
-                "{table} has no key column, so its events have no order in Kafka: see --key-column"
-            );
-        }
+        layout.lack_of_key(table).inspect(|lack| warn!("{lack}"));
         if self.has_row_filter {
             warn!(
                 "publication {} has a row filter: rows for which it is false or NULL are never sent",

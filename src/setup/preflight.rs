@@ -21,13 +21,14 @@ pub(super) async fn check(db: &mut Connection, catalog: &Catalog, plan: &Plan) -
     if catalog.record.as_ref().is_some_and(|record| !goes_on(record)) {
         checks::pipeline(catalog, &plan.pipeline)?;
     }
-    if let Some(layout) = &plan.adopts {
-        let table = checks::table_exists(catalog, &plan.pipeline).map_err(|error| {
-            error
+    match checks::table_exists(catalog, &plan.pipeline) {
+        Ok(table) => plan.layout.iter().try_for_each(|layout| layout.check(table))?,
+        Err(error) if plan.needs_a_table => {
+            return Err(error
                 .note("init makes a table only in the native layout.")
-                .next("name the one that you have with --table")
-        })?;
-        layout.check(table)?;
+                .next("name the one that you have with --table"));
+        }
+        Err(_) => {}
     }
     checks::family(catalog)?;
     place(db, catalog, plan).await?;

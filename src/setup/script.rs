@@ -40,8 +40,10 @@ pub struct Plan {
     pub role: Option<Name>,
     /// The condition of a backfill, which then makes the slot.
     pub backfill: Option<String>,
-    /// The table must exist, and fit this.
-    pub adopts: Option<Layout>,
+    /// A table that exists must fit it.
+    pub layout: Option<Layout>,
+    /// The layout is one that `init` makes no table in.
+    pub needs_a_table: bool,
 }
 
 pub struct Script {

@@ -69,6 +69,9 @@ fn a_backfill_that_cannot_be_right_changes_nothing() {
     init(&["--backfill", ""]).exits(2, &["write a condition"]);
     init(&["--backfill", "--table", "outbux"]).exits(4, &["does not exist", "--table"]);
     init(&["--backfill", "--key-column", "kee"]).exits(4, &["Its columns are"]);
+    outbox.init(&["--key-column", "kee"]).exits(4, &["Its columns are"]);
+    init(&["--backfill", "--layout", "debezium", "--topic-column", "topic"])
+        .exits(2, &["no key column", "--key-column ''"]);
     outbox.init(&["--backfill"]).exits(2, &["--brokers"]);
     assert_eq!(outbox.db.value("SELECT count(*) FROM pg_publication"), "0");
 
@@ -91,7 +94,7 @@ fn poison_in_a_backfill_halts_it_or_is_parked_and_a_teardown_gives_it_up() {
     teardown(&["--force"]).succeeds();
     outbox.sql("DELETE FROM outbox WHERE id < 3");
 
-    assert!(init(PARK).succeeds().stdout.ends_with("sent    1 of 3 rows; 2 are parked\n"));
+    assert!(init(PARK).succeeds().stdout.ends_with("sent    1 of 3 rows; 2 parked\n"));
     outbox
         .parked(&[
             "skip",
@@ -101,4 +104,24 @@ fn poison_in_a_backfill_halts_it_or_is_parked_and_a_teardown_gives_it_up() {
         .succeeds();
     outbox.catch_up(PARK).succeeds();
     outbox.assert_delivered(EXACTLY_ONCE, 4);
+}
+
+#[test]
+fn one_record_does_not_stand_for_a_later_row_that_is_just_like_it() {
+    let outbox = polled();
+    outbox.sql(
+        "INSERT INTO outbox (event_id, topic, key, payload)
+         SELECT md5('one')::uuid, topic, 'lamp', to_json(n) FROM (VALUES ($topic, 1), ($topic, 0), ('?', 2), ($topic, 1)) rows(topic, n)",
+    );
+    let init = |flags: &[&str]| outbox.command("init", flags).args(&["--backfill"]).finish();
+    init(EXACTLY_ONCE).exits(3, &["not a legal name"]);
+    assert!(
+        init(PARK)
+            .succeeds()
+            .stdout
+            .ends_with("sent    1 of 4 rows; 2 already in Kafka; 1 parked\n")
+    );
+    assert_eq!(outbox.values(), ["1", "0", "1"]);
+    assert_eq!(outbox.verify(&["--json"]).json()["duplicates"], 0);
+    assert_eq!(outbox.db.value("SELECT delivery FROM walpost.pipelines"), "exactly-once");
 }

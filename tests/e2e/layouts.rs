@@ -219,11 +219,34 @@ fn a_shadow_on_a_second_slot_touches_none_of_the_real_topics() {
 
     let teardown =
         |flags| Walpost::new(&["teardown", "--database-url", &outbox.db.url]).args(flags).finish();
-    teardown(&["--slot", "shadow"]).succeeds();
     teardown(&["--keep-slot"]).succeeds();
+    // The slot that is left stands for another program's, which needs the publication.
+    teardown(&["--slot", "shadow"]).succeeds();
     assert_eq!(outbox.db.value("SELECT count(*) FROM walpost.pipelines"), "0");
     outbox.catch_up(&["--on-poison", "skip"]).succeeds();
     outbox.assert_delivered(EXACTLY_ONCE, 20);
+}
+
+#[test]
+fn an_envelope_with_a_bad_payload_holds_its_key_back_and_can_be_replaced() {
+    let outbox = Outbox::bare();
+    outbox.sql("CREATE TABLE outbox (uuid text, payload json)");
+    let flags = ["--layout", "watermill", "--key-header", "k", "--on-poison", "park"];
+    outbox.init(&flags).succeeds();
+    outbox.sql(
+        r#"INSERT INTO outbox SELECT 'row', json_build_object('destination_topic', $topic, 'uuid', id, 'payload', body::json, 'metadata', '{"k": "a"}'::json)
+           FROM (VALUES ('bad', '{"n": 1}'), ('good', '"Mg=="')) rows(id, body);
+           INSERT INTO outbox VALUES ('none', '7')"#,
+    );
+    outbox.catch_up(&flags).succeeds();
+    assert_eq!(outbox.blocked(&["event_id", "events"]), json!([["bad", 2], ["none", 1]]));
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "1").unwrap();
+    outbox
+        .parked(&["replace", "--event-id", "bad", "--payload-file", file.path().to_str().unwrap()])
+        .succeeds();
+    outbox.catch_up(&flags).succeeds();
+    assert_eq!(outbox.values(), ["1", "2"]);
 }
 
 #[test]
@@ -249,7 +272,7 @@ fn a_table_with_no_time_and_no_order_is_told_what_follows() {
     outbox.replay(&with(&["--all"])).exits(0, &["go by transaction id", "--order-column"]);
     outbox
         .replay(&with(&["--all", "--order-column", "id"]))
-        .exits(2, &["no integer or timestamp column", "Its columns are"]);
+        .exits(2, &["no integer or timestamp column", "has another type"]);
     assert_eq!(outbox.replay(&with(&["--all", "--order-column", "at"])).succeeds().stderr, "");
     assert_eq!(outbox.values(), ["1", "2", "1", "2", "2", "1"]);
 }

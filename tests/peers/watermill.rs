@@ -87,7 +87,7 @@ fn the_forwarder_is_cut_over_and_back() {
     write(101..=200);
     outbox
         .command("init", &flags)
-        .args(&["--backfill", &from_the_manual("(transaction_id, \\\"offset\\\") >")])
+        .args(&["--backfill", &from_the_manual("NOT EXISTS")])
         .finish()
         .succeeds();
     write(201..=300);
