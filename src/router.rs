@@ -5,8 +5,10 @@
 //! partition. So the first event goes to each partition alone, and again after a long silence,
 //! because a broker forgets idle producers.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
 
 use crate::event::{Event, Partitioner, Placement, TopicInfo};
 use crate::poison::Defect;

@@ -2,7 +2,7 @@
 
 use super::{Findings, Options};
 use crate::checkpoint::History;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::event::Delivery;
 use crate::history::Outbox;
 use crate::monitor::{backlog, checks, gap};
@@ -57,9 +57,7 @@ impl Exam<'_> {
         findings.require("server", checks::server(server));
         findings.require("server", checks::not_synchronous(server));
         if server.is_standby && slot.as_ref().is_none_or(|slot| slot.synced) {
-            let fix = "connect to the primary, or list both hosts in --database-url";
-            findings
-                .problem("server", Error::fatal(format!("{} is a standby", db.server())).next(fix));
+            findings.problem("server", checks::on_a_standby(&db.server()));
         }
         findings.pass(
             "server",

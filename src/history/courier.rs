@@ -192,8 +192,9 @@ impl<'a> Courier<'a> {
         let (unreported, deadline) = (flight.unreported, Instant::now() + self.kafka.patience());
         while flight.unreported == unreported {
             let producer = self.producer().await?;
-            if !flight.is_well() {
-                producer.withdraw();
+            match flight.is_well() {
+                true => producer.hurry(),
+                false => producer.withdraw(),
             }
             if Instant::now() > deadline {
                 return Err(flight

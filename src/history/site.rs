@@ -39,8 +39,7 @@ impl<'a> Site<'a> {
         let catalog = Catalog::read(&mut db, pipeline).await?;
         checks::schema(catalog.schema_version)?;
         if catalog.server.is_standby && catalog.slot.as_ref().is_none_or(|slot| slot.synced) {
-            return Err(Error::fatal(format!("{} is a standby", db.server()))
-                .next("connect to the primary, or add target_session_attrs=primary"));
+            return Err(checks::on_a_standby(&db.server()));
         }
         Ok(Self { db, database, pipeline, catalog })
     }

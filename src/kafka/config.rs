@@ -14,7 +14,6 @@ use crate::text_file;
 
 const DEFAULTS: &[(&str, &str)] = &[
     ("client.id", "walpost"),
-    ("linger.ms", "1"),
     ("batch.size", "1000000"),
     // The topic's own limit decides. This one stays under a broker's limit for a request, past
     // which it hangs up and gives no reason.
@@ -23,6 +22,7 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("queue.buffering.max.messages", "0"),
     ("queue.buffering.max.kbytes", "2147483647"),
     ("socket.keepalive.enable", "true"),
+    ("socket.nagle.disable", "true"),
     ("reconnect.backoff.max.ms", "2000"),
     ("enable.metrics.push", "false"),
 ];
@@ -46,6 +46,9 @@ const FIXED: &[(&str, &[&str], &str)] = &[
     ("test.mock.num.brokers", &[], "events would go to a mock and be lost"),
 ];
 const TRUE: &[&str] = &["true", "t", "1"];
+
+/// How long a backlog's records gather, unless the user says. Others are hurried, and do not wait at all.
+const LINGER_MS: &str = "10";
 
 const READER: &[(&str, &str)] = &[
     ("isolation.level", "read_committed"),
@@ -166,6 +169,10 @@ impl KafkaConfig {
         self.number("batch.size").unwrap_or(1_000_000)
     }
 
+    pub(super) fn adapts_batches(&self) -> bool {
+        !self.0.contains_key("linger.ms")
+    }
+
     pub fn compresses(&self) -> bool {
         self.0.get("compression.type").is_some_and(|codec| !codec.eq_ignore_ascii_case("none"))
     }
@@ -194,6 +201,9 @@ impl KafkaConfig {
 
     pub(super) fn client_config(&self, batch_bytes: usize) -> ClientConfig {
         let mut config: ClientConfig = self.0.clone().into_iter().collect();
+        if self.adapts_batches() {
+            config.set("linger.ms", LINGER_MS);
+        }
         config.set("batch.size", batch_bytes.to_string()).set_log_level(RDKafkaLogLevel::Debug);
         config
     }

@@ -3,6 +3,7 @@
 use std::ffi::{CStr, CString, c_void};
 use std::ptr;
 use std::sync::Arc;
+use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::Duration;
 
 use rdkafka::client::Client;
@@ -61,6 +62,31 @@ impl<C: ProducerContext> Drop for Doorbell<C> {
             rd::rd_kafka_queue_cb_event_enable(self.queue, None, ptr::null_mut());
             rd::rd_kafka_queue_destroy(self.queue);
         }
+    }
+}
+
+/// Has records leave now that would wait for `linger.ms`. That cannot be changed on a live producer,
+/// but it is set aside for as long as some thread is flushing.
+pub(super) struct Spur(SyncSender<()>);
+
+impl Spur {
+    /// Long enough for each broker's thread to wake and notice.
+    const MILLIS: i32 = 2;
+
+    pub fn new<C: ProducerContext + 'static>(producer: Arc<BaseProducer<C>>) -> Self {
+        let (sender, receiver) = sync_channel(1);
+        tokio::task::spawn_blocking(move || {
+            while receiver.recv().is_ok() {
+                // SAFETY: the client is alive. With reports as events, a flush only waits.
+                unsafe { rd::rd_kafka_flush(producer.client().native_ptr(), Self::MILLIS) };
+            }
+        });
+        Self(sender)
+    }
+
+    pub fn hurry(&self) {
+        // If the channel is full, a flush is about to begin.
+        let _ = self.0.try_send(());
     }
 }
 

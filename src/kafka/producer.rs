@@ -10,7 +10,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _, PurgeConfig};
 
 use super::config::{KafkaConfig, unusable};
 use super::inbox::{DATED, FENCED, Inbox, Notice};
-use super::native::{Doorbell, stop_sending};
+use super::native::{Doorbell, Spur, stop_sending};
 use super::topics::{NoTopic, look_up};
 use super::transactions::{Transactions, transactional_id};
 use crate::error::Result;
@@ -48,6 +48,8 @@ impl fmt::Display for Unsent {
 pub struct Producer {
     client: Arc<BaseProducer<Inbox>>,
     doorbell: Doorbell<Inbox>,
+    /// `None` when the user has chosen a `linger.ms`.
+    spur: Option<Spur>,
     pub transactions: Option<Transactions>,
 }
 
@@ -65,7 +67,8 @@ impl Producer {
             pipeline: pipeline.into(),
             config: config.clone(),
         });
-        Ok(Self { doorbell: Doorbell::new(Arc::clone(&client)), client, transactions })
+        let spur = config.adapts_batches().then(|| Spur::new(Arc::clone(&client)));
+        Ok(Self { doorbell: Doorbell::new(Arc::clone(&client)), spur, client, transactions })
     }
 
     pub fn send(&self, event: &Event, partition: u32, ticket: usize) -> Result<(), Unsent> {
@@ -84,6 +87,11 @@ impl Producer {
         self.client
             .send(record)
             .map_err(|(error, _)| Unsent::new(&error, &event.topic, &self.client))
+    }
+
+    /// No more records are about to come, so those that have should not wait for any.
+    pub fn hurry(&self) {
+        self.spur.iter().for_each(Spur::hurry);
     }
 
     /// Waits until [`Self::poll`] may have something.
@@ -125,8 +133,8 @@ impl Producer {
     pub fn close(self) {
         stop_sending(&self.client);
         self.client.purge(PurgeConfig::default().queue().inflight().non_blocking());
-        let Self { client, doorbell, transactions } = self;
-        drop((doorbell, transactions));
+        let Self { client, doorbell, spur, transactions } = self;
+        drop((doorbell, spur, transactions));
         tokio::task::spawn_blocking(move || drop(client));
     }
 }

@@ -123,6 +123,16 @@ impl Transactions {
     /// Gives the record's offset.
     async fn commit_alone(&self, key: String, value: String) -> Result<i64> {
         self.send(&key, &value, OWN).map_err(|unsent| Error::transient(unsent.to_string()))?;
+        // A commit that has to wait for a report takes 100 ms.
+        let (client, deadline) =
+            (Arc::clone(&self.client), Instant::now() + Duration::from_millis(100));
+        blocking(move || {
+            while client.in_flight_count() > 0 && Instant::now() < deadline {
+                client.poll(Duration::from_millis(1));
+            }
+            Ok(())
+        })
+        .await?;
         self.commit().await?;
         (self.client.context().take_own_offset())
             .ok_or_else(|| Error::transient("a checkpoint was acknowledged without an offset"))
@@ -250,7 +260,7 @@ pub fn uncompacted_checkpoints(policy: &str) -> Error {
     ))
     .next(format!(
         "kafka-configs.sh --bootstrap-server HOST:PORT --alter --topic {CHECKPOINT_TOPIC} \
-                 --add-config cleanup.policy=compact"
+         --add-config cleanup.policy=compact"
     ))
 }
 

@@ -23,6 +23,12 @@ pub fn server(server: &Server) -> Result<()> {
     Ok(())
 }
 
+/// `server` is its address.
+pub fn on_a_standby(server: &str) -> Error {
+    Error::fatal(format!("{server} is a standby"))
+        .next("connect to the primary, or list both hosts in --database-url with target_session_attrs=primary")
+}
+
 pub fn free_slots((used, most): (u32, u32), needed: u32) -> Result<()> {
     let lack = match most.saturating_sub(used) {
         free if free >= needed => return Ok(()),

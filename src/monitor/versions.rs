@@ -1,7 +1,9 @@
 //! Watches that each key's versions go up by one, as they are committed.
 
-use std::collections::HashMap;
-use std::hash::{BuildHasher, RandomState};
+use std::hash::BuildHasher;
+
+use foldhash::HashMap;
+use foldhash::quality::RandomState;
 
 use crate::event::{Event, Lsn, Position};
 

@@ -1,7 +1,6 @@
 //! Follows the stream's descriptions of relations, and picks out the outbox's rows.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use tracing::warn;
 
 use super::binding::{Binder, Binding};
@@ -45,9 +44,9 @@ impl Capture {
         Self {
             layout,
             table,
-            bindings: HashMap::new(),
+            bindings: HashMap::default(),
             types: Types::built_in(),
-            doubtful: HashMap::new(),
+            doubtful: HashMap::default(),
             backlog_end,
             values: Vec::new(),
         }

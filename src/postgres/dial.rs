@@ -8,13 +8,14 @@ use std::time::Duration;
 use postgres_protocol::message::frontend;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpStream, UnixStream, lookup_host};
+use tokio::net::{TcpSocket, UnixStream, lookup_host};
 use tokio::time::timeout;
 
 use super::auth::Login;
 use super::connection::Connection;
 use super::conninfo::{ConnInfo, Host, SessionKind, SslMode};
 use super::error::{PgError, ServerError};
+use super::pace::Pace;
 use super::replication::Walsender;
 use super::tls;
 use super::wire::{Socket, Wire};
@@ -220,10 +221,17 @@ impl Dialer<'_> {
     }
 
     async fn open(&self, address: &Address) -> io::Result<Box<dyn Socket>> {
-        let socket = match address {
+        let address = match address {
             Address::Unix(path) => return Ok(Box::new(UnixStream::connect(path).await?)),
-            Address::Tcp(address) => TcpStream::connect(address).await?,
+            Address::Tcp(address) => *address,
         };
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        if let (Mode::Replication, Some(size)) =
+            (self.mode, Pace::of(Some(address.ip())).receive_buffer())
+        {
+            socket.set_recv_buffer_size(size)?;
+        }
+        let socket = socket.connect(address).await?;
         socket.set_nodelay(true)?;
         let options = SockRef::from(&socket);
         if let Some((idle, interval, retries)) = self.info.keepalive {

@@ -10,6 +10,7 @@ use tracing::debug;
 
 use super::connection::{Connection, NO_TIME_LIMITS};
 use super::error::{PgError, ServerError};
+use super::pace::Pace;
 use super::wire::Wire;
 use crate::checkpoint::History;
 use crate::event::Lsn;
@@ -24,6 +25,9 @@ pub const VALUE_SETTINGS: &str = "
 
 /// A status message is 39 bytes: a socket that cannot take it for this long is dead.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// By Linux's default.
+const LARGEST_SEND_BUFFER: usize = 4 << 20;
 
 /// A replication connection that is not streaming yet.
 ///
@@ -47,6 +51,7 @@ pub struct Stream {
     wire: Wire,
     /// Short enough for the server's `wal_sender_timeout`.
     pub status_interval: Duration,
+    pub pace: Pace,
 }
 
 pub enum Received<'a> {
@@ -138,7 +143,11 @@ impl Walsender {
             }
         }
         connection.wire.limit = options.row_limit;
-        Ok(Stream { wire: connection.wire, status_interval })
+        Ok(Stream {
+            wire: connection.wire,
+            status_interval,
+            pace: Pace::of(connection.host.address),
+        })
     }
 }
 
@@ -190,11 +199,16 @@ impl Stream {
         loop {
             sleep(pause).await;
             pause = (pause * 2).min(Duration::from_millis(100));
-            for _ in 0..8 {
+            let mut left = LARGEST_SEND_BUFFER;
+            while left > 0 {
                 self.wire.forget_buffered();
-                if let Err(end) = self.wire.read().await {
-                    debug!("the replication stream has ended: {end}");
-                    return Ok(());
+                match self.wire.read().await {
+                    Ok(..Pace::SMALL_READ) => break,
+                    Ok(read) => left = left.saturating_sub(read),
+                    Err(end) => {
+                        debug!("the replication stream has ended: {end}");
+                        return Ok(());
+                    }
                 }
             }
         }

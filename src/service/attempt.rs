@@ -169,6 +169,9 @@ impl<'a> Attempt<'a> {
             }
             let lull = !self.holding && !self.feed.is_behind;
             self.outlet.advance(&mut self.relay, lull, now);
+            if self.relay.in_flight() > 0 && !(self.feed.is_behind && self.is_reading()) {
+                self.outlet.hurry();
+            }
             self.depot.advance(&mut self.relay, now);
             self.show(memory);
             if let Some(outcome) = self.relay.poll_outcome() {
@@ -194,6 +197,7 @@ impl<'a> Attempt<'a> {
 
             let timers = [give_up_at, self.relay.wake_at(), Some(self.guard.wake_at())];
             let wake_at = timers.into_iter().flatten().fold(self.status_due(), Instant::min);
+            let is_reading = self.is_reading();
             tokio::select! {
                 biased;
                 () = shutdown.requested(), if give_up_at.is_none() => {
@@ -203,7 +207,7 @@ impl<'a> Attempt<'a> {
                 checked = self.guard.checked(), if self.guard.is_checking() => checked?,
                 done = self.depot.next() => done?.tell(&mut self.relay, &mut memory.tally),
                 news = self.outlet.next() => self.outlet.handle(news, &mut self.relay)?,
-                read = self.feed.read(), if !self.holding && self.relay.wants_events() => {
+                read = self.feed.read(), if is_reading => {
                     read?;
                     self.silent_since = None;
                 }
@@ -212,6 +216,10 @@ impl<'a> Attempt<'a> {
             // A socket that always has data would keep signals, checks and look-ups from running.
             tokio::task::yield_now().await;
         }
+    }
+
+    fn is_reading(&self) -> bool {
+        !self.holding && self.relay.wants_events()
     }
 
     fn show(&self, memory: &Memory) {
@@ -244,7 +252,7 @@ impl<'a> Attempt<'a> {
     /// A walsender that is busy with a large transaction is as silent as a dead one, and to start
     /// again would only repeat its work. So silence is an error only once Postgres has let it go.
     async fn send_status(&mut self, now: Instant) -> Result<()> {
-        let is_reading = !self.holding && self.relay.wants_events();
+        let is_reading = self.is_reading();
         self.silent_since = self.silent_since.or(Some(now)).filter(|_| is_reading);
         let silent_for = self.silent_since.map_or(Duration::ZERO, |since| now - since);
         if !silent_for.is_zero() && self.guard.is_released {

@@ -1,7 +1,5 @@
 //! Reads the replication stream up to its next event, and tells the relay of all that lies between.
 
-use std::time::Duration;
-
 use tracing::warn;
 
 use super::advice;
@@ -11,14 +9,11 @@ use crate::name::Pipeline;
 use crate::outbox::{Capture, Row};
 use crate::pgoutput::{self, Frame, Message, Timestamp};
 use crate::poison::Defect;
-use crate::postgres::{Received, Stream};
+use crate::postgres::{Pace, Received, Stream};
 use crate::relay::Relay;
 
-/// The walsender sends each row by itself, and a reader that wakes for each one slows it down. So
-/// while the stream is this far behind, a small read is followed by a pause that lets rows gather.
+/// While the stream is this far behind, it is read at its [`Pace`].
 const BEHIND: Timestamp = 20_000;
-const SMALL_READ: usize = 128 << 10;
-const PAUSE: Duration = Duration::from_micros(300);
 
 pub(super) struct Feed<'a> {
     pub stream: Stream,
@@ -74,7 +69,7 @@ impl<'a> Feed<'a> {
                 Frame::Keepalive { wal_end, wants_reply } => {
                     relay.handle_keepalive(wal_end);
                     self.wants_reply |= wants_reply;
-                    self.is_behind = false;
+                    (self.is_behind, self.pause_due) = (false, false);
                     continue;
                 }
                 Frame::Data { sent_at, message } => {
@@ -117,9 +112,9 @@ impl<'a> Feed<'a> {
 
     /// Waits for more of the stream. Cancelling it loses nothing.
     pub async fn read(&mut self) -> Result<()> {
-        if std::mem::take(&mut self.pause_due) && self.last_read < SMALL_READ {
-            // The runtime's timers count in milliseconds, and in one a unix socket fills.
-            std::thread::sleep(PAUSE);
+        if std::mem::take(&mut self.pause_due) && self.last_read < Pace::SMALL_READ {
+            // The runtime's timers are too coarse for it, and each report would end it early.
+            std::thread::sleep(self.stream.pace.pause());
         }
         self.last_read = self.stream.read().await?;
         Ok(())

@@ -185,6 +185,10 @@ impl Outlet {
         }
     }
 
+    pub fn hurry(&self) {
+        self.producer.hurry();
+    }
+
     /// Cancelling it loses nothing.
     pub async fn next(&mut self) -> News {
         tokio::select! {

@@ -55,7 +55,12 @@ impl Throughput {
     }
 
     pub fn handle_report(&mut self, ticket: Ticket, is_acknowledged: bool) {
-        let Ok(index) = self.sent.binary_search_by_key(&ticket, |sent| sent.ticket) else { return };
+        // Tickets are consecutive here, unless some events were stored and not sent.
+        let guess = self.sent.front().and_then(|first| ticket.0.checked_sub(first.ticket.0));
+        let guess =
+            guess.filter(|&index| self.sent.get(index).is_some_and(|sent| sent.ticket == ticket));
+        let search = || self.sent.binary_search_by_key(&ticket, |sent| sent.ticket).ok();
+        let Some(index) = guess.or_else(search) else { return };
         let Sent { bytes, nature, is_reported, .. } = &mut self.sent[index];
         *is_reported = true;
         if is_acknowledged && *nature != Nature::Letter {

@@ -9,8 +9,7 @@ use crate::postgres::record::{Record, SCHEMA_VERSION};
 
 pub(super) async fn server_and_schema(db: &mut Connection, catalog: &Catalog) -> Result<()> {
     if catalog.server.is_standby {
-        return Err(Error::fatal(format!("{} is a standby", db.server()))
-            .next("connect to the primary, or add target_session_attrs=primary"));
+        return Err(checks::on_a_standby(&db.server()));
     }
     upgrade(db, catalog).await
 }

@@ -23,6 +23,7 @@ mod order;
 mod parked_command;
 mod parking;
 mod parking_faults;
+mod pipelines;
 mod poison;
 mod policies;
 mod publications;

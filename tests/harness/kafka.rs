@@ -70,7 +70,8 @@ impl Kafka {
         SHARED.get_or_init(|| Self::start(1, ""))
     }
 
-    /// Each broker has a plain listener, and one with SASL over TLS on which ACLs apply.
+    /// Each broker has a plain listener, and one with SASL over TLS on which ACLs apply. In `settings`,
+    /// `$listeners` stands for those.
     pub fn start(brokers: usize, settings: &str) -> Self {
         let dir = tempfile::Builder::new().prefix("walpost-kafka-").tempdir().unwrap().keep();
         let mut janitor = Command::new("sh");
@@ -117,13 +118,17 @@ impl Kafka {
         let (dir, voters, controller) = (self.dir.display(), voters.join(","), controllers[index]);
         let (replicas, in_sync) = (self.nodes.len(), self.nodes.len().min(2));
         let login = "org.apache.kafka.common.security";
+        let listeners = format!(
+            "PLAINTEXT://127.0.0.1:{port},SASL_SSL://127.0.0.1:{secure_port},CONTROLLER://127.0.0.1:{controller}"
+        );
+        let settings = settings.replace("$listeners", &listeners);
         let properties = format!(
             "node.id={index}
              process.roles=broker,controller
              log.dirs={dir}/data-{index}
              controller.quorum.voters={voters}
              controller.listener.names=CONTROLLER
-             listeners=PLAINTEXT://127.0.0.1:{port},SASL_SSL://127.0.0.1:{secure_port},CONTROLLER://127.0.0.1:{controller}
+             listeners={listeners}
              listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL,CONTROLLER:PLAINTEXT
              ssl.keystore.type=PEM
              ssl.keystore.location={dir}/broker.pem
@@ -181,7 +186,11 @@ impl Kafka {
     }
 
     pub fn signal(&self, index: usize, signal: Signal) {
-        kill(self.nodes[index].process.lock().unwrap().as_ref().unwrap().pid, signal).unwrap();
+        kill(self.pid(index), signal).unwrap();
+    }
+
+    pub fn pid(&self, index: usize) -> Pid {
+        self.nodes[index].process.lock().unwrap().as_ref().unwrap().pid
     }
 
     pub fn wait_until_up(&self) {
@@ -398,6 +407,6 @@ fn java(class: &str, arguments: &[&str], input: &str) {
     );
 }
 
-fn block_on<T>(future: impl Future<Output = T>) -> T {
+pub fn block_on<T>(future: impl Future<Output = T>) -> T {
     tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(future)
 }

@@ -33,6 +33,8 @@ pub use versions::{OVERSIZED, event_id, versions_of};
 pub use walpost::{Exit, Running, Walpost};
 pub use web::http;
 pub use writers::Writers;
+#[allow(unused_imports, reason = "only the peers and the benchmark use these")]
+pub use {kafka::block_on, web::http_with_json};
 
 pub const AT_LEAST_ONCE: &[&str] = &["--delivery", "at-least-once"];
 pub const EXACTLY_ONCE: &[&str] = &["--delivery", "exactly-once"];

@@ -7,8 +7,14 @@ use super::{Outbox, Running, free_port, wait_until};
 
 /// The status and the body, or `None` while nothing listens.
 pub fn http(port: u16, method: &str, path: &str) -> Option<(u16, String)> {
+    http_with_json(port, method, path, "")
+}
+
+pub fn http_with_json(port: u16, method: &str, path: &str, json: &str) -> Option<(u16, String)> {
     let (mut socket, mut response) = (TcpStream::connect(("127.0.0.1", port)).ok()?, String::new());
-    write!(socket, "{method} {path} HTTP/1.0\r\n\r\n").unwrap();
+    let head = format!("Content-Type: application/json\r\nContent-Length: {}\r\n", json.len());
+    let head = if json.is_empty() { "" } else { &head };
+    write!(socket, "{method} {path} HTTP/1.0\r\n{head}\r\n{json}").unwrap();
     socket.read_to_string(&mut response).unwrap();
     let (head, body) = response.split_once("\r\n\r\n").unwrap();
     Some((head[9..12].parse().unwrap(), body.into()))

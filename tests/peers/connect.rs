@@ -3,85 +3,94 @@
 use std::fs;
 
 use nix::unistd::Pid;
+use serde_json::{Map, Value};
 use tempfile::TempDir;
 
-use crate::harness::{Kafka, Postgres, Tethered, free_port, installed};
+use crate::harness::{
+    Kafka, Postgres, Tethered, free_port, http, http_with_json, installed, wait_until,
+};
+
+/// The heap and the collector of Kafka's own script.
+const USUAL_JAVA: &[&str] = &["-Xms256M", "-Xmx2G", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20"];
 
 pub struct Connect {
     worker: Option<Tethered>,
     command: Vec<String>,
+    port: u16,
+    database_port: u16,
     dir: TempDir,
 }
 
 impl Connect {
-    /// Each connector is a name and its own properties, beside those of an outbox router on `postgres`.
-    pub fn start(
-        kafka: &Kafka,
-        postgres: &Postgres,
-        worker: &str,
-        connectors: &[(&str, &str)],
-    ) -> Self {
-        let dir = tempfile::tempdir().unwrap();
-        let save = |name: &str, properties: String| {
-            let path = dir.path().join(format!("{name}.properties"));
-            fs::write(&path, properties).unwrap();
-            path.display().to_string()
-        };
-        let worker = format!(
+    pub fn start(kafka: &Kafka, postgres: &Postgres, properties: &str) -> Self {
+        Self::with_java(kafka, postgres, USUAL_JAVA, properties)
+    }
+
+    pub fn with_java(kafka: &Kafka, postgres: &Postgres, java: &[&str], properties: &str) -> Self {
+        let (dir, port) = (tempfile::tempdir().unwrap(), free_port());
+        let file = format!("{}/worker.properties", dir.path().display());
+        let properties = format!(
             "bootstrap.servers={}
-             listeners=http://127.0.0.1:{}
+             listeners=http://127.0.0.1:{port}
              plugin.discovery=service_load
              offset.storage.file.filename={}/offsets
              key.converter=org.apache.kafka.connect.storage.StringConverter
              value.converter=org.apache.kafka.connect.storage.StringConverter
-             {worker}",
+             {properties}",
             kafka.brokers(),
-            free_port(),
             dir.path().display()
         );
-        let connector = |(name, own): &(&str, &str)| {
-            let properties = format!(
-                "name={name}
-                 topic.prefix={name}
-                 connector.class=io.debezium.connector.postgresql.PostgresConnector
-                 database.hostname=127.0.0.1
-                 database.port={}
-                 database.user=postgres
-                 database.dbname=postgres
-                 plugin.name=pgoutput
-                 snapshot.mode=no_data
-                 transforms=outbox
-                 transforms.outbox.type=io.debezium.transforms.outbox.EventRouter
-                 {own}",
-                postgres.port
-            );
-            save(name, properties)
-        };
-        let jars = format!("{}/*", installed("WALPOST_TEST_CONNECT").display());
-        // The heap and the collector are those of Kafka's own script.
-        let java = [
-            "java",
-            "-Xms256M",
-            "-Xmx2G",
-            "-XX:+UseG1GC",
-            "-XX:MaxGCPauseMillis=20",
+        fs::write(&file, properties).unwrap();
+        let rest = [
             "-XX:-UsePerfData",
             "-Dfile.encoding=UTF-8",
             "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
             "-cp",
-            &jars,
+            &format!("{}/*", installed("WALPOST_TEST_CONNECT").display()),
             "org.apache.kafka.connect.cli.ConnectStandalone",
-            &save("worker", worker),
+            &file,
         ];
-        let command =
-            java.into_iter().map(String::from).chain(connectors.iter().map(connector)).collect();
-        let mut connect = Self { worker: None, command, dir };
+        let command = [&["java"], java, &rest].concat().into_iter().map(String::from).collect();
+        let mut connect = Self { worker: None, command, port, database_port: postgres.port, dir };
         connect.revive();
         connect
     }
 
+    /// It has no connector then.
     pub fn revive(&mut self) {
         self.worker = Some(Tethered::spawn(&self.dir.path().join("log"), &self.command));
+        wait_until("Connect is up", || matches!(http(self.port, "GET", "/health"), Some((200, _))));
+    }
+
+    /// Starts an outbox router with these properties, one on each line.
+    pub fn add(&self, name: &str, properties: &str) {
+        let properties = format!(
+            "topic.prefix={name}
+             connector.class=io.debezium.connector.postgresql.PostgresConnector
+             database.hostname=127.0.0.1
+             database.port={}
+             database.user=postgres
+             database.dbname=postgres
+             plugin.name=pgoutput
+             snapshot.mode=no_data
+             transforms=outbox
+             transforms.outbox.type=io.debezium.transforms.outbox.EventRouter
+             {properties}",
+            self.database_port
+        );
+        let pairs = properties.lines().filter_map(|line| line.trim().split_once('='));
+        let config: Map<_, _> = pairs.map(|(name, value)| (name.into(), value.into())).collect();
+        self.ask("PUT", &format!("/connectors/{name}/config"), &Value::Object(config).to_string());
+    }
+
+    #[allow(dead_code, reason = "only the benchmark uses it")]
+    pub fn remove(&self, name: &str) {
+        self.ask("DELETE", &format!("/connectors/{name}"), "");
+    }
+
+    fn ask(&self, method: &str, path: &str, json: &str) {
+        let (status, body) = http_with_json(self.port, method, path, json).unwrap();
+        assert!(status < 300, "{body}");
     }
 
     pub fn kill(&mut self) {

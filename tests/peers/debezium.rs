@@ -126,16 +126,13 @@ fn records_are_debeziums_byte_for_byte() {
         Kafka::shared(),
     );
     let kafka = outbox.kafka;
-    let properties = CASES.map(|case| {
+    outbox.sql("CREATE PUBLICATION dbz_publication FOR ALL TABLES");
+    let connect = Connect::start(kafka, &outbox.postgres, "");
+    for case @ Case { name, router, .. } in &CASES {
         outbox.sql(&case.table());
         ["", "shadow."].iter().for_each(|prefix| case.capture().create_topics(kafka, prefix));
-        let name = case.name;
-        format!("table.include.list=public.{name}\nslot.name={name}\n{}", case.router)
-    });
-    outbox.sql("CREATE PUBLICATION dbz_publication FOR ALL TABLES");
-    let connectors: Vec<_> =
-        CASES.iter().zip(&properties).map(|(case, own)| (case.name, own.as_str())).collect();
-    let _connect = Connect::start(kafka, &outbox.postgres, "", &connectors);
+        connect.add(name, &format!("table.include.list=public.{name}\nslot.name={name}\n{router}"));
+    }
     outbox.db.wait_until(&format!(
         "count(*) = {} FROM pg_stat_replication WHERE state = 'streaming'",
         CASES.len()
@@ -172,9 +169,9 @@ fn its_slot_is_taken_over_under_load_and_given_back() {
     outbox.topic = "outbox.event.takeover".into();
     outbox.kafka.create_topic_named(&outbox.topic, 3, &[]);
     outbox.sql(&format!("CREATE TABLE outbox ({USUAL_COLUMNS})"));
-    let connector = [("shop", "table.include.list=public.outbox")];
     let mut connect =
-        Connect::start(outbox.kafka, &outbox.postgres, "offset.flush.interval.ms=1000", &connector);
+        Connect::start(outbox.kafka, &outbox.postgres, "offset.flush.interval.ms=1000");
+    connect.add("shop", "table.include.list=public.outbox");
     outbox.db.wait_until("count(*) = 1 FROM pg_stat_replication WHERE state = 'streaming'");
     let writers = Writers::start(
         &outbox.postgres,
@@ -206,6 +203,7 @@ fn its_slot_is_taken_over_under_load_and_given_back() {
             .succeeds();
         connect.forget_offsets();
         connect.revive();
+        connect.add("shop", "table.include.list=public.outbox");
     }
     wait_for_progress();
     let count = writers.finish();

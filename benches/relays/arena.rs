@@ -1,0 +1,136 @@
+//! The servers, the table and the topics that every contender gets.
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::BTreeSet;
+
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::client::DefaultClientContext;
+
+use crate::connect::Connect;
+use crate::contender::Contender;
+use crate::harness::{Database, Kafka, Postgres, Walpost, block_on, free_port, unique};
+use crate::{checker, distance};
+
+const POSTGRES: &str = "
+    shared_buffers = 1GB
+    max_wal_size = 20GB
+    autovacuum = off
+    max_replication_slots = 20";
+
+/// Debezium at its fastest on a backlog: see docs/performance.md.
+const TUNED_WORKER: &str = "
+    producer.enable.idempotence=true
+    producer.max.in.flight.requests.per.connection=5
+    producer.buffer.memory=67108864";
+
+pub struct Arena {
+    pub contenders: Vec<Contender>,
+    pub runs: usize,
+    /// For `walpost run`.
+    pub flags: Vec<String>,
+    workers: [OnceCell<Connect>; 2],
+    warm: RefCell<BTreeSet<Contender>>,
+    pub db: Database,
+    pub postgres: Postgres,
+    pub kafka: Kafka,
+    /// The same broker, five milliseconds away.
+    pub distant_broker: String,
+    admin: AdminClient<DefaultClientContext>,
+}
+
+/// A row's topic is `t` and a number, and each run puts its own prefix before that.
+pub struct Topics {
+    pub prefix: String,
+    pub names: Vec<String>,
+    pub partitions: i32,
+}
+
+impl Arena {
+    pub fn new(contenders: Vec<Contender>, runs: usize, flags: Vec<String>) -> Self {
+        let (inner, outer) = (free_port(), free_port());
+        let kafka = Kafka::start(
+            1,
+            &format!(
+                "listeners=$listeners,FAR://127.0.0.1:{inner}
+                 advertised.listeners=$listeners,FAR://127.0.0.1:{outer}
+                 listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL,CONTROLLER:PLAINTEXT,FAR:PLAINTEXT
+                 log.segment.delete.delay.ms=0"
+            ),
+        );
+        distance::carry(outer, inner);
+        let postgres = Postgres::start(POSTGRES);
+        let arena = Self {
+            contenders,
+            runs,
+            flags,
+            workers: Default::default(),
+            warm: RefCell::default(),
+            db: postgres.connect("postgres"),
+            admin: kafka.client_config().create().unwrap(),
+            distant_broker: format!("127.0.0.1:{outer}"),
+            postgres,
+            kafka,
+        };
+        arena.init(&["--no-partitions", "--payload-type", "text"]);
+        // The poller's cursor.
+        arena.db.execute(
+            "ALTER TABLE outbox ADD transaction_id xid8 NOT NULL DEFAULT pg_current_xact_id();
+             CREATE INDEX ON outbox (transaction_id, id);
+             CREATE TABLE cursors (name text PRIMARY KEY, transaction_id xid8, id bigint)",
+        );
+        arena.drop_slot("walpost");
+        arena
+    }
+
+    pub fn init(&self, flags: &[&str]) {
+        Walpost::new(&["init", "--database-url", &self.db.url]).args(flags).finish().succeeds();
+    }
+
+    /// A worker lives from its first use on, so that it stays warm.
+    pub fn worker(&self, is_tuned: bool) -> &Connect {
+        self.workers[usize::from(is_tuned)].get_or_init(|| match is_tuned {
+            true => Connect::with_java(
+                &self.kafka,
+                &self.postgres,
+                &["-Xmx1G", "-XX:+UseParallelGC"],
+                TUNED_WORKER,
+            ),
+            false => Connect::start(&self.kafka, &self.postgres, ""),
+        })
+    }
+
+    /// True once for each that must first warm up a Java compiler: its own, or the broker's.
+    pub fn is_cold(&self, contender: Contender) -> bool {
+        (contender.is_debezium() || contender.is_walpost())
+            && self.warm.borrow_mut().insert(contender)
+    }
+
+    pub fn drop_slot(&self, name: &str) {
+        self.db.wait_until(&format!(
+            "NOT active FROM pg_replication_slots WHERE slot_name = '{name}'"
+        ));
+        self.db.execute(&format!(
+            "SELECT pg_drop_replication_slot('{name}'); DELETE FROM walpost.pipelines WHERE slot = '{name}'"
+        ));
+    }
+
+    pub fn create_topics(&self, count: u32) -> Topics {
+        let prefix = unique("run") + ".";
+        let names: Vec<_> = (0..count).map(|number| format!("{prefix}t{number}")).collect();
+        let partitions = if count == 1 { 6 } else { 1 };
+        let new: Vec<_> = names
+            .iter()
+            .map(|name| NewTopic::new(name, partitions, TopicReplication::Fixed(1)))
+            .collect();
+        let created = block_on(self.admin.create_topics(&new, &AdminOptions::new())).unwrap();
+        assert!(created.iter().all(Result::is_ok), "{created:?}");
+        let topics = Topics { prefix, names, partitions };
+        checker::wait_for_records(&self.kafka, &topics, 0);
+        topics
+    }
+
+    pub fn delete_topics(&self, topics: Topics) {
+        let names: Vec<_> = topics.names.iter().map(String::as_str).collect();
+        block_on(self.admin.delete_topics(&names, &AdminOptions::new())).unwrap();
+    }
+}

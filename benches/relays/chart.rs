@@ -1,0 +1,54 @@
+//! Draws the README's chart.
+
+use std::fmt::Write;
+
+use crate::backlog::TEN_ROWS;
+use crate::contender::Contender;
+use crate::figures::{Figure, Results};
+use crate::steady::SLOW;
+
+const PANELS: [(&str, &str, Figure); 4] = [
+    ("Backlog, thousand events/s", TEN_ROWS.name, Figure::Rate),
+    ("CPU for an event, µs", TEN_ROWS.name, Figure::Cpu),
+    ("Peak memory, MB", TEN_ROWS.name, Figure::Memory),
+    ("p99 at 200/s, ms", SLOW, Figure::Tail),
+];
+const NAMES: usize = 160;
+const PANEL: usize = 185;
+const LONGEST_BAR: f64 = 130.0;
+const ROW: usize = 26;
+
+pub fn draw(results: &Results) {
+    let relays: Vec<_> =
+        Contender::ALL.into_iter().filter(|contender| contender.reaches_kafka()).collect();
+    let (width, height) = (NAMES + PANELS.len() * PANEL, (relays.len() + 2) * ROW);
+    let mut svg = format!(
+        "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width}\" height=\"{height}\" font-family=\"sans-serif\" font-size=\"12\">\n\
+         <rect width=\"100%\" height=\"100%\" fill=\"white\"/>\n"
+    );
+    let text = |x: f64, row: usize, words: &str| {
+        format!("<text x=\"{x:.0}\" y=\"{}\">{words}</text>\n", (row + 1) * ROW)
+    };
+    for (row, relay) in relays.iter().enumerate() {
+        svg += &text(10.0, row + 1, relay.name());
+    }
+    for (index, (title, work, figure)) in PANELS.into_iter().enumerate() {
+        let left = (NAMES + index * PANEL) as f64;
+        let values: Vec<_> =
+            relays.iter().map(|&relay| results.median(work, relay, figure).unwrap()).collect();
+        let most = values.iter().copied().fold(0.0, f64::max);
+        svg += &text(left, 0, title);
+        for (row, (relay, value)) in relays.iter().zip(values).enumerate() {
+            let (length, top) = ((value / most * LONGEST_BAR).max(1.0), (row + 2) * ROW - 13);
+            let colour = if relay.is_walpost() { "#1f6feb" } else { "#9aa4af" };
+            writeln!(svg, "<rect x=\"{left}\" y=\"{top}\" width=\"{length:.0}\" height=\"17\" fill=\"{colour}\"/>").unwrap();
+            svg += &text(
+                left + length + 5.0,
+                row + 1,
+                &format!("{value:.0$}", usize::from(value < 20.0)),
+            );
+        }
+    }
+    std::fs::write(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/benchmark.svg"), svg + "</svg>\n")
+        .unwrap();
+}

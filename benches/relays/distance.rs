@@ -1,0 +1,38 @@
+//! Puts a broker five milliseconds away: half on the way there, and half on the way back.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::mpsc::sync_channel;
+use std::thread::{sleep, spawn};
+use std::time::{Duration, Instant};
+
+const ONE_WAY: Duration = Duration::from_micros(2_500);
+
+pub fn carry(from: u16, to: u16) {
+    let listener = TcpListener::bind(("127.0.0.1", from)).unwrap();
+    spawn(move || {
+        for client in listener.incoming().map(Result::unwrap) {
+            let broker = TcpStream::connect(("127.0.0.1", to)).unwrap();
+            delay(client.try_clone().unwrap(), broker.try_clone().unwrap());
+            delay(broker, client);
+        }
+    });
+}
+
+fn delay(mut source: TcpStream, mut sink: TcpStream) {
+    sink.set_nodelay(true).unwrap();
+    let (sender, receiver) = sync_channel::<(Instant, Vec<u8>)>(1_000);
+    spawn(move || {
+        let mut buffer = vec![0; 1 << 20];
+        while let Ok(read @ 1..) = source.read(&mut buffer)
+            && sender.send((Instant::now() + ONE_WAY, buffer[..read].to_vec())).is_ok()
+        {}
+    });
+    spawn(move || {
+        let _ = receiver.iter().try_for_each(|(due, bytes)| {
+            sleep(due.saturating_duration_since(Instant::now()));
+            sink.write_all(&bytes)
+        });
+        let _ = sink.shutdown(Shutdown::Both);
+    });
+}

@@ -1,0 +1,33 @@
+//! Several pipelines on one database and one Kafka cluster.
+
+use crate::harness::*;
+
+#[test]
+fn pipelines_with_their_own_tables_and_slots_run_side_by_side_and_fail_apart() {
+    let outbox = Outbox::bare();
+    let flags = |name| ["--table", name, "--publication", name, "--slot", name];
+    let start = |(name, mode): (&'static str, &'static [&'static str])| {
+        let topic = outbox.kafka.create_topic(3, &[]);
+        outbox.init(&[&flags(name)[..], &["--no-partitions"]].concat()).succeeds();
+        let flags = [&flags(name)[..], mode].concat();
+        let insert =
+            format!("INSERT INTO {name} (topic, key, payload) VALUES ('{topic}', $key, '$n')");
+        (outbox.stream(&flags), Writers::start(&outbox.postgres, &insert), flags, topic)
+    };
+    let [orders, payments, (mut halting, writers, ..)] =
+        [("orders", EXACTLY_ONCE), ("payments", EXACTLY_ONCE), ("mails", AT_LEAST_ONCE)].map(start);
+    writers.wait_for_more(100);
+    outbox.sql("INSERT INTO mails (topic) VALUES ('not a topic')");
+    halting.wait_for_log("halted");
+    writers.finish();
+
+    for (walpost, writers, flags, topic) in [orders, payments] {
+        writers.wait_for_more(100);
+        let count = writers.finish();
+        outbox.kafka.reader(&topic).wait_for(count as usize);
+        let log = walpost.terminate().succeeds().stderr.clone();
+        assert!(!log.contains("fenced"), "{log}");
+        outbox.catch_up(&flags).succeeds();
+        assert_eq!(assert_complete_and_ordered(&outbox.kafka.reader(&topic).all(), count), 0);
+    }
+}
