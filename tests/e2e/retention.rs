@@ -116,7 +116,13 @@ fn nothing_is_detached_or_dropped_during_a_gap_whoever_runs_maintenance() {
                 open_gap(outbox);
                 outbox.sql("SELECT partman.run_maintenance(); SELECT partman.run_maintenance('public.outbox')");
                 outbox.maintain().exits(4, &[says, "walpost recover"]);
-                assert!(outbox.attached() == attached && outbox.has_table(&due));
+                // After noon pg_partman's own maintenance makes one day more.
+                let now = outbox.attached();
+                assert!(
+                    attached.iter().all(|name| now.contains(name)),
+                    "{attached:?} became {now:?}"
+                );
+                assert!(outbox.has_table(&due));
 
                 outbox.recover(&["--force"]).succeeds();
                 outbox.maintain().succeeds();

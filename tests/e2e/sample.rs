@@ -57,7 +57,7 @@ fn a_sample_shows_the_records_of_the_newest_rows_and_sends_nothing() {
     let shown = poison.exits(1, &["1 row would be poison"]).report();
     assert_eq!(
         [&shown[1]["event_id"], &shown[1]["poison"]],
-        ["row4", "the payload in its envelope is not in base64"]
+        ["m4", "the payload in its envelope is not in base64"]
     );
     alone(&["--sample", "1", "--header", "a=typo"])
         .exits(1, &["no column \"typo\"", "Its columns are: offset, uuid, payload."]);
