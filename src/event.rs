@@ -265,6 +265,12 @@ impl fmt::Display for Label {
     }
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Poison {
+    pub event: Label,
+    pub defect: Defect,
+}
+
 /// What Kafka said about one record.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Report {

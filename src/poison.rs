@@ -3,8 +3,6 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::event::Label;
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Policy {
     /// Exit with code 3
@@ -138,10 +136,4 @@ impl fmt::Display for Defect {
             Self::TooLargeToPark(size) => write!(f, "it is too large to park ({size} bytes)"),
         }
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Poison {
-    pub event: Label,
-    pub defect: Defect,
 }

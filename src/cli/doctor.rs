@@ -4,8 +4,7 @@ use clap::Args;
 use clap::builder::RangedU64ValueParser;
 use serde_json::{Value, json};
 
-use super::flags::topic;
-use super::rows::PipelineFlags;
+use super::flags::{PipelineFlags, topic};
 use super::text::counted;
 use super::{exit_on_signal, print, sample};
 use crate::doctor::{self, Finding, Findings, Level, Options};

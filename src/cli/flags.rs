@@ -6,14 +6,37 @@ use std::time::Duration;
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
 
+use super::layout::LayoutFlags;
 use crate::checkpoint::CHECKPOINT_TOPIC;
 use crate::error::Result;
+use crate::history::Outbox;
 use crate::kafka::KafkaConfig;
 use crate::name::{Name, Pipeline, SlotName, TableName};
 use crate::outbox::is_legal_topic;
 use crate::poison::{Policy, Rules};
 use crate::postgres::ConnInfo;
 use crate::text_file;
+
+#[derive(Args)]
+pub struct PipelineFlags {
+    #[command(flatten)]
+    pub postgres: PostgresFlags,
+    #[command(flatten)]
+    pub kafka: KafkaFlags,
+    #[command(flatten)]
+    pub layout: LayoutFlags,
+}
+
+impl PipelineFlags {
+    pub fn outbox(self) -> Result<Outbox> {
+        Ok(Outbox {
+            database: self.postgres.database()?,
+            pipeline: self.postgres.pipeline(),
+            layout: self.layout.layout()?,
+            kafka: self.kafka.config()?,
+        })
+    }
+}
 
 #[derive(Args)]
 #[command(next_help_heading = "Postgres")]

@@ -6,8 +6,7 @@ use clap::Args;
 use clap::builder::BoolishValueParser;
 use serde_json::{Map, Value, json};
 
-use super::flags::{PolicyFlags, duration, duration_or_never};
-use super::rows::PipelineFlags;
+use super::flags::{PipelineFlags, PolicyFlags, duration, duration_or_never};
 use super::text::counted;
 use super::{exit_on_signal, print};
 use crate::error::{Printable, Result};

@@ -37,9 +37,9 @@ pub async fn execute(flags: Flags) -> Result<()> {
     print(&match flags.json {
         true => steps.iter().map(as_json).collect::<Value>().to_string(),
         false if steps.is_empty() => "nothing to do".into(),
-        false => steps.iter().filter(|step| !is_failure(step)).map(as_text).collect(),
+        false => steps.iter().filter(|step| !step.is_put_off()).map(as_text).collect(),
     })?;
-    match steps.iter().find(|step| is_failure(step)) {
+    match steps.iter().find(|step| step.is_put_off()) {
         Some(busy) if busy.is_busy() => Err(Error::transient(&busy.detail).next("try again later")),
         Some(held) if held.detail.contains("no slot is recorded") => {
             Err(Error::fatal(&held.detail).next("walpost init"))
@@ -47,8 +47,4 @@ pub async fn execute(flags: Flags) -> Result<()> {
         Some(held) => Err(Error::fatal(&held.detail).next(gap::RECOVER)),
         None => Ok(()),
     }
-}
-
-fn is_failure(step: &Step) -> bool {
-    step.is_busy() || step.action == "held"
 }

@@ -5,8 +5,7 @@ use std::time::Duration;
 use clap::Args;
 use serde_json::json;
 
-use super::flags::{PolicyFlags, duration};
-use super::rows::PipelineFlags;
+use super::flags::{PipelineFlags, PolicyFlags, duration};
 use super::text::table;
 use super::{exit_on_signal, print};
 use crate::error::{Printable, Result};

@@ -5,8 +5,8 @@ use std::num::NonZeroU32;
 use clap::Args;
 use serde_json::json;
 
-use super::flags::topic;
-use super::rows::{PipelineFlags, RowFlags, in_words};
+use super::flags::{PipelineFlags, topic};
+use super::rows::{RowFlags, in_words};
 use super::text::counted;
 use super::{exit_on_signal, print};
 use crate::error::{Error, Printable, Result};

@@ -1,32 +1,8 @@
-//! Flags of the commands that read the outbox's rows back.
+//! The flags that choose among the outbox's rows.
 
 use clap::Args;
 
-use super::flags::{KafkaFlags, PostgresFlags};
-use super::layout::LayoutFlags;
-use crate::error::Result;
-use crate::history::{Moment, Outbox, Range, Selection};
-
-#[derive(Args)]
-pub struct PipelineFlags {
-    #[command(flatten)]
-    pub postgres: PostgresFlags,
-    #[command(flatten)]
-    pub kafka: KafkaFlags,
-    #[command(flatten)]
-    pub layout: LayoutFlags,
-}
-
-impl PipelineFlags {
-    pub fn outbox(self) -> Result<Outbox> {
-        Ok(Outbox {
-            database: self.postgres.database()?,
-            pipeline: self.postgres.pipeline(),
-            layout: self.layout.layout()?,
-            kafka: self.kafka.config()?,
-        })
-    }
-}
+use crate::history::{Moment, Range, Selection};
 
 #[derive(Args)]
 #[command(next_help_heading = "Rows")]

@@ -7,9 +7,8 @@ use bytesize::ByteSize;
 use clap::Args;
 use clap::builder::BoolishValueParser;
 
-use super::flags::{PolicyFlags, duration, duration_or_never, topic};
+use super::flags::{PipelineFlags, PolicyFlags, duration, duration_or_never, topic};
 use super::on_signal;
-use super::rows::PipelineFlags;
 use crate::error::Result;
 use crate::event::{Delivery, Lsn};
 use crate::history::Outbox;

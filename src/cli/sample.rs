@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
+use super::flags::PipelineFlags;
 use super::print;
-use super::rows::PipelineFlags;
 use super::text::{contents, counted, headers_as_json, preview, table};
 use crate::error::{Class, Error, Result};
 use crate::history::Site;

@@ -3,7 +3,8 @@
 use clap::Args;
 use serde_json::{Map, Value, json};
 
-use super::rows::{PipelineFlags, RowFlags, in_words};
+use super::flags::PipelineFlags;
+use super::rows::{RowFlags, in_words};
 use super::text::{counted, table};
 use super::{exit_on_signal, print};
 use crate::error::{Class, Error, Printable, Result};

@@ -2,14 +2,11 @@
 
 use super::site::Site;
 use crate::error::{Error, Result};
-use crate::monitor::checks;
+use crate::monitor::{backlog, checks};
 use crate::name::Pipeline;
 use crate::postgres::horizon::Horizon;
 use crate::postgres::record::Record;
-use crate::postgres::{ConnInfo, connect, parked, recovery};
-
-/// How many of the slot's changes are looked at first. It is enough unless they are all other tables'.
-const FIRST_LOOK: u64 = 10_000;
+use crate::postgres::{ConnInfo, parked, recovery};
 
 #[derive(Debug)]
 pub enum Fate {
@@ -104,13 +101,8 @@ async fn objections(site: &mut Site<'_>, keeps_slot: bool) -> Result<Vec<(String
                 format!("events may be undelivered, as {}", error.cause),
                 "check the flags",
             )),
-            Ok(()) if !keeps_slot && has_backlog(site).await? => {
-                found.push((
-                    format!("slot \"{name}\" holds events that are not confirmed"),
-                    "walpost run --until-caught-up",
-                ));
-            }
-            Ok(()) => {}
+            Ok(()) if keeps_slot => {}
+            Ok(()) => found.extend(backlog_objection(site).await?),
         }
     }
     if site.catalog.record.is_some()
@@ -122,26 +114,19 @@ async fn objections(site: &mut Site<'_>, keeps_slot: bool) -> Result<Vec<(String
     Ok(found)
 }
 
-async fn has_backlog(site: &mut Site<'_>) -> Result<bool> {
+async fn backlog_objection(site: &mut Site<'_>) -> Result<Option<(String, &'static str)>> {
     Horizon::flushed(&mut site.db, site.database.connect_timeout).await?;
-    let table = site.table()?;
-    let relations: Vec<_> =
-        table.descendants.iter().chain([&table.oid]).map(u32::to_string).collect();
-    // A connection that has looked at the catalog would decode with what it has cached.
-    let mut db = connect(site.database).await?;
-    // An insert's message is an I and its relation.
-    let sql = "
-        SELECT count(*), bool_or(get_byte(data, 0) = 73 AND substr(data, 2, 4) IN (SELECT oidsend(unnest($4::oid[]))))
-        FROM pg_logical_slot_peek_binary_changes($1, NULL, nullif($3::int, 0), 'proto_version', '1', 'publication_names', $2)";
-    let (slot, publication) = (site.pipeline.slot.as_str(), site.pipeline.publication.to_string());
-    let relations = format!("{{{}}}", relations.join(","));
-    let mut row =
-        db.query_one(sql, &[slot, &publication, &FIRST_LOOK.to_string(), &relations]).await?;
-    if !row.is_true(1) && row.get::<u64>(0)? >= FIRST_LOOK {
-        row = db.query_one(sql, &[slot, &publication, "0", &relations]).await?;
-    }
-    db.close().await;
-    Ok(row.is_true(1))
+    let (name, next) = (&site.pipeline.slot, "walpost run --until-caught-up");
+    let cause = match backlog::first_event_at_rest(site.database, site.pipeline, site.table()?)
+        .await?
+    {
+        Ok(first) => first.map(|_| format!("slot \"{name}\" holds events that are not confirmed")),
+        // A slot that cannot be decoded is one that --force must get past.
+        Err(error) => {
+            Some(format!("events may be undelivered, as slot \"{name}\" cannot be read: {error}"))
+        }
+    };
+    Ok(cause.map(|cause| (cause, next)))
 }
 
 async fn fate_of_publication(site: &mut Site<'_>) -> Result<Fate> {

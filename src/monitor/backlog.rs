@@ -1,4 +1,4 @@
-//! Finds the first event that a slot has not confirmed, by peeking at a temporary copy of the slot.
+//! Finds the first event that a slot has not confirmed, by peeking at it or at a temporary copy of it.
 
 use std::time::{Duration, Instant};
 
@@ -23,9 +23,8 @@ pub async fn first_event(
     pipeline: &Pipeline,
     table: &Table,
 ) -> Result<Result<Option<First>, PgError>> {
-    // A connection that has looked at the catalog would decode with what it has cached.
     let mut db = connect(database).await?;
-    let found = peek(&mut db, pipeline, table).await;
+    let found = peek_at_a_copy(&mut db, pipeline, table).await;
     // After an error Postgres has dropped it.
     let _ =
         db.query("SELECT pg_drop_replication_slot('walpost_peek_' || pg_backend_pid())", &[]).await;
@@ -33,23 +32,46 @@ pub async fn first_event(
     Ok(found)
 }
 
-async fn peek(
+/// The same for a slot that nobody holds, however long it takes. It needs no free slot.
+pub async fn first_event_at_rest(
+    database: &ConnInfo,
+    pipeline: &Pipeline,
+    table: &Table,
+) -> Result<Result<Option<First>, PgError>> {
+    let mut db = connect(database).await?;
+    let found = peek(&mut db, pipeline.slot.as_str(), pipeline, table, None).await;
+    db.close().await;
+    Ok(found)
+}
+
+async fn peek_at_a_copy(
     db: &mut Connection,
     pipeline: &Pipeline,
     table: &Table,
 ) -> Result<Option<First>, PgError> {
-    let began = Instant::now();
-    let copy = "
+    let deadline = Instant::now() + PATIENCE;
+    let sql = "
         SET statement_timeout = '5s';
-        SELECT pg_current_wal_flush_lsn() FROM pg_copy_logical_replication_slot($1, 'walpost_peek_' || pg_backend_pid(), true)";
-    let end: String = db.query_one(copy, &[pipeline.slot.as_str()]).await?.get(0)?;
+        SELECT slot_name FROM pg_copy_logical_replication_slot($1, 'walpost_peek_' || pg_backend_pid(), true)";
+    let copy: String = db.query_one(sql, &[pipeline.slot.as_str()]).await?.get(0)?;
+    peek(db, &copy, pipeline, table, Some(deadline)).await
+}
+
+/// `db` must be new: one that has looked at the catalog would decode with what it has cached.
+async fn peek(
+    db: &mut Connection,
+    slot: &str,
+    pipeline: &Pipeline,
+    table: &Table,
+    deadline: Option<Instant>,
+) -> Result<Option<First>, PgError> {
     let relations: Vec<_> =
         table.descendants.iter().chain([&table.oid]).map(u32::to_string).collect();
     // An insert is an I and its relation. A begin is a B, the commit's position and the commit's time.
     let sql = "
         WITH messages AS (
             SELECT xid, substr(data, 1, 17) AS head, n FROM pg_logical_slot_peek_binary_changes(
-                'walpost_peek_' || pg_backend_pid(), $1, $2, 'proto_version', '1', 'publication_names', $3)
+                $1, NULL, $2, 'proto_version', '1', 'publication_names', $3)
             WITH ORDINALITY found(lsn, xid, data, n))
         SELECT (SELECT count(*) FROM messages), (
             SELECT encode(substr(head, 2), 'hex') FROM messages WHERE get_byte(head, 0) = 66 AND xid = (
@@ -59,9 +81,11 @@ async fn peek(
         (pipeline.publication.to_string(), format!("{{{}}}", relations.join(",")));
     // The first transactions may be other tables'.
     for most in [1, 1_000, 100_000, i32::MAX] {
-        let left = PATIENCE.saturating_sub(began.elapsed()).as_millis().max(1);
-        db.query(&format!("SET statement_timeout = {left}"), &[]).await?;
-        let row = db.query_one(sql, &[&end, &most.to_string(), &publication, &relations]).await?;
+        if let Some(deadline) = deadline {
+            let left = deadline.saturating_duration_since(Instant::now()).as_millis().max(1);
+            db.query(&format!("SET statement_timeout = {left}"), &[]).await?;
+        }
+        let row = db.query_one(sql, &[slot, &most.to_string(), &publication, &relations]).await?;
         if let Some(skipped) = db.notice.take_if(|notice| notice.code == "55000") {
             return Err(PgError::Server(skipped));
         }

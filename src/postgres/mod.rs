@@ -1,7 +1,8 @@
 //! Talks to Postgres: connection strings, dialing, queries and the replication stream.
 //!
 //! One client serves ordinary and replication connections, so both dial, negotiate TLS and log in
-//! the same way. It speaks only the simple query protocol, which is all a walsender accepts.
+//! the same way. Queries go by the simple protocol, which is all a walsender accepts. Only those that
+//! may hold a user's SQL go by the extended one, which takes no second statement.
 
 mod auth;
 mod blockers;

@@ -22,6 +22,11 @@ impl Step {
     pub fn is_busy(&self) -> bool {
         self.action == "busy"
     }
+
+    /// The round could not do its work: the table was busy, or rows may be undelivered.
+    pub fn is_put_off(&self) -> bool {
+        self.is_busy() || self.action == "held"
+    }
 }
 
 /// Goes on for as long as a round changes something and leaves work for the next.

@@ -84,13 +84,14 @@ impl Wire {
 
     /// Waits for the next message, which must be within the limit.
     pub async fn receive(&mut self) -> Result<Message<'_>, PgError> {
-        let is_overlong = |(length, _)| length > self.limit;
-        let mut refused = self.announced()?.is_some_and(is_overlong);
-        while !refused && self.arrived()?.is_none() {
+        loop {
+            if self.announced()?.is_some_and(|(length, _)| length > self.limit) {
+                return Err(PgError::protocol("an overlong message"));
+            } else if self.arrived()?.is_some() {
+                return self.next()?.ok_or_else(|| PgError::protocol("no message"));
+            }
             self.fill().await?;
-            refused = self.announced()?.is_some_and(|(length, _)| length > self.limit);
         }
-        self.next()?.filter(|_| !refused).ok_or_else(|| PgError::protocol("an overlong message"))
     }
 
     /// Throws away what has come of the middle of a message past the limit.

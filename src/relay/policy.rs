@@ -9,9 +9,9 @@ use super::letter::Letter;
 use super::sending::{Accused, Role, Verdict, cost};
 use super::shelf::Item;
 use super::transaction::{Phase, Transaction};
-use crate::event::{Event, Label, Position};
+use crate::event::{Event, Label, Poison, Position};
 use crate::parking::{self, Action, Dropped, Flaw, Parked, Unit};
-use crate::poison::{Defect, Poison, Policy};
+use crate::poison::{Defect, Policy};
 
 /// What failed attempts have found out about single events.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -2,10 +2,10 @@
 
 use super::Config;
 use crate::error::{Class, Error};
-use crate::event::{Delivery, Label, Position};
+use crate::event::{Delivery, Label, Poison, Position};
 use crate::monitor::{checks, gap};
 use crate::name::Pipeline;
-use crate::poison::{Defect, Poison, Policy};
+use crate::poison::{Defect, Policy};
 use crate::postgres::{PgError, ServerError};
 
 pub(super) fn halted(Poison { event, defect }: &Poison, config: &Config) -> Error {

@@ -28,13 +28,13 @@ use self::memory::Memory;
 pub use self::shutdown::Shutdown;
 use crate::checkpoint::Unfit;
 use crate::error::{Class, Error, Result};
-use crate::event::{Delivery, Lsn};
+use crate::event::{Delivery, Lsn, Poison};
 use crate::kafka::KafkaConfig;
 use crate::meters::{Meters, State};
 use crate::monitor::gap;
 use crate::name::Pipeline;
 use crate::outbox::Layout;
-use crate::poison::{Defect, Poison, Rules};
+use crate::poison::{Defect, Rules};
 use crate::postgres::{ConnInfo, connect, record};
 use crate::relay::Outcome;
 

@@ -68,7 +68,7 @@ fn report(round: Result<Vec<Step>>, meters: &Meters) -> bool {
             _ => info!("{action} {detail}"),
         }
     }
-    let is_put_off = steps.iter().any(|step| step.is_busy() || step.action == "held");
+    let is_put_off = steps.iter().any(Step::is_put_off);
     let count = if is_put_off { &meters.maintenance_put_off } else { &meters.maintenance_done };
     count.add(1);
     !is_put_off

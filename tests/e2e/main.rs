@@ -3,6 +3,7 @@
 #[path = "../harness/mod.rs"]
 mod harness;
 
+mod architecture;
 mod backfill;
 mod backpressure;
 mod cli;

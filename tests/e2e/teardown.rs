@@ -80,3 +80,15 @@ fn a_publication_that_serves_others_is_kept() {
     assert!(teardown(&outbox, &[]).succeeds().stdout.contains("other tables"));
     assert_eq!((outbox.db.slots(), publications(&outbox)), (vec![], vec!["walpost".into()]));
 }
+
+#[test]
+fn forced_it_drops_a_slot_that_cannot_be_decoded() {
+    let outbox = Outbox::new();
+    outbox.sql("SELECT pg_create_logical_replication_slot('early', 'pgoutput')");
+    outbox.insert(1..=1, 1);
+    outbox.sql("CREATE PUBLICATION late FOR TABLE outbox WITH (publish_via_partition_root = true)");
+    let flags = ["--slot", "early", "--publication", "late"];
+    teardown(&outbox, &flags).exits(4, &["cannot be read", "--force"]);
+    teardown(&outbox, &[&flags[..], &["--force"]].concat()).exits(0, &["forced"]);
+    assert_eq!(outbox.db.slots(), ["walpost"]);
+}
