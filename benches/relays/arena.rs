@@ -21,7 +21,7 @@ const POSTGRES: &str = "
 const TUNED_WORKER: &str = "
     producer.enable.idempotence=true
     producer.max.in.flight.requests.per.connection=5
-    producer.buffer.memory=67108864";
+    producer.buffer.memory=268435456";
 
 pub struct Arena {
     pub contenders: Vec<Contender>,

@@ -15,7 +15,7 @@ pub const IDLE: &str = "idle";
 const PACES: [(&str, u32, u32); 2] = [(SLOW, 200, 1), (FAST, 1_000, 5)];
 /// Of each pace. The first is not counted.
 const SECONDS: u32 = 6;
-const IDLE_FOR: Duration = Duration::from_secs(15);
+const IDLE_FOR: Duration = Duration::from_secs(10);
 
 fn start<'a>(arena: &'a Arena, contender: Contender, slot: &str, topics: &Topics) -> Entrant<'a> {
     arena.db.execute(&format!("SELECT pg_create_logical_replication_slot('{slot}', 'pgoutput')"));
@@ -98,33 +98,23 @@ pub fn latency(arena: &Arena, results: &mut Results) {
     results.print("From commit to consumer, ms", &columns);
 }
 
-/// All wait at once, each after one event.
+/// Each waits alone, after one event: beside the poller, which writes WAL, no other would be idle.
 pub fn idle(arena: &Arena, results: &mut Results) {
-    arena.db.execute("TRUNCATE outbox");
-    let enter = |(index, &contender): (usize, &Contender)| {
-        let (slot, topics) = (format!("idle_{index}"), arena.create_topics(1));
-        (contender, start(arena, contender, &slot, &topics), slot, topics)
-    };
-    let all: Vec<_> = arena
-        .contenders
-        .iter()
-        .filter(|contender| contender.reaches_kafka())
-        .enumerate()
-        .map(enter)
-        .collect();
-    arena.db.execute("INSERT INTO outbox (topic, key, payload, aggregate_version) VALUES ('t0', 'k', rpad('1', 300), 1)");
-    all.iter().for_each(|(.., topics)| checker::check(&arena.kafka, topics, 1, |_| {}));
-    for _ in 0..arena.runs {
-        let before: Vec<_> = all.iter().map(|(_, entrant, ..)| usage::cpu(entrant.pid())).collect();
-        sleep(IDLE_FOR);
-        for ((contender, entrant, ..), before) in all.iter().zip(before) {
+    for &contender in arena.contenders.iter().filter(|contender| contender.reaches_kafka()) {
+        arena.db.execute("TRUNCATE outbox");
+        let topics = arena.create_topics(1);
+        let entrant = start(arena, contender, "idle", &topics);
+        arena.db.execute("INSERT INTO outbox (topic, key, payload, aggregate_version) VALUES ('t0', 'k', rpad('1', 300), 1)");
+        checker::check(&arena.kafka, &topics, 1, |_| {});
+        for _ in 0..arena.runs {
+            let before = usage::cpu(entrant.pid());
+            sleep(IDLE_FOR);
             let share = (usage::cpu(entrant.pid()) - before) / IDLE_FOR.as_secs_f64();
-            results.add(IDLE, *contender, &[(Figure::Idle, share * 100.0)]);
+            results.add(IDLE, contender, &[(Figure::Idle, share * 100.0)]);
         }
-    }
-    for (_, entrant, slot, _) in all {
         drop(entrant);
-        arena.drop_slot(&slot);
+        arena.drop_slot("idle");
+        arena.delete_topics(topics);
     }
     results.print("Idle", &[("Per cent of a core", IDLE, Figure::Idle)]);
 }

@@ -263,6 +263,7 @@ impl Relay {
     }
 }
 
+/// The producer holds a record's bytes twice: in its queue, and in the request that awaits an answer.
 pub(super) fn cost(event: &Event) -> usize {
-    event.size() + RECORD_OVERHEAD + event.headers().len() * HEADER_OVERHEAD
+    2 * event.size() + RECORD_OVERHEAD + event.headers().len() * HEADER_OVERHEAD
 }
