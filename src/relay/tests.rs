@@ -124,8 +124,9 @@ fn a_partition_gets_one_event_first_and_again_after_a_silence() {
 fn the_buffer_is_bounded_but_takes_any_one_event() {
     let mut story = Story::warm();
     story.relay.handle_begin(Lsn(10), 0);
-    let tickets = [story.send(4_000).unwrap(), story.send(4_000).unwrap()];
-    assert_eq!(story.send(4_000), None);
+    // The producer holds two copies of each.
+    let tickets = [story.send(2_000).unwrap(), story.send(2_000).unwrap()];
+    assert_eq!(story.send(2_000), None);
     tickets.into_iter().for_each(|ticket| story.report(ticket, Report::Acknowledged));
     assert!(story.send(50_000).is_some());
 }
