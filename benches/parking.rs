@@ -21,6 +21,18 @@ fn main() {
     }
 }
 
+/// Gives up only when no event is parked or released any more, however slow the machine.
+fn wait_while_parking_moves(outbox: &Outbox, is_done: impl Fn() -> bool) {
+    let moved = "SELECT pg_stat_get_tuples_inserted(t) + pg_stat_get_tuples_deleted(t)
+                 FROM to_regclass('walpost.parked') t";
+    while !is_done() {
+        let before = outbox.db.value(moved);
+        wait_until("events are parked or released", || {
+            is_done() || outbox.db.value(moved) != before
+        });
+    }
+}
+
 fn measure(parked: u32) -> [String; 4] {
     let outbox = Outbox::limited();
     let rate = |events: u32, since: Instant| match events {
@@ -31,7 +43,8 @@ fn measure(parked: u32) -> [String; 4] {
         outbox.insert_versions("stuck", low..=low + 999, 1);
     }
     let (began, walpost) = (Instant::now(), outbox.stream(PARK));
-    outbox.db.wait_for_slot();
+    let end = outbox.db.lsn();
+    wait_while_parking_moves(&outbox, || outbox.db.has_confirmed(&end));
     let (parking, mut memory) = (rate(parked, began), walpost.peak_memory());
     walpost.terminate().succeeds();
 
@@ -45,10 +58,10 @@ fn measure(parked: u32) -> [String; 4] {
 
     outbox.raise_limit();
     outbox.parked(&["retry", "--all"]).succeeds();
-    let (began, mut walpost) = (Instant::now(), outbox.stream(PARK));
-    if parked > 0 {
-        walpost.wait_for_log("drained parked keys");
-    }
+    let (began, walpost) = (Instant::now(), outbox.stream(PARK));
+    wait_while_parking_moves(&outbox, || {
+        parked == 0 || walpost.log().contains("drained parked keys")
+    });
     let release = rate(parked, began);
     memory = memory.max(walpost.peak_memory());
     let released = versions_of("stuck", &outbox.records(), EXACTLY_ONCE);
