@@ -1,5 +1,6 @@
 //! walpost is a program, and offers no library API. What is public here serves its binary and tests.
 
+mod batcher;
 mod checkpoint;
 #[doc(hidden)]
 pub mod cli;

@@ -1,36 +1,31 @@
-//! Chooses each event's partition, and holds it back until that partition is safe to pipeline to.
-//!
-//! A broker refuses a batch that skips a sequence number, which is what keeps later events from
-//! overtaking a refused one. But it checks only once it has written a batch of this producer to the
-//! partition. So the first event goes to each partition alone, and again after a long silence,
-//! because a broker forgets idle producers.
+//! Chooses each event's partition.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
-use crate::event::{Event, Partitioner, Placement, TopicInfo};
+use crate::event::{Event, Partitioner, Placement, Position, TopicInfo};
 use crate::poison::Defect;
 
-/// How long an acknowledgement, or a look-up of a topic, is relied on.
+/// How long a look-up of a topic is relied on.
 const FRESH_FOR: Duration = Duration::from_secs(60);
 /// How long a size limit or a count of partitions is relied on to condemn an event.
 const RECENT_FOR: Duration = Duration::from_secs(1);
 /// Events with no key stay on one partition for this many bytes, which fills batches.
 const STICKY_BYTES: usize = 16 << 10;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Route {
     topic: usize,
     pub partition: u32,
 }
 
-#[derive(Clone, Copy, Debug)]
-enum Lane {
-    Untried,
-    AwaitingFirst,
-    Acknowledged(Instant),
+#[cfg(test)]
+impl Route {
+    pub fn of_first_topic(partition: u32) -> Self {
+        Self { topic: 0, partition }
+    }
 }
 
 #[derive(Debug)]
@@ -39,8 +34,6 @@ struct Topic {
     info: TopicInfo,
     looked_up: Instant,
     learned_at: Option<Instant>,
-    /// Never shrinks, so that the route of an event in flight stays valid.
-    lanes: Vec<Lane>,
     keyless_bytes: usize,
 }
 
@@ -49,6 +42,7 @@ pub struct Router {
     by_name: HashMap<String, usize>,
     topics: Vec<Topic>,
     stale: BTreeSet<String>,
+    first_sent: HashMap<Route, Position>,
 }
 
 impl Router {
@@ -63,13 +57,11 @@ impl Router {
                 info,
                 looked_up: now,
                 learned_at: None,
-                lanes: Vec::new(),
                 keyless_bytes: 0,
             });
         }
         let topic = &mut self.topics[index];
         (topic.info, topic.looked_up, topic.learned_at) = (info, now, Some(now));
-        topic.lanes.resize(topic.lanes.len().max(info.partitions.get() as usize), Lane::Untried);
         known
     }
 
@@ -113,21 +105,14 @@ impl Router {
         self.topics.iter_mut().for_each(|topic| topic.learned_at = None);
     }
 
-    /// For a new producer, which no partition knows yet.
-    pub fn forget_lanes(&mut self) {
-        self.topics.iter_mut().for_each(|topic| topic.lanes.fill(Lane::Untried));
-    }
-
-    pub fn is_open(&self, route: Route) -> bool {
-        !matches!(self.topics[route.topic].lanes[route.partition as usize], Lane::AwaitingFirst)
+    /// Whether it is the first event that was sent to its partition.
+    pub fn was_first(&self, route: Route, position: Position) -> bool {
+        self.first_sent.get(&route) == Some(&position)
     }
 
     pub fn handle_sent(&mut self, route: Route, event: &Event, now: Instant) {
+        self.first_sent.entry(route).or_insert(event.position);
         let topic = &mut self.topics[route.topic];
-        let lane = &mut topic.lanes[route.partition as usize];
-        if !matches!(*lane, Lane::Acknowledged(at) if now < at + FRESH_FOR) {
-            *lane = Lane::AwaitingFirst;
-        }
         if event.key.is_none() {
             topic.keyless_bytes = topic.keyless_bytes.wrapping_add(event.size());
         }
@@ -135,10 +120,6 @@ impl Router {
             topic.looked_up = now;
             self.stale.insert(topic.name.clone());
         }
-    }
-
-    pub fn handle_acknowledged(&mut self, route: Route, now: Instant) {
-        self.topics[route.topic].lanes[route.partition as usize] = Lane::Acknowledged(now);
     }
 
     pub fn poll_stale(&mut self) -> Option<String> {

@@ -1,19 +1,19 @@
 //! Sends events that come from the table, in order and each once.
 //!
-//! Why it is safe: as in the stream, the first record goes to each partition alone, and nothing is
-//! sent after a failure. What was refused goes again in halves, each time with a new producer, until
+//! Why it is safe: as in the stream, the producer keeps each partition's order, and sends nothing
+//! after a failure. What was refused goes again in halves, each time with a new producer, until
 //! one event is refused alone. After any other failure nobody knows what Kafka has, so that is an error.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use tokio::time::{sleep, timeout};
+use tokio::time::{sleep, timeout_at};
 
 use crate::error::{Error, Result};
 use crate::event::{Event, Report};
 use crate::kafka::{KafkaConfig, NoTopic, Notice, Producer, Transactions, Unsent, login_refused};
 use crate::poison::Defect;
-use crate::router::{Route, Router};
+use crate::router::Router;
 
 /// A topic that the broker makes on demand takes a moment.
 const TOPIC_TRIES: u32 = 4;
@@ -24,14 +24,12 @@ pub(super) struct Courier<'a> {
     pipeline: Option<&'a str>,
     batch_bytes: usize,
     producer: Option<Producer>,
-    /// It forgets its lanes with each producer.
     router: Router,
     pub delivered: u64,
 }
 
 #[derive(Default)]
 struct Flight {
-    routes: Vec<Route>,
     is_acknowledged: Vec<bool>,
     unreported: usize,
     refusal: Option<Defect>,
@@ -52,7 +50,7 @@ impl<'a> Courier<'a> {
         }
     }
 
-    async fn producer(&mut self) -> Result<&Producer> {
+    async fn producer(&mut self) -> Result<&mut Producer> {
         let producer = match self.producer.take() {
             Some(producer) => producer,
             None => {
@@ -70,7 +68,6 @@ impl<'a> Courier<'a> {
         if let Some(producer) = self.producer.take() {
             producer.close();
         }
-        self.router.forget_lanes();
     }
 
     /// Its first use fences every earlier producer of the pipeline.
@@ -144,25 +141,20 @@ impl<'a> Courier<'a> {
     async fn fly(&mut self, events: &[Event]) -> Result<Flight> {
         let transactions = self.transactions().await?;
         let mut flight = Flight { is_acknowledged: vec![false; events.len()], ..Flight::default() };
-        while let Some(event) = events.get(flight.routes.len()).filter(|_| flight.is_well()) {
-            let route = self.router.route(event).expect("its topic was looked up");
-            let sent = match self.router.is_open(route) {
-                true => self.producer().await?.send(event, route.partition, flight.routes.len()),
-                false => Err(Unsent::QueueFull),
-            };
-            match sent {
+        let mut ticket = 0;
+        while let Some(event) = events.get(ticket).filter(|_| flight.is_well()) {
+            let (route, now) =
+                (self.router.route(event).expect("its topic was looked up"), Instant::now());
+            match self.producer().await?.send(event, route, ticket, now) {
                 Ok(()) => {
-                    self.router.handle_sent(route, event, Instant::now());
-                    flight.routes.push(route);
+                    self.router.handle_sent(route, event, now);
                     flight.unreported += 1;
+                    ticket += 1;
                 }
-                Err(Unsent::QueueFull) if flight.unreported > 0 => {
-                    self.wait(events, &mut flight).await?
-                }
-                Err(Unsent::QueueFull | Unsent::TooLarge) => {
+                Err(Unsent::QueueFull) => self.wait(events, &mut flight).await?,
+                Err(Unsent::TooLarge) => {
                     flight.refusal = Some(Defect::TooLargeForProducer(event.size()))
                 }
-                Err(Unsent::Failed(reason)) => flight.failure = Some(failed(&reason)),
             }
         }
         while flight.unreported > 0 {
@@ -193,7 +185,7 @@ impl<'a> Courier<'a> {
         while flight.unreported == unreported {
             let producer = self.producer().await?;
             match flight.is_well() {
-                true => producer.hurry(),
+                true => producer.flush(true, Instant::now()),
                 false => producer.withdraw(),
             }
             if Instant::now() > deadline {
@@ -202,20 +194,20 @@ impl<'a> Courier<'a> {
                     .take()
                     .unwrap_or_else(|| silence(flight.trouble.take())));
             }
-            let _ = timeout(Duration::from_millis(100), producer.ready()).await;
+            let wake_at = producer.wake_at().unwrap_or(Instant::now() + Duration::from_millis(100));
+            let _ = timeout_at(wake_at.into(), producer.ready()).await;
             self.take_notices(events, flight);
         }
         Ok(())
     }
 
     fn take_notices(&mut self, events: &[Event], flight: &mut Flight) {
-        let Some(producer) = &self.producer else { return };
-        producer.poll(|notice| {
+        let Some(producer) = &mut self.producer else { return };
+        producer.poll(Instant::now(), |notice| {
             flight.unreported -= usize::from(matches!(notice, Notice::Report(..)));
             let refusal = match notice {
                 Notice::Report(ticket, Report::Acknowledged) => {
                     flight.is_acknowledged[ticket] = true;
-                    self.router.handle_acknowledged(flight.routes[ticket], Instant::now());
                     return;
                 }
                 Notice::Report(ticket, Report::TooLarge) => {

@@ -9,12 +9,14 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
 use rdkafka::producer::BaseProducer;
 
+use crate::batcher::{Amount, Limits};
 use crate::error::{Error, Result};
 use crate::text_file;
 
 const DEFAULTS: &[(&str, &str)] = &[
     ("client.id", "walpost"),
     ("batch.size", "1000000"),
+    ("batch.num.messages", "10000"),
     // The topic's own limit decides. This one stays under a broker's limit for a request, past
     // which it hangs up and gives no reason.
     ("message.max.bytes", "100000000"),
@@ -48,7 +50,20 @@ const FIXED: &[(&str, &[&str], &str)] = &[
 const TRUE: &[&str] = &["true", "t", "1"];
 
 /// How long a backlog's records gather, unless the user says. Others are hurried, and do not wait at all.
-const LINGER_MS: &str = "10";
+const LINGER: Duration = Duration::from_millis(10);
+
+/// walpost forms the batches, and applies the user's values of these properties itself. librdkafka gets
+/// values with which it neither delays a batch nor cuts one in two.
+const WHOLE_BATCHES: &[(&str, &str)] = &[
+    ("linger.ms", "0"),
+    ("batch.size", "2147483647"),
+    ("batch.num.messages", "1000000"),
+    ("message.max.bytes", "1000000000"),
+    ("queue.buffering.max.messages", "0"),
+    ("queue.buffering.max.kbytes", "2147483647"),
+];
+/// Well below the `message.max.bytes` above, which also bounds a request.
+const LARGEST_BATCH: usize = 500_000_000;
 
 const READER: &[(&str, &str)] = &[
     ("isolation.level", "read_committed"),
@@ -157,7 +172,7 @@ impl KafkaConfig {
             return Err(Error::usage("security.protocol asks for SASL, and no mechanism is given")
                 .next("add -X sasl.mechanism=PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512"));
         }
-        let mut config = self.client_config(self.batch_bytes());
+        let mut config = self.client_config_with(&[]);
         config.remove("bootstrap.servers").create::<BaseProducer>().map(drop).map_err(unusable)
     }
 
@@ -169,8 +184,28 @@ impl KafkaConfig {
         self.number("batch.size").unwrap_or(1_000_000)
     }
 
-    pub(super) fn adapts_batches(&self) -> bool {
-        !self.0.contains_key("linger.ms")
+    pub(super) fn largest_record(&self) -> usize {
+        self.number("message.max.bytes").unwrap_or(usize::MAX)
+    }
+
+    /// `batch_bytes` is [`Self::batch_bytes`], or less where a topic needs that.
+    pub(super) fn batch_limits(&self, batch_bytes: usize) -> Limits {
+        let limit = |name| self.number(name).filter(|&limit| limit > 0).unwrap_or(usize::MAX);
+        Limits {
+            batch: Amount {
+                records: limit("batch.num.messages"),
+                bytes: batch_bytes.min(self.largest_record()).min(LARGEST_BATCH),
+            },
+            queue: Amount {
+                records: limit("queue.buffering.max.messages"),
+                bytes: limit("queue.buffering.max.kbytes").saturating_mul(1024),
+            },
+            linger: self.chosen_linger().unwrap_or(LINGER),
+        }
+    }
+
+    pub(super) fn chosen_linger(&self) -> Option<Duration> {
+        Duration::try_from_secs_f64(self.number::<f64>("linger.ms")? / 1e3).ok()
     }
 
     pub fn compresses(&self) -> bool {
@@ -192,19 +227,19 @@ impl KafkaConfig {
     }
 
     pub(super) fn reader_config(&self) -> ClientConfig {
-        let mut config = self.client_config(self.batch_bytes());
-        for (name, value) in READER {
-            config.set(*name, *value);
-        }
-        config
+        self.client_config_with(READER)
     }
 
-    pub(super) fn client_config(&self, batch_bytes: usize) -> ClientConfig {
+    pub(super) fn producer_config(&self) -> ClientConfig {
+        self.client_config_with(WHOLE_BATCHES)
+    }
+
+    fn client_config_with(&self, overrides: &[(&str, &str)]) -> ClientConfig {
         let mut config: ClientConfig = self.0.clone().into_iter().collect();
-        if self.adapts_batches() {
-            config.set("linger.ms", LINGER_MS);
+        for (name, value) in overrides {
+            config.set(*name, *value);
         }
-        config.set("batch.size", batch_bytes.to_string()).set_log_level(RDKafkaLogLevel::Debug);
+        config.set_log_level(RDKafkaLogLevel::Debug);
         config
     }
 }

@@ -1,6 +1,6 @@
 //! Turns librdkafka's callbacks into notices.
 
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rdkafka::config::RDKafkaLogLevel;
@@ -13,9 +13,11 @@ use tracing::debug;
 use crate::error::Error;
 use crate::event::Report;
 
-/// Tickets that no event reaches: a checkpoint among events, and a record that is committed alone.
+/// Tickets that no event reaches: a checkpoint among events, a record that is committed alone, and one
+/// that is never written.
 pub(super) const CHECKPOINT: usize = usize::MAX;
 pub(super) const OWN: usize = usize::MAX - 1;
+pub(super) const PROBE: usize = usize::MAX - 2;
 /// Marks the ticket of a record that has a timestamp of its own, and so is at fault if that is refused.
 pub(super) const DATED: usize = 1 << (usize::BITS - 2);
 
@@ -50,11 +52,20 @@ pub fn login_refused(reason: &str) -> Error {
 pub(super) struct Inbox {
     notices: Mutex<Vec<Notice>>,
     own_offset: AtomicI64,
+    has_failed_record: AtomicBool,
 }
 
 impl Inbox {
     pub fn new() -> Self {
-        Self { notices: Mutex::default(), own_offset: AtomicI64::new(-1) }
+        Self {
+            notices: Mutex::default(),
+            own_offset: AtomicI64::new(-1),
+            has_failed_record: AtomicBool::new(false),
+        }
+    }
+
+    pub fn has_failed_record(&self) -> bool {
+        self.has_failed_record.load(Ordering::SeqCst)
     }
 
     pub fn notices(&self) -> MutexGuard<'_, Vec<Notice>> {
@@ -95,10 +106,6 @@ impl ClientContext for Inbox {
     fn stats_raw(&self, _: &[u8]) {}
 
     fn error(&self, error: KafkaError, reason: &str) {
-        // That is `stop_sending`, and no news.
-        if reason.contains("test_fatal_error") {
-            return;
-        }
         // A connection that breaks during the login also counts as an authentication error.
         let broke = reason.contains("Local: ") || reason.contains("Disconnected");
         let untrusted = reason.contains("certificate");
@@ -118,10 +125,14 @@ impl ProducerContext for Inbox {
     type DeliveryOpaque = usize;
 
     fn delivery(&self, result: &DeliveryResult<'_>, ticket: usize) {
+        if result.is_err() {
+            self.has_failed_record.store(true, Ordering::SeqCst);
+        }
         match ticket {
             OWN => {
                 self.own_offset.store(result.as_ref().map_or(-1, Message::offset), Ordering::SeqCst)
             }
+            PROBE => {}
             CHECKPOINT => self.notices().push(Notice::CheckpointReport(report(result, false))),
             _ => self
                 .notices()

@@ -1,6 +1,7 @@
 //! Talks to Kafka through librdkafka.
 
 mod config;
+mod handoff;
 mod inbox;
 mod native;
 mod producer;

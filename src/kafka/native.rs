@@ -3,14 +3,13 @@
 use std::ffi::{CStr, CString, c_void};
 use std::ptr;
 use std::sync::Arc;
-use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::Duration;
 
 use rdkafka::client::Client;
 use rdkafka::error::IsError;
 use rdkafka::message::BorrowedMessage;
 use rdkafka::producer::{BaseProducer, Producer, ProducerContext};
-use rdkafka::{ClientContext, bindings as rd};
+use rdkafka::{ClientContext, TopicPartitionList, bindings as rd};
 use tokio::sync::Notify;
 
 /// Wakes a task when the producer has something to poll. Reports are then handled on the thread
@@ -65,40 +64,22 @@ impl<C: ProducerContext> Drop for Doorbell<C> {
     }
 }
 
-/// Has records leave now that would wait for `linger.ms`. That cannot be changed on a live producer,
-/// but it is set aside for as long as some thread is flushing.
-pub(super) struct Spur(SyncSender<()>);
-
-impl Spur {
-    /// Long enough for each broker's thread to wake and notice.
-    const MILLIS: i32 = 2;
-
-    pub fn new<C: ProducerContext + 'static>(producer: Arc<BaseProducer<C>>) -> Self {
-        let (sender, receiver) = sync_channel(1);
-        tokio::task::spawn_blocking(move || {
-            while receiver.recv().is_ok() {
-                // SAFETY: the client is alive. With reports as events, a flush only waits.
-                unsafe { rd::rd_kafka_flush(producer.client().native_ptr(), Self::MILLIS) };
-            }
-        });
-        Self(sender)
-    }
-
-    pub fn hurry(&self) {
-        // If the channel is full, a flush is about to begin.
-        let _ = self.0.try_send(());
-    }
+/// Keeps librdkafka from sending these partitions' records, and says whether it knows them all. It waits
+/// for librdkafka's main thread, and for no broker.
+pub(super) fn pause<C: ClientContext>(client: &Client<C>, partitions: &TopicPartitionList) -> bool {
+    // SAFETY: both are alive. The call writes each partition's error into the list.
+    let error = unsafe { rd::rd_kafka_pause_partitions(client.native_ptr(), partitions.ptr()) };
+    !error.is_error() && partitions.elements().iter().all(|partition| partition.error().is_ok())
 }
 
-/// Stops all sending at once, and withdraws the queue. A purge alone is not enough: a batch in
-/// flight that the broker then finds out of sequence is sent again under a new epoch, and overtakes
-/// the purged one. A fatal error is the only switch for this that librdkafka has.
-pub(super) fn stop_sending<C: ProducerContext>(producer: &BaseProducer<C>) {
-    let code = rd::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR__PURGE_QUEUE;
-    // SAFETY: the client is alive, and the reason is copied.
+/// Undoes [`pause`].
+pub(super) fn resume<C: ClientContext>(client: &Client<C>, partitions: &TopicPartitionList) {
+    // SAFETY: both are alive.
     unsafe {
-        rd::rd_kafka_test_fatal_error(producer.client().native_ptr(), code, c"stopped".as_ptr())
-    };
+        rd::rd_kafka_resume_partitions(client.native_ptr(), partitions.ptr());
+        // Resuming wakes no broker's thread. With reports as events, this flush does nothing else.
+        rd::rd_kafka_flush(client.native_ptr(), 0);
+    }
 }
 
 /// One setting of a topic, asked of `broker` over the client's own connections; the crate's admin client

@@ -1,62 +1,44 @@
-//! Hands events to librdkafka and collects its reports, with no future for each record.
+//! Sends events in the order in which they come, and collects their reports, with no future for each record.
+//! The stream, `replay`, `recover` and the backfill all send through it.
 
-use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::Instant;
 
-use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::message::{Header, OwnedHeaders};
-use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _, PurgeConfig};
+use rdkafka::producer::{BaseProducer, Producer as _, PurgeConfig};
 
 use super::config::{KafkaConfig, unusable};
-use super::inbox::{DATED, FENCED, Inbox, Notice};
-use super::native::{Doorbell, Spur, stop_sending};
+use super::handoff::{OwnedRecord, fatality, hand_off, serve};
+use super::inbox::{Inbox, Notice};
+use super::native::Doorbell;
 use super::topics::{NoTopic, look_up};
 use super::transactions::{Transactions, transactional_id};
+use crate::batcher::Batcher;
 use crate::error::Result;
-use crate::event::{Event, TopicInfo};
+use crate::event::{Event, Report, TopicInfo};
+use crate::router::Route;
 
 #[derive(Debug)]
 pub enum Unsent {
+    /// There is room again after a report.
     QueueFull,
+    /// It is larger than `message.max.bytes`.
     TooLarge,
-    Failed(String),
-}
-
-impl Unsent {
-    pub(super) fn new(error: &KafkaError, topic: &str, client: &BaseProducer<Inbox>) -> Self {
-        match error.rdkafka_error_code() {
-            Some(Code::QueueFull) => Self::QueueFull,
-            Some(Code::MessageSizeTooLarge) => Self::TooLarge,
-            _ => Self::Failed(
-                fatality(client).unwrap_or_else(|| format!("topic {topic:?}: {error}")),
-            ),
-        }
-    }
-}
-
-impl fmt::Display for Unsent {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::QueueFull => "the producer's queue is full",
-            Self::TooLarge => "the record is larger than message.max.bytes",
-            Self::Failed(reason) => reason,
-        })
-    }
 }
 
 pub struct Producer {
     client: Arc<BaseProducer<Inbox>>,
     doorbell: Doorbell<Inbox>,
-    /// `None` when the user has chosen a `linger.ms`.
-    spur: Option<Spur>,
+    batcher: Batcher<OwnedRecord>,
+    largest_record: usize,
+    /// False when the user has chosen a `linger.ms`.
+    may_hurry: bool,
     pub transactions: Option<Transactions>,
 }
 
 impl Producer {
     /// With a pipeline's uuid it is transactional.
     pub fn new(config: &KafkaConfig, batch_bytes: usize, pipeline: Option<&str>) -> Result<Self> {
-        let mut settings = config.client_config(batch_bytes);
+        let mut settings = config.producer_config();
         if let Some(pipeline) = pipeline {
             settings.set("transactional.id", transactional_id(pipeline));
             settings.remove("enable.gapless.guarantee");
@@ -67,47 +49,76 @@ impl Producer {
             pipeline: pipeline.into(),
             config: config.clone(),
         });
-        let spur = config.adapts_batches().then(|| Spur::new(Arc::clone(&client)));
-        Ok(Self { doorbell: Doorbell::new(Arc::clone(&client)), spur, client, transactions })
+        Ok(Self {
+            doorbell: Doorbell::new(Arc::clone(&client)),
+            batcher: Batcher::new(config.batch_limits(batch_bytes)),
+            largest_record: config.largest_record(),
+            may_hurry: config.chosen_linger().is_none(),
+            client,
+            transactions,
+        })
     }
 
-    pub fn send(&self, event: &Event, partition: u32, ticket: usize) -> Result<(), Unsent> {
-        let empty = OwnedHeaders::new_with_capacity(event.headers().len());
-        let headers =
-            event.headers().fold(empty, |all, (key, value)| all.insert(Header { key, value }));
-        let record = BaseRecord {
-            topic: &event.topic,
-            partition: Some(partition as i32),
-            key: event.get(&event.key),
-            payload: event.get(&event.payload),
-            headers: Some(headers),
-            timestamp: event.timestamp,
-            delivery_opaque: if event.timestamp.is_some() { ticket | DATED } else { ticket },
-        };
-        self.client
-            .send(record)
-            .map_err(|(error, _)| Unsent::new(&error, &event.topic, &self.client))
+    /// The record waits for a [`Self::flush`]. If it is taken, it gets one report with its ticket.
+    pub fn send(
+        &mut self,
+        event: &Event,
+        route: Route,
+        ticket: usize,
+        now: Instant,
+    ) -> Result<(), Unsent> {
+        if event.size() > self.largest_record && event.bare_size() > self.largest_record {
+            return Err(Unsent::TooLarge);
+        }
+        if !self.batcher.has_room(event.size()) {
+            return Err(Unsent::QueueFull);
+        }
+        self.batcher.push(route, ticket, event.size(), OwnedRecord::new(event), now);
+        Ok(())
     }
 
-    /// No more records are about to come, so those that have should not wait for any.
-    pub fn hurry(&self) {
-        self.spur.iter().for_each(Spur::hurry);
+    /// Sends the batches that are due. `is_hurried` says that no more records are about to come, so
+    /// that those which have come should not wait for any.
+    pub fn flush(&mut self, is_hurried: bool, now: Instant) {
+        let batches = self.batcher.poll_batches(is_hurried && self.may_hurry, now);
+        if !batches.is_empty()
+            && let Err(reason) = hand_off(&self.client, &self.doorbell, batches)
+        {
+            self.client.context().notices().push(Notice::Failed(reason));
+            self.withdraw();
+        }
+    }
+
+    /// When a [`Self::flush`] is due.
+    pub fn wake_at(&self) -> Option<Instant> {
+        self.batcher.wake_at()
     }
 
     /// Waits until [`Self::poll`] may have something.
     pub async fn ready(&self) {
-        self.doorbell.wait().await;
+        if self.client.context().notices().is_empty() {
+            self.doorbell.wait().await;
+        }
     }
 
-    pub fn poll(&self, mut handle: impl FnMut(Notice)) {
-        for _ in 0..self.doorbell.waiting() {
-            self.client.poll(Duration::ZERO);
-        }
+    pub fn poll(&mut self, now: Instant, mut handle: impl FnMut(Notice)) {
+        serve(&self.client, &self.doorbell);
         // A commit polls too, on another thread.
-        self.client.context().notices().drain(..).for_each(&mut handle);
+        for notice in self.client.context().notices().drain(..) {
+            if let Notice::Report(ticket, report) = &notice {
+                self.batcher.handle_report(*ticket, *report == Report::Acknowledged, now);
+            }
+            handle(notice);
+        }
         if let Some(reason) = fatality(&self.client) {
             handle(Notice::Failed(reason));
         }
+        self.withdrawn().for_each(handle);
+    }
+
+    fn withdrawn(&mut self) -> impl Iterator<Item = Notice> + use<> {
+        let tickets = self.batcher.poll_withdrawn().into_iter();
+        tickets.map(|ticket| Notice::Report(ticket, Report::Withdrawn))
     }
 
     /// A blocking job that looks up a topic.
@@ -121,32 +132,18 @@ impl Producer {
 
     /// Withdraws the records that have not left yet, and sends nothing more. One that comes back
     /// for a retry is reported only after another call.
-    pub fn withdraw(&self) {
-        // In a transaction, what may still overtake is aborted with the rest.
-        if self.transactions.is_none() {
-            stop_sending(&self.client);
-        }
+    pub fn withdraw(&mut self) {
+        self.batcher.stop();
+        let withdrawn = self.withdrawn();
+        self.client.context().notices().extend(withdrawn);
         self.client.purge(PurgeConfig::default().queue().non_blocking());
     }
 
     /// librdkafka's threads end in the background, as that can take a while.
     pub fn close(self) {
-        stop_sending(&self.client);
         self.client.purge(PurgeConfig::default().queue().inflight().non_blocking());
-        let Self { client, doorbell, spur, transactions } = self;
-        drop((doorbell, spur, transactions));
+        let Self { client, doorbell, transactions, .. } = self;
+        drop((doorbell, transactions));
         tokio::task::spawn_blocking(move || drop(client));
     }
-}
-
-/// Why the producer is of no more use, if it is not.
-fn fatality(client: &BaseProducer<Inbox>) -> Option<String> {
-    Some(match client.client().fatal_error()? {
-        // A broker gives a producer its id only if it may write to some topic.
-        (Code::ClusterAuthorizationFailed, _) => {
-            "every topic is forbidden to it; waiting for an ACL that allows Write".into()
-        }
-        (Code::Fenced, _) => FENCED.into(),
-        (_, reason) => reason,
-    })
 }

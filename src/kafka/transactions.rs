@@ -13,9 +13,9 @@ use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use tracing::info;
 
 use super::config::{KafkaConfig, unusable};
+use super::handoff::refusal;
 use super::inbox::{CHECKPOINT, Inbox, OWN, Quiet};
 use super::native::topic_setting;
-use super::producer::Unsent;
 use crate::checkpoint::CHECKPOINT_TOPIC;
 use crate::error::{Error, Result};
 
@@ -122,7 +122,7 @@ impl Transactions {
 
     /// Gives the record's offset.
     async fn commit_alone(&self, key: String, value: String) -> Result<i64> {
-        self.send(&key, &value, OWN).map_err(|unsent| Error::transient(unsent.to_string()))?;
+        self.send(&key, &value, OWN).map_err(Error::transient)?;
         // A commit that has to wait for a report takes 100 ms.
         let (client, deadline) =
             (Arc::clone(&self.client), Instant::now() + Duration::from_millis(100));
@@ -139,15 +139,15 @@ impl Transactions {
     }
 
     /// Adds a checkpoint to the open transaction. Its report comes as a notice.
-    pub fn send_checkpoint(&self, checkpoint: &str) -> Result<(), Unsent> {
+    pub fn send_checkpoint(&self, checkpoint: &str) -> Result<(), String> {
         self.send(&self.pipeline, checkpoint, CHECKPOINT)
     }
 
-    fn send(&self, key: &str, value: &str, ticket: usize) -> Result<(), Unsent> {
+    fn send(&self, key: &str, value: &str, ticket: usize) -> Result<(), String> {
         let record = BaseRecord::with_opaque_to(CHECKPOINT_TOPIC, ticket).partition(0);
         self.client
             .send(record.key(key).payload(value))
-            .map_err(|(error, _)| Unsent::new(&error, CHECKPOINT_TOPIC, &self.client))
+            .map_err(|(error, _)| refusal(&error, CHECKPOINT_TOPIC, &self.client))
     }
 
     /// Also begins the next, which costs nothing until it has a record. After an error nobody knows

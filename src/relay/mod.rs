@@ -5,8 +5,8 @@
 //!   the events before it, and becomes confirmable only when all of them are delivered: acknowledged,
 //!   and in exactly-once also committed.
 //! - **Order.** Events go to the producer in commit order, and one that must wait holds up all that
-//!   follow. After a failure nothing more is sent: the next attempt has a new producer, reads the
-//!   slot again, and passes over the delivered prefix.
+//!   follow. The producer's `batcher` keeps that order in each partition. After a failure nothing more
+//!   is sent: the next attempt has a new producer, reads the slot again, and passes over the delivered prefix.
 //! - **Only the guilty are poison.** A broker refuses whole batches. Their events become suspects,
 //!   and a later attempt sends each of them alone, with nothing else in flight. Only a refusal of
 //!   such an event is poison, and by then every earlier event is acknowledged and no later one was sent.

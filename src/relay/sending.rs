@@ -106,7 +106,6 @@ impl Relay {
             return Verdict::Again;
         }
         let may_join_others = self.has_room_for(&record)
-            && self.router.is_open(route)
             && !self.goes_alone(&record, route)
             && (self.in_flight < FEW || !self.lessons().crowd.contains(&record.position))
             && (role.letter.is_some() || !self.shelf.has_unwritten_notes());
@@ -191,7 +190,6 @@ impl Relay {
                 }
                 self.lessons_mut().crowd.remove(&position);
                 self.obstacles.remove(self.router.topic(route).0);
-                self.router.handle_acknowledged(route, now);
                 match self.shelf.handle_acknowledged(ticket) {
                     true => self.ledger.leave_to_postgres(ticket),
                     false => self.ledger.acknowledge(ticket),
@@ -222,7 +220,7 @@ impl Relay {
             }
             (Report::Failed(_) | Report::Forbidden | Report::Withdrawn, _) => {
                 // A partition that a transaction may not write to fails it with no report of that.
-                if !self.router.is_open(route) {
+                if self.router.was_first(route, position) {
                     self.lessons_mut().suspects.insert(position);
                 }
                 self.handle_producer_failure("it withdrew an event");

@@ -33,7 +33,7 @@ impl Story {
         Self::resume(Resume::new(5_000))
     }
 
-    /// With one event acknowledged, so that the partition takes many at once.
+    /// With one event acknowledged.
     fn warm() -> Self {
         let mut story = Self::new();
         let first = story.transaction(8);
@@ -102,22 +102,6 @@ fn a_keepalive_counts_only_between_transactions_and_never_goes_back() {
     assert_eq!(story.confirmable(), 5);
     story.relay.handle_commit(Lsn(11));
     assert_eq!(story.confirmable(), 11);
-}
-
-#[test]
-fn a_partition_gets_one_event_first_and_again_after_a_silence() {
-    let mut story = Story::new();
-    story.relay.handle_begin(Lsn(10), 0);
-    for _ in 0..2 {
-        let first = story.send(1).unwrap();
-        assert_eq!(story.send(1), None);
-        story.report(first, Report::Acknowledged);
-        for ticket in [story.send(1).unwrap(), story.send(1).unwrap()] {
-            story.report(ticket, Report::Acknowledged);
-        }
-        story.now += Duration::from_secs(61);
-    }
-    assert_eq!(story.relay.poll_stale_topic().as_deref(), Some("t"));
 }
 
 #[test]

@@ -46,9 +46,7 @@ pub(super) fn halted(Poison { event, defect }: &Poison, config: &Config) -> Erro
 fn remedy(defect: &Defect, event: &Label) -> Option<&'static str> {
     Some(match defect {
         Defect::RowTooLarge(_) | Defect::RowUnreadable(_) => "raise --max-buffer above that",
-        Defect::TooLargeForProducer(_) => {
-            "raise -X message.max.bytes or queue.buffering.max.kbytes"
-        }
+        Defect::TooLargeForProducer(_) => "raise -X message.max.bytes",
         Defect::TooLargeForTopic(_) => "raise the topic's max.message.bytes",
         Defect::NoSuchPartition(_) => "give the topic more partitions",
         Defect::Invalid(reason) if reason.contains("InvalidTimestamp") => {

@@ -169,8 +169,8 @@ impl<'a> Attempt<'a> {
             }
             let lull = !self.holding && !self.feed.is_behind;
             self.outlet.advance(&mut self.relay, lull, now);
-            if self.relay.in_flight() > 0 && !(self.feed.is_behind && self.is_reading()) {
-                self.outlet.hurry();
+            if self.relay.failure().is_none() {
+                self.outlet.flush(!(self.feed.is_behind && self.is_reading()), now);
             }
             self.depot.advance(&mut self.relay, now);
             self.show(memory);
@@ -195,7 +195,12 @@ impl<'a> Attempt<'a> {
                 self.send_status(now).await?;
             }
 
-            let timers = [give_up_at, self.relay.wake_at(), Some(self.guard.wake_at())];
+            let timers = [
+                give_up_at,
+                self.relay.wake_at(),
+                self.outlet.wake_at(),
+                Some(self.guard.wake_at()),
+            ];
             let wake_at = timers.into_iter().flatten().fold(self.status_due(), Instant::min);
             let is_reading = self.is_reading();
             tokio::select! {

@@ -33,8 +33,6 @@ pub(super) struct Outlet {
     lookups: Lookups,
     /// The takeover, or a commit.
     job: JoinSet<News>,
-    /// It waits for room in the producer's queue.
-    unsent_checkpoint: Option<Checkpoint>,
     pub health: KafkaHealth,
     pub throughput: Throughput,
     pub took_login: bool,
@@ -64,7 +62,6 @@ impl Outlet {
                 _ => "all events wait until then",
             }),
             job,
-            unsent_checkpoint: None,
             health: memory.kafka_health.restarted(Instant::now()),
             throughput: Throughput::new(&config.meters, config.delivery, memory.furthest_sent),
             took_login: memory.kafka_took_login,
@@ -80,7 +77,7 @@ impl Outlet {
         now: Instant,
     ) -> Result<()> {
         let mut refusal = None;
-        self.producer.poll(|notice| match (notice, held) {
+        self.producer.poll(now, |notice| match (notice, held) {
             (Notice::Report(ticket, report), _) => {
                 if report == Report::Acknowledged {
                     self.health.handle_answer(now);
@@ -139,8 +136,7 @@ impl Outlet {
                     return false;
                 }
             };
-            match self.producer.send(&dispatch.record, dispatch.route.partition, dispatch.ticket.0)
-            {
+            match self.producer.send(&dispatch.record, dispatch.route, dispatch.ticket.0, now) {
                 Ok(()) => {
                     let (record, nature) = (&dispatch.record, relay.nature(&dispatch));
                     self.throughput.handle_sent(
@@ -152,9 +148,8 @@ impl Outlet {
                     relay.handle_sent(dispatch, now);
                     return true;
                 }
-                Err(Unsent::QueueFull) if relay.in_flight() > 0 => return false,
-                Err(Unsent::QueueFull | Unsent::TooLarge) => relay.handle_too_large(dispatch),
-                Err(Unsent::Failed(reason)) => relay.handle_producer_failure(&reason),
+                Err(Unsent::QueueFull) => return false,
+                Err(Unsent::TooLarge) => relay.handle_too_large(dispatch),
             }
         }
     }
@@ -167,7 +162,10 @@ impl Outlet {
         let Some(transactions) = &self.producer.transactions else { return };
         match relay.poll_step(lull, now) {
             Some(Step::Checkpoint(progress)) => {
-                self.unsent_checkpoint = Some(Checkpoint::new(&self.history, progress));
+                let checkpoint = Checkpoint::new(&self.history, progress).to_json();
+                if let Err(reason) = transactions.send_checkpoint(&checkpoint) {
+                    relay.handle_checkpoint_report(Report::Failed(reason), now);
+                }
             }
             Some(Step::Commit) => {
                 let transactions = transactions.clone();
@@ -175,18 +173,14 @@ impl Outlet {
             }
             None => {}
         }
-        let Some(checkpoint) = self.unsent_checkpoint.take() else { return };
-        match transactions.send_checkpoint(&checkpoint.to_json()) {
-            Ok(()) => {}
-            Err(Unsent::QueueFull) if relay.in_flight() > 1 => {
-                self.unsent_checkpoint = Some(checkpoint)
-            }
-            Err(unsent) => relay.handle_checkpoint_report(Report::Failed(unsent.to_string()), now),
-        }
     }
 
-    pub fn hurry(&self) {
-        self.producer.hurry();
+    pub fn flush(&mut self, is_hurried: bool, now: Instant) {
+        self.producer.flush(is_hurried, now);
+    }
+
+    pub fn wake_at(&self) -> Option<Instant> {
+        self.producer.wake_at()
     }
 
     /// Cancelling it loses nothing.
@@ -257,13 +251,11 @@ impl Outlet {
     /// Sends nothing more, and takes the reports that come in by the deadline.
     pub async fn settle(&mut self, relay: &mut Relay, deadline: Instant) {
         self.producer.withdraw();
-        if self.unsent_checkpoint.take().is_some() {
-            relay.handle_checkpoint_report(Report::Withdrawn, Instant::now());
-        }
         while relay.in_flight() > 0 && Instant::now() < deadline {
             let _ = timeout_at(deadline.into(), self.producer.ready()).await;
             // The attempt has already ended, for a cause that comes first.
             let _ = self.take_notices(relay, None, Instant::now());
+            self.producer.withdraw();
         }
     }
 
@@ -271,7 +263,7 @@ impl Outlet {
         // A takeover that is cut short may have one open too.
         let may_be_open = in_transaction || !self.job.is_empty();
         self.job.abort_all();
-        if let Some(transactions) = self.producer.transactions.as_ref().filter(|_| may_be_open) {
+        if let Some(transactions) = self.producer.transactions.clone().filter(|_| may_be_open) {
             self.producer.withdraw();
             let abort = transactions.abort(deadline.saturating_duration_since(Instant::now()));
             let result = timeout_at(deadline.into(), abort).await;

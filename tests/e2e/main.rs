@@ -13,6 +13,7 @@ mod deploy;
 mod doctor;
 mod exactly_once;
 mod failover;
+mod forgotten_producers;
 mod guards;
 mod harmless;
 mod init;

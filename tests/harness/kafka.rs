@@ -10,7 +10,8 @@ use std::time::Duration;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use rdkafka::admin::{
-    AdminClient, AdminOptions, AlterConfig, NewTopic, ResourceSpecifier, TopicReplication,
+    AdminClient, AdminOptions, AlterConfig, NewPartitions, NewTopic, ResourceSpecifier,
+    TopicReplication,
 };
 use rdkafka::client::DefaultClientContext;
 use rdkafka::message::{Header, OwnedHeaders};
@@ -262,12 +263,46 @@ impl Kafka {
     }
 
     fn create(&self, topic: NewTopic) {
-        let (admin, name, partitions) = (self.admin(), topic.name, topic.num_partitions);
+        self.create_with(&self.admin(), topic);
+    }
+
+    fn create_with(&self, admin: &AdminClient<DefaultClientContext>, topic: NewTopic) {
+        let (name, partitions) = (topic.name, topic.num_partitions);
         block_on(admin.create_topics([&topic], &AdminOptions::new())).unwrap().remove(0).unwrap();
         wait_until("the topic has leaders", || {
             (0..partitions).all(|p| {
                 admin.inner().fetch_watermarks(name, p, Duration::from_millis(500)).is_ok()
             })
+        });
+    }
+
+    pub fn delete_topic(&self, name: &str) {
+        let admin = self.admin();
+        block_on(admin.delete_topics(&[name], &AdminOptions::new())).unwrap().remove(0).unwrap();
+    }
+
+    /// The new topic knows no producer.
+    pub fn make_topic_again(&self, name: &str, partitions: i32, settings: &[(&str, &str)]) {
+        let (admin, options) = (self.admin(), AdminOptions::new());
+        let topic = NewTopic {
+            config: settings.to_vec(),
+            ..NewTopic::new(name, partitions, TopicReplication::Fixed(-1))
+        };
+        block_on(admin.delete_topics(&[name], &options)).unwrap().remove(0).unwrap();
+        self.create_with(&admin, topic);
+    }
+
+    pub fn raise_partitions(&self, topic: &str, count: usize) {
+        let (admin, change) = (self.admin(), NewPartitions::new(topic, count));
+        block_on(admin.create_partitions([&change], &AdminOptions::new()))
+            .unwrap()
+            .remove(0)
+            .unwrap();
+        wait_until("the new partitions have leaders", || {
+            admin
+                .inner()
+                .fetch_watermarks(topic, count as i32 - 1, Duration::from_millis(500))
+                .is_ok()
         });
     }
 

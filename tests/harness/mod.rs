@@ -232,10 +232,9 @@ impl<'k> Outbox<'k> {
     }
 }
 
-/// Checks that events 1 to `count` are all there and that each key's first appear in order.
-/// Gives the number of duplicates.
+/// Checks that each key's events first appear in order, and gives their numbers.
 #[track_caller]
-pub fn assert_complete_and_ordered(records: &[Record], count: u32) -> usize {
+pub fn assert_ordered(records: &[Record]) -> std::collections::HashSet<u32> {
     let mut seen = std::collections::HashSet::new();
     let mut latest = std::collections::HashMap::new();
     for record in records {
@@ -245,6 +244,14 @@ pub fn assert_complete_and_ordered(records: &[Record], count: u32) -> usize {
             assert!(before < Some(number), "event {number} first appears after {before:?}");
         }
     }
+    seen
+}
+
+/// Checks that events 1 to `count` are all there and that each key's first appear in order.
+/// Gives the number of duplicates.
+#[track_caller]
+pub fn assert_complete_and_ordered(records: &[Record], count: u32) -> usize {
+    let seen = assert_ordered(records);
     let missing: Vec<_> = (1..=count).filter(|number| !seen.contains(number)).take(10).collect();
     assert_eq!(
         (missing, seen.len()),

@@ -103,10 +103,9 @@ impl Kafka {
         self.uncommitted.clear();
     }
 
-    pub fn forget_idle_producers(&mut self) {
-        if self.requests.is_empty() && self.replies.is_empty() {
-            self.sequences.clear();
-        }
+    /// As when a topic is made again, or a producer's last record has an old timestamp.
+    pub fn forget_producers(&mut self) {
+        self.sequences.clear();
     }
 }
 
@@ -172,7 +171,7 @@ impl World {
         }
     }
 
-    /// It checks a sequence number only once it has written a batch of that producer.
+    /// It checks a sequence number only while it remembers a batch of that producer.
     fn append(
         &mut self,
         writer: (usize, Lane),

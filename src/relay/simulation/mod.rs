@@ -28,7 +28,8 @@ use crate::poison::Policy;
 enum Planted {
     EarlyConfirmation,
     SkippedResend,
-    Overtaking,
+    PipelinedBatches,
+    SplitBatch,
     IgnoredCheckpoint,
     UnheldSlot,
     ForgottenBlocks,
@@ -64,20 +65,20 @@ impl World {
     }
 
     fn step(&mut self, processes: &mut [Process]) {
-        let is_idle = processes.iter().all(Process::is_idle);
         let process = &mut processes[self.rng.usize(..2)];
         match self.rng.u32(..16) {
             0 => self.postgres.write(&mut self.rng),
             1 => self.now += Duration::from_millis(self.rng.u64(..30)),
             2..=4 => self.serve_kafka(),
-            5 if self.fault() => self.break_something(process, is_idle),
+            5 if self.fault() => self.break_something(process),
+            7 if self.fault() => self.kafka.forget_producers(),
             6 if self.rng.u32(..8) == 0 => self.decide(),
             _ => process.step(self),
         }
         self.promises.check_slot(&self.postgres, &self.store);
     }
 
-    fn break_something(&mut self, process: &mut Process, is_idle: bool) {
+    fn break_something(&mut self, process: &mut Process) {
         match self.rng.u32(..11) {
             0 => process.crash(self),
             1 => process.is_paused = !process.is_paused,
@@ -92,13 +93,7 @@ impl World {
             }
             // In exactly-once a checkpoint would tell of the lost rows, and stop the stream.
             9 if self.delivery == Delivery::AtLeastOnce => self.fail_over(),
-            _ => {
-                self.now += Duration::from_secs(100);
-                // That takes a broker a day, and no record waits so long in a producer.
-                if is_idle {
-                    self.kafka.forget_idle_producers();
-                }
-            }
+            _ => self.now += Duration::from_secs(100),
         }
     }
 }
@@ -181,7 +176,8 @@ fn each_planted_bug_is_caught() {
         (Delivery::AtLeastOnce, Planted::EarlyConfirmation, &["confirmed past"][..]),
         (Delivery::ExactlyOnce, Planted::EarlyConfirmation, &["confirmed past"]),
         (Delivery::AtLeastOnce, Planted::SkippedResend, &["confirmed past", "overtook"]),
-        (Delivery::AtLeastOnce, Planted::Overtaking, &["overtook"]),
+        (Delivery::AtLeastOnce, Planted::PipelinedBatches, &["overtook"]),
+        (Delivery::AtLeastOnce, Planted::SplitBatch, &["overtook"]),
         (Delivery::ExactlyOnce, Planted::IgnoredCheckpoint, &["twice"]),
         (Delivery::AtLeastOnce, Planted::UnheldSlot, &["confirmed past"]),
         (Delivery::AtLeastOnce, Planted::ForgottenBlocks, &["overtook"]),

@@ -1,11 +1,12 @@
-//! A `walpost run` in steps: the real relay, and models of the loop and the producer around it.
+//! A `walpost run` in steps: the real relay and batcher, and models of the loop and of librdkafka.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::kafka::{DEAD_LETTERS, Lane, Record, Reply, Request};
 use super::postgres::Message;
 use super::{Planted, World};
+use crate::batcher::{Amount, Batch, Batcher, Limits};
 use crate::checkpoint::Progress;
 use crate::event::{Delivery, Lsn, Mark, Report};
 use crate::parking::{Parked, Written};
@@ -34,8 +35,9 @@ struct Attempt {
     producer: usize,
     /// The next message of the stream.
     cursor: usize,
-    /// The producer's queues, each with its next sequence number.
-    queues: BTreeMap<Lane, (usize, VecDeque<(Ticket, Record)>)>,
+    batcher: Batcher<(Lane, Record)>,
+    /// The next sequence number of each partition.
+    sequences: BTreeMap<Lane, usize>,
     errand: Option<Errand>,
     decisions: u64,
     last_sent: Option<Mark>,
@@ -56,10 +58,6 @@ impl Process {
     pub fn crash(&mut self, world: &mut World) {
         world.postgres.holder.take_if(|holder| *holder == self.id);
         *self = Self::new(self.id);
-    }
-
-    pub fn is_idle(&self) -> bool {
-        self.attempt.as_ref().is_none_or(|attempt| attempt.relay.in_flight() == 0)
     }
 
     pub fn terminate(&mut self) {
@@ -141,13 +139,22 @@ impl Process {
             Some(Planted::ForgottenOutcomes) => stored.dropped.clear(),
             _ => {}
         }
+        let limits = Limits {
+            batch: Amount {
+                records: world.rng.choice([1, 3, 100]).unwrap(),
+                bytes: self.resume.batch_bytes,
+            },
+            queue: Amount { records: usize::MAX, bytes: usize::MAX },
+            linger: Duration::from_millis(10),
+        };
         self.attempt = Some(Attempt {
             relay: Relay::new(options, rules, self.resume.clone(), stored),
             errand: None,
             decisions: world.store.decisions,
             producer,
             cursor: world.postgres.start(self.resume.start()),
-            queues: BTreeMap::new(),
+            batcher: Batcher::new(limits),
+            sequences: BTreeMap::new(),
             last_sent: None,
         });
     }
@@ -228,17 +235,11 @@ impl Attempt {
             },
             Verdict::Send(dispatch) => {
                 let (sent, route) = (&dispatch.record, dispatch.route);
-                let queue =
-                    self.queues.entry((sent.topic.parse().unwrap(), route.partition)).or_default();
-                queue.1.push_back((
-                    dispatch.ticket,
-                    Record::new(world.promises.row(sent.position), sent),
-                ));
+                let lane = (sent.topic.parse().unwrap(), route.partition);
+                let record = Record::new(world.promises.row(sent.position), sent);
+                self.batcher.push(route, dispatch.ticket.0, record.size, (lane, record), world.now);
                 self.last_sent = Some(Mark { position: sent.position, committed_at: 0 });
                 relay.handle_sent(dispatch, world.now);
-                if world.planted == Some(Planted::Overtaking) {
-                    relay.router.handle_acknowledged(route, world.now);
-                }
                 return true;
             }
         }
@@ -265,37 +266,44 @@ impl Attempt {
         };
     }
 
-    /// Puts one batch on the wire, however many are there already.
     fn flush(&mut self, world: &mut World) {
-        let waiting: Vec<_> =
-            self.queues.iter_mut().filter(|(_, (_, queue))| !queue.is_empty()).collect();
-        let Some((&lane, (sequence, queue))) = world.rng.choice(waiting) else { return };
-        let mut bytes = 0;
-        let fitting = queue.iter().take_while(|(_, record)| {
-            bytes += record.size;
-            bytes <= self.relay.batch_bytes
-        });
-        let records: Vec<_> = queue.drain(..fitting.count().max(1)).collect();
-        let first = std::mem::replace(sequence, *sequence + records.len());
-        world
-            .kafka
-            .requests
-            .push((self.producer, Request::Produce { lane, sequence: first, records }));
+        for Batch { records, .. } in self.batcher.poll_batches(world.rng.bool(), world.now) {
+            let lane = records[0].1.0;
+            let records: Vec<_> =
+                records.into_iter().map(|(ticket, (_, record))| (Ticket(ticket), record)).collect();
+            if world.planted == Some(Planted::PipelinedBatches) {
+                records
+                    .iter()
+                    .for_each(|(ticket, _)| self.batcher.handle_report(ticket.0, true, world.now));
+            }
+            let longest =
+                if world.planted == Some(Planted::SplitBatch) { 1 } else { records.len() };
+            for records in records.chunks(longest).map(Vec::from) {
+                let next = self.sequences.entry(lane).or_default();
+                let sequence = std::mem::replace(next, *next + records.len());
+                world
+                    .kafka
+                    .requests
+                    .push((self.producer, Request::Produce { lane, sequence, records }));
+            }
+        }
     }
 
     fn take_reply(&mut self, world: &mut World) {
         let (relay, replies, now) = (&mut self.relay, &mut world.kafka.replies, world.now);
         if relay.failure().is_some() {
-            for (ticket, _) in self.queues.values_mut().flat_map(|(_, queue)| queue.drain(..)) {
-                relay.handle_report(ticket, Report::Withdrawn, now);
-            }
+            self.batcher.stop();
+        }
+        for ticket in self.batcher.poll_withdrawn() {
+            relay.handle_report(Ticket(ticket), Report::Withdrawn, now);
         }
         let Some(index) = replies.iter().position(|(to, _)| *to == self.producer) else { return };
         match replies.remove(index).1 {
             Reply::Reports(tickets, report) => {
-                tickets
-                    .into_iter()
-                    .for_each(|ticket| relay.handle_report(ticket, report.clone(), now));
+                for ticket in tickets {
+                    self.batcher.handle_report(ticket.0, report == Report::Acknowledged, now);
+                    relay.handle_report(ticket, report.clone(), now);
+                }
             }
             Reply::Checkpoint(report) => relay.handle_checkpoint_report(report, now),
             Reply::Fenced(_) if world.planted == Some(Planted::IgnoredCheckpoint) => {

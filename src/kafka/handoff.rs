@@ -1,0 +1,135 @@
+//! Gives batches to librdkafka so that each reaches its broker as one record batch.
+//!
+//! librdkafka takes one record at a time, and sends whatever a partition has whenever it looks. Left to
+//! itself it could send a batch's first records, and then the rest without waiting for an answer.
+//!
+//! Why it is safe:
+//! - A partition is paused while its batch's records are queued, and has no others. librdkafka takes a
+//!   partition's whole queue under one lock, and its own limits on a batch are out of reach (see `config`).
+//! - A retry sends the same records as the first try.
+//! - librdkafka sets records aside while it has no metadata of their topic, and later queues them one at a
+//!   time. A partition is resumed only when it is sure that no record was set aside, or has failed.
+
+use std::time::Duration;
+
+use rdkafka::TopicPartitionList;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+
+use super::inbox::{DATED, FENCED, Inbox, Notice, PROBE};
+use super::native::{Doorbell, pause, resume};
+use crate::batcher::Batch;
+use crate::event::{Event, Report};
+
+/// A copy of an event, as librdkafka takes it.
+pub(super) struct OwnedRecord {
+    topic: String,
+    key: Option<Vec<u8>>,
+    payload: Option<Vec<u8>>,
+    headers: OwnedHeaders,
+    timestamp: Option<i64>,
+}
+
+impl OwnedRecord {
+    pub fn new(event: &Event) -> Self {
+        let empty = OwnedHeaders::new_with_capacity(event.headers().len());
+        let add = |all: OwnedHeaders, (key, value)| all.insert(Header { key, value });
+        Self {
+            topic: event.topic.clone(),
+            key: event.get(&event.key).map(Vec::from),
+            payload: event.get(&event.payload).map(Vec::from),
+            headers: event.headers().fold(empty, add),
+            timestamp: event.timestamp,
+        }
+    }
+}
+
+/// Each record gets a report. After an error the producer is of no more use, and must be purged.
+pub(super) fn hand_off(
+    client: &BaseProducer<Inbox>,
+    doorbell: &Doorbell<Inbox>,
+    batches: Vec<Batch<OwnedRecord>>,
+) -> Result<(), String> {
+    let mut paused = TopicPartitionList::new();
+    for Batch { route, records } in &batches {
+        if let [(_, first), _, ..] = &records[..] {
+            paused.add_partition(&first.topic, route.partition as i32);
+        }
+    }
+    let mut outcome = match paused.count() == 0 || pause(client.client(), &paused) {
+        true => Ok(()),
+        false => Err("it could not pause a partition".to_owned()),
+    };
+    for Batch { route, records } in batches {
+        for (ticket, record) in records {
+            outcome = outcome.and_then(|()| queue(client, record, route.partition, ticket));
+            if outcome.is_err() {
+                client.context().notices().push(Notice::Report(ticket, Report::Withdrawn));
+            }
+        }
+    }
+    if outcome.is_err() || paused.count() == 0 {
+        return outcome;
+    }
+    paused.elements().iter().try_for_each(|partition| has_metadata(client, partition.topic()))?;
+    serve(client, doorbell);
+    if client.context().has_failed_record() {
+        return Err("it withdrew an event".into());
+    }
+    resume(client.client(), &paused);
+    Ok(())
+}
+
+fn queue(
+    client: &BaseProducer<Inbox>,
+    OwnedRecord { topic, key, payload, headers, timestamp }: OwnedRecord,
+    partition: u32,
+    ticket: usize,
+) -> Result<(), String> {
+    let record = BaseRecord {
+        topic: &topic,
+        partition: Some(partition as i32),
+        key: key.as_deref(),
+        payload: payload.as_deref(),
+        headers: Some(headers),
+        timestamp,
+        delivery_opaque: if timestamp.is_some() { ticket | DATED } else { ticket },
+    };
+    client.send(record).map_err(|(error, _)| refusal(&error, &topic, client))
+}
+
+/// librdkafka has no call that tells. But it refuses a record for an impossible partition at once only if
+/// it has the topic's metadata, and by then it has queued all that it had set aside.
+fn has_metadata(client: &BaseProducer<Inbox>, topic: &str) -> Result<(), String> {
+    let probe = BaseRecord::<(), (), _>::with_opaque_to(topic, PROBE).partition(i32::MAX);
+    match client.send(probe) {
+        Err((error, _)) if error.rdkafka_error_code() == Some(Code::UnknownPartition) => Ok(()),
+        Err((error, _)) => Err(refusal(&error, topic, client)),
+        Ok(()) => Err(format!("it has lost the metadata of topic {topic:?}")),
+    }
+}
+
+/// Runs the callbacks that are due, which fill the inbox.
+pub(super) fn serve(client: &BaseProducer<Inbox>, doorbell: &Doorbell<Inbox>) {
+    for _ in 0..doorbell.waiting() {
+        client.poll(Duration::ZERO);
+    }
+}
+
+/// Why librdkafka has not taken a record.
+pub(super) fn refusal(error: &KafkaError, topic: &str, client: &BaseProducer<Inbox>) -> String {
+    format!("topic {topic:?}: {}", fatality(client).unwrap_or_else(|| error.to_string()))
+}
+
+/// Why the producer is of no more use, if it is not.
+pub(super) fn fatality(client: &BaseProducer<Inbox>) -> Option<String> {
+    Some(match client.client().fatal_error()? {
+        // A broker gives a producer its id only if it may write to some topic.
+        (Code::ClusterAuthorizationFailed, _) => {
+            "every topic is forbidden to it; waiting for an ACL that allows Write".into()
+        }
+        (Code::Fenced, _) => FENCED.into(),
+        (_, reason) => reason,
+    })
+}
