@@ -4,6 +4,7 @@ use std::fmt;
 use std::num::NonZeroU32;
 use std::ops::Range;
 use std::str::FromStr;
+use std::time::Instant;
 
 use crate::poison::Defect;
 
@@ -291,8 +292,18 @@ pub enum Report {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TopicInfo {
     pub partitions: NonZeroU32,
+    /// When the broker was asked, so the count is no older than this.
+    pub counted_at: Instant,
     /// The topic's `max.message.bytes`, when the broker tells.
     pub largest_batch: Option<usize>,
+}
+
+/// A look-up of all the topics in use, ahead of their next events.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refresh {
+    pub topics: Vec<String>,
+    /// Otherwise it only counts their partitions.
+    pub has_limits: bool,
 }
 
 #[cfg(test)]

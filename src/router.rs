@@ -1,15 +1,21 @@
-//! Chooses each event's partition.
+//! Chooses each event's partition, by a count of partitions that is at most five seconds old.
+//!
+//! Topics in use are counted again ahead of time. An event for any other topic waits for a look-up.
 
-use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
-use crate::event::{Event, Partitioner, Placement, Position, TopicInfo};
+use crate::event::{Event, Partitioner, Placement, Refresh, TopicInfo};
 use crate::poison::Defect;
 
-/// How long a look-up of a topic is relied on.
-const FRESH_FOR: Duration = Duration::from_secs(60);
+/// Operators rely on this when they add partitions: see docs/guarantees.md.
+const OLDEST_COUNT: Duration = Duration::from_secs(5);
+/// It leaves time for a second refresh, should a broker not answer the first.
+const COUNT_EVERY: Duration = Duration::from_secs(2);
+const LIMITS_EVERY: Duration = Duration::from_secs(60);
+/// How long a topic is in use after its last event.
+const IN_USE_FOR: Duration = Duration::from_secs(300);
 /// How long a size limit or a count of partitions is relied on to condemn an event.
 const RECENT_FOR: Duration = Duration::from_secs(1);
 /// Events with no key stay on one partition for this many bytes, which fills batches.
@@ -32,7 +38,7 @@ impl Route {
 struct Topic {
     name: String,
     info: TopicInfo,
-    looked_up: Instant,
+    used_at: Instant,
     learned_at: Option<Instant>,
     keyless_bytes: usize,
 }
@@ -41,38 +47,51 @@ struct Topic {
 pub struct Router {
     by_name: HashMap<String, usize>,
     topics: Vec<Topic>,
-    stale: BTreeSet<String>,
-    first_sent: HashMap<Route, Position>,
+    /// `None` while no topic is in use.
+    refresh_at: Option<Instant>,
+    limits_due_at: Option<Instant>,
 }
 
 impl Router {
     /// Returns what was known of the topic before.
     pub fn learn(&mut self, name: &str, info: TopicInfo, now: Instant) -> Option<TopicInfo> {
-        let known = self.by_name.get(name).map(|&index| self.topics[index].info);
+        let known = self.learn_count(name, info);
         let index = *self.by_name.entry(name.into()).or_insert(self.topics.len());
-        if known.is_none() {
+        if index == self.topics.len() {
             let name = name.into();
             self.topics.push(Topic {
                 name,
                 info,
-                looked_up: now,
+                used_at: now,
                 learned_at: None,
                 keyless_bytes: 0,
             });
         }
         let topic = &mut self.topics[index];
-        (topic.info, topic.looked_up, topic.learned_at) = (info, now, Some(now));
+        (topic.info.largest_batch, topic.learned_at) = (info.largest_batch, Some(now));
         known
+    }
+
+    /// Like [`Self::learn`], for an answer with no limit. One that a later answer has overtaken is no news.
+    pub fn learn_count(&mut self, name: &str, info: TopicInfo) -> Option<TopicInfo> {
+        let known = &mut self.topics[*self.by_name.get(name)?].info;
+        let counted = TopicInfo { largest_batch: known.largest_batch, ..info };
+        (info.counted_at >= known.counted_at).then(|| std::mem::replace(known, counted))
     }
 
     pub fn knows(&self, name: &str) -> bool {
         self.by_name.contains_key(name)
     }
 
-    /// `None` until the topic is known. Nothing may be sent on it that is a [`Self::misfit`].
-    pub fn route(&self, event: &Event) -> Option<Route> {
+    /// `None` until the topic is looked up. Nothing may be sent on it that is a [`Self::misfit`].
+    pub fn route(&mut self, event: &Event, now: Instant) -> Option<Route> {
         let index = *self.by_name.get(&event.topic)?;
-        let topic = &self.topics[index];
+        let topic = &mut self.topics[index];
+        topic.used_at = now;
+        self.refresh_at.get_or_insert(now + COUNT_EVERY);
+        if now > topic.info.counted_at + OLDEST_COUNT {
+            return None;
+        }
         let partition = match (event.placement, partition_hash(event)) {
             (Placement::Partition(partition), _) => partition,
             (_, Some(hash)) => hash % topic.info.partitions,
@@ -83,7 +102,7 @@ impl Router {
 
     /// What the topic is known to refuse. A size says nothing of a record that is compressed.
     pub fn misfit(&self, event: &Event, route: Route, trusts_size: bool) -> Option<Defect> {
-        let TopicInfo { partitions, largest_batch } = self.topics[route.topic].info;
+        let TopicInfo { partitions, largest_batch, .. } = self.topics[route.topic].info;
         if route.partition >= partitions.get() {
             return Some(Defect::NoSuchPartition(route.partition));
         }
@@ -105,25 +124,30 @@ impl Router {
         self.topics.iter_mut().for_each(|topic| topic.learned_at = None);
     }
 
-    /// Whether it is the first event that was sent to its partition.
-    pub fn was_first(&self, route: Route, position: Position) -> bool {
-        self.first_sent.get(&route) == Some(&position)
-    }
-
-    pub fn handle_sent(&mut self, route: Route, event: &Event, now: Instant) {
-        self.first_sent.entry(route).or_insert(event.position);
+    /// Moves events with no key on to the next partition, in time.
+    pub fn handle_routed(&mut self, route: Route, event: &Event) {
         let topic = &mut self.topics[route.topic];
         if event.key.is_none() {
             topic.keyless_bytes = topic.keyless_bytes.wrapping_add(event.size());
         }
-        if now >= topic.looked_up + FRESH_FOR {
-            topic.looked_up = now;
-            self.stale.insert(topic.name.clone());
-        }
     }
 
-    pub fn poll_stale(&mut self) -> Option<String> {
-        self.stale.pop_last()
+    /// When [`Self::poll_refresh`] may have something.
+    pub fn wake_at(&self) -> Option<Instant> {
+        self.refresh_at
+    }
+
+    pub fn poll_refresh(&mut self, now: Instant) -> Option<Refresh> {
+        self.refresh_at.take_if(|at| now >= *at)?;
+        let in_use = self.topics.iter().filter(|topic| now < topic.used_at + IN_USE_FOR);
+        let topics: Vec<_> = in_use.map(|topic| topic.name.clone()).collect();
+        if topics.is_empty() {
+            return None;
+        }
+        self.refresh_at = Some(now + COUNT_EVERY);
+        let has_limits = self.limits_due_at.take_if(|at| now >= *at).is_some();
+        self.limits_due_at.get_or_insert(now + LIMITS_EVERY);
+        Some(Refresh { topics, has_limits })
     }
 }
 
@@ -157,4 +181,45 @@ fn murmur2(key: &[u8]) -> u32 {
     }
     hash = (hash ^ hash >> 13).wrapping_mul(MULTIPLIER);
     hash ^ hash >> 15
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn info(partitions: u32, counted_at: Instant) -> TopicInfo {
+        TopicInfo { partitions: partitions.try_into().unwrap(), counted_at, largest_batch: None }
+    }
+
+    fn event() -> Event {
+        let mut event = Event::default();
+        (event.topic, event.key) = ("t".into(), Some(event.store(b"a")));
+        event
+    }
+
+    #[test]
+    fn a_count_places_events_for_five_seconds_from_when_it_was_asked_for() {
+        let (mut router, start) = (Router::default(), Instant::now());
+        let at = |millis| start + Duration::from_millis(millis);
+        let partition =
+            |router: &mut Router, now| router.route(&event(), now).map(|route| route.partition);
+        router.learn("t", info(2, at(0)), at(3_000));
+        assert_eq!(partition(&mut router, at(5_000)), Some(0));
+        assert_eq!(partition(&mut router, at(5_001)), None);
+        router.learn_count("t", info(8, at(4_000)));
+        router.learn("t", info(2, at(2_000)), at(5_002));
+        assert_eq!(partition(&mut router, at(9_000)), Some(4));
+    }
+
+    #[test]
+    fn a_topic_is_refreshed_for_as_long_as_it_is_in_use() {
+        let (mut router, start) = (Router::default(), Instant::now());
+        router.learn("t", info(2, start), start);
+        router.route(&event(), start);
+        let due = || router.poll_refresh(router.wake_at()?);
+        let refreshes: Vec<_> = std::iter::from_fn(due).collect();
+        assert!(refreshes.iter().all(|refresh| refresh.topics == ["t"]));
+        let with_limits = refreshes.iter().filter(|refresh| refresh.has_limits).count();
+        assert_eq!((refreshes.len(), with_limits), (149, 4));
+    }
 }

@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 use tokio::time::{sleep, timeout_at};
 
 use crate::error::{Error, Result};
-use crate::event::{Event, Report};
+use crate::event::{Event, Report, TopicInfo};
 use crate::kafka::{KafkaConfig, NoTopic, Notice, Producer, Transactions, Unsent, login_refused};
 use crate::poison::Defect;
-use crate::router::Router;
+use crate::router::{Route, Router};
 
 /// A topic that the broker makes on demand takes a moment.
 const TOPIC_TRIES: u32 = 4;
@@ -82,16 +82,20 @@ impl<'a> Courier<'a> {
     ) -> Result<Option<(Event, Defect)>> {
         let mut step = events.len();
         while !events.is_empty() {
-            let mut count = 0;
-            while let Some(event) = events.get(count).filter(|_| count < step) {
-                match self.inspect(event).await? {
-                    Some(defect) if count == 0 => return Ok(events.pop_front().zip(Some(defect))),
-                    Some(_) => break,
-                    None => count += 1,
+            self.refresh().await?;
+            let mut routes = Vec::new();
+            while let Some(event) = events.get(routes.len()).filter(|_| routes.len() < step) {
+                match self.place(event).await? {
+                    Err(defect) if routes.is_empty() => {
+                        return Ok(events.pop_front().zip(Some(defect)));
+                    }
+                    Err(_) => break,
+                    Ok(route) => routes.push(route),
                 }
             }
+            let count = routes.len();
             let Flight { is_acknowledged, refusal, .. } =
-                self.fly(&events.make_contiguous()[..count]).await?;
+                self.fly(&events.make_contiguous()[..count], &routes).await?;
             let (before, mut is_acknowledged) = (events.len(), is_acknowledged.into_iter());
             events.retain(|_| is_acknowledged.next() != Some(true));
             self.delivered += (before - events.len()) as u64;
@@ -104,29 +108,48 @@ impl<'a> Courier<'a> {
         Ok(None)
     }
 
-    /// What can be known against an event without sending it.
-    async fn inspect(&mut self, event: &Event) -> Result<Option<Defect>> {
-        if event.defect.is_some() {
-            return Ok(event.defect.clone());
+    async fn refresh(&mut self) -> Result<()> {
+        let Some(refresh) = self.router.poll_refresh(Instant::now()) else { return Ok(()) };
+        for (topic, answer) in self.producer().await?.topics.refresh(&refresh) {
+            match answer {
+                Ok(info) if refresh.has_limits => self.learn(&topic, info),
+                Ok(info) => drop(self.router.learn_count(&topic, info)),
+                Err(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn learn(&mut self, topic: &str, info: TopicInfo) {
+        self.router.learn(topic, info, Instant::now());
+        // A topic's limit is for a batch.
+        if let Some(limit) = info.largest_batch.filter(|&limit| limit.max(1) < self.batch_bytes) {
+            self.batch_bytes = limit.max(1);
+            self.drop_producer();
+        }
+    }
+
+    /// The event's partition, or what can be known against it without sending it.
+    async fn place(&mut self, event: &Event) -> Result<Result<Route, Defect>> {
+        if let Some(defect) = &event.defect {
+            return Ok(Err(defect.clone()));
         }
         let mut tries = 0;
-        while !self.router.knows(&event.topic) {
+        loop {
+            if let Some(route) = self.router.route(event, Instant::now()) {
+                let misfit = self.router.misfit(event, route, !self.kafka.compresses());
+                self.router.handle_routed(route, event);
+                return Ok(misfit.map_or(Ok(route), Err));
+            }
             tries += 1;
-            match self.producer().await?.topic_lookup(event.topic.clone())() {
-                Ok(info) => {
-                    self.router.learn(&event.topic, info, Instant::now());
-                    // A topic's limit is for a batch.
-                    if let Some(limit) =
-                        info.largest_batch.filter(|&limit| limit < self.batch_bytes)
-                    {
-                        self.batch_bytes = limit.max(1);
-                        self.drop_producer();
-                    }
-                }
-                Err(NoTopic::Illegal) => return Ok(Some(Defect::RefusedTopic)),
-                Err(NoTopic::Forbidden) => return Ok(Some(Defect::ForbiddenTopic)),
+            match self.producer().await?.topics.look_up(&event.topic) {
+                // Each answer was too old by the time that it came.
+                Ok(_) if tries > TOPIC_TRIES => return Err(silence(None)),
+                Ok(info) => self.learn(&event.topic, info),
+                Err(NoTopic::Illegal) => return Ok(Err(Defect::RefusedTopic)),
+                Err(NoTopic::Forbidden) => return Ok(Err(Defect::ForbiddenTopic)),
                 Err(_) if tries < TOPIC_TRIES => sleep(Duration::from_millis(300)).await,
-                Err(NoTopic::Missing) => return Ok(Some(Defect::MissingTopic)),
+                Err(NoTopic::Missing) => return Ok(Err(Defect::MissingTopic)),
                 Err(NoTopic::NoAnswer(_)) => {
                     let mut flight = Flight::default();
                     self.take_notices(&[], &mut flight);
@@ -134,20 +157,15 @@ impl<'a> Courier<'a> {
                 }
             }
         }
-        let route = self.router.route(event);
-        Ok(route.and_then(|route| self.router.misfit(event, route, !self.kafka.compresses())))
     }
 
-    async fn fly(&mut self, events: &[Event]) -> Result<Flight> {
+    async fn fly(&mut self, events: &[Event], routes: &[Route]) -> Result<Flight> {
         let transactions = self.transactions().await?;
         let mut flight = Flight { is_acknowledged: vec![false; events.len()], ..Flight::default() };
         let mut ticket = 0;
         while let Some(event) = events.get(ticket).filter(|_| flight.is_well()) {
-            let (route, now) =
-                (self.router.route(event).expect("its topic was looked up"), Instant::now());
-            match self.producer().await?.send(event, route, ticket, now) {
+            match self.producer().await?.send(event, routes[ticket], ticket, Instant::now()) {
                 Ok(()) => {
-                    self.router.handle_sent(route, event, now);
                     flight.unreported += 1;
                     ticket += 1;
                 }

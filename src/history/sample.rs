@@ -27,15 +27,18 @@ pub async fn newest(site: &Site<'_>, layout: &Layout, count: usize) -> Result<Ve
 
 pub fn place(events: Vec<Event>, kafka: Option<&KafkaConfig>) -> Result<Vec<Sample>> {
     let (scanner, mut router) = (kafka.map(Scanner::new).transpose()?, Router::default());
+    // Nothing is sent, so a count of partitions never gets too old.
+    let now = Instant::now();
     let place = |mut event: Event| {
         if let Some(scanner) =
             scanner.as_ref().filter(|_| !router.knows(&event.topic) && is_legal_topic(&event.topic))
             && let Ok(facts) = scanner.inspect(&event.topic)?
         {
-            let info = TopicInfo { partitions: facts.partitions, largest_batch: None };
-            router.learn(&event.topic, info, Instant::now());
+            let info =
+                TopicInfo { partitions: facts.partitions, counted_at: now, largest_batch: None };
+            router.learn(&event.topic, info, now);
         }
-        let route = router.route(&event).filter(|_| partition_hash(&event).is_some());
+        let route = router.route(&event, now).filter(|_| partition_hash(&event).is_some());
         let misfit = route.and_then(|route| router.misfit(&event, route, false));
         event.defect = event.defect.take().or(misfit);
         let partition = match event.placement {

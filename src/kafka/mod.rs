@@ -1,5 +1,6 @@
 //! Talks to Kafka through librdkafka.
 
+mod admin;
 mod config;
 mod handoff;
 mod inbox;
@@ -13,5 +14,5 @@ pub use config::KafkaConfig;
 pub use inbox::{Notice, login_refused};
 pub use producer::{Producer, Unsent};
 pub use scanner::{Extent, Record, Scanner, Stretch, TopicFacts};
-pub use topics::NoTopic;
+pub use topics::{NoTopic, TopicAnswer, Topics};
 pub use transactions::{Transactions, uncompacted_checkpoints};

@@ -1,9 +1,8 @@
 //! What librdkafka offers and the rdkafka crate does not wrap.
 
-use std::ffi::{CStr, CString, c_void};
+use std::ffi::{CStr, c_void};
 use std::ptr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use rdkafka::client::Client;
 use rdkafka::error::IsError;
@@ -79,57 +78,6 @@ pub(super) fn resume<C: ClientContext>(client: &Client<C>, partitions: &TopicPar
         rd::rd_kafka_resume_partitions(client.native_ptr(), partitions.ptr());
         // Resuming wakes no broker's thread. With reports as events, this flush does nothing else.
         rd::rd_kafka_flush(client.native_ptr(), 0);
-    }
-}
-
-/// One setting of a topic, asked of `broker` over the client's own connections; the crate's admin client
-/// would open a second set. `None` when the broker does not tell. It blocks.
-pub(super) fn topic_setting<C: ClientContext>(
-    client: &Client<C>,
-    broker: i32,
-    topic: &str,
-    setting: &CStr,
-    timeout: Duration,
-) -> Option<String> {
-    let topic = CString::new(topic).ok()?;
-    let client = client.native_ptr();
-    // SAFETY: the client outlives this call. Each object made here is destroyed once, and what is
-    // read from the reply is copied before the reply is destroyed.
-    unsafe {
-        let queue = rd::rd_kafka_queue_new(client);
-        let kind = rd::rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_TOPIC;
-        let mut resource = rd::rd_kafka_ConfigResource_new(kind, topic.as_ptr());
-        let operation = rd::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBECONFIGS;
-        let options = rd::rd_kafka_AdminOptions_new(client, operation);
-        rd::rd_kafka_AdminOptions_set_broker(options, broker, ptr::null_mut(), 0);
-        rd::rd_kafka_DescribeConfigs(client, &mut resource, 1, options, queue);
-        let reply = rd::rd_kafka_queue_poll(queue, timeout.as_millis() as i32);
-        let value = setting_in(reply, setting);
-        rd::rd_kafka_event_destroy(reply);
-        rd::rd_kafka_AdminOptions_destroy(options);
-        rd::rd_kafka_ConfigResource_destroy(resource);
-        rd::rd_kafka_queue_destroy(queue);
-        value
-    }
-}
-
-/// # Safety
-/// `reply` is null or a live event.
-unsafe fn setting_in(reply: *mut rd::rd_kafka_event_t, setting: &CStr) -> Option<String> {
-    // SAFETY: each pointer comes from the live event, and is checked for null or against its count.
-    unsafe {
-        let result = rd::rd_kafka_event_DescribeConfigs_result(reply).as_ref()?;
-        let mut count = 0;
-        let resources = rd::rd_kafka_DescribeConfigs_result_resources(result, &mut count);
-        if count == 0 {
-            return None;
-        }
-        let entries = rd::rd_kafka_ConfigResource_configs(*resources, &mut count);
-        let entry = (0..count)
-            .map(|index| *entries.add(index))
-            .find(|&entry| CStr::from_ptr(rd::rd_kafka_ConfigEntry_name(entry)) == setting)?;
-        let value = rd::rd_kafka_ConfigEntry_value(entry);
-        (!value.is_null()).then(|| CStr::from_ptr(value).to_string_lossy().into())
     }
 }
 

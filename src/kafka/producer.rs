@@ -10,11 +10,11 @@ use super::config::{KafkaConfig, unusable};
 use super::handoff::{OwnedRecord, fatality, hand_off, serve};
 use super::inbox::{Inbox, Notice};
 use super::native::Doorbell;
-use super::topics::{NoTopic, look_up};
+use super::topics::Topics;
 use super::transactions::{Transactions, transactional_id};
 use crate::batcher::Batcher;
 use crate::error::Result;
-use crate::event::{Event, Report, TopicInfo};
+use crate::event::{Event, Report};
 use crate::router::Route;
 
 #[derive(Debug)]
@@ -32,6 +32,7 @@ pub struct Producer {
     largest_record: usize,
     /// False when the user has chosen a `linger.ms`.
     may_hurry: bool,
+    pub topics: Topics,
     pub transactions: Option<Transactions>,
 }
 
@@ -54,6 +55,7 @@ impl Producer {
             batcher: Batcher::new(config.batch_limits(batch_bytes)),
             largest_record: config.largest_record(),
             may_hurry: config.chosen_linger().is_none(),
+            topics: Topics::new(Arc::clone(&client)),
             client,
             transactions,
         })
@@ -121,15 +123,6 @@ impl Producer {
         tickets.map(|ticket| Notice::Report(ticket, Report::Withdrawn))
     }
 
-    /// A blocking job that looks up a topic.
-    pub fn topic_lookup(
-        &self,
-        name: String,
-    ) -> impl FnOnce() -> Result<TopicInfo, NoTopic> + use<> {
-        let client = Arc::clone(&self.client);
-        move || look_up(&client, &name)
-    }
-
     /// Withdraws the records that have not left yet, and sends nothing more. One that comes back
     /// for a retry is reported only after another call.
     pub fn withdraw(&mut self) {
@@ -142,8 +135,8 @@ impl Producer {
     /// librdkafka's threads end in the background, as that can take a while.
     pub fn close(self) {
         self.client.purge(PurgeConfig::default().queue().inflight().non_blocking());
-        let Self { client, doorbell, transactions, .. } = self;
-        drop((doorbell, transactions));
+        let Self { client, doorbell, topics, transactions, .. } = self;
+        drop((doorbell, topics, transactions));
         tokio::task::spawn_blocking(move || drop(client));
     }
 }

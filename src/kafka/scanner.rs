@@ -11,10 +11,11 @@ use rdkafka::message::BorrowedMessage;
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use tracing::warn;
 
+use super::admin::Admin;
 use super::config::{KafkaConfig, unusable};
 use super::inbox::{Inbox, Notice, login_refused};
-use super::native::{headers, topic_setting};
-use super::topics::{NoTopic, describe};
+use super::native::headers;
+use super::topics::{NoTopic, broker_to_ask, describe};
 use crate::checkpoint::CHECKPOINT_TOPIC;
 use crate::error::{Error, Result};
 
@@ -135,14 +136,14 @@ impl Scanner {
 
     pub fn inspect(&self, topic: &str) -> Result<Result<TopicFacts, NoTopic>> {
         let client = self.clients().committed.client();
-        let (count, broker) = match describe(client, topic, TIMEOUT) {
+        let (count, metadata) = match describe(client, topic, TIMEOUT) {
             Err(NoTopic::NoAnswer(reason)) => return Err(self.unreachable(&reason)),
             Err(absent) => return Ok(Err(absent)),
             Ok(found) => found,
         };
-        let metadata = client.fetch_metadata(Some(topic), TIMEOUT).map_err(failed)?;
         let partitions = || metadata.topics().iter().flat_map(|topic| topic.partitions());
-        let setting = |name| topic_setting(client, broker, topic, name, TIMEOUT);
+        let admin = Admin { client, broker: broker_to_ask(&metadata), timeout: TIMEOUT };
+        let setting = |name| admin.setting(topic, name);
         Ok(Ok(TopicFacts {
             partitions: count,
             replicas: partitions()
@@ -158,7 +159,7 @@ impl Scanner {
     /// Leaves out what was written before `since`, in milliseconds since 1970.
     pub fn survey(&self, topic: &str, since: Option<i64>) -> Result<Result<Extent, NoTopic>> {
         let Clients { committed, uncommitted } = self.clients();
-        let (count, broker) = match describe(committed.client(), topic, TIMEOUT) {
+        let (count, metadata) = match describe(committed.client(), topic, TIMEOUT) {
             Err(NoTopic::NoAnswer(reason)) => return Err(self.unreachable(&reason)),
             Err(absent) => return Ok(Err(absent)),
             Ok(found) => found,
@@ -193,7 +194,12 @@ impl Scanner {
         if partitions.iter().any(|stretch| stretch.is_hidden) {
             warn!("an open Kafka transaction hides the end of topic {topic:?}");
         }
-        let setting = |name| topic_setting(committed.client(), broker, topic, name, TIMEOUT);
+        let admin = Admin {
+            client: committed.client(),
+            broker: broker_to_ask(&metadata),
+            timeout: TIMEOUT,
+        };
+        let setting = |name| admin.setting(topic, name);
         let is_compacted = setting(c"cleanup.policy").map(|policy| policy.contains("compact"));
         let tombstone_life = match is_compacted {
             Some(false) => None,

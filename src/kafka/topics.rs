@@ -1,18 +1,27 @@
-//! Asks the brokers about a topic before anything is sent to it. librdkafka would queue records
-//! for a missing topic and then fail them, which leaves a gap.
+//! Asks the brokers about a topic before anything is sent to it, and again while it is in use.
+//! librdkafka would queue records for a missing topic and then fail them.
 
+use std::collections::VecDeque;
 use std::num::NonZeroU32;
-use std::time::Duration;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use rdkafka::ClientContext;
 use rdkafka::client::Client;
 use rdkafka::error::RDKafkaErrorCode as Code;
-use rdkafka::producer::{BaseProducer, Producer, ProducerContext};
+use rdkafka::metadata::Metadata;
+use rdkafka::producer::{BaseProducer, Producer};
+use tracing::debug;
 
-use super::native::topic_setting;
-use crate::event::TopicInfo;
+use super::admin::Admin;
+use super::inbox::Inbox;
+use crate::event::{Refresh, TopicInfo};
 
 const TIMEOUT: Duration = Duration::from_secs(3);
+const SIZE_LIMIT: &std::ffi::CStr = c"max.message.bytes";
+/// In one request for partition counts, and in one for settings, of which a broker sends every one.
+const MOST_COUNTS: usize = 2_000;
+const MOST_SETTINGS: usize = 200;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum NoTopic {
@@ -23,32 +32,125 @@ pub enum NoTopic {
     NoAnswer(String),
 }
 
-/// It blocks. A broker that creates topics on demand creates this one.
-pub(super) fn look_up<C: ProducerContext>(
-    producer: &BaseProducer<C>,
-    name: &str,
-) -> Result<TopicInfo, NoTopic> {
-    let (partitions, broker) = describe(producer.client(), name, TIMEOUT)?;
-    let limit = topic_setting(producer.client(), broker, name, c"max.message.bytes", TIMEOUT);
-    Ok(TopicInfo { partitions, largest_batch: limit.and_then(|limit| limit.parse().ok()) })
+impl From<Code> for NoTopic {
+    fn from(code: Code) -> Self {
+        match code {
+            Code::UnknownTopicOrPartition | Code::UnknownTopic => Self::Missing,
+            Code::TopicAuthorizationFailed => Self::Forbidden,
+            Code::InvalidTopic => Self::Illegal,
+            other => Self::NoAnswer(other.to_string()),
+        }
+    }
 }
 
-/// The number of partitions, and the broker that told.
+/// A topic's name, and what the brokers say of it.
+pub type TopicAnswer = (String, Result<TopicInfo, NoTopic>);
+
+/// Asks through a producer, which so learns of new partitions too. Every call blocks.
+#[derive(Clone)]
+pub struct Topics {
+    producer: Arc<BaseProducer<Inbox>>,
+    /// The first is the next to get a refresh.
+    brokers: Arc<Mutex<VecDeque<i32>>>,
+}
+
+impl Topics {
+    pub(super) fn new(producer: Arc<BaseProducer<Inbox>>) -> Self {
+        Self { producer, brokers: Arc::default() }
+    }
+
+    /// A broker that creates topics on demand creates this one.
+    pub fn look_up(&self, name: &str) -> Result<TopicInfo, NoTopic> {
+        let counted_at = Instant::now();
+        let (partitions, metadata) = describe(self.producer.client(), name, TIMEOUT)?;
+        let broker = broker_to_ask(&metadata);
+        *self.brokers() = metadata.brokers().iter().map(|broker| broker.id()).collect();
+        self.prefer(broker);
+        let largest_batch = self.admin(broker).setting(name, SIZE_LIMIT).and_then(parse);
+        Ok(TopicInfo { partitions, counted_at, largest_batch })
+    }
+
+    /// It leaves out the topics of which no answer came.
+    pub fn refresh(&self, Refresh { topics, has_limits }: &Refresh) -> Vec<TopicAnswer> {
+        let mut answers = Vec::new();
+        let Some(broker) = self.next_broker() else { return answers };
+        let admin = self.admin(broker);
+        for topics in topics.chunks(if *has_limits { MOST_SETTINGS } else { MOST_COUNTS }) {
+            let counted_at = Instant::now();
+            let counts = match admin.partition_counts(topics) {
+                Ok(counts) => counts,
+                Err(code) => {
+                    debug!("broker {broker} has not counted the partitions: {code}");
+                    return answers;
+                }
+            };
+            let limits = has_limits.then(|| admin.settings(topics, SIZE_LIMIT).ok());
+            let mut limits = limits.flatten().unwrap_or_default().into_iter();
+            for (name, count) in topics.iter().zip(counts) {
+                let largest_batch = limits.next().flatten().and_then(parse);
+                let partitions = count.map_err(NoTopic::from).and_then(partition_count);
+                let info = partitions.map(|partitions| TopicInfo {
+                    partitions,
+                    counted_at,
+                    largest_batch,
+                });
+                answers.push((name.clone(), info));
+            }
+        }
+        self.prefer(broker);
+        answers
+    }
+
+    fn admin(&self, broker: i32) -> Admin<'_, Inbox> {
+        Admin { client: self.producer.client(), broker, timeout: TIMEOUT }
+    }
+
+    /// It goes to the back until it has answered, so that a silent broker does not get the next refresh too.
+    fn next_broker(&self) -> Option<i32> {
+        let mut brokers = self.brokers();
+        let broker = brokers.pop_front()?;
+        brokers.push_back(broker);
+        Some(broker)
+    }
+
+    fn prefer(&self, broker: i32) {
+        let mut brokers = self.brokers();
+        brokers.retain(|&other| other != broker);
+        brokers.push_front(broker);
+    }
+
+    fn brokers(&self) -> MutexGuard<'_, VecDeque<i32>> {
+        self.brokers.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// The number of partitions, and the answer that has it.
 pub(super) fn describe<C: ClientContext>(
     client: &Client<C>,
     name: &str,
     timeout: Duration,
-) -> Result<(NonZeroU32, i32), NoTopic> {
+) -> Result<(NonZeroU32, Metadata), NoTopic> {
     let metadata = (client.fetch_metadata(Some(name), timeout))
         .map_err(|error| NoTopic::NoAnswer(error.to_string()))?;
     let topic = metadata.topics().first().ok_or(NoTopic::Missing)?;
-    match topic.error().map(Code::from) {
-        None => {}
-        Some(Code::UnknownTopicOrPartition | Code::UnknownTopic) => return Err(NoTopic::Missing),
-        Some(Code::TopicAuthorizationFailed) => return Err(NoTopic::Forbidden),
-        Some(Code::InvalidTopic) => return Err(NoTopic::Illegal),
-        Some(other) => return Err(NoTopic::NoAnswer(other.to_string())),
+    match topic.error() {
+        None => Ok((partition_count(topic.partitions().len())?, metadata)),
+        Some(error) => Err(Code::from(error).into()),
     }
-    let partitions = NonZeroU32::new(topic.partitions().len() as u32).ok_or(NoTopic::Missing)?;
-    Ok((partitions, metadata.orig_broker_id()))
+}
+
+/// The broker that has answered. A bootstrap address has no id, and then it is a leader of the topic.
+pub(super) fn broker_to_ask(metadata: &Metadata) -> i32 {
+    let partitions = metadata.topics().iter().flat_map(|topic| topic.partitions());
+    let others = partitions.map(|partition| partition.leader());
+    let others = others.chain(metadata.brokers().iter().map(|broker| broker.id()));
+    [metadata.orig_broker_id()].into_iter().chain(others).find(|&id| id >= 0).unwrap_or(-1)
+}
+
+fn partition_count(count: usize) -> Result<NonZeroU32, NoTopic> {
+    NonZeroU32::new(count as u32).ok_or(NoTopic::Missing)
+}
+
+fn parse(limit: String) -> Option<usize> {
+    limit.parse().ok()
 }

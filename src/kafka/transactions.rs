@@ -12,10 +12,11 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use tracing::info;
 
+use super::admin::Admin;
 use super::config::{KafkaConfig, unusable};
 use super::handoff::refusal;
 use super::inbox::{CHECKPOINT, Inbox, OWN, Quiet};
-use super::native::topic_setting;
+use super::topics::broker_to_ask;
 use crate::checkpoint::CHECKPOINT_TOPIC;
 use crate::error::{Error, Result};
 
@@ -102,14 +103,12 @@ impl Transactions {
                 return Err(Error::transient(format!("topic {CHECKPOINT_TOPIC:?}: {other}")));
             }
         }
-        let broker = metadata.orig_broker_id();
-        match topic_setting(
-            self.client.client(),
-            broker,
-            CHECKPOINT_TOPIC,
-            c"cleanup.policy",
-            TIMEOUT,
-        ) {
+        let admin = Admin {
+            client: self.client.client(),
+            broker: broker_to_ask(&metadata),
+            timeout: TIMEOUT,
+        };
+        match admin.setting(CHECKPOINT_TOPIC, c"cleanup.policy") {
             Some(policy) if policy != "compact" => Err(uncompacted_checkpoints(&policy)),
             _ => Ok(()),
         }

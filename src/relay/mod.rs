@@ -28,6 +28,8 @@ mod transaction;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
+
 use self::anchor::Anchor;
 use self::blocks::Blocks;
 use self::ending::Ending;
@@ -47,7 +49,7 @@ use crate::checkpoint::Progress;
 use crate::event::{Delivery, Lsn, Mark, Position, Report};
 use crate::parking::{Action, Stored};
 use crate::poison::Rules;
-use crate::router::Router;
+use crate::router::{Route, Router};
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -92,7 +94,9 @@ pub struct Relay {
     committed_at: i64,
     /// Records that are sent, and not yet reported on.
     in_flight: usize,
-    /// Since when the oldest of them has been the oldest.
+    /// The first record that this producer has sent to each partition.
+    first_tickets: HashMap<Route, Ticket>,
+    /// Since when the oldest record in flight has been the oldest.
     waiting_since: Option<Instant>,
     /// The record in flight that was sent alone.
     alone: Option<Accused>,
@@ -134,6 +138,7 @@ impl Relay {
             next: None,
             committed_at: 0,
             in_flight: 0,
+            first_tickets: HashMap::default(),
             waiting_since: None,
             alone: None,
             awaited: None,
@@ -267,11 +272,13 @@ impl Relay {
         }
     }
 
-    /// When [`Self::handle_time`] would change something.
+    /// When [`Self::handle_time`] or [`Self::poll_refresh`] would change something.
     pub fn wake_at(&self) -> Option<Instant> {
         let silent_at = self.waiting_since.map(|since| since + self.options.patience);
         let due_at = self.transaction.as_ref().and_then(Transaction::wake_at);
-        [silent_at, due_at, self.release.wake_at(), self.settle_at()].into_iter().flatten().min()
+        let timers =
+            [silent_at, due_at, self.router.wake_at(), self.release.wake_at(), self.settle_at()];
+        timers.into_iter().flatten().min()
     }
 
     /// No event waits to be sent. Says whether the open Kafka transaction gives up, just now, on the

@@ -93,7 +93,7 @@ impl Relay {
             self.condemn(Accused::new(&record, role), Defect::OwnTopic);
             return Verdict::Again;
         }
-        let route = self.router.route(&record);
+        let route = self.router.route(&record, now);
         let misfit = route.and_then(|route| self.misfit(&record, &role, route));
         let Some(route) =
             route.filter(|&route| misfit.is_none() || self.router.is_recent(route, now))
@@ -157,7 +157,8 @@ impl Relay {
                 open.push(mark, record.size());
             }
         }
-        self.router.handle_sent(route, &record, now);
+        self.router.handle_routed(route, &record);
+        self.first_tickets.entry(route).or_insert(ticket);
         self.in_flight += 1;
         self.waiting_since.get_or_insert(now);
         if let Some(unit) = role.released {
@@ -220,7 +221,7 @@ impl Relay {
             }
             (Report::Failed(_) | Report::Forbidden | Report::Withdrawn, _) => {
                 // A partition that a transaction may not write to fails it with no report of that.
-                if self.router.was_first(route, position) {
+                if self.first_tickets.get(&route) == Some(&ticket) {
                     self.lessons_mut().suspects.insert(position);
                 }
                 self.handle_producer_failure("it withdrew an event");

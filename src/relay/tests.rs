@@ -42,7 +42,8 @@ impl Story {
     }
 
     fn topic(&mut self, name: &str, largest_batch: Option<usize>) {
-        let info = TopicInfo { partitions: 1.try_into().unwrap(), largest_batch };
+        let info =
+            TopicInfo { partitions: 1.try_into().unwrap(), counted_at: self.now, largest_batch };
         self.relay.handle_topic(name, info, self.now);
     }
 

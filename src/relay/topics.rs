@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::Relay;
 use super::policy::Sentence;
 use super::transaction::{Barrier, Phase};
-use crate::event::{Label, TopicInfo};
+use crate::event::{Label, Refresh, TopicInfo};
 use crate::parking::Unit;
 use crate::poison::{Defect, Policy};
 
@@ -142,9 +142,21 @@ impl Relay {
         self.awaited.as_ref().filter(|(topic, _)| topic == name).map(|(_, accused)| &accused.event)
     }
 
-    /// A topic in use that should be looked up again.
-    pub fn poll_stale_topic(&mut self) -> Option<String> {
-        self.router.poll_stale()
+    pub fn poll_refresh(&mut self, now: Instant) -> Option<Refresh> {
+        self.router.poll_refresh(now)
+    }
+
+    /// Like [`Self::handle_topic`], for a refresh with no limits.
+    pub fn handle_count(&mut self, name: &str, info: TopicInfo) -> Option<TopicInfo> {
+        self.router.learn_count(name, info)
+    }
+
+    /// A refresh has not found the topic. The producer would hold its records in silence, whereas the
+    /// next attempt waits for the topic and says so.
+    pub fn handle_deleted_topic(&mut self, name: &str) {
+        if self.topics_in_flight().contains(name) {
+            self.handle_producer_failure(&format!("topic {name:?} has been deleted"));
+        }
     }
 
     pub fn topics_in_flight(&self) -> BTreeSet<&str> {

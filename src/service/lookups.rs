@@ -7,8 +7,8 @@ use tokio::task::JoinSet;
 use tracing::info;
 
 use super::health::Nag;
-use crate::event::{Label, TopicInfo};
-use crate::kafka::{NoTopic, Producer};
+use crate::event::Label;
+use crate::kafka::{NoTopic, TopicAnswer, Topics};
 
 /// A topic that is being created on demand shows up within this, and needs no warning.
 const GRACE: Duration = Duration::from_secs(1);
@@ -21,7 +21,7 @@ struct Wait {
 }
 
 pub(super) struct Lookups {
-    running: JoinSet<(String, Result<TopicInfo, NoTopic>)>,
+    running: JoinSet<TopicAnswer>,
     /// The stream's topic, and a release's. One that is not asked for again is forgotten.
     awaited: HashMap<String, Wait>,
     trouble: Nag,
@@ -50,7 +50,7 @@ impl Lookups {
     }
 
     /// Call it again after each answer that does not help.
-    pub fn wait_for(&mut self, producer: &Producer, topic: String, event: Option<&Label>) {
+    pub fn wait_for(&mut self, topics: &Topics, topic: String, event: Option<&Label>) {
         let delay = match self.awaited.get_mut(&topic) {
             Some(Wait { answered_at: None, .. }) => return,
             Some(wait) => {
@@ -63,20 +63,16 @@ impl Lookups {
                 Duration::ZERO
             }
         };
-        self.start(producer, topic, delay);
-    }
-
-    pub fn start(&mut self, producer: &Producer, topic: String, delay: Duration) {
-        let look_up = producer.topic_lookup(topic.clone());
+        let (topics, name) = (topics.clone(), topic.clone());
         self.running.spawn(async move {
             tokio::time::sleep(delay).await;
-            let answer = tokio::task::spawn_blocking(look_up).await;
+            let answer = tokio::task::spawn_blocking(move || topics.look_up(&name)).await;
             (topic, answer.unwrap_or_else(|error| Err(NoTopic::NoAnswer(error.to_string()))))
         });
     }
 
     /// Cancelling it loses nothing.
-    pub async fn next(&mut self) -> (String, Result<TopicInfo, NoTopic>) {
+    pub async fn next(&mut self) -> TopicAnswer {
         let Some(Ok((topic, answer))) = self.running.join_next().await else {
             return std::future::pending().await;
         };

@@ -1,6 +1,6 @@
 //! The Kafka side of an attempt: does what the relay decides, and tells it what came of that.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use tokio::task::JoinSet;
 use tokio::time::timeout_at;
@@ -16,13 +16,17 @@ use super::throughput::Throughput;
 use crate::checkpoint::{Checkpoint, History};
 use crate::error::{Class, Error, Result};
 use crate::event::{Delivery, Event, Report, TopicInfo};
-use crate::kafka::{NoTopic, Notice, Producer, Unsent, login_refused};
+use crate::kafka::{NoTopic, Notice, Producer, TopicAnswer, Unsent, login_refused};
 use crate::poison::{Defect, Policy};
 use crate::relay::{Relay, Step, Ticket, Verdict};
+
+/// One that waits for a silent broker, and one that asks another.
+const MOST_REFRESHES: usize = 2;
 
 pub(super) enum News {
     Notices,
     Topic(String, Result<TopicInfo, NoTopic>),
+    Refreshed { answers: Vec<TopicAnswer>, has_limits: bool },
     TookOver(Result<Found>),
     Committed(Result<()>),
 }
@@ -31,6 +35,7 @@ pub(super) struct Outlet {
     producer: Producer,
     history: History,
     lookups: Lookups,
+    refreshes: JoinSet<News>,
     /// The takeover, or a commit.
     job: JoinSet<News>,
     pub health: KafkaHealth,
@@ -61,6 +66,7 @@ impl Outlet {
                 Policy::Park => "all events wait until then, or for --topic-wait",
                 _ => "all events wait until then",
             }),
+            refreshes: JoinSet::new(),
             job,
             health: memory.kafka_health.restarted(Instant::now()),
             throughput: Throughput::new(&config.meters, config.delivery, memory.furthest_sent),
@@ -132,7 +138,7 @@ impl Outlet {
                 Verdict::Wait => return false,
                 Verdict::LookUpTopic(topic) => {
                     let event = relay.held_for(&topic);
-                    self.lookups.wait_for(&self.producer, topic, event);
+                    self.lookups.wait_for(&self.producer.topics, topic, event);
                     return false;
                 }
             };
@@ -156,8 +162,14 @@ impl Outlet {
 
     /// Does what the relay asks for beside sending events.
     pub fn advance(&mut self, relay: &mut Relay, lull: bool, now: Instant) {
-        while let Some(topic) = relay.poll_stale_topic() {
-            self.lookups.start(&self.producer, topic, Duration::ZERO);
+        if let Some(refresh) =
+            relay.poll_refresh(now).filter(|_| self.refreshes.len() < MOST_REFRESHES)
+        {
+            let topics = self.producer.topics.clone();
+            self.refreshes.spawn_blocking(move || News::Refreshed {
+                answers: topics.refresh(&refresh),
+                has_limits: refresh.has_limits,
+            });
         }
         let Some(transactions) = &self.producer.transactions else { return };
         match relay.poll_step(lull, now) {
@@ -189,6 +201,7 @@ impl Outlet {
             biased;
             Some(Ok(news)) = self.job.join_next() => news,
             (topic, answer) = self.lookups.next() => News::Topic(topic, answer),
+            Some(Ok(news)) = self.refreshes.join_next() => news,
             () = self.producer.ready() => News::Notices,
         }
     }
@@ -196,6 +209,13 @@ impl Outlet {
     pub fn handle(&mut self, news: News, relay: &mut Relay) -> Result<()> {
         match news {
             News::Notices => return Ok(()),
+            // One broker's answer is no sign that the others take events.
+            News::Refreshed { answers, has_limits } => {
+                answers
+                    .into_iter()
+                    .for_each(|answer| self.handle_refresh(answer, has_limits, relay));
+                return Ok(());
+            }
             News::Topic(topic, Err(NoTopic::NoAnswer(reason))) => {
                 debug!("no answer about topic {topic:?}: {reason}");
                 return Ok(());
@@ -228,23 +248,33 @@ impl Outlet {
     fn handle_topic(&self, topic: &str, answer: Result<TopicInfo, NoTopic>, relay: &mut Relay) {
         let now = Instant::now();
         match answer {
-            Ok(info) => {
-                let before = relay.handle_topic(topic, info, now).unwrap_or(info).partitions;
-                if before != info.partitions {
-                    self.throughput.handle_partition_change();
-                    warn!(
-                        "topic {topic:?} went from {before} to {} partitions; consumers may see a \
-                         moved key out of order",
-                        info.partitions
-                    );
-                }
-            }
+            Ok(info) => self.compare_counts(topic, relay.handle_topic(topic, info, now), info),
             Err(NoTopic::Illegal) => relay.handle_illegal_topic(topic),
             Err(_) if !self.lookups.is_overdue(topic) => {}
             Err(NoTopic::Forbidden) => {
                 relay.handle_absent_topic(topic, Defect::ForbiddenTopic, now)
             }
             Err(_) => relay.handle_absent_topic(topic, Defect::MissingTopic, now),
+        }
+    }
+
+    fn handle_refresh(&self, (topic, answer): TopicAnswer, has_limits: bool, relay: &mut Relay) {
+        match answer {
+            Ok(_) if has_limits => self.handle_topic(&topic, answer, relay),
+            Ok(info) => self.compare_counts(&topic, relay.handle_count(&topic, info), info),
+            Err(NoTopic::Missing) => relay.handle_deleted_topic(&topic),
+            // Its count runs out, and then its next event waits for a look-up.
+            Err(_) => {}
+        }
+    }
+
+    fn compare_counts(&self, topic: &str, before: Option<TopicInfo>, info: TopicInfo) {
+        let (before, after) = (before.unwrap_or(info).partitions, info.partitions);
+        if before != after {
+            self.throughput.handle_partition_change();
+            warn!(
+                "topic {topic:?} went from {before} to {after} partitions; consumers may see a moved key out of order"
+            );
         }
     }
 

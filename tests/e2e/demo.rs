@@ -70,3 +70,23 @@ fn keep_prints_commands_that_work_and_leaves_nothing_however_it_ends() {
         wait_until("its Postgres is gone", || fs::read_link(format!("/proc/{pid}/exe")).is_err());
     }
 }
+
+/// The mock names a controller that does not exist, and to wait for that took the first event three seconds.
+#[test]
+fn a_look_up_through_the_bootstrap_address_does_not_wait_for_the_controller() {
+    let mock = rdkafka::mocking::MockCluster::new(1).unwrap();
+    let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+    mock.create_topic(&outbox.topic, 1, 1).unwrap();
+    outbox.insert(1..=1, 1);
+    let run = Walpost::new(&["run", "--until-caught-up", "--database-url", &outbox.db.url]);
+    let run = run.args(&[
+        "--brokers",
+        &mock.bootstrap_servers(),
+        "--log-level",
+        "debug",
+        "-X",
+        "debug=admin",
+    ]);
+    let log = run.finish().exits(0, &["DESCRIBECONFIGS"]).stderr.clone();
+    assert!(!log.contains("looking up controller"), "{log}");
+}

@@ -26,6 +26,7 @@ mod parked_command;
 mod parking;
 mod parking_faults;
 mod pipelines;
+mod placement;
 mod poison;
 mod policies;
 mod publications;

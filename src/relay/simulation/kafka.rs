@@ -1,6 +1,7 @@
 //! A broker and the network before it. What was sent arrives even after its sender has died.
 
 use std::collections::BTreeMap;
+use std::time::Instant;
 
 use fastrand::Rng;
 
@@ -88,13 +89,13 @@ impl Kafka {
         }
     }
 
-    pub fn look_up(&mut self, topic: &str) -> Option<TopicInfo> {
+    pub fn look_up(&mut self, topic: &str, counted_at: Instant) -> Option<TopicInfo> {
         if topic == "1" && self.topics_missing_for > 0 {
             self.topics_missing_for -= 1;
             return None;
         }
         let largest_batch = self.tells_limit.then_some(self.largest_batch);
-        Some(TopicInfo { partitions: 2.try_into().unwrap(), largest_batch })
+        Some(TopicInfo { partitions: 2.try_into().unwrap(), counted_at, largest_batch })
     }
 
     /// As when a transaction times out.
