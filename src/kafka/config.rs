@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use rdkafka::ClientConfig;
-use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::config::{NativeClientConfig, RDKafkaLogLevel};
 use rdkafka::error::KafkaError;
 use rdkafka::producer::BaseProducer;
 
@@ -89,6 +89,18 @@ const ALIASES: &[(&str, &str)] = &[
     ("max.in.flight.requests.per.connection", "max.in.flight"),
 ];
 
+/// walpost reads these too. They are kept as librdkafka has read them, which also takes `0x400` and `5000ms`.
+const NUMBERS: &[&str] = &[
+    "batch.num.messages",
+    "batch.size",
+    "linger.ms",
+    "message.max.bytes",
+    "queue.buffering.max.kbytes",
+    "queue.buffering.max.messages",
+    "socket.timeout.ms",
+    "transaction.timeout.ms",
+];
+
 /// Not `Debug`: it holds passwords.
 #[derive(Clone)]
 pub struct KafkaConfig(BTreeMap<String, String>);
@@ -144,10 +156,19 @@ impl KafkaConfig {
             {
                 return Err(refuse("above 5, a retry could reorder events"));
             }
+            // A topic that inherits the codec has no setting of its own.
+            None if typed.starts_with("topic.compression.")
+                && value.eq_ignore_ascii_case("inherit") => {}
             None => {
-                let mut alone = ClientConfig::new();
-                alone.set(typed, value).create_native_config().map_err(unusable)?;
-                self.0.insert(name.unwrap_or(typed).into(), value.into());
+                let read = read_alone(typed, value).map_err(unusable)?;
+                // In topic.metadata.refresh.interval.ms the prefix is part of the name.
+                let is_prefixed = bare != typed && read_alone(bare, value).is_ok();
+                let name = name.or(is_prefixed.then_some(bare)).unwrap_or(typed);
+                let value = match NUMBERS.contains(&name) {
+                    true => read.get(typed).map_err(unusable)?,
+                    false => value.into(),
+                };
+                self.0.insert(name.into(), value);
             }
         }
         Ok(())
@@ -244,6 +265,10 @@ impl KafkaConfig {
     }
 }
 
+fn read_alone(name: &str, value: &str) -> Result<NativeClientConfig, KafkaError> {
+    ClientConfig::new().set(name, value).create_native_config()
+}
+
 /// librdkafka would take the digits that a mistyped port begins with, and dial whatever they give.
 fn is_address(broker: &str) -> bool {
     let (scheme, address) = broker.split_once("://").unwrap_or(("plaintext", broker));
@@ -297,6 +322,29 @@ mod tests {
         }
         assert!(
             with(&["acks=ALL", "acks=-1", "enable.idempotence=true", "max.in.flight=1"]).is_ok()
+        );
+    }
+
+    #[test]
+    fn walpost_reads_each_spelling_of_a_property_as_librdkafka_does() {
+        let compresses = |properties: &[&str]| with(properties).unwrap().compresses();
+        assert!(compresses(&["topic.compression.type=ZSTD"]));
+        assert!(compresses(&["compression.codec=lz4", "topic.compression.type=inherit"]));
+        assert!(!compresses(&["compression.type=zstd", "topic.compression.codec=None"]));
+        let config = with(&[
+            "batch.size=0x400",
+            "transaction.timeout.ms=5000ms",
+            "queue.buffering.max.ms=0.5",
+        ])
+        .unwrap();
+        assert_eq!((config.batch_bytes(), config.transaction_timeout().as_secs()), (1_024, 5));
+        assert_eq!(config.chosen_linger(), Some(Duration::from_micros(500)));
+        let config =
+            with(&["topic.metadata.refresh.interval.ms=9000", "topic.request.timeout.ms=7"])
+                .unwrap();
+        assert_eq!(
+            (&*config.0["topic.metadata.refresh.interval.ms"], &*config.0["request.timeout.ms"]),
+            ("9000", "7")
         );
     }
 

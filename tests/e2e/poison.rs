@@ -117,6 +117,17 @@ fn the_topic_decides_what_is_too_large() {
 }
 
 #[test]
+fn an_event_that_compression_makes_fit_is_not_skipped_however_the_property_is_spelt() {
+    let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+    let names = ["compression.codec", "topic.compression.type", "topic.compression.codec"];
+    for (count, name) in (1..).zip(names) {
+        outbox.sql("INSERT INTO outbox (topic, payload) VALUES ($topic, rpad('1', 2000000)::json)");
+        outbox.catch_up(&["--on-poison", "skip", "-X", &format!("{name}=zstd")]).succeeds();
+        assert_eq!(outbox.records().len(), count, "{name}");
+    }
+}
+
+#[test]
 fn the_advice_gets_past_two_poison_events_in_one_transaction() {
     let outbox = Outbox::new();
     outbox.sql(&format!(
