@@ -92,7 +92,9 @@ impl ScratchPostgres {
     /// Runs one of Postgres's programs in [`Self::dir`].
     pub fn run(&self, program: &str, arguments: &[&str]) -> io::Result<()> {
         let output = self.command(&self.bin.join(program)).args(arguments).output()?;
-        let complaint = String::from_utf8_lossy(&output.stderr);
+        // pg_upgrade, for one, explains a failure on its standard output.
+        let complaint = [output.stdout, output.stderr].concat();
+        let complaint = String::from_utf8_lossy(&complaint);
         match output.status.success() {
             true => Ok(()),
             false => Err(io::Error::other(format!("{program}: {}", complaint.trim()))),

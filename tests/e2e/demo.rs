@@ -90,3 +90,11 @@ fn a_look_up_through_the_bootstrap_address_does_not_wait_for_the_controller() {
     let log = run.finish().exits(0, &["DESCRIBECONFIGS"]).stderr.clone();
     assert!(!log.contains("looking up controller"), "{log}");
 }
+
+#[test]
+fn a_postgres_program_that_fails_is_quoted_whole() {
+    let postgres = Postgres::create(installed("WALPOST_PG_BIN"), "");
+    // It says this on its standard output.
+    let error = postgres.server.run("pg_ctl", &["status", "-D", "data"]).unwrap_err();
+    assert_eq!(error.to_string(), "pg_ctl: pg_ctl: no server running");
+}

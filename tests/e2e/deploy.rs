@@ -15,14 +15,6 @@ fn read(name: &str) -> String {
     fs::read_to_string(path(name)).unwrap()
 }
 
-#[track_caller]
-fn succeeds(command: &mut Command) -> String {
-    let output = command.output().unwrap();
-    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    assert!(output.status.success(), "{text}");
-    text
-}
-
 fn promtool() -> Command {
     Command::new(installed("WALPOST_TEST_PROMETHEUS_BIN").join("promtool"))
 }

@@ -118,13 +118,8 @@ fn a_copy_restored_on_the_same_timeline_is_a_fork() {
         outbox.postgres.stop("fast");
         let files = |from, to| {
             let script = format!("rm -rf {to} && cp -a {from} {to}");
-            assert!(
-                Command::new("sh")
-                    .args(["-c", &script])
-                    .current_dir(&outbox.postgres.server.dir)
-                    .status()
-                    .unwrap()
-                    .success()
+            succeeds(
+                Command::new("sh").args(["-c", &script]).current_dir(&outbox.postgres.server.dir),
             );
             outbox.postgres.server.start().unwrap();
             outbox.postgres.connect("postgres")

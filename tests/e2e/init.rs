@@ -21,12 +21,14 @@ fn fingerprint(db: &Database) -> Vec<String> {
 
 fn psql(outbox: &Outbox, script: &str) -> bool {
     let mut psql = outbox.postgres.program("psql");
-    psql.args(["-q", "-v", "ON_ERROR_STOP=1", &outbox.db.url])
-        .stdin(Stdio::piped())
-        .stderr(Stdio::null());
+    psql.args(["-q", "-v", "ON_ERROR_STOP=1", &outbox.db.url]);
+    psql.stdin(Stdio::piped()).stderr(Stdio::piped());
     let mut psql = psql.spawn().unwrap();
     psql.stdin.take().unwrap().write_all(script.as_bytes()).unwrap();
-    psql.wait().unwrap().success()
+    let output = psql.wait_with_output().unwrap();
+    // It is shown if the test fails.
+    eprintln!("{}", String::from_utf8_lossy(&output.stderr));
+    output.status.success()
 }
 
 fn makes_daily_partitions(outbox: &Outbox) {

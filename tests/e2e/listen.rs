@@ -149,7 +149,7 @@ fn chromium(port: u16, job: &str) -> String {
     ]);
     chromium.arg(format!("--user-data-dir={}", profile.path().display()));
     let output = chromium.args([job, &format!("http://127.0.0.1:{port}/")]).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert!(output.status.success(), "{output:?}");
     String::from_utf8(output.stdout).unwrap()
 }
 

@@ -39,11 +39,8 @@ impl Authority {
     }
 
     pub fn openssl(&self, arguments: &str) {
-        let output = Command::new("openssl")
-            .args(arguments.split_whitespace())
-            .current_dir(&self.0)
-            .output();
-        let output = output.expect("the openssl program: ./dev test installs it");
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        super::succeeds(
+            Command::new("openssl").args(arguments.split_whitespace()).current_dir(&self.0),
+        );
     }
 }

@@ -9,7 +9,7 @@ use std::process::Command;
 use postgres::{Client, NoTls, SimpleQueryMessage};
 use walpost::demo::ScratchPostgres;
 
-use super::{free_port, installed, wait_until};
+use super::{free_port, installed, succeeds, wait_until};
 
 pub struct Postgres {
     pub server: ScratchPostgres,
@@ -41,10 +41,10 @@ impl Postgres {
     /// Runs `pg_upgrade` from a server that is stopped, and starts this one.
     pub fn upgrade_from(&self, old: &Self) {
         let data = old.server.dir.join("data");
-        let control = old.program("pg_controldata").arg(&data).output().unwrap().stdout;
+        let control = succeeds(old.program("pg_controldata").arg(&data));
         let lacks_checksums =
             |line: &str| line.contains("checksum version") && line.ends_with(" 0");
-        if String::from_utf8(control).unwrap().lines().any(lacks_checksums) {
+        if control.lines().any(lacks_checksums) {
             self.server.run("pg_checksums", &["--disable", "--no-sync", "-D", "data"]).unwrap();
         }
         let [bin, data] = [&old.server.bin, &data].map(|path| path.to_str().unwrap());
