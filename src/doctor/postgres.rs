@@ -1,15 +1,15 @@
 //! The doctor's checks of the server, the role and the pipeline.
 
-use super::{Findings, Options};
+use super::{Findings, Level, Options};
 use crate::checkpoint::History;
 use crate::error::Result;
-use crate::event::Delivery;
+use crate::event::{Delivery, Lsn};
 use crate::history::Outbox;
 use crate::monitor::{backlog, checks, gap};
 use crate::poison::Policy;
 use crate::postgres::catalog::{self, Catalog};
 use crate::postgres::record::{Record, SCHEMA_VERSION};
-use crate::postgres::{Connection, connect, connect_walsender};
+use crate::postgres::{Connection, connect, connect_walsender, lineage};
 
 /// What the checks of Kafka build on.
 #[derive(Default)]
@@ -108,7 +108,7 @@ impl Exam<'_> {
     }
 
     async fn pipeline(&mut self, options: &Options, may_peek: bool) -> Result<()> {
-        let Self { catalog, findings, outbox: Outbox { pipeline, database, .. }, .. } = self;
+        let Self { db, catalog, findings, outbox: Outbox { pipeline, database, .. } } = self;
         for error in checks::table_faults(catalog, pipeline) {
             let error = if catalog.record.is_some() {
                 gap::after_the_fix(error, catalog, pipeline)
@@ -123,6 +123,12 @@ impl Exam<'_> {
                 "it has a row filter: rows for which that is false or NULL are never sent",
                 "remove it, unless that is meant",
             );
+        }
+        if let Some(table) = &catalog.table {
+            let lineage = lineage::read(db, catalog, pipeline, table, Lsn::default()).await?;
+            if let Some(warning) = checks::other_outboxes(&lineage, table, pipeline) {
+                findings.add("publication", Level::Warning, warning);
+            }
         }
         findings.pass(
             "publication",

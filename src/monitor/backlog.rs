@@ -65,8 +65,6 @@ async fn peek(
     table: &Table,
     deadline: Option<Instant>,
 ) -> Result<Option<First>, PgError> {
-    let relations: Vec<_> =
-        table.descendants.iter().chain([&table.oid]).map(u32::to_string).collect();
     // An insert is an I and its relation. A begin is a B, the commit's position and the commit's time.
     let sql = "
         WITH messages AS (
@@ -77,8 +75,7 @@ async fn peek(
             SELECT encode(substr(head, 2), 'hex') FROM messages WHERE get_byte(head, 0) = 66 AND xid = (
                 SELECT xid FROM messages WHERE get_byte(head, 0) = 73
                 AND substr(head, 2, 4) IN (SELECT oidsend(unnest($4::oid[]))) ORDER BY n LIMIT 1))";
-    let (publication, relations) =
-        (pipeline.publication.to_string(), format!("{{{}}}", relations.join(",")));
+    let (publication, relations) = (pipeline.publication.to_string(), table.family());
     // The first transactions may be other tables'.
     for most in [1, 1_000, 100_000, i32::MAX] {
         if let Some(deadline) = deadline {

@@ -3,7 +3,7 @@
 use super::gap;
 use crate::error::{Error, Result};
 use crate::name::Pipeline;
-use crate::outbox::Table;
+use crate::outbox::{Lineage, Table};
 use crate::postgres::catalog::{Catalog, Outsider, Server, Slot};
 use crate::postgres::record::{Record, SCHEMA_VERSION};
 
@@ -214,6 +214,26 @@ pub fn family(catalog: &Catalog) -> Result<()> {
         .note("Those that it holds by now must be sent from the table.")
         .next(format!("ALTER TABLE {fix};"))
         .leaving_no_trace())
+}
+
+/// A warning, if the publication has tables that look like outboxes and that no pipeline is known to read.
+pub fn other_outboxes(lineage: &Lineage, table: &Table, pipeline: &Pipeline) -> Option<Error> {
+    const MOST_NAMED: usize = 5;
+    let passed_over = lineage.lookalikes.iter().filter(|lookalike| lookalike.is_passed_over);
+    let names: Vec<_> = passed_over.map(|lookalike| &*lookalike.sql_name).collect();
+    let more = match names.len() {
+        0 => return None,
+        1..=MOST_NAMED => String::new(),
+        count => format!(" and {} more", count - MOST_NAMED),
+    };
+    let cause = format!(
+        "publication {} has other tables with the columns of {table}, and this pipeline passes over their rows: {}{more}",
+        pipeline.publication,
+        names[..names.len().min(MOST_NAMED)].join(", ")
+    );
+    Some(Error::fatal(cause).next(
+        "if those rows are events, give each table a pipeline of its own, with walpost init --table, --slot and --backfill",
+    ))
 }
 
 /// The slot exists and gives what walpost reads.

@@ -7,7 +7,8 @@
 use tracing::warn;
 
 use super::layout::{Layout, Source, Style};
-use super::table::{Kinship, Table, TableColumn};
+use super::lineage::Kinship;
+use super::table::{Table, TableColumn};
 use super::template::Part;
 use super::types::{Kind, Types};
 use crate::error::{Error, Result};

@@ -5,11 +5,12 @@ use tracing::warn;
 
 use super::binding::{Binder, Binding};
 use super::layout::Layout;
+use super::lineage::{Kinship, Lineage, Membership, Transaction};
 use super::mapping::Values;
-use super::table::{Kinship, Table};
+use super::table::Table;
 use super::types::Types;
 use crate::error::{Error, Result};
-use crate::event::{Event, Lsn, Position, Span};
+use crate::event::{Event, Position, Span};
 use crate::parking::Flaw;
 use crate::pgoutput::{Cut, Malformed, Relation, Tuple};
 use crate::poison::Defect;
@@ -21,18 +22,26 @@ pub struct Capture {
     /// layout is an error only once a row has it.
     bindings: HashMap<u32, Result<Binding>>,
     types: Types,
-    /// Relations that the catalog does not tie to the outbox, but that may have been its partitions.
-    /// Each has a warning, until its first row.
-    doubtful: HashMap<u32, Option<String>>,
-    /// What commits from here on is published via the root, and names no partition.
-    backlog_end: Lsn,
+    lineage: Lineage,
+    /// The other relations that are, or look like, the outbox's partitions.
+    relatives: HashMap<u32, Relative>,
+    transaction: Transaction,
     values: Vec<Span>,
+}
+
+struct Relative {
+    kinship: Kinship,
+    is_new_outbox: bool,
+    /// Until it has been logged.
+    name: Option<String>,
 }
 
 /// What an insert turned out to be.
 #[derive(Debug, PartialEq)]
 pub enum Row {
     OfAnotherTable,
+    /// It is of another table too, and yet takes an ordinal.
+    Counted,
     /// It is the outbox's, whose columns the stream has not told. Postgres 14 forgets to, when a
     /// publication of all tables starts to publish via the root.
     Undescribed,
@@ -40,14 +49,15 @@ pub enum Row {
 }
 
 impl Capture {
-    pub fn new(layout: Layout, table: Table, backlog_end: Lsn) -> Self {
+    pub fn new(layout: Layout, table: Table, lineage: Lineage) -> Self {
         Self {
             layout,
             table,
             bindings: HashMap::default(),
             types: Types::built_in(),
-            doubtful: HashMap::default(),
-            backlog_end,
+            lineage,
+            relatives: HashMap::default(),
+            transaction: Transaction::default(),
             values: Vec::new(),
         }
     }
@@ -59,29 +69,59 @@ impl Capture {
         }
     }
 
+    pub fn handle_begin(&mut self, transaction: Transaction) {
+        self.transaction = transaction;
+    }
+
     pub fn handle_relation(&mut self, relation: &Relation<'_>) {
-        let kinship = self.table.kinship(relation);
-        let (name, table) = (format_args!("{}.{}", relation.schema, relation.name), &self.table);
-        let warning = match kinship {
-            Kinship::FormerPartition => Some(format!(
-                "sending rows of {name}, which looks like a former partition of {table}"
-            )),
-            Kinship::Lookalike => Some(format!(
+        let kinship = self.lineage.kinship(&self.table, relation);
+        let may_have_events = match kinship {
+            Kinship::Itself => true,
+            Kinship::Partition | Kinship::MaybeFormerPartition { .. } => {
+                self.lineage.switch.is_some()
+            }
+            Kinship::Lookalike | Kinship::Unrelated => false,
+        };
+        if may_have_events {
+            let binder = Binder { table: &self.table, relation, kinship, types: &self.types };
+            self.bindings.insert(relation.oid, binder.bind(&self.layout));
+        } else {
+            self.bindings.remove(&relation.oid);
+        }
+        let before = self.relatives.remove(&relation.oid);
+        if !matches!(kinship, Kinship::Itself | Kinship::Unrelated) {
+            let is_logged = before.is_some_and(|before| before.name.is_none());
+            let name = (!is_logged).then(|| format!("{}.{}", relation.schema, relation.name));
+            let is_new_outbox = self.lineage.is_new_outbox(&self.table, relation);
+            self.relatives.insert(relation.oid, Relative { kinship, is_new_outbox, name });
+        }
+    }
+
+    /// Logs what is a guess, once for each relation.
+    fn membership(&mut self, relation: u32) -> Option<Membership> {
+        let Relative { kinship, is_new_outbox, name } = self.relatives.get_mut(&relation)?;
+        let (table, transaction) = (&self.table, self.transaction);
+        let membership = self.lineage.membership(relation, *kinship, transaction);
+        if !matches!(kinship, Kinship::MaybeFormerPartition { .. }) {
+            return Some(membership);
+        }
+        let switch = self.lineage.switch_near(transaction);
+        let is_in_backlog = switch.is_some_and(|switch| transaction.commit < switch.backlog_end);
+        match name.take_if(|_| is_in_backlog || *is_new_outbox) {
+            None => {}
+            Some(name) if membership == Membership::Event => {
+                warn!("sending rows of {name}, which looks like a former partition of {table}");
+            }
+            Some(name) if is_in_backlog => warn!(
                 "passing over rows of {name}, which has the columns of {table}: if it was a \
                  partition of it, attach it again and use walpost replay --missing"
-            )),
-            Kinship::Itself | Kinship::Partition | Kinship::Unrelated => None,
-        };
-        match warning {
-            Some(_) => drop(self.doubtful.entry(relation.oid).or_insert(warning)),
-            None => drop(self.doubtful.remove(&relation.oid)),
+            ),
+            Some(name) => warn!(
+                "passing over rows of {name}, which has the columns of {table}: if they are \
+                 events, that table needs a pipeline of its own"
+            ),
         }
-        if matches!(kinship, Kinship::Unrelated | Kinship::Lookalike) {
-            self.bindings.remove(&relation.oid);
-            return;
-        }
-        let binder = Binder { table: &self.table, relation, kinship, types: &self.types };
-        self.bindings.insert(relation.oid, binder.bind(&self.layout));
+        Some(membership)
     }
 
     /// Fills `event` from an insert. `cut` is what was not kept of a row past the limit.
@@ -93,11 +133,10 @@ impl Capture {
         position: Position,
         event: &mut Event,
     ) -> Result<Row> {
-        if let Some(doubt) = self.doubtful.get_mut(&relation) {
-            if position.commit >= self.backlog_end {
-                return Ok(Row::OfAnotherTable);
-            }
-            doubt.take().inspect(|warning| warn!("{warning}"));
+        match self.membership(relation) {
+            Some(Membership::None) => return Ok(Row::OfAnotherTable),
+            Some(Membership::Counted) => return Ok(Row::Counted),
+            Some(Membership::Event) | None => {}
         }
         let binding = match self.bindings.get(&relation) {
             Some(binding) => binding.as_ref().map_err(Error::clone)?,

@@ -4,8 +4,9 @@ use postgres_protocol::escape::{escape_identifier, escape_literal};
 
 use super::binding::{Binder, Binding};
 use super::layout::{Layout, Source};
+use super::lineage::Kinship;
 use super::mapping::Values;
-use super::table::{Kinship, Table, TableColumn};
+use super::table::{Table, TableColumn};
 use super::template::Part;
 use super::types::Types;
 use crate::error::Result;

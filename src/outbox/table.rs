@@ -1,10 +1,9 @@
-//! The outbox table as the catalog shows it, and which relations in the stream belong to it.
+//! The outbox table as the catalog shows it.
 
 use std::fmt;
 
 use super::types::Kind;
 use crate::name::Name;
-use crate::pgoutput::Relation;
 
 #[derive(Clone, Debug)]
 pub struct Table {
@@ -18,7 +17,6 @@ pub struct Table {
     pub descendants: Vec<u32>,
     /// In the table's order. A dropped column leaves `None` in its place.
     pub columns: Vec<Option<TableColumn>>,
-    pub lineage: Lineage,
 }
 
 #[derive(Clone, Debug)]
@@ -28,28 +26,6 @@ pub struct TableColumn {
     pub modifier: i32,
     pub kind: Kind,
     pub published: bool,
-}
-
-/// How to tell a partition that the backlog names, but that has since been detached or dropped.
-/// The catalog no longer ties it to the outbox.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lineage {
-    /// No such partition can be named: the publication is older than all that the slot holds.
-    Certain,
-    /// The outbox is alone in its publication, so its columns are proof enough.
-    ByColumns,
-    /// Other tables are published too, so it must also be named like a partition.
-    ByColumnsAndName,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kinship {
-    Itself,
-    Partition,
-    FormerPartition,
-    /// It has the outbox's columns, and nothing else ties it to the outbox.
-    Lookalike,
-    Unrelated,
 }
 
 impl Table {
@@ -69,38 +45,10 @@ impl Table {
         Some((place, self.columns[place].as_ref()?))
     }
 
-    pub(super) fn kinship(&self, relation: &Relation<'_>) -> Kinship {
-        let same_schema = relation.schema == self.schema;
-        if relation.oid == self.oid || (same_schema && relation.name == self.name) {
-            return Kinship::Itself;
-        }
-        // Otherwise a row that names a partition was written before that was attached.
-        if self.lineage != Lineage::Certain && self.descendants.contains(&relation.oid) {
-            return Kinship::Partition;
-        }
-        let is_named_so = same_schema && self.names_a_partition(relation.name);
-        match self.lineage {
-            Lineage::Certain => Kinship::Unrelated,
-            _ if !self.shares_most_columns(relation) => Kinship::Unrelated,
-            Lineage::ByColumnsAndName if !is_named_so => Kinship::Lookalike,
-            Lineage::ByColumns | Lineage::ByColumnsAndName => Kinship::FormerPartition,
-        }
-    }
-
-    /// Most, not all: the outbox may have gained or lost a column since.
-    fn shares_most_columns(&self, relation: &Relation<'_>) -> bool {
-        let shared = |name: &&str| relation.columns.iter().any(|column| column.name == *name);
-        let larger = self.column_names().count().max(relation.columns.len());
-        2 * self.column_names().filter(shared).count() > larger
-    }
-
-    /// `outbox_default`, `outbox_p20260131`, `outbox_2026_01`, `outbox_y2026m01` and the like.
-    fn names_a_partition(&self, name: &str) -> bool {
-        let suffix = name.strip_prefix(&self.name).and_then(|rest| rest.strip_prefix('_'));
-        suffix.is_some_and(|suffix| {
-            let dated = suffix.bytes().all(|b| b.is_ascii_digit() || b"_pyqmwdh".contains(&b));
-            suffix == "default" || (dated && suffix.bytes().any(|b| b.is_ascii_digit()))
-        })
+    /// The oids of the table and its partitions, as an SQL array.
+    pub fn family(&self) -> String {
+        let oids: Vec<_> = self.descendants.iter().chain([&self.oid]).map(u32::to_string).collect();
+        format!("{{{}}}", oids.join(","))
     }
 }
 

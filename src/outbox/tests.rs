@@ -32,7 +32,6 @@ fn table(columns: &str) -> Table {
         partitioned: true,
         descendants: vec![PARTITION],
         columns: columns.split(' ').map(|name| (name != "-").then(|| column(name))).collect(),
-        lineage: Lineage::Certain,
     }
 }
 
@@ -63,7 +62,7 @@ fn insert<V: AsRef<[u8]>>(
 }
 
 fn native(columns: &str, values: &[Option<&str>]) -> Event {
-    let capture = Capture::new(Layout::native(), table(columns), Lsn(100));
+    let capture = Capture::new(Layout::native(), table(columns), Lineage::default());
     insert(capture, &relation(OUTBOX, "outbox", columns), values).unwrap().1
 }
 
@@ -80,7 +79,7 @@ fn with_headers(json: &str) -> (Option<Defect>, Vec<String>) {
 /// The key of a row whose every value is its column's name.
 fn key_read_from(catalog: &str, streamed: &str) -> Result<Option<String>> {
     let values: Vec<_> = streamed.split(' ').map(Some).collect();
-    let capture = Capture::new(Layout::native(), table(catalog), Lsn(100));
+    let capture = Capture::new(Layout::native(), table(catalog), Lineage::default());
     let (_, event) = insert(capture, &relation(OUTBOX, "outbox", streamed), &values)?;
     Ok(event.label().key)
 }
@@ -144,25 +143,57 @@ fn a_column_that_may_or_may_not_be_the_key_stops_the_stream() {
 
 #[test]
 fn a_former_partition_is_told_from_another_table() {
-    let columns = "topic key payload";
-    let is_sent = |lineage, oid, name, streamed| {
-        let capture = Capture::new(Layout::native(), Table { lineage, ..table(columns) }, Lsn(100));
-        let (row, _) = insert(capture, &relation(oid, name, streamed), &[Some("x"); 3]).unwrap();
-        row == Row::Event
+    const COLUMNS: &str = "topic key payload";
+    const REAL: u32 = 7;
+    const GONE: u32 = 8;
+    // The switch is the last transaction before the ids wrap.
+    let [earlier, later] =
+        [u32::MAX - 5, 5].map(|xid| Transaction { xid, commit: Lsn(50), committed_at: 0 });
+    let among_all = Switch {
+        xid: u32::MAX,
+        over_at: 1,
+        backlog_end: Lsn(100),
+        is_alone: false,
+        old_partitions: vec![],
     };
-    assert!(is_sent(Lineage::ByColumnsAndName, PARTITION, "anything", "payload key topic"));
-    assert!(!is_sent(Lineage::Certain, PARTITION, "filled_and_then_attached", columns));
-    assert!(!is_sent(Lineage::Certain, 7, "outbox_p20260101", columns));
-    assert!(is_sent(Lineage::ByColumns, 7, "anything", columns));
-    assert!(!is_sent(Lineage::ByColumns, 7, "orders", "id total payload"));
-    assert!(is_sent(Lineage::ByColumnsAndName, 7, "outbox_p2026_01_01", columns));
-    assert!(!is_sent(Lineage::ByColumnsAndName, 7, "outbox_archive", columns));
-
-    let table = Table { lineage: Lineage::ByColumns, ..table(columns) };
-    let past_the_backlog = Capture::new(Layout::native(), table, Lsn(0));
-    let (row, _) =
-        insert(past_the_backlog, &relation(7, "outbox2", columns), &[Some("x"); 3]).unwrap();
-    assert_eq!(row, Row::OfAnotherTable);
+    let alone = Switch { is_alone: true, old_partitions: vec![PARTITION], ..among_all.clone() };
+    let row = |switch: Option<&Switch>, transaction, oid, name, streamed| {
+        let real = Lookalike {
+            oid: REAL,
+            sql_name: String::new(),
+            has_changed_parent: false,
+            is_passed_over: true,
+        };
+        let lineage = Lineage { switch: switch.cloned(), lookalikes: vec![real] };
+        let mut capture = Capture::new(Layout::native(), table(COLUMNS), lineage);
+        capture.handle_begin(transaction);
+        insert(capture, &relation(oid, name, streamed), &[Some("x"); 3]).unwrap().0
+    };
+    let past_the_backlog = Transaction { commit: Lsn(100), ..earlier };
+    let a_lap_later = Transaction { committed_at: 1, ..earlier };
+    for (switch, transaction, oid, name, expected) in [
+        (Some(&among_all), earlier, PARTITION, "anything", Row::Event),
+        (Some(&among_all), later, PARTITION, "filled_and_then_attached", Row::OfAnotherTable),
+        (Some(&among_all), a_lap_later, PARTITION, "filled_and_then_attached", Row::OfAnotherTable),
+        (None, earlier, PARTITION, "filled_and_then_attached", Row::OfAnotherTable),
+        (Some(&alone), later, PARTITION, "written_during_the_switch", Row::Event),
+        (None, earlier, GONE, "outbox_p20260101", Row::OfAnotherTable),
+        (Some(&alone), earlier, GONE, "anything", Row::Event),
+        (Some(&among_all), earlier, GONE, "outbox_p2026_01_01", Row::Event),
+        (Some(&among_all), later, GONE, "outbox_p2026_01_01", Row::OfAnotherTable),
+        (Some(&among_all), earlier, GONE, "outbox_archive", Row::Counted),
+        (Some(&among_all), earlier, REAL, "outbox_2", Row::Counted),
+        (Some(&alone), later, REAL, "outbox_2", Row::OfAnotherTable),
+        (Some(&alone), past_the_backlog, GONE, "outbox2", Row::Counted),
+    ] {
+        assert_eq!(
+            row(switch, transaction, oid, name, COLUMNS),
+            expected,
+            "{name}: {transaction:?}, {switch:?}"
+        );
+    }
+    assert_eq!(row(Some(&alone), earlier, PARTITION, "p", "payload key topic"), Row::Event);
+    assert_eq!(row(Some(&alone), earlier, GONE, "orders", "id total payload"), Row::OfAnotherTable);
 }
 
 #[test]
@@ -173,7 +204,7 @@ fn a_row_past_the_limit_keeps_the_columns_around_its_one_huge_value() {
         let kept = [&whole[..100], &whole[whole.len() - 100..]].concat();
         let cut = Cut { missing: whole.len() - kept.len(), tail: 100 };
         let (mut capture, mut event) =
-            (Capture::new(Layout::native(), table(columns), Lsn(100)), Event::default());
+            (Capture::new(Layout::native(), table(columns), Lineage::default()), Event::default());
         capture.handle_relation(&relation(OUTBOX, "outbox", columns));
         capture
             .handle_insert(OUTBOX, Tuple(&kept), Some(cut), Position::default(), &mut event)
@@ -197,7 +228,7 @@ proptest! {
     ) {
         let columns = "topic payload_bytes headers";
         let payload = Source::required("payload_bytes".parse().unwrap(), "");
-        let capture = Capture::new(Layout { payload, ..Layout::native() }, table(columns), Lsn(100));
+        let capture = Capture::new(Layout { payload, ..Layout::native() }, table(columns), Lineage::default());
         let values = [vec![Some("t".to_string()), key, Some(headers)], extra].concat();
         let _ = insert(capture, &relation(OUTBOX, "outbox", columns), &values);
     }

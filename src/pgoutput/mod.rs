@@ -24,6 +24,7 @@ pub enum Message<'a> {
     Begin {
         commit: Lsn,
         committed_at: Timestamp,
+        xid: u32,
     },
     Commit {
         end: Lsn,
@@ -120,8 +121,7 @@ fn message(mut reader: Reader<'_>) -> Result<Message<'_>, Malformed> {
         b'B' => {
             let commit = reader.lsn()?;
             let committed_at = i64::from_be_bytes(reader.array()?);
-            reader.take(4)?; // The transaction id.
-            Message::Begin { commit, committed_at }
+            Message::Begin { commit, committed_at, xid: reader.u32()? }
         }
         b'C' => {
             reader.take(9)?; // Flags and the commit LSN.

@@ -55,7 +55,7 @@ fn each_message_gives_its_fields() {
     let row = tuple(&[Some("orders"), None, Some("")]);
     let columns = vec![Column { name: "topic", type_oid: 25, modifier: -1 }];
     let expected = [
-        Message::Begin { commit: Lsn(100), committed_at: 5 },
+        Message::Begin { commit: Lsn(100), committed_at: 5, xid: 0x301 },
         Message::Commit { end: Lsn(148) },
         Message::Relation(Relation { oid: 0x4001, schema: "public", name: "outbox", columns }),
         Message::Type { oid: 0x4002, schema: "", name: "bytea" },

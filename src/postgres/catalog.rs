@@ -7,7 +7,7 @@ use super::error::PgError;
 use super::record::{self, Record, SCHEMA_VERSION};
 use crate::event::Lsn;
 use crate::name::{Name, Pipeline, SlotName, TableName};
-use crate::outbox::{Kind, Lineage, Table, TableColumn};
+use crate::outbox::{Kind, Table, TableColumn};
 
 type Result<T> = std::result::Result<T, PgError>;
 
@@ -128,7 +128,6 @@ async fn table(db: &mut Connection, name: &TableName) -> Result<Option<Table>> {
         partitioned: row.is_true(4),
         descendants: Vec::new(),
         columns: Vec::new(),
-        lineage: Lineage::Certain,
     }))
 }
 
@@ -212,21 +211,6 @@ async fn publication(db: &mut Connection, name: &Name, table: &str) -> Result<Op
         has_row_filter: row.is_true(5),
         with_inserts: row.get(6)?,
     }))
-}
-
-/// A slot decodes with no catalog older than its `catalog_xmin`. If the publication's row is older
-/// than that, everything in the slot is published via the root, as it is now.
-pub async fn lineage(db: &mut Connection, pipeline: &Pipeline) -> Result<Lineage> {
-    let sql = "
-        SELECT NOT puballtables AND (SELECT count(*) FROM pg_publication_tables WHERE pubname = $1) = 1
-        FROM pg_publication p, pg_replication_slots s
-        WHERE pubname = $1 AND slot_name = $2 AND age(p.xmin) <= age(s.catalog_xmin)";
-    let row = db.query_opt(sql, &[&pipeline.publication.text, pipeline.slot.as_str()]).await?;
-    Ok(match row {
-        None => Lineage::Certain,
-        Some(alone) if alone.is_true(0) => Lineage::ByColumns,
-        Some(_) => Lineage::ByColumnsAndName,
-    })
 }
 
 pub async fn slot(db: &mut Connection, name: &SlotName) -> Result<Option<Slot>> {

@@ -12,6 +12,7 @@ mod conninfo;
 mod dial;
 mod error;
 pub mod horizon;
+pub mod lineage;
 mod pace;
 pub mod parked;
 mod parked_row;

@@ -36,6 +36,10 @@ pub struct Record {
     pub layout: Option<String>,
     /// The condition of the backfill that it began with.
     pub backfill: Option<String>,
+    /// In microseconds since 2000.
+    pub created_at: i64,
+    /// Another reader made the slot, perhaps when the table was published in another way.
+    pub has_adopted_slot: bool,
 }
 
 pub struct Progress {
@@ -70,7 +74,8 @@ pub(super) async fn read(
     let gap = if version < 3 { "NULL, NULL, NULL" } else { "gap, layout, backfill" };
     let sql = format!(
         "SELECT id, epoch, system_id = system_identifier, table_oid, table_name, publication,
-                fingerprint, delivery = 'exactly-once', ceiling, {parking}, {gap}
+                fingerprint, delivery = 'exactly-once', ceiling, {parking}, {gap},
+                ((extract(epoch FROM created_at) - 946684800) * 1e6)::bigint, pipelines.horizon IS NULL
          FROM pg_control_system(), walpost.pipelines LEFT JOIN walpost.progress ON pipeline = id {join}
          WHERE slot = $1"
     );
@@ -91,6 +96,8 @@ pub(super) async fn read(
         gap: row.get_opt(11)?,
         layout: row.get_opt(12)?,
         backfill: row.get_opt(13)?,
+        created_at: row.get(14)?,
+        has_adopted_slot: row.is_true(15),
     }))
 }
 

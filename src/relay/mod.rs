@@ -243,8 +243,8 @@ impl Relay {
         open.is_full(self.next, barrier, self.options.max_buffer)
     }
 
-    /// Moves past the next event.
-    fn pass(&mut self) {
+    /// Moves on to the next position.
+    pub fn pass(&mut self) {
         if let Some(next) = &mut self.next {
             next.ordinal += 1;
         }

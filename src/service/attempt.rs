@@ -46,11 +46,12 @@ impl<'a> Attempt<'a> {
     pub fn new(config: &'a Config, opened: Opened<'a>, memory: &mut Memory) -> Result<Self> {
         let now = Instant::now();
         let outlet = Outlet::new(config, &opened, memory)?;
-        let Opened { stream, inspector, table, history, options, store, stored, .. } = opened;
+        let Opened { stream, inspector, table, lineage, history, options, store, stored, .. } =
+            opened;
         let confirmed = options.confirmed;
         let relay = Relay::new(options, config.rules.clone(), memory.resume.clone(), stored);
         memory.versions.handle_start(relay.start());
-        let capture = Capture::new(config.layout.clone(), table, history.flushed);
+        let capture = Capture::new(config.layout.clone(), table, lineage);
         Ok(Self {
             config,
             history,

@@ -6,7 +6,7 @@ use super::advice;
 use crate::error::{Error, Result};
 use crate::event::Event;
 use crate::name::Pipeline;
-use crate::outbox::{Capture, Row};
+use crate::outbox::{Capture, Row, Transaction};
 use crate::pgoutput::{self, Frame, Message, Timestamp};
 use crate::poison::Defect;
 use crate::postgres::{Pace, Received, Stream};
@@ -82,7 +82,10 @@ impl<'a> Feed<'a> {
                 }
             };
             match message {
-                Message::Begin { commit, committed_at } => relay.handle_begin(commit, committed_at),
+                Message::Begin { commit, committed_at, xid } => {
+                    relay.handle_begin(commit, committed_at);
+                    self.capture.handle_begin(Transaction { xid, commit, committed_at });
+                }
                 Message::Commit { end } => relay.handle_commit(end),
                 Message::Relation(relation) => self.capture.handle_relation(&relation),
                 Message::Type { oid, schema, name } => self.capture.handle_type(oid, schema, name),
@@ -98,6 +101,7 @@ impl<'a> Feed<'a> {
                     )?;
                     match row {
                         Row::Event => return Ok(true),
+                        Row::Counted => relay.pass(),
                         Row::Undescribed if !relay.stream_again_from_here() => {
                             return Err(advice::undescribed(position));
                         }

@@ -14,13 +14,15 @@ use crate::error::{Error, Result};
 use crate::event::{Delivery, Lsn, Position};
 use crate::meters::State;
 use crate::monitor::{checks, gap};
-use crate::outbox::Table;
+use crate::outbox::{Lineage, Table};
 use crate::parking::Stored;
 use crate::poison::Policy;
 use crate::postgres::catalog::{self, Catalog};
 use crate::postgres::horizon::Horizon;
 use crate::postgres::record::Record;
-use crate::postgres::{Connection, Store, Stream, StreamOptions, connect, connect_walsender};
+use crate::postgres::{
+    Connection, Store, Stream, StreamOptions, connect, connect_walsender, lineage,
+};
 use crate::relay::Options;
 
 /// A row may always be this large, however small `--max-buffer` is.
@@ -32,6 +34,7 @@ pub(super) struct Opened<'a> {
     pub stream: Stream,
     pub inspector: Inspector<'a>,
     pub table: Table,
+    pub lineage: Lineage,
     pub history: History,
     pub record: Option<Record>,
     pub options: Options,
@@ -55,6 +58,11 @@ impl Opened<'_> {
             "streaming {table}"
         );
         layout.lack_of_key(table).inspect(|lack| warn!("{lack}"));
+        if let Some(Error { cause, next, .. }) =
+            checks::other_outboxes(&self.lineage, table, pipeline)
+        {
+            warn!("{cause}; {}", next.unwrap_or_default());
+        }
         if self.has_row_filter {
             warn!(
                 "publication {} has a row filter: rows for which it is false or NULL are never sent",
@@ -101,6 +109,7 @@ struct Taken {
     history: History,
     catalog: Catalog,
     table: Table,
+    lineage: Lineage,
 }
 
 /// Checks everything, also when it then finds the slot held: a standby that could never lead
@@ -141,10 +150,9 @@ async fn take_slot(
         walsender.close().await;
         return Ok(None);
     }
-    let mut table = Table { columns: known.table.columns.clone(), ..table.clone() };
-    if table.partitioned {
-        table.lineage = in_time(config, catalog::lineage(db, pipeline)).await?;
-    }
+    let table = Table { columns: known.table.columns.clone(), ..table.clone() };
+    let lineage =
+        in_time(config, lineage::read(db, &catalog, pipeline, &table, history.flushed)).await?;
     let options = StreamOptions {
         start: memory.resume.start(),
         row_limit: ROW_LIMIT.max(config.max_buffer),
@@ -158,7 +166,9 @@ async fn take_slot(
             memory.known.iter_mut().for_each(|known| known.confirmed = None);
             Ok(None)
         }
-        stream => Ok(Some(Taken { stream: stream?, walsender: pid, history, catalog, table })),
+        stream => {
+            Ok(Some(Taken { stream: stream?, walsender: pid, history, catalog, table, lineage }))
+        }
     }
 }
 
@@ -169,7 +179,7 @@ async fn lead<'a>(
     watch: Watch<'a>,
     taken: Taken,
 ) -> Result<Opened<'a>> {
-    let Taken { stream, walsender, history, catalog: before, table } = taken;
+    let Taken { stream, walsender, history, catalog: before, table, lineage } = taken;
     let fingerprint = before.fingerprint().into();
     let store =
         (before.record.as_ref().filter(|record| record.decisions.is_some())).map(|record| Store {
@@ -212,6 +222,7 @@ async fn lead<'a>(
         stream,
         inspector,
         table,
+        lineage,
         history,
         record: catalog.record,
         options,

@@ -70,6 +70,77 @@ fn a_backlog_that_names_partitions_is_sent_from_among_all_tables() {
 }
 
 #[test]
+fn a_table_that_is_only_named_like_a_partition_is_not_sent_and_moves_no_position() {
+    let tables = format!("{PARTITIONED}; CREATE TABLE outbox_2 (LIKE outbox)");
+    let outbox = made_by_hand(&tables, "FOR ALL TABLES");
+    let insert = |number| {
+        outbox.sql(&format!("INSERT INTO outbox_2 VALUES ($topic, 'k', '0', 1); INSERT INTO outbox VALUES ($topic, 'k', '{number}', 1)"))
+    };
+    insert(1);
+    outbox.sql("ALTER PUBLICATION walpost SET (publish_via_partition_root = true)");
+    outbox.sql("SELECT pg_copy_logical_replication_slot('walpost', 'again')");
+    // walpost makes this slot after the switch, and so has nothing to guess.
+    outbox.init(&["--slot", "later"]).succeeds();
+    insert(2);
+    let (run, first) = (outbox.catch_up(&[]), outbox.records());
+    assert_eq!(outbox.values(), ["1", "2"]);
+    run.exits(0, &["passes over their rows: public.outbox_2"]);
+
+    outbox.catch_up(&["--slot", "later"]).succeeds();
+    // Nothing now shows that it was no partition.
+    outbox.sql("DROP TABLE outbox_2");
+    outbox.catch_up(&["--slot", "again"]).succeeds();
+    let events = outbox.records().into_iter().filter(|record| record.number() > 0);
+    let events: Vec<_> =
+        events.map(|event| (event.number(), event.position()[4..].to_owned())).collect();
+    assert_eq!(
+        events,
+        [0, 1, 1, 0, 1]
+            .map(|index| (first[index].number(), first[index].position()[4..].to_owned()))
+    );
+}
+
+#[test]
+fn a_row_written_while_the_switch_to_the_root_was_uncommitted_is_sent() {
+    let outbox = made_by_hand(PARTITIONED, "FOR ALL TABLES");
+    let migration = outbox.postgres.connect("postgres");
+    migration.execute("BEGIN; ALTER PUBLICATION walpost SET (publish_via_partition_root = true)");
+    outbox.sql("INSERT INTO outbox VALUES ($topic, 'k', '1', 3)");
+    migration.execute("COMMIT");
+    outbox.sql("INSERT INTO outbox VALUES ($topic, 'k', '2', 3)");
+    outbox.init(&[]).succeeds();
+    outbox.catch_up(&[]).succeeds();
+    assert_eq!(outbox.values(), ["1", "2"]);
+}
+
+#[test]
+fn run_and_doctor_warn_of_other_outboxes_whose_rows_are_passed_over() {
+    let tenant = |n| {
+        format!(
+            "CREATE SCHEMA t{n}; CREATE TABLE t{n}.outbox (topic text, key text, payload json);"
+        )
+    };
+    let tables: String = (1..=30).map(tenant).collect();
+    let outbox = made_by_hand(
+        &format!("{tables} CREATE TABLE jobs (key text, payload json, queue text)"),
+        "FOR ALL TABLES",
+    );
+    outbox.init(&["--table", "t10.outbox", "--slot", "served"]).succeeds();
+    let named = "passes over their rows: t11.outbox, t12.outbox, t13.outbox, t14.outbox, t15.outbox and 23 more";
+    let flags = ["--table", "t1.outbox"];
+    let doctor = outbox.command("doctor", &flags).finish().stdout;
+    assert!(doctor.contains(named), "{doctor}");
+    let mut walpost = outbox.stream(&flags);
+    walpost.wait_for_log(named);
+    outbox.sql(&format!(
+        "{} INSERT INTO jobs DEFAULT VALUES; INSERT INTO t31.outbox DEFAULT VALUES",
+        tenant(31)
+    ));
+    walpost.wait_for_log("passing over rows of t31.outbox");
+    assert!(!walpost.log().contains("jobs"), "{}", walpost.log());
+}
+
+#[test]
 fn a_detached_partition_is_another_table() {
     let outbox =
         made_by_hand(PARTITIONED, "FOR ALL TABLES WITH (publish_via_partition_root = true)");
@@ -77,7 +148,7 @@ fn a_detached_partition_is_another_table() {
     outbox.sql("ALTER TABLE outbox DETACH PARTITION outbox_p1");
     refresh_on_14(&outbox);
     outbox.sql("INSERT INTO outbox_p1 VALUES ($topic, 'k', '0')");
-    outbox.catch_up(&[]).succeeds();
+    assert!(!outbox.catch_up(&[]).succeeds().stderr.contains("WARN"));
     assert_eq!(outbox.values(), ["1"]);
 }
 
