@@ -39,9 +39,11 @@ BEGIN
         FROM pg_control_system(), pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
         WHERE c.oid = {{table_literal}}::regclass;
         -- An adopted slot may go on moving until its reader has seen the record.
-        INSERT INTO walpost.progress (pipeline, ceiling)
-        SELECT id, CASE WHEN is_new THEN confirmed_flush_lsn END
-        FROM walpost.pipelines JOIN pg_replication_slots ON slot_name = slot WHERE slot = {{slot}};
+        -- The new row's xmin is this block's own id, which only the row above shows.
+        INSERT INTO walpost.progress (pipeline, ceiling, noted_by)
+        SELECT id, CASE WHEN is_new THEN confirmed_flush_lsn END,
+               (pg_current_xact_id()::text::bigint + age(pg_current_xact_id()::xid) - age(p.xmin))::text::xid8
+        FROM walpost.pipelines p JOIN pg_replication_slots ON slot_name = slot WHERE slot = {{slot}};
     EXCEPTION WHEN OTHERS OR query_canceled THEN
         -- A rollback does not undo a slot, and one that nobody reads fills the disk with WAL.
         IF is_new THEN

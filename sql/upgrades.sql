@@ -15,3 +15,7 @@ IF (SELECT version FROM walpost.schema_version) = 2 THEN
 
     {{>schema_3_status}}
 END IF;
+
+IF (SELECT version FROM walpost.schema_version) = 3 THEN
+    {{>schema_4}}
+END IF;

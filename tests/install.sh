@@ -140,6 +140,13 @@ use_conda_postgres() {
   export WALPOST_PG_BIN=$cache/postgres-$1/bin WALPOST_TEST_PARTMAN5_BIN=$cache/postgres-$1/bin
 }
 
+# pg_upgrade needs a target that is at least as recent as its source, minor releases included. So the
+# source is one fixed release, from before any that 18 has had.
+need_postgres_to_upgrade() {
+  cached postgres-16.9 fetch_conda_postgres 16.9
+  export WALPOST_TEST_PG_UPGRADE_BIN=$cache/postgres-16.9/bin
+}
+
 # Failover slots, and what 18 does with a missing publication, are tested on 18 itself.
 need_postgres_18() {
   WALPOST_TEST_PG18_BIN=${WALPOST_TEST_PG18_BIN:-/usr/lib/postgresql/18/bin}

@@ -77,6 +77,7 @@ fn as_json(report: &Report, options: &Options) -> String {
         "sent": report.sent,
         "queued": report.queued,
         "unsure": report.unsure,
+        "wrapped": report.wrapped,
         "late": report.late,
         "covered": report.losses.is_empty(),
         "losses": report.losses,
@@ -131,5 +132,7 @@ fn as_text(report: &Report, options: &Options) -> String {
         Some(epoch) => format!("the gap is closed, and epoch {epoch} begins\nNext: walpost run"),
         None => format!("Next: with your other flags, walpost recover{flags}"),
     };
-    format!("gap: {}\n{counts}\n{coverage}{next}", Printable(gap))
+    let doubt = report.doubt_of_age().filter(|_| options.unsure == Unsure::Stop);
+    let doubt = doubt.map(|doubt| doubt + "\n").unwrap_or_default();
+    format!("gap: {}\n{counts}\n{coverage}{doubt}{next}", Printable(gap))
 }

@@ -8,7 +8,7 @@ use crate::history::Outbox;
 use crate::monitor::{backlog, checks, gap};
 use crate::poison::Policy;
 use crate::postgres::catalog::{self, Catalog};
-use crate::postgres::record::{Record, SCHEMA_VERSION};
+use crate::postgres::record::Record;
 use crate::postgres::{Connection, connect, connect_walsender, lineage};
 
 /// What the checks of Kafka build on.
@@ -176,8 +176,9 @@ impl Exam<'_> {
         for (_, feature, version) in needs.into_iter().filter(|(is_wanted, ..)| *is_wanted) {
             findings.require("record", checks::supports(catalog, pipeline, feature, version));
         }
-        if let Err(lack) =
-            checks::supports(catalog, pipeline, "to recover from a gap", SCHEMA_VERSION)
+        let supports = |feature, version| checks::supports(catalog, pipeline, feature, version);
+        if let Err(lack) = supports("to recover from a gap", 3)
+            .and(supports("a safe move to a logical replica", 4))
         {
             findings.warn("record", lack.cause, lack.next.unwrap_or_default());
         }

@@ -85,17 +85,19 @@ impl Exam<'_> {
     pub async fn partitions(&mut self) -> Result<()> {
         let Self { db, catalog, findings, .. } = self;
         let figures = match (&catalog.table, catalog.schema_version) {
-            (Some(table), Some(SCHEMA_VERSION)) => match status::partitions(db, table.oid).await {
-                Err(error) if error.is_timeout() => {
-                    findings.warn(
-                        "partitions",
-                        format!("another transaction has locked {table}"),
-                        "try again when it has ended",
-                    );
-                    return Ok(());
+            (Some(table), Some(3..=SCHEMA_VERSION)) => {
+                match status::partitions(db, table.oid).await {
+                    Err(error) if error.is_timeout() => {
+                        findings.warn(
+                            "partitions",
+                            format!("another transaction has locked {table}"),
+                            "try again when it has ended",
+                        );
+                        return Ok(());
+                    }
+                    figures => figures?.zip(Some(table)),
                 }
-                figures => figures?.zip(Some(table)),
-            },
+            }
             _ => None,
         };
         let Some((figures, table)) = figures else {

@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 
-use postgres_protocol::escape::escape_identifier;
 use tracing::warn;
 
 use super::facts::{Locator, Row, parse};
 use super::selection::{Range, Selection};
 use super::site::Site;
+use super::sources::{Source, sources};
+use super::wraparound::{PastHorizon, RowAge};
 use crate::error::{Error, Result};
 use crate::event::{Event, Span};
 use crate::outbox::{Clues, Handle, Layout, StoredRows, Table};
@@ -23,12 +24,6 @@ pub(super) struct Scope<'a> {
     pub snapshot: Option<&'a str>,
     /// A table that was the outbox before that was made again.
     pub former: Option<u32>,
-}
-
-struct Source {
-    name: String,
-    /// The table, with NULL for each column that the outbox has gained since it left.
-    from: String,
 }
 
 pub(super) struct Archive {
@@ -81,11 +76,19 @@ impl Archive {
         let sql = "SELECT pg_snapshot_xmin(pg_current_snapshot()), (extract(epoch FROM now()) * 1000)::bigint";
         let moment = db.query_one(sql, &[]).await?;
 
-        let is_new = match scope.horizon {
-            Some(horizon) => format!("age(xmin) BETWEEN 0 AND age('{horizon}'::xid8::xid)"),
-            None => "true".into(),
+        let delivered = scope.horizon.filter(|_| scope.is_past_horizon);
+        let sources = sources(&mut db, site, scope.former, delivered).await?;
+        let PastHorizon { is_past, is_doubtful } = match delivered.zip(site.catalog.record.as_ref())
+        {
+            Some((horizon, record)) => {
+                let number = clues.number().unwrap_or("NULL::bigint".into());
+                let age = RowAge { time: &time, number: &number };
+                (PastHorizon::find(&mut db, horizon, record.created_at, &sources, age).await)
+                    .map_err(|error| unreadable(&table.sql_name, error))?
+            }
+            None => PastHorizon::by_xmin(scope.horizon),
         };
-        conditions.extend(scope.is_past_horizon.then(|| is_new.clone()));
+        conditions.extend(scope.is_past_horizon.then(|| is_past.clone()));
         conditions.extend(row_filter(&mut db, site, table).await?);
         // A time that lies ahead is not when its row was written. Nor can any be held against records
         // whose timestamps do not say when they were sent.
@@ -96,8 +99,11 @@ impl Archive {
             ),
         };
         Ok(Self {
-            sources: sources(&mut db, site, table, &scope).await?,
-            extras: format!("tableoid, ctid, {}, {millis}, {is_new}", clues.sequence()),
+            sources,
+            extras: format!(
+                "tableoid, ctid, {}, {millis}, {is_past}, {is_doubtful}",
+                clues.sequence()
+            ),
             condition: if conditions.is_empty() { "true".into() } else { conditions.join(" AND ") },
             newest_first: clues.newest_first(),
             selection: selection.clone(),
@@ -217,9 +223,7 @@ impl Archive {
     fn explain(&self, source: usize, error: PgError) -> Error {
         let name = &self.sources[source].name;
         match error.code() {
-            "42501" => Error::fatal(format!("cannot read {name}: {error}")).next(format!(
-                "use a role that sees all its rows, as after GRANT SELECT ON {name} TO that role"
-            )),
+            "42501" => unreadable(name, error),
             "22P05" | "22021" => {
                 Error::fatal(format!("a row of {name} cannot be converted to UTF-8: {error}"))
                     .next("correct that row")
@@ -235,6 +239,15 @@ impl Archive {
 
     pub async fn close(self) {
         self.db.close().await;
+    }
+}
+
+fn unreadable(name: &str, error: PgError) -> Error {
+    match error.code() {
+        "42501" => Error::fatal(format!("cannot read {name}: {error}")).next(format!(
+            "use a role that sees all its rows, as after GRANT SELECT ON {name} TO that role"
+        )),
+        _ => error.into(),
     }
 }
 
@@ -256,6 +269,7 @@ fn describe(event: &Event, source: u32, text: &[u8], extras: &[Span]) -> Option<
     Some(Row {
         time: value(3).and_then(parse),
         is_past_horizon: value(4)? == b"t",
+        may_have_wrapped: value(5)? == b"t",
         ..Row::of(event, value(2).and_then(parse).unwrap_or(i64::MAX), locator)
     })
 }
@@ -270,41 +284,4 @@ async fn row_filter(db: &mut Connection, site: &Site<'_>, table: &Table) -> Resu
         WHERE pubname = $1 AND prrelid = $2";
     let row = db.query_one(sql, &[&site.pipeline.publication.text, &table.oid.to_string()]).await?;
     Ok(row.get_opt(0)?)
-}
-
-async fn sources(
-    db: &mut Connection,
-    site: &Site<'_>,
-    table: &Table,
-    scope: &Scope<'_>,
-) -> Result<Vec<Source>> {
-    let left = "
-        UNION SELECT relation::oid FROM walpost.partitions
-        WHERE outbox::oid IN ($1, $2) AND to_regclass(name) = relation AND (left_by < nullif($3, '')::xid8) IS NOT TRUE
-          AND relation NOT IN (SELECT relid FROM pg_partition_tree($1::oid) UNION SELECT relid FROM pg_partition_tree($2::oid))";
-    let sql = format!(
-        "SELECT format('%I.%I', nspname, relname),
-                (SELECT string_agg(format(', NULL::%s AS %I', format_type(atttypid, atttypmod), attname), '')
-                 FROM pg_attribute WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped
-                 AND attname NOT IN (SELECT attname FROM pg_attribute WHERE attrelid = c.oid))
-         FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-         WHERE c.oid IN (SELECT $1::oid UNION SELECT $2::oid {}) ORDER BY c.oid <> $1, 1",
-        if site.has_schema(3) { left } else { "" }
-    );
-    let delivered = scope.horizon.filter(|_| scope.is_past_horizon).map(|xid| xid.to_string());
-    let params = [
-        table.oid.to_string(),
-        scope.former.unwrap_or(table.oid).to_string(),
-        delivered.unwrap_or_default(),
-    ];
-    let rows = db.query(&sql, &params.each_ref().map(String::as_str)).await?;
-    let source = |row: &crate::postgres::Row| {
-        let (name, lacking) = (row.get::<String>(0)?, row.text(1).unwrap_or_default());
-        let from = format!(
-            "(SELECT *, tableoid, ctid, xmin{lacking} FROM {name}) {}",
-            escape_identifier(&table.name)
-        );
-        Ok(Source { name, from })
-    };
-    rows.iter().map(source).collect()
 }

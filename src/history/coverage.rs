@@ -3,6 +3,7 @@
 
 use super::site::Site;
 use crate::error::Result;
+use crate::outbox::XMIN_AGE;
 
 /// The table that the record names, if the outbox has been made again since.
 pub(super) fn former_table(site: &Site<'_>) -> Option<u32> {
@@ -11,7 +12,7 @@ pub(super) fn former_table(site: &Site<'_>) -> Option<u32> {
 }
 
 pub(super) async fn losses(site: &mut Site<'_>, horizon: Option<u64>) -> Result<Vec<String>> {
-    let sql = "
+    let sql = format!("
         WITH undelivered AS (
             SELECT *, to_regclass(name) = relation AS is_there FROM walpost.partitions
             WHERE outbox::oid IN ($1, $2) AND (left_by < nullif($3, '')::xid8) IS NOT TRUE
@@ -27,17 +28,30 @@ pub(super) async fn losses(site: &mut Site<'_>, horizon: Option<u64>) -> Result<
         SELECT 'the table was dropped and made again' WHERE NOT EXISTS (SELECT FROM pg_class WHERE oid = $2)
         UNION ALL
         SELECT format('%s may have been truncated', oid::regclass) FROM leaves
-        WHERE relfilenode <> oid AND (age(xmin) > age(nullif($3, '')::xid8::xid)) IS NOT TRUE
+        WHERE relfilenode <> oid AND ({XMIN_AGE} > age(nullif($3, '')::xid8::xid)) IS NOT TRUE
         UNION ALL
         SELECT format('rows have been deleted from %s (%s since its statistics began)', oid::regclass, deleted)
         FROM leaves WHERE deleted > 0
-        LIMIT 100";
+        LIMIT 100");
     let table = site.table()?.oid;
     let params = [
         table.to_string(),
         former_table(site).unwrap_or(table).to_string(),
         horizon.map(|xid| xid.to_string()).unwrap_or_default(),
     ];
-    let rows = site.db.query(sql, &params.each_ref().map(String::as_str)).await?;
-    Ok(rows.iter().map(|row| row.get(0)).collect::<Result<_, _>>()?)
+    let rows = site.db.query(&sql, &params.each_ref().map(String::as_str)).await?;
+    let mut losses: Vec<_> = rows.iter().map(|row| row.get(0)).collect::<Result<_, _>>()?;
+    losses.extend(has_new_row_filter(site).then(|| {
+        "the publication's row filter is new, and leaves out rows that may have been written before it".into()
+    }));
+    Ok(losses)
+}
+
+/// A change of the filter replaces the table's entry, with which a fingerprint ends.
+fn has_new_row_filter(Site { catalog, .. }: &Site<'_>) -> bool {
+    let entry = |fingerprint: &str| fingerprint.splitn(4, ' ').nth(3).map(String::from);
+    catalog.publication.as_ref().is_some_and(|publication| publication.has_row_filter)
+        && catalog.record.as_ref().is_some_and(|record| {
+            record.is_of_this_cluster && entry(&record.fingerprint) != entry(catalog.fingerprint())
+        })
 }

@@ -72,6 +72,8 @@ pub(super) struct Row {
     /// What picks its partition.
     pub key_hash: Option<u32>,
     pub is_past_horizon: bool,
+    /// Its `xmin` is past the horizon, and its date says that it is 2^32 transactions older.
+    pub may_have_wrapped: bool,
 }
 
 impl Row {

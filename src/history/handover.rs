@@ -76,11 +76,25 @@ pub struct Report {
     pub queued: u64,
     /// Those that Kafka may have had. They are among the last two, unless they are left out.
     pub unsure: u64,
+    /// Of those, the ones that may be from long before the gap.
+    pub wrapped: u64,
     /// Of those that are sent or queued, the ones whose key has later events in Kafka.
     pub late: u64,
     /// Each is a sign that rows of the gap are gone.
     pub losses: Vec<String>,
     pub epoch: Option<u16>,
+}
+
+impl Report {
+    pub fn doubt_of_age(&self) -> Option<String> {
+        (self.wrapped > 0).then(|| {
+            format!(
+                "Rows dated long before the gap: {}. Transaction ids have wrapped around, so they may really be \
+                 that old. Unless your application backdates events, leave them out with --assume-delivered.",
+                self.wrapped
+            )
+        })
+    }
 }
 
 impl Options {
@@ -263,14 +277,15 @@ async fn plan(
             }
             Standing::Skipped | Standing::Replaced | Standing::DeadLettered => report.given_up += 1,
             Standing::Parked => report.parked += 1,
-            standing if standing != Standing::Missing && options.unsure == Unsure::LeaveOut => {
-                report.unsure += 1
-            }
             standing => {
-                report.sent += 1;
-                report.unsure += u64::from(standing != Standing::Missing);
-                report.late += u64::from(verdict.is_overtaken);
-                errands.push(&verdict)?;
+                let is_unsure = standing != Standing::Missing || verdict.row.may_have_wrapped;
+                report.unsure += u64::from(is_unsure);
+                report.wrapped += u64::from(verdict.row.may_have_wrapped);
+                if !is_unsure || options.unsure != Unsure::LeaveOut {
+                    report.sent += 1;
+                    report.late += u64::from(verdict.is_overtaken);
+                    errands.push(&verdict)?;
+                }
             }
         }
         Ok(())
@@ -299,7 +314,7 @@ fn require_consent(report: &Report, options: &Options) -> Result<()> {
     let (causes, flags): (Vec<_>, Vec<_>) = refusals.into_iter().unzip();
     match flags.is_empty() {
         true => Ok(()),
-        false => Err(Error::fatal(causes.join("; and "))
+        false => Err(report.doubt_of_age().into_iter().fold(Error::fatal(causes.join("; and ")), Error::note)
             .note("Nothing was sent, and the slot is as it was. docs/runbook.md says what each flag costs, and when to --assume-delivered.")
             .next(format!("with your other flags, walpost recover {}", flags.join(" ")))),
     }

@@ -24,9 +24,11 @@ pub mod sample;
 mod selection;
 mod site;
 mod sorter;
+mod sources;
 mod survey;
 pub mod teardown;
 pub mod verify;
+mod wraparound;
 
 pub use facts::Standing;
 pub use selection::{Moment, Range, Selection};

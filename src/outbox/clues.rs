@@ -8,6 +8,9 @@ use super::types::Kind;
 use crate::error::{Error, Result};
 use crate::name::Name;
 
+/// SQL for how many transactions ago a row was written, modulo 2^32. `age` alone turns negative halfway.
+pub const XMIN_AGE: &str = "(age(xmin)::bigint & 4294967295)";
+
 pub struct Clues<'a> {
     table: &'a Table,
     has_version: bool,
@@ -60,6 +63,13 @@ impl<'a> Clues<'a> {
         })
     }
 
+    /// SQL for the order column, if it is an integer and so says nothing of the time.
+    pub fn number(&self) -> Option<String> {
+        self.order
+            .filter(|column| column.kind == Kind::Integer)
+            .map(|column| escape_identifier(&column.name))
+    }
+
     /// SQL for a number that rises from row to row.
     pub fn sequence(&self) -> String {
         match self.order.or(self.time).map(|column| (escape_identifier(&column.name), column.kind))
@@ -68,7 +78,7 @@ impl<'a> Clues<'a> {
             Some((name, _)) => format!(
                 "CASE WHEN isfinite({name}) THEN (extract(epoch FROM {name}) * 1000000)::bigint END"
             ),
-            None => "-age(xmin)".into(),
+            None => format!("-{XMIN_AGE}"),
         }
     }
 
@@ -77,7 +87,7 @@ impl<'a> Clues<'a> {
         let table = escape_identifier(&self.table.name);
         match self.order.or(self.time).map(|column| escape_identifier(&column.name)) {
             Some(name) => format!("{table}.{name} DESC NULLS LAST, ctid DESC"),
-            None => "age(xmin), ctid DESC".into(),
+            None => format!("{XMIN_AGE}, ctid DESC"),
         }
     }
 

@@ -49,6 +49,7 @@ pub struct Publication {
     pub fingerprint: Option<String>,
     /// A transaction is changing it. That can be in the WAL, and so in force, before it shows here.
     pub is_changing: bool,
+    /// Postgres ignores the filter of a table whose schema is published too, and then this is false.
     pub has_row_filter: bool,
 }
 
@@ -194,7 +195,10 @@ async fn publication(db: &mut Connection, name: &Name, table: &str) -> Result<Op
              WHERE CASE WHEN writer <> 0 AND distance >= 0
                    THEN pg_xact_status((oldest::text::bigint + distance)::text::xid8) <> 'aborted' END),
          EXISTS (SELECT FROM pg_publication_rel r WHERE (prpubid, prrelid) = (pg_publication.oid, to_regclass($2))
-                 AND to_jsonb(r) ->> 'prqual' IS NOT NULL),
+                 AND CASE WHEN to_jsonb(r) ->> 'prqual' IS NOT NULL THEN NOT EXISTS (
+                     SELECT FROM pg_class c JOIN pg_depend target ON (refclassid, refobjid) = ('pg_namespace'::regclass, relnamespace)
+                     JOIN pg_depend entry USING (classid, objid)
+                     WHERE c.oid = prrelid AND (entry.refclassid, entry.refobjid) = ('pg_publication'::regclass, prpubid)) END),
          concat_ws(', ', 'insert', CASE WHEN pubupdate THEN 'update' END,
                    CASE WHEN pubdelete THEN 'delete' END, CASE WHEN pubtruncate THEN 'truncate' END)
          FROM pg_publication LEFT JOIN (",

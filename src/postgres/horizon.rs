@@ -48,13 +48,22 @@ impl Horizon {
     }
 }
 
-/// The pipeline's horizon, if it has one that rows can still be compared with. `pg_upgrade` keeps
-/// transaction ids, a dump and restore does not, and a row keeps only 32 bits of its own.
+/// The pipeline's horizon, if this cluster's rows can be compared with it.
+///
+/// The system id proves nothing: a clone keeps it, and then numbers its own transactions. The proof is the
+/// row that holds the horizon. It names the transaction that wrote it, and its `xmin` is still that only if
+/// it has come here in the data files, with the outbox's rows. Should a copy get the same id by chance, logical
+/// replication has emptied its horizon, and a restore on another system has made the table before the row.
+/// After `pg_upgrade` the table is younger than its row.
+///
+/// A row keeps only 32 bits of its transaction id, so the horizon must also be recent.
 pub async fn recorded(db: &mut Connection, slot: &SlotName) -> Result<Option<u64>, PgError> {
     let sql = "
-        SELECT known FROM walpost.pipelines p JOIN walpost.progress g ON pipeline = id, pg_control_system(),
-                          LATERAL coalesce(g.horizon, p.horizon) known
-        WHERE slot = $1 AND (system_id = system_identifier OR g.xmin = noted_by::xid)
+        SELECT known FROM walpost.pipelines p JOIN walpost.progress g ON pipeline = id
+                          JOIN pg_attribute made ON attrelid = g.tableoid AND attname = 'tableoid',
+                          pg_control_system(), LATERAL coalesce(g.horizon, p.horizon) known
+        WHERE slot = $1 AND g.xmin = noted_by::xid
+          AND (system_id = system_identifier OR age(made.xmin) >= 0 AND age(made.xmin) < age(g.xmin))
           AND pg_snapshot_xmax(pg_current_snapshot())::text::bigint - known::text::bigint BETWEEN 0 AND 2000000000";
     db.query_opt(sql, &[slot.as_str()]).await?.map(|row| row.get(0)).transpose()
 }

@@ -8,7 +8,7 @@ use crate::event::{Delivery, Lsn};
 use crate::name::SlotName;
 
 /// The newest format of the `walpost` schema that this release reads.
-pub const SCHEMA_VERSION: u32 = 3;
+pub const SCHEMA_VERSION: u32 = 4;
 /// The gap of a pipeline that has no slot until its backfill is through.
 pub const UNFINISHED_BACKFILL: &str = "its backfill has not finished";
 

@@ -94,6 +94,7 @@ impl Script {
             ("schema_3_default", include_str!("../../sql/schema_3_default.sql")),
             ("schema_3_maintain", include_str!("../../sql/schema_3_maintain.sql")),
             ("schema_3_status", include_str!("../../sql/schema_3_status.sql")),
+            ("schema_4", include_str!("../../sql/schema_4.sql")),
             ("role", if plan.role.is_some() { include_str!("../../sql/role.sql") } else { "" }),
             ("schema_3_retention", include_str!("../../sql/schema_3_retention.sql")),
         ];

@@ -42,5 +42,6 @@ mod soak;
 mod standbys;
 mod status;
 mod teardown;
+mod transaction_ids;
 mod verify;
 mod versions;

@@ -314,46 +314,49 @@ fn the_new_slot_keeps_the_failover_flag() {
     }
 }
 
-/// Events 1 to 10 are delivered, and 11 to 20 are in the slot.
-fn before_an_upgrade(mode: &[&str]) -> (Outbox<'static>, Postgres) {
-    let mut outbox = Outbox::limited();
-    outbox.topic = outbox.kafka.create_topic(1, &[]);
-    outbox.insert(1..=10, 1);
-    outbox.catch_up(mode).succeeds();
-    outbox.insert(11..=20, 1);
-    (outbox, Postgres::create(installed("WALPOST_TEST_PG18_BIN"), ""))
+#[test]
+fn a_row_filter_leaves_out_only_what_it_leaves_out_of_the_stream() {
+    let filter = "TABLE outbox WHERE (key <> 'k0')";
+    // The schema's entry voids the filter.
+    for (entries, expected) in
+        [(format!("{filter}, TABLES IN SCHEMA public"), 10), (filter.to_owned(), 5)]
+    {
+        let outbox = Outbox::plain_on(Postgres::start_18(""), Kafka::shared());
+        outbox.sql(&format!("ALTER PUBLICATION walpost SET {entries}"));
+        let is_filtered = expected == 5;
+        assert_eq!(outbox.recover(&["--dry-run", "--json"]).json()["covered"], !is_filtered);
+        outbox.recover(&["--force"]).succeeds();
+        outbox.insert(1..=10, 2);
+        let log = outbox.catch_up(&[]).succeeds().stderr.clone();
+        assert_eq!(outbox.records().len(), expected);
+        outbox.drop_slot();
+        outbox.insert(11..=20, 2);
+        outbox.recover(&[]).succeeds();
+        assert_eq!(outbox.records().len(), 2 * expected);
+        assert_eq!(outbox.verify(&["--json"]).json()["rows"], 2 * expected);
+        assert_eq!(log.contains("has a row filter"), is_filtered);
+    }
 }
 
 #[test]
-fn it_goes_on_after_pg_upgrade_and_after_a_dump_and_restore() {
-    for (mode, is_dumped) in [(EXACTLY_ONCE, false), (AT_LEAST_ONCE, true)] {
-        let (mut outbox, next) = before_an_upgrade(mode);
-        if is_dumped {
-            next.server.start().unwrap();
-            next.server.run("pg_dump", &["-f", "dump.sql", &outbox.db.url]).unwrap();
-            next.server
-                .run(
-                    "psql",
-                    &["-v", "ON_ERROR_STOP=1", "-f", "dump.sql", &next.url("postgres", "postgres")],
-                )
-                .unwrap();
-        } else {
-            // From 17 on it refuses a slot with a backlog.
-            outbox.drop_slot();
-            outbox.postgres.stop("fast");
-            next.upgrade_from(&outbox.postgres);
-        }
-        (outbox.db, outbox.postgres) = (next.connect("postgres"), next);
-        outbox.insert(21..=30, 1);
-        outbox.catch_up(mode).exits(4, &["the system id has changed", "walpost recover"]);
-        let report = outbox.recover(&["--json"]).json();
-        assert_eq!(
-            fields(&report, &["rows", "sent"]),
-            json!([if is_dumped { 30 } else { 20 }, 20])
-        );
-        outbox.insert(31..=40, 1);
+fn a_row_is_sent_once_however_many_tables_lead_to_it() {
+    let made_again =
+        "ALTER TABLE outbox RENAME TO former; CREATE TABLE outbox (LIKE former INCLUDING DEFAULTS)";
+    for change in [
+        "PARTITION BY RANGE (created_at); ALTER TABLE outbox ATTACH PARTITION former DEFAULT",
+        "INHERITS (former)",
+    ] {
+        let outbox = Outbox::limited();
+        outbox.insert(1..=2, 1);
         outbox.catch_up(EXACTLY_ONCE).succeeds();
-        outbox.assert_delivered(EXACTLY_ONCE, 40);
+        outbox.insert(3..=5, 1);
+        outbox.sql("ALTER TABLE outbox ALTER id DROP IDENTITY; CREATE SEQUENCE ids START 100; ALTER TABLE outbox ALTER id SET DEFAULT nextval('ids')");
+        outbox.sql(&format!("{made_again} {change}; ALTER PUBLICATION walpost ADD TABLE outbox"));
+        outbox.insert(6..=6, 1);
+        assert_eq!(outbox.recover(&["--json"]).json()["rows"], 4, "{change}");
+        outbox.insert(7..=7, 1);
+        outbox.catch_up(EXACTLY_ONCE).succeeds();
+        outbox.assert_delivered(EXACTLY_ONCE, 7);
     }
 }
 

@@ -11,8 +11,33 @@ fn at_version(version: u32) -> Outbox<'static> {
         objects.replace(&format!("schema_version) = {version} THEN"), "schema_version) = 0 THEN");
     let (objects, _) = objects.split_once("-- An age that is given").unwrap();
     outbox.sql(&format!("{objects} END $walpost$; COMMIT"));
+    let alter = |change| {
+        if version < 3 {
+            outbox.sql(&format!("ALTER TABLE walpost.progress {change}"));
+        }
+    };
+    alter("ADD noted_by xid8");
     outbox.sql(slot);
+    alter("DROP noted_by");
     outbox
+}
+
+#[test]
+fn version_3_serves_every_command_and_init_upgrades_it_with_its_horizon() {
+    let outbox = at_version(3);
+    for (first, is_upgraded) in [(1, false), (21, true)] {
+        outbox.insert(first..=first + 9, 2);
+        outbox.catch_up(&[EXACTLY_ONCE, PARK].concat()).succeeds();
+        if is_upgraded {
+            outbox.init(&[]).exits(0, &["upgraded the walpost schema from version 3 to 4"]);
+        }
+        let doctor = outbox.command("doctor", &[]).finish().stdout;
+        assert_eq!(doctor.contains("needs version 4"), !is_upgraded, "{doctor}");
+        outbox.drop_slot();
+        outbox.insert(first + 10..=first + 19, 2);
+        assert_eq!(outbox.recover(&["--json"]).json()["rows"], 10);
+    }
+    outbox.assert_delivered(EXACTLY_ONCE, 40);
 }
 
 #[test]
@@ -27,7 +52,7 @@ fn init_upgrades_version_2_with_its_parked_events_and_during_a_gap() {
     outbox.recover(&[]).exits(4, &["needs version 3", "walpost init"]);
     outbox
         .init(&[])
-        .exits(4, &["upgraded the walpost schema from version 2 to 3", "walpost recover"]);
+        .exits(4, &["upgraded the walpost schema from version 2 to 4", "walpost recover"]);
     assert_eq!(outbox.recover(&["--json"]).json()["parked"], 1);
     outbox.assert_delivered(EXACTLY_ONCE, 20);
 }
@@ -45,7 +70,7 @@ fn init_upgrades_version_1_and_keeps_the_pipeline() {
     Walpost::new(&as_other).finish().exits(4, &["only its owner", "as role postgres"]);
 
     let walpost = outbox.stream(EXACTLY_ONCE);
-    outbox.init(&[]).exits(0, &["upgraded the walpost schema from version 1 to 3"]);
+    outbox.init(&[]).exits(0, &["upgraded the walpost schema from version 1 to 4"]);
     assert_eq!(outbox.init(&[]).succeeds().stderr, "");
     outbox.insert(11..=20, 2);
     outbox.db.wait_for_slot();

@@ -57,6 +57,19 @@ impl Postgres {
         self.server.start().unwrap();
     }
 
+    /// Freezes every row, and starts again with this transaction id next. It must have no slot, and no autovacuum.
+    pub fn skip_to_transaction(&self, next: u64) {
+        const IDS_IN_A_SEGMENT: u32 = 1 << 20;
+        self.connect("postgres").execute("VACUUM FREEZE");
+        self.stop("fast");
+        let [epoch, xid] = [next >> 32, next & 0xffff_ffff].map(|number| number.to_string());
+        self.server
+            .run("pg_resetwal", &["-e", &epoch, "-x", &xid, "-u", &xid, "-D", "data"])
+            .unwrap();
+        self.write(&format!("pg_xact/{:04X}", next as u32 / IDS_IN_A_SEGMENT), &[0; 256 << 10]);
+        self.server.start().unwrap();
+    }
+
     pub fn promote(&self) {
         self.server.run("pg_ctl", &["promote", "-D", "data"]).unwrap();
     }
@@ -142,6 +155,10 @@ impl Database {
     pub fn wait_until(&self, condition: &str) {
         let sql = format!("SELECT {condition}");
         wait_until(condition, || self.column(&sql) == ["t"]);
+    }
+
+    pub fn use_transaction_ids(&self, count: u32) {
+        self.execute(&format!("DO $$ BEGIN FOR n IN 1..{count} LOOP PERFORM pg_current_xact_id(); COMMIT; END LOOP; END $$"));
     }
 
     pub fn lsn(&self) -> String {
