@@ -59,6 +59,8 @@ pub(super) async fn tell(database: &ConnInfo, mut arrivals: Receiver<Arrival>) -
     for name in ['A', 'B', 'C'] {
         clients.push(Client { name, db: connect(database).await?, written: Vec::new() });
     }
+    // Otherwise the first event's time would be that of walpost's start.
+    wait_for_the_slot(&mut observer).await?;
     let mut arrived = 0;
     for (client, step) in STEPS {
         let Client { name, db, written } = &mut clients[*client];
@@ -91,13 +93,7 @@ pub(super) async fn tell(database: &ConnInfo, mut arrivals: Receiver<Arrival>) -
             }
         }
     }
-    let deadline = Instant::now() + PATIENCE;
-    while lag(&mut observer).await? > 0 {
-        if Instant::now() > deadline {
-            return Err(Error::transient("the slot did not catch up"));
-        }
-        sleep(Duration::from_millis(20)).await;
-    }
+    wait_for_the_slot(&mut observer).await?;
     say(format_args!(
         "\nAll {arrived} committed events arrived, in commit order. Slot lag: 0 bytes."
     ))
@@ -111,6 +107,17 @@ async fn expect(arrivals: &mut Receiver<Arrival>, payload: &str) -> Result<Arriv
         }
         _ => Err(Error::transient(format!("{payload} did not arrive"))),
     }
+}
+
+async fn wait_for_the_slot(db: &mut Connection) -> Result<()> {
+    let deadline = Instant::now() + PATIENCE;
+    while lag(db).await? > 0 {
+        if Instant::now() > deadline {
+            return Err(Error::transient("the slot did not catch up"));
+        }
+        sleep(Duration::from_millis(20)).await;
+    }
+    Ok(())
 }
 
 async fn lag(db: &mut Connection) -> Result<i64> {
