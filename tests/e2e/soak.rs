@@ -6,5 +6,5 @@ mod full;
 #[test]
 fn a_minute_of_faults_loses_and_reorders_nothing() {
     let time = std::time::Duration::from_secs(60);
-    full::run(&full::Goal { seed: 1, faults: 8, events: 50_000, time });
+    full::run(&full::Goal { seed: 1, faults: 9, events: 50_000, time });
 }

@@ -23,6 +23,21 @@ pub struct Findings {
     pub replaced: u64,
 }
 
+/// What the checker needs of a record.
+#[derive(Clone, Copy)]
+pub struct Seen {
+    id: u128,
+    aggregate: u32,
+    place: u32,
+}
+
+impl Seen {
+    pub fn of(record: &Record) -> Self {
+        let aggregate = String::from_utf8_lossy(record.key.as_ref().unwrap()).parse().unwrap();
+        Self { id: uuid(record.header("id").unwrap()), aggregate, place: record.number() }
+    }
+}
+
 fn uuid(text: &str) -> u128 {
     u128::from_str_radix(&text.replace('-', ""), 16).unwrap()
 }
@@ -68,13 +83,16 @@ impl Expected {
         let (mut events, mut letters) = (self.0.clone(), HashMap::new());
         skipped.iter().for_each(|id| _ = events.remove(&uuid(id)));
         letters.extend(dead_lettered.iter().filter_map(|id| events.remove_entry(&uuid(id))));
-        let read = |topics: &[String], expected| {
+        let read = |deleted: &[Seen], topics: &[String], expected| {
             Self(expected).judge(|see| {
-                topics.iter().for_each(|topic| kafka.reader(topic).for_each(&mut *see))
+                deleted.iter().copied().for_each(&mut *see);
+                for topic in topics {
+                    kafka.reader(topic).for_each(|record| see(Seen::of(&record)));
+                }
             })
         };
-        let events = read(&pipeline.topics, events);
-        let letters = read(std::slice::from_ref(&pipeline.dead_letters), letters);
+        let events = read(&pipeline.deleted, &pipeline.topics, events);
+        let letters = read(&[], std::slice::from_ref(&pipeline.dead_letters), letters);
         Findings {
             events: self.0.len() as u64,
             lost: events.lost + letters.lost,
@@ -87,13 +105,10 @@ impl Expected {
         }
     }
 
-    fn judge(&self, read: impl FnOnce(&mut dyn FnMut(Record))) -> Findings {
+    fn judge(&self, read: impl FnOnce(&mut dyn FnMut(Seen))) -> Findings {
         let mut findings = Findings { events: self.0.len() as u64, ..Findings::default() };
         let (mut unseen, mut furthest) = (self.0.clone(), HashMap::new());
-        read(&mut |record| {
-            let id = uuid(record.header("id").unwrap());
-            let aggregate = String::from_utf8_lossy(record.key.as_ref().unwrap()).parse().unwrap();
-            let place = record.number();
+        read(&mut |Seen { id, aggregate, place }| {
             if self.0.get(&id) != Some(&(aggregate, place)) {
                 findings.unknown += 1;
             } else if unseen.remove(&id).is_none() {
@@ -118,7 +133,8 @@ fn the_checker_finds_each_kind_of_harm() {
         value: Some(n.to_string().into()),
         headers: vec![("id".into(), Some(n.to_string()))],
     };
-    let findings = expected.judge(|see| [1, 3, 2, 3, 9].map(record).into_iter().for_each(see));
+    let findings =
+        expected.judge(|see| [1, 3, 2, 3, 9].map(record).iter().map(Seen::of).for_each(see));
     assert_eq!(
         findings,
         Findings {

@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::Signal;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
-use super::pipeline::Pipeline;
+use super::checker::Seen;
+use super::pipeline::{Pipeline, create_topic, wait_for_slots};
+use super::writers::Writers;
 use crate::harness::*;
 
 /// A longer takeover is printed, with the standby's last lines.
@@ -22,10 +24,11 @@ pub enum Fault {
     CrashPostgres,
     KillBroker,
     FreezeBroker,
+    MakeTopicAgain,
 }
 
 impl Fault {
-    pub const WEIGHTS: [(Self, usize); 8] = [
+    pub const WEIGHTS: [(Self, usize); 9] = [
         (Self::KillLeader, 7),
         (Self::StopLeader, 2),
         (Self::PauseLeader, 4),
@@ -34,22 +37,36 @@ impl Fault {
         (Self::CrashPostgres, 2),
         (Self::KillBroker, 2),
         (Self::FreezeBroker, 2),
+        (Self::MakeTopicAgain, 1),
     ];
 
     /// Strikes when both pipelines have events in flight, and counts it. It holds back, and says so,
-    /// where it would take a second broker away.
+    /// where it needs all three brokers and one is away.
     pub fn inject(
         self,
         pipelines: &mut [Pipeline; 2],
         postgres: &Postgres,
         kafka: &Kafka,
+        writers: &Writers,
         random: &mut fastrand::Rng,
     ) -> bool {
-        if matches!(self, Self::KillBroker | Self::FreezeBroker) && !is_in_sync(kafka) {
+        if matches!(self, Self::KillBroker | Self::FreezeBroker | Self::MakeTopicAgain)
+            && !is_in_sync(kafka)
+        {
             return false;
         }
         let db = postgres.connect("postgres");
         sleep(Duration::from_millis(random.u64(..1_500)));
+        if self == Self::MakeTopicAgain {
+            make_topic_again(
+                pipelines,
+                &db,
+                kafka,
+                writers,
+                Duration::from_millis(random.u64(..300)),
+            );
+            return true;
+        }
         let mut leaders = [None; 2];
         wait_until("events are in flight in both modes", || {
             pipelines.iter_mut().for_each(Pipeline::check_alive);
@@ -93,6 +110,7 @@ impl Fault {
                 sleep(pause);
                 kafka.signal(broker, Signal::SIGCONT);
             }
+            Self::MakeTopicAgain => unreachable!("it strikes earlier"),
         }
         for (pipeline, leader) in pipelines.iter_mut().zip(leaders) {
             *pipeline.faults.entry(self).or_default() += 1;
@@ -107,6 +125,32 @@ impl Fault {
             wait_until("Kafka has noticed", || !is_in_sync(kafka));
         }
         true
+    }
+}
+
+/// A topic's records go with it, so the checker reads them all first. The writers go on while it is
+/// missing, and the leaders' producers then meet partitions that have never heard of them.
+fn make_topic_again(
+    pipelines: &mut [Pipeline; 2],
+    db: &Database,
+    kafka: &Kafka,
+    writers: &Writers,
+    absence: Duration,
+) {
+    writers.pause_for(|| {
+        wait_for_slots(pipelines, db);
+        db.wait_until("NOT EXISTS (SELECT FROM walpost.parked)");
+        for pipeline in pipelines.iter_mut() {
+            kafka
+                .reader(&pipeline.topics[0])
+                .for_each(|record| pipeline.deleted.push(Seen::of(&record)));
+        }
+        pipelines.iter().for_each(|pipeline| kafka.delete_topic(&pipeline.topics[0]));
+    });
+    sleep(absence);
+    for pipeline in pipelines {
+        create_topic(kafka, &pipeline.topics[0]);
+        *pipeline.faults.entry(Fault::MakeTopicAgain).or_default() += 1;
     }
 }
 

@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use self::checker::{Findings, Witness};
 use self::faults::Fault;
 use self::operator::Operator;
-use self::pipeline::Pipeline;
+use self::pipeline::{Pipeline, wait_for_slots};
 use self::writers::Writers;
 use crate::harness::*;
 
@@ -71,7 +71,7 @@ pub fn run(goal: &Goal) {
         }
         assert!(operators.iter().all(Operator::is_at_work), "an operator's command has failed");
         let fault = deck.swap_remove(random.usize(..deck.len()));
-        if !fault.inject(&mut pipelines, &postgres, &kafka, &mut random) {
+        if !fault.inject(&mut pipelines, &postgres, &kafka, &writers, &mut random) {
             deck.push(fault);
         } else if deck.len() % BURST == 0 {
             writers.pause_for(|| wait_for_slots(&mut pipelines, &postgres.connect("postgres")));
@@ -93,19 +93,6 @@ pub fn run(goal: &Goal) {
         assert_eq!((found.lost, found.out_of_order, found.unknown), (0, 0, 0), "{found:?}");
         assert!(pipeline.mode == AT_LEAST_ONCE || found.duplicates == 0, "{found:?}");
     }
-}
-
-fn wait_for_slots(pipelines: &mut [Pipeline; 2], db: &Database) {
-    let lsn = db.lsn();
-    let sql = format!(
-        "SELECT bool_and(confirmed_flush_lsn >= '{lsn}') FROM pg_replication_slots WHERE plugin = 'pgoutput'"
-    );
-    wait_until("both slots have caught up", || {
-        pipelines.iter_mut().for_each(Pipeline::check_alive);
-        // A query every few milliseconds would take the pipelines' processor time.
-        std::thread::sleep(Duration::from_millis(100));
-        db.value(&sql) == "t"
-    });
 }
 
 fn report(pipelines: &mut [Pipeline; 2], findings: &[Findings; 2], took: Duration) {

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
 
+use super::checker::Seen;
 use super::faults::Fault;
 use super::writers::{LIMIT, TOPICS};
 use crate::harness::*;
@@ -16,6 +17,8 @@ const PARTITIONS: i32 = 3;
 pub struct Pipeline {
     pub mode: &'static [&'static str],
     pub topics: [String; 2],
+    /// What the first topic had each time that it was deleted.
+    pub deleted: Vec<Seen>,
     pub dead_letters: String,
     pub proxy: Proxy,
     pub connectors: Vec<Running>,
@@ -35,12 +38,12 @@ impl Pipeline {
             .finish()
             .succeeds();
         let topics = TOPICS.map(|topic| format!("{}-{topic}", mode[1]));
-        let limit = [("max.message.bytes", &*LIMIT.to_string())];
-        topics.iter().for_each(|topic| kafka.create_topic_named(topic, PARTITIONS, &limit));
+        topics.iter().for_each(|topic| create_topic(kafka, topic));
         let mut pipeline = Self {
             mode,
             last_arrival: watch(kafka, &topics),
             topics,
+            deleted: Vec::new(),
             dead_letters: kafka.create_topic(1, &[]),
             proxy: Proxy::to(postgres.port),
             connectors: Vec::new(),
@@ -118,6 +121,23 @@ impl Pipeline {
         );
         db.column(&sql).pop().map(|name| name.parse().unwrap())
     }
+}
+
+pub fn create_topic(kafka: &Kafka, name: &str) {
+    kafka.create_topic_named(name, PARTITIONS, &[("max.message.bytes", &LIMIT.to_string())]);
+}
+
+pub fn wait_for_slots(pipelines: &mut [Pipeline; 2], db: &Database) {
+    let lsn = db.lsn();
+    let sql = format!(
+        "SELECT bool_and(confirmed_flush_lsn >= '{lsn}') FROM pg_replication_slots WHERE plugin = 'pgoutput'"
+    );
+    wait_until("both slots have caught up", || {
+        pipelines.iter_mut().for_each(Pipeline::check_alive);
+        // A query every few milliseconds would take the pipelines' processor time.
+        std::thread::sleep(Duration::from_millis(100));
+        db.value(&sql) == "t"
+    });
 }
 
 /// Keeps the time at which a record last arrived, committed or not.

@@ -1,7 +1,7 @@
 //! Concurrent transactions that raise the versions of aggregates, and write an event for each.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, RwLock};
 use std::thread::{JoinHandle, sleep, spawn};
 use std::time::Duration;
 
@@ -18,7 +18,8 @@ pub struct Writers {
     /// Known to have committed.
     pub events: Arc<AtomicU64>,
     stop: Arc<AtomicBool>,
-    pause: Arc<AtomicBool>,
+    /// A writer holds it shared for each transaction.
+    pause: Arc<RwLock<()>>,
     threads: Vec<JoinHandle<()>>,
 }
 
@@ -29,7 +30,7 @@ impl Writers {
         );
         postgres.connect("postgres").execute(&create);
         let (events, stop) = (Arc::<AtomicU64>::default(), Arc::<AtomicBool>::default());
-        let pause = Arc::<AtomicBool>::default();
+        let pause = Arc::<RwLock<()>>::default();
         let writer = |number| {
             let pause = Arc::clone(&pause);
             let (events, stop, url) =
@@ -38,16 +39,14 @@ impl Writers {
             spawn(move || {
                 let mut client = None;
                 while !stop.load(Ordering::Relaxed) {
-                    if pause.load(Ordering::Relaxed) {
-                        sleep(Duration::from_millis(30));
-                        continue;
-                    }
+                    let turn = pause.read().unwrap();
                     let (sql, count) = transaction(&mut random);
                     client = client.or_else(|| Client::connect(&url, NoTls).ok());
                     match client.as_mut().map(|client| client.batch_execute(&sql)) {
                         Some(Ok(())) => drop(events.fetch_add(count, Ordering::Relaxed)),
                         _ => client = None,
                     }
+                    drop(turn);
                     sleep(Duration::from_millis(random.u64(..30)));
                 }
             })
@@ -57,9 +56,8 @@ impl Writers {
     }
 
     pub fn pause_for(&self, work: impl FnOnce()) {
-        self.pause.store(true, Ordering::Relaxed);
+        let _paused = self.pause.write().unwrap();
         work();
-        self.pause.store(false, Ordering::Relaxed);
     }
 
     pub fn stop(mut self) {
