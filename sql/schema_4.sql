@@ -5,13 +5,20 @@ UPDATE walpost.schema_version SET version = 4;
 CREATE FUNCTION walpost.forget_horizon()
 RETURNS trigger LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $function$
 BEGIN
-    NEW.horizon := NULL;
-    RETURN NEW;
+    IF TG_TABLE_NAME = 'pipelines' THEN
+        UPDATE walpost.pipelines SET horizon = NULL WHERE id = NEW.id;
+    ELSE
+        UPDATE walpost.progress SET horizon = NULL WHERE pipeline = NEW.pipeline;
+    END IF;
+    RETURN NULL;
 END
 $function$;
 REVOKE ALL ON FUNCTION walpost.forget_horizon FROM PUBLIC;
 
-CREATE TRIGGER replicated BEFORE INSERT OR UPDATE ON walpost.pipelines FOR EACH ROW EXECUTE FUNCTION walpost.forget_horizon();
-CREATE TRIGGER replicated BEFORE INSERT OR UPDATE ON walpost.progress FOR EACH ROW EXECUTE FUNCTION walpost.forget_horizon();
+-- A BEFORE trigger locks the row even where it does not fire. That is WAL, and more than note_progress's margin holds.
+CREATE TRIGGER replicated AFTER INSERT OR UPDATE ON walpost.pipelines
+    FOR EACH ROW WHEN (NEW.horizon IS NOT NULL) EXECUTE FUNCTION walpost.forget_horizon();
+CREATE TRIGGER replicated AFTER INSERT OR UPDATE ON walpost.progress
+    FOR EACH ROW WHEN (NEW.horizon IS NOT NULL) EXECUTE FUNCTION walpost.forget_horizon();
 ALTER TABLE walpost.pipelines ENABLE REPLICA TRIGGER replicated;
 ALTER TABLE walpost.progress ENABLE REPLICA TRIGGER replicated;
