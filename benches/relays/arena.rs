@@ -7,7 +7,7 @@ use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 
 use crate::connect::Connect;
-use crate::contender::Contender;
+use crate::contender::{Contender, baseline};
 use crate::harness::{Database, Kafka, Postgres, Walpost, block_on, free_port, unique};
 use crate::{checker, distance};
 
@@ -83,7 +83,11 @@ impl Arena {
     }
 
     pub fn init(&self, flags: &[&str]) {
-        Walpost::new(&["init", "--database-url", &self.db.url]).args(flags).finish().succeeds();
+        // An earlier build would refuse a newer schema.
+        let init = ["init", "--database-url", &self.db.url];
+        let init =
+            baseline().map_or_else(|| Walpost::new(&init), |binary| Walpost::at(&binary, &init));
+        init.args(flags).finish().succeeds();
     }
 
     /// A worker lives from its first use on, so that it stays warm.

@@ -12,6 +12,9 @@ use crate::poller;
 pub enum Contender {
     AtLeastOnce,
     ExactlyOnce,
+    /// The build that [`baseline`] names, in each mode.
+    BaselineAtLeastOnce,
+    BaselineExactlyOnce,
     Tuned,
     Defaults,
     Poller,
@@ -37,6 +40,11 @@ const TUNED: &str = "
 const FOR_A_BACKLOG: &str = "poll.interval.ms=20\nproducer.override.linger.ms=20";
 const FOR_LATENCY: &str = "poll.interval.ms=1\nproducer.override.linger.ms=0";
 
+/// The path of an earlier build of walpost, to be measured beside this one.
+pub fn baseline() -> Option<String> {
+    std::env::var("WALPOST_BENCH_BASELINE").ok()
+}
+
 /// What a contender is to read, and where to.
 pub struct Course<'a> {
     pub slot: &'a str,
@@ -53,9 +61,11 @@ pub enum Entrant<'a> {
 }
 
 impl Contender {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 9] = [
         Self::AtLeastOnce,
         Self::ExactlyOnce,
+        Self::BaselineAtLeastOnce,
+        Self::BaselineExactlyOnce,
         Self::Tuned,
         Self::Defaults,
         Self::Poller,
@@ -67,6 +77,8 @@ impl Contender {
         match self {
             Self::AtLeastOnce => "walpost, at-least-once",
             Self::ExactlyOnce => "walpost, exactly-once",
+            Self::BaselineAtLeastOnce => "earlier walpost, at-least-once",
+            Self::BaselineExactlyOnce => "earlier walpost, exactly-once",
             Self::Tuned => "Debezium, tuned",
             Self::Defaults => "Debezium, defaults",
             Self::Poller => "poller",
@@ -76,7 +88,11 @@ impl Contender {
     }
 
     pub fn is_walpost(self) -> bool {
-        matches!(self, Self::AtLeastOnce | Self::ExactlyOnce)
+        matches!(self, Self::AtLeastOnce | Self::ExactlyOnce) || self.is_baseline()
+    }
+
+    pub fn is_baseline(self) -> bool {
+        matches!(self, Self::BaselineAtLeastOnce | Self::BaselineExactlyOnce)
     }
 
     pub fn is_debezium(self) -> bool {
@@ -113,8 +129,12 @@ impl Contender {
                 worker.add(&name, &[ROUTER, &tuning, &own].join("\n"));
                 return Entrant::Connector(worker, name);
             }
-            Self::AtLeastOnce | Self::ExactlyOnce => {
-                command = Command::new(env!("CARGO_BIN_EXE_walpost"));
+            Self::AtLeastOnce
+            | Self::ExactlyOnce
+            | Self::BaselineAtLeastOnce
+            | Self::BaselineExactlyOnce => {
+                let binary = baseline().filter(|_| self.is_baseline());
+                command = Command::new(binary.as_deref().unwrap_or(env!("CARGO_BIN_EXE_walpost")));
                 command.args([
                     "run",
                     "--database-url",
@@ -125,7 +145,8 @@ impl Contender {
                     prefix,
                 ]);
                 command.args(["--slot", slot, "--publication", publication, "--log-level", "warn"]);
-                command.args((self == Self::ExactlyOnce).then_some("--delivery=exactly-once"));
+                let is_exactly_once = matches!(self, Self::ExactlyOnce | Self::BaselineExactlyOnce);
+                command.args(is_exactly_once.then_some("--delivery=exactly-once"));
                 command.args(end.map(|_| "--until-caught-up")).args(&arena.flags);
             }
             Self::Poller => {

@@ -41,7 +41,9 @@ fn main() {
     let only = std::env::var("WALPOST_BENCH_ONLY").unwrap_or_default();
     let is_named =
         |contender: &Contender| only.split(',').any(|word| contender.name().contains(word));
-    let contenders = Contender::ALL.into_iter().filter(is_named).collect();
+    let is_there =
+        |contender: &Contender| !contender.is_baseline() || contender::baseline().is_some();
+    let contenders = Contender::ALL.into_iter().filter(is_there).filter(is_named).collect();
     let runs = std::env::var("WALPOST_BENCH_RUNS").map_or(3, |runs| runs.parse().unwrap());
 
     let arena = Arena::new(contenders, runs, flags);
@@ -62,7 +64,7 @@ fn main() {
         slots::measure(&arena);
     }
     goals::print(&results);
-    if words.is_empty() && only.is_empty() {
+    if words.is_empty() && only.is_empty() && contender::baseline().is_none() {
         chart::draw(&results);
     }
 }

@@ -14,9 +14,13 @@ pub struct Walpost(Command, TempDir);
 
 impl Walpost {
     pub fn new(arguments: &[&str]) -> Self {
+        let binary = std::env::var("WALPOST_TEST_BINARY");
+        Self::at(binary.as_deref().unwrap_or(env!("CARGO_BIN_EXE_walpost")), arguments)
+    }
+
+    /// Another build of it.
+    pub fn at(binary: &str, arguments: &[&str]) -> Self {
         let home = tempfile::tempdir().unwrap();
-        let binary =
-            std::env::var("WALPOST_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_walpost").into());
         let mut command = Command::new(binary);
         command.env_clear().env("HOME", home.path()).current_dir(&home).stdin(Stdio::null());
         #[cfg(target_os = "linux")]
