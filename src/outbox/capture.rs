@@ -26,6 +26,8 @@ pub struct Capture {
     /// The other relations that are, or look like, the outbox's partitions.
     relatives: HashMap<u32, Relative>,
     transaction: Transaction,
+    /// The outbox or its partition, if that is what the stream's last message has described.
+    just_described: Option<u32>,
     values: Vec<Span>,
 }
 
@@ -45,6 +47,9 @@ pub enum Row {
     /// It is the outbox's, whose columns the stream has not told. Postgres 14 forgets to, when a
     /// publication of all tables starts to publish via the root.
     Undescribed,
+    /// It is the outbox's, and is published as a row of a table that the outbox was attached to. Later
+    /// ones cannot be told from that table's other rows.
+    OfAnAncestor,
     Event,
 }
 
@@ -58,6 +63,7 @@ impl Capture {
             lineage,
             relatives: HashMap::default(),
             transaction: Transaction::default(),
+            just_described: None,
             values: Vec::new(),
         }
     }
@@ -73,8 +79,15 @@ impl Capture {
         self.transaction = transaction;
     }
 
+    /// An update, a delete or a truncation.
+    pub fn handle_other_change(&mut self) {
+        self.just_described = None;
+    }
+
     pub fn handle_relation(&mut self, relation: &Relation<'_>) {
         let kinship = self.lineage.kinship(&self.table, relation);
+        let is_ours = relation.oid == self.table.oid || kinship == Kinship::Partition;
+        self.just_described = is_ours.then_some(relation.oid);
         let may_have_events = match kinship {
             Kinship::Itself => true,
             Kinship::Partition | Kinship::MaybeFormerPartition { .. } => {
@@ -133,6 +146,14 @@ impl Capture {
         position: Position,
         event: &mut Event,
     ) -> Result<Row> {
+        // Postgres describes the table that a row is in last, after the ancestor that it publishes it as.
+        let described = self.just_described.take().filter(|&described| described != relation);
+        if described.is_some()
+            && relation != self.table.oid
+            && !self.table.descendants.contains(&relation)
+        {
+            return Ok(Row::OfAnAncestor);
+        }
         match self.membership(relation) {
             Some(Membership::None) => return Ok(Row::OfAnotherTable),
             Some(Membership::Counted) => return Ok(Row::Counted),

@@ -74,6 +74,14 @@ pub(super) fn undescribed(position: Position) -> Error {
         .leaving_no_trace()
 }
 
+pub(super) fn published_as_another(position: Position, Pipeline { table, .. }: &Pipeline) -> Error {
+    gap::suspected(format!(
+        "at {}, rows of {table} were published as those of a table that it was a partition of",
+        position.commit
+    ))
+    .leaving_no_trace()
+}
+
 pub(super) fn stream_error(error: PgError, pipeline: &Pipeline) -> Error {
     match error.code() {
         "42704" if error.to_string().contains(&pipeline.publication.text) => {

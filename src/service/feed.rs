@@ -101,6 +101,9 @@ impl<'a> Feed<'a> {
                     )?;
                     match row {
                         Row::Event => return Ok(true),
+                        Row::OfAnAncestor => {
+                            return Err(advice::published_as_another(position, self.pipeline));
+                        }
                         Row::Counted => relay.pass(),
                         Row::Undescribed if !relay.stream_again_from_here() => {
                             return Err(advice::undescribed(position));
@@ -108,7 +111,7 @@ impl<'a> Feed<'a> {
                         Row::Undescribed | Row::OfAnotherTable => {}
                     }
                 }
-                Message::PassedOver => {}
+                Message::PassedOver => self.capture.handle_other_change(),
             }
         }
         Ok(false)

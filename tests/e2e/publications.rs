@@ -141,6 +141,23 @@ fn run_and_doctor_warn_of_other_outboxes_whose_rows_are_passed_over() {
 }
 
 #[test]
+fn an_outbox_that_was_another_tables_partition_for_a_time_has_a_gap() {
+    for flags in [&["--no-partitions"][..], &[]] {
+        let outbox = Outbox::bare();
+        outbox.sql("CREATE PUBLICATION walpost FOR ALL TABLES WITH (publish = 'insert', publish_via_partition_root = true)");
+        outbox.init(flags).succeeds();
+        outbox.insert(1..=1, 1);
+        outbox.sql("CREATE TABLE parent (LIKE outbox) PARTITION BY RANGE (created_at); ALTER TABLE parent ATTACH PARTITION outbox DEFAULT");
+        refresh_on_14(&outbox);
+        outbox.insert(2..=3, 1);
+        outbox.sql("ALTER TABLE parent DETACH PARTITION outbox");
+        outbox.catch_up(&[]).exits(4, &["a table that it was a partition of", "walpost recover"]);
+        outbox.recover(&[]).succeeds();
+        outbox.assert_delivered(EXACTLY_ONCE, 3);
+    }
+}
+
+#[test]
 fn a_detached_partition_is_another_table() {
     let outbox =
         made_by_hand(PARTITIONED, "FOR ALL TABLES WITH (publish_via_partition_root = true)");
