@@ -4,6 +4,7 @@
 use super::site::Site;
 use crate::error::Result;
 use crate::outbox::XMIN_AGE;
+use crate::postgres::lineage;
 
 /// The table that the record names, if the outbox has been made again since.
 pub(super) fn former_table(site: &Site<'_>) -> Option<u32> {
@@ -41,6 +42,7 @@ pub(super) async fn losses(site: &mut Site<'_>, horizon: Option<u64>) -> Result<
     ];
     let rows = site.db.query(&sql, &params.each_ref().map(String::as_str)).await?;
     let mut losses: Vec<_> = rows.iter().map(|row| row.get(0)).collect::<Result<_, _>>()?;
+    losses.extend(unseen_partitions(site, horizon).await?);
     losses.extend(has_new_row_filter(site).then(|| {
         "the publication's row filter is new, and leaves out rows that may have been written before it".into()
     }));
@@ -54,4 +56,25 @@ fn has_new_row_filter(Site { catalog, .. }: &Site<'_>) -> bool {
         && catalog.record.as_ref().is_some_and(|record| {
             record.is_of_this_cluster && entry(&record.fingerprint) != entry(catalog.fingerprint())
         })
+}
+
+/// Tables that may have been made, filled and detached while no maintenance ran. To detach a table
+/// rewrites the catalog row of each of its columns.
+async fn unseen_partitions(site: &mut Site<'_>, horizon: Option<u64>) -> Result<Vec<String>> {
+    let table = site.table()?.clone();
+    let Some(horizon) = horizon.filter(|_| table.partitioned) else { return Ok(Vec::new()) };
+    let lookalikes =
+        lineage::lookalikes(&mut site.db, &site.catalog, site.pipeline, &table, true).await?;
+    let moved = lookalikes.iter().filter(|lookalike| lookalike.has_changed_parent);
+    let moved: Vec<_> = moved.map(|lookalike| lookalike.oid.to_string()).collect();
+    let sql = format!(
+        "SELECT format('%s may be a partition that was detached before walpost had seen it, and is read once it is attached again',
+                       attrelid::regclass)
+         FROM pg_attribute WHERE attrelid = ANY ($1::oid[]) AND attnum > 0 AND NOT attisdropped
+         AND attrelid NOT IN (SELECT relation::oid FROM walpost.partitions)
+         GROUP BY attrelid HAVING bool_and(attinhcount = 0 AND {XMIN_AGE} <= age($2::xid8::xid)) LIMIT 100"
+    );
+    let rows =
+        site.db.query(&sql, &[&format!("{{{}}}", moved.join(",")), &horizon.to_string()]).await?;
+    Ok(rows.iter().map(|row| row.get(0)).collect::<Result<_, _>>()?)
 }

@@ -70,7 +70,7 @@ async fn switch(
 /// Only those that are published, unless `wants_all`.
 ///
 /// To attach or detach a table rewrites the catalog row of each of its columns, but not of a system column.
-async fn lookalikes(
+pub async fn lookalikes(
     db: &mut Connection,
     catalog: &Catalog,
     pipeline: &Pipeline,

@@ -315,6 +315,21 @@ fn the_new_slot_keeps_the_failover_flag() {
 }
 
 #[test]
+fn a_partition_that_was_made_and_detached_within_the_gap_is_not_overlooked() {
+    let outbox = Outbox::new();
+    outbox.catch_up(&[]).succeeds();
+    outbox.drop_slot();
+    let bounds = "FOR VALUES FROM (MINVALUE) TO (now() - interval '100 days')";
+    outbox.sql(&format!("CREATE TABLE imported PARTITION OF outbox {bounds}"));
+    outbox.insert_aged(1..=5, 200);
+    outbox.sql("ALTER TABLE outbox DETACH PARTITION imported");
+    outbox.recover(&[]).exits(4, &["imported may be a partition", "attached again"]);
+    outbox.sql(&format!("ALTER TABLE outbox ATTACH PARTITION imported {bounds}"));
+    outbox.recover(&[]).succeeds();
+    outbox.assert_delivered(EXACTLY_ONCE, 5);
+}
+
+#[test]
 fn a_row_filter_leaves_out_only_what_it_leaves_out_of_the_stream() {
     let filter = "TABLE outbox WHERE (key <> 'k0')";
     // The schema's entry voids the filter.
