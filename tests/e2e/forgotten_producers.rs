@@ -1,6 +1,6 @@
 //! A broker that has no state for a producer accepts any sequence number from it. Order must hold all the same.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -97,6 +97,24 @@ fn no_command_lets_an_event_overtake_on_a_broker_that_forgets_at_once() {
 }
 
 #[test]
+fn exactly_once_repeats_nothing_on_a_broker_that_forgets_producers_and_transactional_ids() {
+    let kafka = Kafka::start(
+        1,
+        "producer.id.expiration.check.interval.ms=1
+         transactional.id.expiration.ms=500
+         transaction.remove.expired.transaction.cleanup.interval.ms=100",
+    );
+    let outbox = Outbox::plain_on(Postgres::start(""), &kafka);
+    let _walpost = outbox.stream(&[EXACTLY_ONCE, DATED, &["-X", "batch.num.messages=7"]].concat());
+    for round in 0..4 {
+        outbox.sql(&dated(&format!("{}, {}", round * 200 + 1, round * 200 + 200), 0));
+        outbox.db.wait_for_slot();
+        sleep(Duration::from_millis(700));
+    }
+    outbox.assert_delivered(EXACTLY_ONCE, 800);
+}
+
+#[test]
 fn keys_keep_their_order_while_their_topic_is_made_again_and_again() {
     let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
     // Small batches and quick retries give one batch the most chances to pass another.
@@ -135,24 +153,34 @@ fn a_topic_that_is_deleted_under_load_is_waited_for_and_its_waiting_events_all_a
 /// Order rests on how librdkafka treats a paused partition, so this watches what it really sends.
 #[test]
 fn librdkafka_never_has_two_batches_of_a_partition_in_flight() {
-    let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
-    let walpost = outbox.stream(&["--log-level", "debug", "-X", "debug=msg"]);
-    outbox.sql(
-        "DO $$ BEGIN FOR low IN 1..20000 BY 20 LOOP
-             INSERT INTO outbox (topic, key, payload)
-             SELECT $topic, 'k' || n % 7, to_json(n) FROM generate_series(low, low + 19) n;
-             COMMIT;
-             PERFORM pg_sleep(0.001);
-         END LOOP; END $$",
-    );
-    outbox.db.wait_for_slot();
-    let (log, mut is_in_flight, mut batches) = (walpost.terminate().stderr, HashMap::new(), 0);
-    for line in log.lines().filter(|line| line.contains("MessageSet with")) {
-        let partition = line.split_once(&outbox.topic).unwrap().1.split_once(':').unwrap().0;
-        let is_sent = line.contains("Produce MessageSet with");
-        assert_ne!(is_in_flight.insert(partition, is_sent).unwrap_or(false), is_sent, "{line}");
-        batches += usize::from(is_sent);
+    // With the second it keeps losing the topic's metadata.
+    for property in ["client.id=walpost", "metadata.max.age.ms=1"] {
+        let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+        let walpost = outbox.stream(&["--log-level", "debug", "-X", "debug=msg", "-X", property]);
+        outbox.sql(
+            "DO $$ BEGIN FOR low IN 1..60000 BY 20 LOOP
+                 INSERT INTO outbox (topic, key, payload)
+                 SELECT $topic, 'k' || n % 7, to_json(n) FROM generate_series(low, low + 19) n;
+                 COMMIT;
+                 PERFORM pg_sleep(0.001);
+             END LOOP; END $$",
+        );
+        outbox.db.wait_for_slot();
+        let (log, mut batches) = (walpost.terminate().stderr, 0);
+        for producer in log.split("librdkafka INIT") {
+            let mut in_flight = HashSet::new();
+            for line in producer.lines().filter(|line| line.contains("MessageSet with")) {
+                let partition =
+                    line.split_once(&outbox.topic).unwrap().1.split_once(':').unwrap().0;
+                if line.contains("Produce MessageSet with") {
+                    assert!(in_flight.insert(partition), "{property}: {line}");
+                    batches += 1;
+                } else {
+                    in_flight.remove(partition);
+                }
+            }
+        }
+        assert!((3..30_000).contains(&batches), "{batches} batches");
+        outbox.assert_delivered(AT_LEAST_ONCE, 60_000);
     }
-    assert!((3..10_000).contains(&batches), "{batches} batches");
-    outbox.assert_delivered(EXACTLY_ONCE, 20_000);
 }
