@@ -19,6 +19,8 @@ use crate::router::Route;
 /// may not be connected then, and librdkafka takes up to a second to notice a larger batch for it.
 const IDLE_AFTER: Duration = Duration::from_secs(30);
 
+const MOST_LINGER_STEPS: usize = 100;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Amount {
     pub records: usize,
@@ -33,6 +35,9 @@ pub struct Limits {
     pub queue: Amount,
     /// How long a record waits for others to join its batch, unless it is hurried.
     pub linger: Duration,
+    /// Added for each partition that has a batch waiting, up to [`MOST_LINGER_STEPS`] times. Records that are
+    /// spread over many would otherwise leave a few at a time, and each batch has a cost of its own.
+    pub linger_step: Duration,
 }
 
 /// It must reach the broker as one record batch.
@@ -67,8 +72,10 @@ pub struct Batcher<R> {
     partitions: HashMap<Route, Partition<R>>,
     /// The partitions that have waiting records and no batch in flight.
     ready: Vec<Route>,
-    /// When the first of those has waited long enough.
-    due_at: Option<Instant>,
+    /// When the first of their records came.
+    ready_since: Option<Instant>,
+    /// One of them has a full batch.
+    has_full_batch: bool,
     /// The partition and the size of each record in flight, by its ticket.
     in_flight: HashMap<usize, (Route, usize)>,
     queued: Amount,
@@ -95,7 +102,8 @@ impl<R> Batcher<R> {
             limits,
             partitions: HashMap::default(),
             ready: Vec::new(),
-            due_at: None,
+            ready_since: None,
+            has_full_batch: false,
             in_flight: HashMap::default(),
             queued: Amount::default(),
             is_stopped: false,
@@ -117,13 +125,17 @@ impl<R> Batcher<R> {
         partition.waiting_bytes += bytes;
         self.queued.add(bytes);
         if partition.in_flight == 0 {
-            self.due_at = earliest(self.due_at, partition.due_at(&self.limits));
+            self.has_full_batch |= partition.is_full(self.limits.batch);
+            self.ready_since = earliest(self.ready_since, partition.waiting_since);
         }
     }
 
     /// When [`Self::poll_batches`] has something, though it is not hurried.
     pub fn wake_at(&self) -> Option<Instant> {
-        self.due_at.filter(|_| !self.is_stopped)
+        let Limits { linger, linger_step, .. } = self.limits;
+        let linger = linger + linger_step * self.ready.len().min(MOST_LINGER_STEPS) as u32;
+        let since = self.ready_since.filter(|_| !self.is_stopped)?;
+        Some(if self.has_full_batch { since } else { since + linger })
     }
 
     /// `is_hurried` says that no more records are about to come.
@@ -131,7 +143,7 @@ impl<R> Batcher<R> {
         if !self.wake_at().is_some_and(|due_at| is_hurried || now >= due_at) {
             return Vec::new();
         }
-        self.due_at = None;
+        (self.ready_since, self.has_full_batch) = (None, false);
         take(&mut self.ready).into_iter().map(|route| self.take_batch(route, now)).collect()
     }
 
@@ -165,7 +177,8 @@ impl<R> Batcher<R> {
         partition.acknowledged_at = Some(now);
         if partition.in_flight == 0 && !partition.waiting.is_empty() {
             self.ready.push(route);
-            self.due_at = earliest(self.due_at, partition.due_at(&self.limits));
+            self.has_full_batch |= partition.is_full(self.limits.batch);
+            self.ready_since = earliest(self.ready_since, partition.waiting_since);
         }
     }
 
@@ -199,9 +212,8 @@ impl<R> Partition<R> {
         }
     }
 
-    fn due_at(&self, Limits { batch, linger, .. }: &Limits) -> Instant {
-        let is_full = self.waiting.len() >= batch.records || self.waiting_bytes >= batch.bytes;
-        if is_full { self.waiting_since } else { self.waiting_since + *linger }
+    fn is_full(&self, batch: Amount) -> bool {
+        self.waiting.len() >= batch.records || self.waiting_bytes >= batch.bytes
     }
 }
 
@@ -225,7 +237,8 @@ mod tests {
         fn warm() -> Self {
             let batch = Amount { records: 3, bytes: 100 };
             let queue = Amount { records: 6, bytes: 1_000 };
-            let batcher = Batcher::new(Limits { batch, queue, linger: LINGER });
+            let batcher =
+                Batcher::new(Limits { batch, queue, linger: LINGER, linger_step: LINGER });
             let mut story = Self { batcher, now: Instant::now() };
             story.push(0, &[100], 1);
             story.push(1, &[101], 1);
@@ -282,7 +295,7 @@ mod tests {
         story.push(0, &[1], 1);
         assert_eq!(
             (story.poll(false), story.batcher.wake_at()),
-            (vec![], Some(story.now + LINGER))
+            (vec![], Some(story.now + 2 * LINGER))
         );
         story.push(0, &[2, 3], 1);
         story.push(0, &[4, 5], 60);

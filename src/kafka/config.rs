@@ -50,7 +50,8 @@ const FIXED: &[(&str, &[&str], &str)] = &[
 const TRUE: &[&str] = &["true", "t", "1"];
 
 /// How long a backlog's records gather, unless the user says. Others are hurried, and do not wait at all.
-const LINGER: Duration = Duration::from_millis(10);
+const LINGER: Duration = Duration::from_millis(8);
+const LINGER_STEP: Duration = Duration::from_micros(300);
 
 /// walpost forms the batches, and applies the user's values of these properties itself. librdkafka gets
 /// values with which it neither delays a batch nor cuts one in two.
@@ -222,6 +223,7 @@ impl KafkaConfig {
                 bytes: limit("queue.buffering.max.kbytes").saturating_mul(1024),
             },
             linger: self.chosen_linger().unwrap_or(LINGER),
+            linger_step: self.chosen_linger().map_or(LINGER_STEP, |_| Duration::ZERO),
         }
     }
 

@@ -146,6 +146,7 @@ impl Process {
             },
             queue: Amount { records: usize::MAX, bytes: usize::MAX },
             linger: Duration::from_millis(10),
+            linger_step: Duration::from_millis(1),
         };
         self.attempt = Some(Attempt {
             relay: Relay::new(options, rules, self.resume.clone(), stored),
