@@ -67,6 +67,11 @@ impl Topics {
         *self.brokers() = metadata.brokers().iter().map(|broker| broker.id()).collect();
         self.prefer(broker);
         let largest_batch = self.admin(broker).setting(name, SIZE_LIMIT).and_then(parse);
+        if metadata.orig_broker_id() != broker {
+            // librdkafka asks for its producer id when metadata comes over a connection that it keeps, or
+            // else after half a second. It does not keep that to a bootstrap address.
+            let _ = self.admin(broker).partition_counts(&[name.into()]);
+        }
         Ok(TopicInfo { partitions, counted_at, largest_batch })
     }
 
