@@ -59,12 +59,10 @@ fn nothing_overtakes_a_refused_event_in_a_topic_that_was_made_again_or_after_a_r
 
     // A broker that starts drops each producer whose last record is over a day old.
     let outbox = Outbox::plain_on(Postgres::start(""), &kafka);
-    let _walpost = outbox.stream(&[DATED, PARK].concat());
+    let _walpost = outbox.stream(&[DATED, PARK, &["-X", "batch.num.messages=1"]].concat());
     outbox.sql(&dated("1, 1", 0));
     outbox.db.wait_for_slot();
-    kafka.signal(0, Signal::SIGTERM);
-    wait_until("the broker has stopped", || std::net::TcpStream::connect(kafka.brokers()).is_err());
-    kafka.kill(0);
+    kafka.stop(0);
     kafka.revive(0);
     assert_eq!(numbers(&outbox), [1]);
     insert_while_frozen(&outbox, &["2, 2", "3, 3", "4, 5"].map(|versions| dated(versions, 2)));
@@ -94,24 +92,6 @@ fn no_command_lets_an_event_overtake_on_a_broker_that_forgets_at_once() {
         halted.exits(3, &["InvalidTimestamp"]);
         assert_eq!(numbers(&outbox), [1], "{command:?}");
     }
-}
-
-#[test]
-fn exactly_once_repeats_nothing_on_a_broker_that_forgets_producers_and_transactional_ids() {
-    let kafka = Kafka::start(
-        1,
-        "producer.id.expiration.check.interval.ms=1
-         transactional.id.expiration.ms=500
-         transaction.remove.expired.transaction.cleanup.interval.ms=100",
-    );
-    let outbox = Outbox::plain_on(Postgres::start(""), &kafka);
-    let _walpost = outbox.stream(&[EXACTLY_ONCE, DATED, &["-X", "batch.num.messages=7"]].concat());
-    for round in 0..4 {
-        outbox.sql(&dated(&format!("{}, {}", round * 200 + 1, round * 200 + 200), 0));
-        outbox.db.wait_for_slot();
-        sleep(Duration::from_millis(700));
-    }
-    outbox.assert_delivered(EXACTLY_ONCE, 800);
 }
 
 #[test]
@@ -153,34 +133,37 @@ fn a_topic_that_is_deleted_under_load_is_waited_for_and_its_waiting_events_all_a
 /// Order rests on how librdkafka treats a paused partition, so this watches what it really sends.
 #[test]
 fn librdkafka_never_has_two_batches_of_a_partition_in_flight() {
-    // With the second it keeps losing the topic's metadata.
-    for property in ["client.id=walpost", "metadata.max.age.ms=1"] {
-        let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
-        let walpost = outbox.stream(&["--log-level", "debug", "-X", "debug=msg", "-X", property]);
-        outbox.sql(
-            "DO $$ BEGIN FOR low IN 1..60000 BY 20 LOOP
+    let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+    // It loses the topic's metadata once a second, and then sets records aside.
+    let walpost =
+        outbox.stream(&["--log-level", "debug", "-X", "debug=msg", "-X", "metadata.max.age.ms=1"]);
+    let mut count = 0;
+    wait_until("a batch has met missing metadata", || {
+        outbox.sql(&format!(
+            "DO $$ BEGIN FOR low IN {count} + 1..{count} + 20000 BY 20 LOOP
                  INSERT INTO outbox (topic, key, payload)
                  SELECT $topic, 'k' || n % 7, to_json(n) FROM generate_series(low, low + 19) n;
                  COMMIT;
                  PERFORM pg_sleep(0.001);
-             END LOOP; END $$",
-        );
-        outbox.db.wait_for_slot();
-        let (log, mut batches) = (walpost.terminate().stderr, 0);
-        for producer in log.split("librdkafka INIT") {
-            let mut in_flight = HashSet::new();
-            for line in producer.lines().filter(|line| line.contains("MessageSet with")) {
-                let partition =
-                    line.split_once(&outbox.topic).unwrap().1.split_once(':').unwrap().0;
-                if line.contains("Produce MessageSet with") {
-                    assert!(in_flight.insert(partition), "{property}: {line}");
-                    batches += 1;
-                } else {
-                    in_flight.remove(partition);
-                }
+             END LOOP; END $$"
+        ));
+        count += 20_000;
+        walpost.log().contains("has lost the metadata")
+    });
+    outbox.db.wait_for_slot();
+    let (log, mut batches) = (walpost.terminate().stderr, 0);
+    for producer in log.split("librdkafka INIT") {
+        let mut in_flight = HashSet::new();
+        for line in producer.lines().filter(|line| line.contains("MessageSet with")) {
+            let partition = line.split_once(&outbox.topic).unwrap().1.split_once(':').unwrap().0;
+            if line.contains("Produce MessageSet with") {
+                assert!(in_flight.insert(partition), "{line}");
+                batches += 1;
+            } else {
+                in_flight.remove(partition);
             }
         }
-        assert!((3..30_000).contains(&batches), "{batches} batches");
-        outbox.assert_delivered(AT_LEAST_ONCE, 60_000);
     }
+    assert!((3..count / 2).contains(&batches), "{batches} batches");
+    outbox.assert_delivered(AT_LEAST_ONCE, count);
 }

@@ -186,6 +186,15 @@ impl Kafka {
         self.nodes[index].process.lock().unwrap().take();
     }
 
+    /// Lets it shut down cleanly.
+    pub fn stop(&self, index: usize) {
+        self.signal(index, Signal::SIGTERM);
+        wait_until("the broker has stopped", || {
+            fs::read_link(format!("/proc/{}/exe", self.pid(index))).is_err()
+        });
+        self.kill(index);
+    }
+
     pub fn signal(&self, index: usize, signal: Signal) {
         kill(self.pid(index), signal).unwrap();
     }
