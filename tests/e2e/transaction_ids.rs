@@ -169,7 +169,7 @@ fn rows_with_no_order_column_keep_their_order_past_half_of_all_transaction_ids()
 }
 
 #[test]
-fn the_way_back_to_a_poller_marks_ancient_rows_too() {
+fn the_way_back_to_a_poller_marks_ancient_rows_and_none_newer_than_its_transaction() {
     let mut outbox = Outbox::bare_on(Postgres::start("autovacuum = off"), Kafka::shared());
     outbox.sql("CREATE TABLE kafka_outbox (topic text, payload text, status text DEFAULT 'new')");
     let insert = "INSERT INTO kafka_outbox VALUES ($topic, '')";
@@ -177,7 +177,8 @@ fn the_way_back_to_a_poller_marks_ancient_rows_too() {
     skip_to_transaction(&mut outbox, 2_200_000_000);
     outbox.init(&["--table", "kafka_outbox"]).succeeds();
     outbox.catch_up(&["--table", "kafka_outbox"]).succeeds();
-    outbox.sql(insert);
-    outbox.sql(&from_the_manual("UPDATE kafka_outbox"));
+    outbox.sql("BEGIN; SELECT pg_current_xact_id()");
+    outbox.postgres.connect("postgres").execute(&outbox.with_topic(insert));
+    outbox.sql(&format!("{} COMMIT", from_the_manual("UPDATE kafka_outbox")));
     assert_eq!(outbox.db.column("SELECT status FROM kafka_outbox ORDER BY 1"), ["new", "sent"]);
 }
