@@ -62,9 +62,12 @@ fn has_new_row_filter(Site { catalog, .. }: &Site<'_>) -> bool {
 /// rewrites the catalog row of each of its columns.
 async fn unseen_partitions(site: &mut Site<'_>, horizon: Option<u64>) -> Result<Vec<String>> {
     let table = site.table()?.clone();
-    let Some(horizon) = horizon.filter(|_| table.partitioned) else { return Ok(Vec::new()) };
+    if !table.partitioned {
+        return Ok(Vec::new());
+    }
     let lookalikes =
         lineage::lookalikes(&mut site.db, &site.catalog, site.pipeline, &table, true).await?;
+    let horizon = horizon.map(|xid| xid.to_string()).unwrap_or_default();
     let moved = lookalikes.iter().filter(|lookalike| lookalike.has_changed_parent);
     let moved: Vec<_> = moved.map(|lookalike| lookalike.oid.to_string()).collect();
     let sql = format!(
@@ -72,9 +75,8 @@ async fn unseen_partitions(site: &mut Site<'_>, horizon: Option<u64>) -> Result<
                        attrelid::regclass)
          FROM pg_attribute WHERE attrelid = ANY ($1::oid[]) AND attnum > 0 AND NOT attisdropped
          AND attrelid NOT IN (SELECT relation::oid FROM walpost.partitions)
-         GROUP BY attrelid HAVING bool_and(attinhcount = 0 AND {XMIN_AGE} <= age($2::xid8::xid)) LIMIT 100"
+         GROUP BY attrelid HAVING bool_and({XMIN_AGE} <= age(nullif($2, '')::xid8::xid)) IS NOT FALSE LIMIT 100"
     );
-    let rows =
-        site.db.query(&sql, &[&format!("{{{}}}", moved.join(",")), &horizon.to_string()]).await?;
+    let rows = site.db.query(&sql, &[&format!("{{{}}}", moved.join(",")), &horizon]).await?;
     Ok(rows.iter().map(|row| row.get(0)).collect::<Result<_, _>>()?)
 }

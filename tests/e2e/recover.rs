@@ -323,7 +323,14 @@ fn a_partition_that_was_made_and_detached_within_the_gap_is_not_overlooked() {
     outbox.sql(&format!("CREATE TABLE imported PARTITION OF outbox {bounds}"));
     outbox.insert_aged(1..=5, 200);
     outbox.sql("ALTER TABLE outbox DETACH PARTITION imported");
-    outbox.recover(&[]).exits(4, &["imported may be a partition", "attached again"]);
+    for change in [
+        "",
+        "CREATE TABLE archive (LIKE outbox) PARTITION BY RANGE (created_at); ALTER TABLE archive ATTACH PARTITION imported DEFAULT",
+        "UPDATE walpost.progress SET noted_by = NULL; ALTER TABLE archive DETACH PARTITION imported",
+    ] {
+        outbox.sql(change);
+        outbox.recover(&[]).exits(4, &["imported may be a partition", "attached again"]);
+    }
     outbox.sql(&format!("ALTER TABLE outbox ATTACH PARTITION imported {bounds}"));
     outbox.recover(&[]).succeeds();
     outbox.assert_delivered(EXACTLY_ONCE, 5);
