@@ -118,8 +118,8 @@ impl Capture {
         if !matches!(kinship, Kinship::MaybeFormerPartition { .. }) {
             return Some(membership);
         }
-        let switch = self.lineage.switch_near(transaction);
-        let is_in_backlog = switch.is_some_and(|switch| transaction.commit < switch.backlog_end);
+        let is_in_backlog = self.lineage.switch_near(transaction).is_some()
+            && transaction.commit < self.lineage.backlog_end;
         match name.take_if(|_| is_in_backlog || *is_new_outbox) {
             None => {}
             Some(name) if membership == Membership::Event => {
@@ -152,7 +152,15 @@ impl Capture {
             && relation != self.table.oid
             && !self.table.descendants.contains(&relation)
         {
-            return Ok(Row::OfAnAncestor);
+            // A partition may have left the outbox since the catalog was read. The next attempt knows.
+            return match described == Some(self.table.oid)
+                || position.commit < self.lineage.backlog_end
+            {
+                true => Ok(Row::OfAnAncestor),
+                false => {
+                    Err(Error::transient(format!("the partitions of {} have changed", self.table)))
+                }
+            };
         }
         match self.membership(relation) {
             Some(Membership::None) => return Ok(Row::OfAnotherTable),

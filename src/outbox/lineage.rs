@@ -15,6 +15,8 @@ use crate::pgoutput::Relation;
 /// What the catalog said of the other relations when the stream began.
 #[derive(Clone, Debug, Default)]
 pub struct Lineage {
+    /// The end of the WAL when the catalog was read.
+    pub backlog_end: Lsn,
     pub switch: Option<Switch>,
     pub lookalikes: Vec<Lookalike>,
 }
@@ -26,8 +28,6 @@ pub struct Switch {
     /// No transaction from before the switch commits after this time, in microseconds since 2000. It keeps
     /// `xid` from counting again when transaction ids have wrapped around.
     pub over_at: i64,
-    /// The end of the WAL when the catalog was read.
-    pub backlog_end: Lsn,
     /// The publication has no other table.
     pub is_alone: bool,
     /// The outbox's partitions that were attached before the switch.
@@ -41,7 +41,7 @@ pub struct Lookalike {
     pub sql_name: String,
     /// It has been attached or detached since it was made. Any other has never left the outbox.
     pub has_changed_parent: bool,
-    /// It is published and shaped like the outbox, and is neither a known partition nor another pipeline's table.
+    /// It is published and shaped like the outbox, and is no known partition, no template of pg_partman's, and no other pipeline's table.
     pub is_passed_over: bool,
 }
 
@@ -124,7 +124,7 @@ impl Lineage {
             // Otherwise the row was written before its table was attached.
             Kinship::Partition => is_earlier || switch.old_partitions.contains(&oid),
             Kinship::MaybeFormerPartition { is_named_so } => {
-                transaction.commit < switch.backlog_end
+                transaction.commit < self.backlog_end
                     && (switch.is_alone || (is_earlier && is_named_so))
             }
             Kinship::Lookalike => false,

@@ -149,13 +149,7 @@ fn a_former_partition_is_told_from_another_table() {
     // The switch is the last transaction before the ids wrap.
     let [earlier, later] =
         [u32::MAX - 5, 5].map(|xid| Transaction { xid, commit: Lsn(50), committed_at: 0 });
-    let among_all = Switch {
-        xid: u32::MAX,
-        over_at: 1,
-        backlog_end: Lsn(100),
-        is_alone: false,
-        old_partitions: vec![],
-    };
+    let among_all = Switch { xid: u32::MAX, over_at: 1, is_alone: false, old_partitions: vec![] };
     let alone = Switch { is_alone: true, old_partitions: vec![PARTITION], ..among_all.clone() };
     let row = |switch: Option<&Switch>, transaction, oid, name, streamed| {
         let real = Lookalike {
@@ -164,7 +158,8 @@ fn a_former_partition_is_told_from_another_table() {
             has_changed_parent: false,
             is_passed_over: true,
         };
-        let lineage = Lineage { switch: switch.cloned(), lookalikes: vec![real] };
+        let lineage =
+            Lineage { backlog_end: Lsn(100), switch: switch.cloned(), lookalikes: vec![real] };
         let mut capture = Capture::new(Layout::native(), table(COLUMNS), lineage);
         capture.handle_begin(transaction);
         insert(capture, &relation(oid, name, streamed), &[Some("x"); 3]).unwrap().0

@@ -27,9 +27,9 @@ pub async fn read(
     table: &Table,
     backlog_end: Lsn,
 ) -> Result<Lineage> {
-    let switch = switch(db, catalog, pipeline, table, backlog_end).await?;
+    let switch = switch(db, catalog, pipeline, table).await?;
     let lookalikes = lookalikes(db, catalog, pipeline, table, switch.is_some()).await?;
-    Ok(Lineage { switch, lookalikes })
+    Ok(Lineage { backlog_end, switch, lookalikes })
 }
 
 /// `None` when everything in the slot is published via the root, as it is now. That is so if walpost made
@@ -40,7 +40,6 @@ async fn switch(
     catalog: &Catalog,
     pipeline: &Pipeline,
     table: &Table,
-    backlog_end: Lsn,
 ) -> Result<Option<Switch>> {
     let record = catalog.record.as_ref();
     if !table.partitioned || record.is_some_and(|record| !record.has_adopted_slot) {
@@ -61,7 +60,6 @@ async fn switch(
         xid: row.get(0)?,
         // A record is made only after the switch.
         over_at: record.map_or(i64::MAX, |record| record.created_at + LONGEST_TRANSACTION),
-        backlog_end,
         is_alone: row.is_true(1),
         old_partitions,
     }))
@@ -97,6 +95,7 @@ pub async fn lookalikes(
                   WHERE is_published OR $4::bool)
          SELECT oid, format('%s.%I', relnamespace::regnamespace, relname), has_changed_parent,
                 is_published AND shared = least(own, ours) AND NOT has_changed_parent AND oid NOT IN ({known})
+                AND NOT (relname LIKE 'template%' AND relnamespace IN (SELECT extnamespace FROM pg_extension WHERE extname = 'pg_partman'))
          FROM others, (SELECT count(*) FROM names) outbox(ours), LATERAL (
              SELECT count(*) AS own, count(*) FILTER (WHERE a.attname IN (TABLE names)) AS shared,
                     NOT bool_or(a.xmin = made.xmin) AS has_changed_parent

@@ -158,6 +158,25 @@ fn an_outbox_that_was_another_tables_partition_for_a_time_has_a_gap() {
 }
 
 #[test]
+fn a_partition_that_moves_to_another_table_raises_no_alarm_nor_do_walposts_own_tables() {
+    let outbox = Outbox::bare();
+    outbox.sql("CREATE PUBLICATION walpost FOR ALL TABLES WITH (publish = 'insert', publish_via_partition_root = true)");
+    outbox.init(&[]).succeeds();
+    let old = outbox.old_partition(1);
+    let walpost = outbox.stream(&[]);
+    assert!(!outbox.command("doctor", &[]).finish().stdout.contains("passes over"));
+    outbox.sql(&format!("ALTER TABLE outbox DETACH PARTITION {old}; CREATE TABLE archive (LIKE outbox) PARTITION BY RANGE (created_at)"));
+    outbox.sql(&format!("ALTER TABLE archive ATTACH PARTITION {old} DEFAULT"));
+    refresh_on_14(&outbox);
+    outbox.insert(1..=1, 1);
+    outbox.sql("INSERT INTO archive TABLE outbox");
+    outbox.insert(2..=2, 1);
+    outbox.db.wait_for_slot();
+    walpost.terminate().succeeds();
+    outbox.assert_delivered(AT_LEAST_ONCE, 2);
+}
+
+#[test]
 fn a_detached_partition_is_another_table() {
     let outbox =
         made_by_hand(PARTITIONED, "FOR ALL TABLES WITH (publish_via_partition_root = true)");
