@@ -53,9 +53,8 @@ pub struct Router {
 }
 
 impl Router {
-    /// Returns what was known of the topic before.
-    pub fn learn(&mut self, name: &str, info: TopicInfo, now: Instant) -> Option<TopicInfo> {
-        let known = self.learn_count(name, info);
+    pub fn learn(&mut self, name: &str, info: TopicInfo, now: Instant) {
+        self.learn_count(name, info);
         let index = *self.by_name.entry(name.into()).or_insert(self.topics.len());
         if index == self.topics.len() {
             let name = name.into();
@@ -69,14 +68,15 @@ impl Router {
         }
         let topic = &mut self.topics[index];
         (topic.info.largest_batch, topic.learned_at) = (info.largest_batch, Some(now));
-        known
     }
 
     /// Like [`Self::learn`], for an answer with no limit. One that a later answer has overtaken is no news.
-    pub fn learn_count(&mut self, name: &str, info: TopicInfo) -> Option<TopicInfo> {
-        let known = &mut self.topics[*self.by_name.get(name)?].info;
-        let counted = TopicInfo { largest_batch: known.largest_batch, ..info };
-        (info.counted_at >= known.counted_at).then(|| std::mem::replace(known, counted))
+    pub fn learn_count(&mut self, name: &str, info: TopicInfo) {
+        let Some(&index) = self.by_name.get(name) else { return };
+        let known = &mut self.topics[index].info;
+        if info.counted_at >= known.counted_at {
+            *known = TopicInfo { largest_batch: known.largest_batch, ..info };
+        }
     }
 
     pub fn knows(&self, name: &str) -> bool {

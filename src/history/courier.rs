@@ -113,7 +113,7 @@ impl<'a> Courier<'a> {
         for (topic, answer) in self.producer().await?.topics.refresh(&refresh) {
             match answer {
                 Ok(info) if refresh.has_limits => self.learn(&topic, info),
-                Ok(info) => drop(self.router.learn_count(&topic, info)),
+                Ok(info) => self.router.learn_count(&topic, info),
                 Err(_) => {}
             }
         }

@@ -51,8 +51,7 @@ impl Obstacles {
 }
 
 impl Relay {
-    /// Returns what was known of the topic before.
-    pub fn handle_topic(&mut self, name: &str, info: TopicInfo, now: Instant) -> Option<TopicInfo> {
+    pub fn handle_topic(&mut self, name: &str, info: TopicInfo, now: Instant) {
         if let Some(limit) = info.largest_batch.filter(|&limit| limit.max(1) < self.batch_bytes) {
             self.batch_bytes = limit.max(1);
             self.ending.again = true;
@@ -60,7 +59,7 @@ impl Relay {
         if self.obstacles.by_topic.get(name).is_some_and(|obstacle| !obstacle.refuses_writes) {
             self.obstacles.remove(name);
         }
-        self.router.learn(name, info, now)
+        self.router.learn(name, info, now);
     }
 
     /// The next event's topic is missing or forbidden, which may last. An open transaction would
@@ -147,8 +146,8 @@ impl Relay {
     }
 
     /// Like [`Self::handle_topic`], for a refresh with no limits.
-    pub fn handle_count(&mut self, name: &str, info: TopicInfo) -> Option<TopicInfo> {
-        self.router.learn_count(name, info)
+    pub fn handle_count(&mut self, name: &str, info: TopicInfo) {
+        self.router.learn_count(name, info);
     }
 
     /// A refresh has not found the topic. The producer would hold its records in silence, whereas the

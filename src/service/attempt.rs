@@ -212,7 +212,7 @@ impl<'a> Attempt<'a> {
                 }
                 checked = self.guard.checked(), if self.guard.is_checking() => checked?,
                 done = self.depot.next() => done?.tell(&mut self.relay, &mut memory.tally),
-                news = self.outlet.next() => self.outlet.handle(news, &mut self.relay)?,
+                news = self.outlet.next() => self.outlet.handle(news, &mut self.relay, &mut memory.partition_counts)?,
                 read = self.feed.read(), if is_reading => {
                     read?;
                     self.silent_since = None;

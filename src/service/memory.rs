@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use super::Config;
 use super::health::KafkaHealth;
+use super::partition_counts::PartitionCounts;
 use super::tally::Tally;
 use super::upkeep::Upkeep;
 use crate::checkpoint::{Checkpoint, History, Unfit};
@@ -31,6 +32,7 @@ pub(super) struct Memory {
     /// Kafka ended an attempt, and nothing has been confirmed since.
     pub is_stuck: bool,
     pub furthest_sent: Option<Position>,
+    pub partition_counts: PartitionCounts,
     pub versions: Versions,
     pub tally: Tally,
     pub upkeep: Upkeep,
@@ -65,6 +67,7 @@ impl Memory {
             kafka_health: KafkaHealth::new(Instant::now()),
             is_stuck: false,
             furthest_sent: None,
+            partition_counts: PartitionCounts::default(),
             versions: Versions::default(),
             tally: Tally::new(&config.meters),
             upkeep: Upkeep::default(),

@@ -9,6 +9,7 @@ mod health;
 mod lookups;
 mod memory;
 mod outlet;
+mod partition_counts;
 mod shutdown;
 mod start;
 mod takeover;

@@ -4,12 +4,13 @@ use std::time::Instant;
 
 use tokio::task::JoinSet;
 use tokio::time::timeout_at;
-use tracing::{debug, warn};
+use tracing::debug;
 
 use super::Config;
 use super::health::KafkaHealth;
 use super::lookups::Lookups;
 use super::memory::Memory;
+use super::partition_counts::PartitionCounts;
 use super::start::Opened;
 use super::takeover::{Found, Takeover};
 use super::throughput::Throughput;
@@ -25,10 +26,20 @@ const MOST_REFRESHES: usize = 2;
 
 pub(super) enum News {
     Notices,
-    Topic(String, Result<TopicInfo, NoTopic>),
+    Topic(TopicAnswer),
     Refreshed { answers: Vec<TopicAnswer>, has_limits: bool },
     TookOver(Result<Found>),
     Committed(Result<()>),
+}
+
+impl News {
+    fn topics(&self) -> &[TopicAnswer] {
+        match self {
+            Self::Topic(answer) => std::slice::from_ref(answer),
+            Self::Refreshed { answers, .. } => answers,
+            _ => &[],
+        }
+    }
 }
 
 pub(super) struct Outlet {
@@ -200,13 +211,23 @@ impl Outlet {
         tokio::select! {
             biased;
             Some(Ok(news)) = self.job.join_next() => news,
-            (topic, answer) = self.lookups.next() => News::Topic(topic, answer),
+            answer = self.lookups.next() => News::Topic(answer),
             Some(Ok(news)) = self.refreshes.join_next() => news,
             () = self.producer.ready() => News::Notices,
         }
     }
 
-    pub fn handle(&mut self, news: News, relay: &mut Relay) -> Result<()> {
+    pub fn handle(
+        &mut self,
+        news: News,
+        relay: &mut Relay,
+        counts: &mut PartitionCounts,
+    ) -> Result<()> {
+        for (topic, answer) in news.topics() {
+            if answer.as_ref().is_ok_and(|&info| counts.handle_answer(topic, info)) {
+                self.throughput.handle_partition_change();
+            }
+        }
         match news {
             News::Notices => return Ok(()),
             // One broker's answer is no sign that the others take events.
@@ -216,7 +237,7 @@ impl Outlet {
                     .for_each(|answer| self.handle_refresh(answer, has_limits, relay));
                 return Ok(());
             }
-            News::Topic(topic, Err(NoTopic::NoAnswer(reason))) => {
+            News::Topic((topic, Err(NoTopic::NoAnswer(reason)))) => {
                 debug!("no answer about topic {topic:?}: {reason}");
                 return Ok(());
             }
@@ -227,7 +248,7 @@ impl Outlet {
                 relay.handle_producer_failure(&error.cause);
                 return Ok(());
             }
-            News::Topic(topic, answer) => self.handle_topic(&topic, answer, relay),
+            News::Topic((topic, answer)) => self.handle_topic(&topic, answer, relay),
             News::TookOver(Ok(Found::Fitting(progress))) => relay.handle_fenced(progress),
             News::TookOver(Ok(Found::Doubtful(checkpoint))) => {
                 self.doubted = Some(checkpoint);
@@ -248,7 +269,7 @@ impl Outlet {
     fn handle_topic(&self, topic: &str, answer: Result<TopicInfo, NoTopic>, relay: &mut Relay) {
         let now = Instant::now();
         match answer {
-            Ok(info) => self.compare_counts(topic, relay.handle_topic(topic, info, now), info),
+            Ok(info) => relay.handle_topic(topic, info, now),
             Err(NoTopic::Illegal) => relay.handle_illegal_topic(topic),
             Err(_) if !self.lookups.is_overdue(topic) => {}
             Err(NoTopic::Forbidden) => {
@@ -261,20 +282,10 @@ impl Outlet {
     fn handle_refresh(&self, (topic, answer): TopicAnswer, has_limits: bool, relay: &mut Relay) {
         match answer {
             Ok(_) if has_limits => self.handle_topic(&topic, answer, relay),
-            Ok(info) => self.compare_counts(&topic, relay.handle_count(&topic, info), info),
+            Ok(info) => relay.handle_count(&topic, info),
             Err(NoTopic::Missing) => relay.handle_deleted_topic(&topic),
             // Its count runs out, and then its next event waits for a look-up.
             Err(_) => {}
-        }
-    }
-
-    fn compare_counts(&self, topic: &str, before: Option<TopicInfo>, info: TopicInfo) {
-        let (before, after) = (before.unwrap_or(info).partitions, info.partitions);
-        if before != after {
-            self.throughput.handle_partition_change();
-            warn!(
-                "topic {topic:?} went from {before} to {after} partitions; consumers may see a moved key out of order"
-            );
         }
     }
 

@@ -127,6 +127,7 @@ fn a_topic_that_is_deleted_under_load_is_waited_for_and_its_waiting_events_all_a
         outbox.kafka.create_topic_named(&outbox.topic, 2, &[]);
         outbox.db.wait_for_slot();
         outbox.assert_delivered(mode, 200);
+        walpost.wait_for_log("went from 3 to 2 partitions");
     }
 }
 

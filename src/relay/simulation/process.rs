@@ -231,7 +231,7 @@ impl Attempt {
             Verdict::Taken => return true,
             Verdict::Wait | Verdict::Again => {}
             Verdict::LookUpTopic(topic) => match world.kafka.look_up(&topic, world.now) {
-                Some(info) => drop(relay.handle_topic(&topic, info, world.now)),
+                Some(info) => relay.handle_topic(&topic, info, world.now),
                 None => relay.handle_absent_topic(&topic, Defect::MissingTopic, world.now),
             },
             Verdict::Send(dispatch) => {
