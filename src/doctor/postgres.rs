@@ -180,7 +180,12 @@ impl Exam<'_> {
         if let Err(lack) = supports("to recover from a gap", 3)
             .and(supports("a safe move to a logical replica", 4))
         {
-            findings.warn("record", lack.cause, lack.next.unwrap_or_default());
+            let first = "upgrade every walpost run on this database, as an older one stops at a newer schema";
+            findings.warn(
+                "record",
+                lack.cause,
+                format!("{first}; then {}", lack.next.unwrap_or_default()),
+            );
         }
         findings.pass("record", "the pipeline is recorded");
         Ok(())

@@ -90,7 +90,8 @@ impl Report {
         (self.wrapped > 0).then(|| {
             format!(
                 "Rows dated long before the gap: {}. Transaction ids have wrapped around, so they may really be \
-                 that old. Unless your application backdates events, leave them out with --assume-delivered.",
+                 that old. Unless your application backdates events, leave them out with --assume-delivered, \
+                 which also leaves out any other event that Kafka may have had.",
                 self.wrapped
             )
         })
