@@ -147,6 +147,8 @@ fn an_outbox_that_was_another_tables_partition_for_a_time_has_a_gap() {
         outbox.sql("CREATE PUBLICATION walpost FOR ALL TABLES WITH (publish = 'insert', publish_via_partition_root = true)");
         outbox.init(flags).succeeds();
         outbox.insert(1..=1, 1);
+        // From 17 on a table with an identity column cannot be attached.
+        outbox.sql("CREATE SEQUENCE ids START 100; ALTER TABLE outbox ALTER id DROP IDENTITY; ALTER TABLE outbox ALTER id SET DEFAULT nextval('ids')");
         outbox.sql("CREATE TABLE parent (LIKE outbox) PARTITION BY RANGE (created_at); ALTER TABLE parent ATTACH PARTITION outbox DEFAULT");
         refresh_on_14(&outbox);
         outbox.insert(2..=3, 1);
