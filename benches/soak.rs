@@ -2,9 +2,9 @@
 //! and the number of faults.
 
 #[allow(dead_code, unused_imports, reason = "the harness also serves the tests")]
-#[path = "../tests/harness/mod.rs"]
+#[path = "../tests/harness/src/lib.rs"]
 mod harness;
-#[path = "../tests/soak/mod.rs"]
+#[path = "../tests/soak/src/lib.rs"]
 mod soak;
 
 fn main() {

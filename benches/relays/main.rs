@@ -4,10 +4,10 @@
 //! `WALPOST_BENCH_ONLY` has words of the contenders' names, and `WALPOST_BENCH_RUNS` the number of runs.
 
 #[allow(dead_code, reason = "it also serves ./dev peers")]
-#[path = "../../tests/peers/connect.rs"]
+#[path = "../../tests/harness/src/connect.rs"]
 mod connect;
 #[allow(dead_code, unused_imports, reason = "the harness also serves the tests")]
-#[path = "../../tests/harness/mod.rs"]
+#[path = "../../tests/harness/src/lib.rs"]
 mod harness;
 
 mod arena;

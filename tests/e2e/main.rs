@@ -1,6 +1,6 @@
 //! The real binary, on real Postgres and real Apache Kafka. `./dev test` installs both.
 
-#[path = "../harness/mod.rs"]
+#[path = "../harness/src/lib.rs"]
 mod harness;
 
 mod architecture;

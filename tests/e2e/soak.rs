@@ -1,6 +1,6 @@
 //! One minute of `./dev soak`.
 
-#[path = "../soak/mod.rs"]
+#[path = "../soak/src/lib.rs"]
 mod full;
 
 #[test]

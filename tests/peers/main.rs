@@ -1,9 +1,10 @@
 //! walpost beside the relays that it replaces. `./dev peers` installs them.
 
 #[allow(dead_code, unused_imports, reason = "the harness also serves the other tests")]
-#[path = "../harness/mod.rs"]
+#[path = "../harness/src/lib.rs"]
 mod harness;
 
+#[path = "../harness/src/connect.rs"]
 mod connect;
 mod debezium;
 mod poller;

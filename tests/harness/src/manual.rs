@@ -2,7 +2,7 @@
 
 /// The SQL block or the quoted condition of docs/migrating.md that has this text.
 pub fn from_the_manual(text: &str) -> String {
-    let page = include_str!("../../docs/migrating.md");
+    let page = include_str!("../../../docs/migrating.md");
     let blocks = page.split("```sql\n").skip(1).filter_map(|rest| rest.split("```").next());
     let conditions =
         page.split("--backfill \"").skip(1).filter_map(|rest| rest.split("\"\n").next());

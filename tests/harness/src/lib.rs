@@ -9,10 +9,10 @@ mod fixtures;
 mod history;
 mod kafka;
 mod manual;
+mod process;
 mod proxy;
 mod reader;
 mod versions;
-mod walpost;
 mod web;
 mod writers;
 
@@ -27,10 +27,10 @@ pub use fixtures::{Capture, FOR_EVER, assert_same};
 pub use history::Load;
 pub use kafka::{Kafka, PASSWORD, Tethered};
 pub use manual::from_the_manual;
+pub use process::{Exit, Running, Walpost};
 pub use proxy::Proxy;
 pub use reader::{Reader, Record};
 pub use versions::{OVERSIZED, event_id, versions_of};
-pub use walpost::{Exit, Running, Walpost};
 pub use web::http;
 pub use writers::Writers;
 #[allow(unused_imports, reason = "only the peers and the benchmark use these")]
