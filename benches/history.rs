@@ -1,9 +1,5 @@
 //! The time and memory that `recover` and `verify` take for millions of events.
 
-#[allow(dead_code, unused_imports, reason = "the harness also serves the tests")]
-#[path = "../tests/harness/src/lib.rs"]
-mod harness;
-
 use std::time::{Duration, Instant};
 
 use harness::*;

@@ -1,9 +1,5 @@
 //! What parked events cost: the speed of other keys, memory, and the time of a release.
 
-#[allow(dead_code, unused_imports, reason = "the harness also serves the tests")]
-#[path = "../tests/harness/src/lib.rs"]
-mod harness;
-
 use std::time::Instant;
 
 use harness::*;

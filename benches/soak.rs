@@ -1,12 +1,6 @@
 //! The whole soak. Its arguments are the seed, which picks the faults and the writers' transactions,
 //! and the number of faults.
 
-#[allow(dead_code, unused_imports, reason = "the harness also serves the tests")]
-#[path = "../tests/harness/src/lib.rs"]
-mod harness;
-#[path = "../tests/soak/src/lib.rs"]
-mod soak;
-
 fn main() {
     let arguments = std::env::args().skip(1).filter(|argument| argument != "--bench");
     let mut numbers = arguments.map(|text| text.parse::<u64>().expect("the arguments are numbers"));

@@ -3,12 +3,11 @@
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeSet;
 
+use harness::{Connect, Database, Kafka, Postgres, Walpost, block_on, free_port, unique};
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 
-use crate::connect::Connect;
 use crate::contender::{Contender, baseline};
-use crate::harness::{Database, Kafka, Postgres, Walpost, block_on, free_port, unique};
 use crate::{checker, distance};
 
 const POSTGRES: &str = "

@@ -57,7 +57,7 @@ pub struct Course<'a> {
 
 pub enum Entrant<'a> {
     Process(Child),
-    Connector(&'a crate::connect::Connect, String),
+    Connector(&'a harness::Connect, String),
 }
 
 impl Contender {
@@ -120,7 +120,7 @@ impl Contender {
                 let tuning =
                     if self == Self::Tuned { format!("{TUNED}\n{pace}") } else { String::new() };
                 let (worker, name) =
-                    (arena.worker(self == Self::Tuned), crate::harness::unique("connector"));
+                    (arena.worker(self == Self::Tuned), harness::unique("connector"));
                 let own = format!(
                     "slot.name={slot}
                      producer.override.bootstrap.servers={brokers}

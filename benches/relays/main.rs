@@ -3,13 +3,6 @@
 //! Words name the parts to run, and from the first flag on all goes to `walpost run`.
 //! `WALPOST_BENCH_ONLY` has words of the contenders' names, and `WALPOST_BENCH_RUNS` the number of runs.
 
-#[allow(dead_code, reason = "it also serves ./dev peers")]
-#[path = "../../tests/harness/src/connect.rs"]
-mod connect;
-#[allow(dead_code, unused_imports, reason = "the harness also serves the tests")]
-#[path = "../../tests/harness/src/lib.rs"]
-mod harness;
-
 mod arena;
 mod backlog;
 mod chart;

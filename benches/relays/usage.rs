@@ -2,10 +2,10 @@
 
 use std::fs;
 
+use harness::wait_until;
 use nix::unistd::Pid;
 
 use crate::arena::Arena;
-use crate::harness::wait_until;
 
 const TICKS_A_SECOND: f64 = 100.0;
 

@@ -1,6 +1,6 @@
 //! `walpost init --backfill`.
 
-use crate::harness::*;
+use harness::*;
 
 fn polled() -> Outbox<'static> {
     let outbox = Outbox::bare();

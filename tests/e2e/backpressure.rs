@@ -1,8 +1,7 @@
 //! Kafka is down, slow, or lacks a topic.
 
+use harness::*;
 use nix::sys::signal::Signal;
-
-use crate::harness::*;
 
 #[test]
 fn a_backlog_waits_for_a_broker_that_is_down_at_the_start() {

@@ -1,6 +1,6 @@
 //! Usage errors, help and logs.
 
-use crate::harness::*;
+use harness::*;
 
 /// Nothing listens there, and no test here gets as far as trying.
 const NOWHERE: [&str; 2] = ["--database-url", "host=/nonexistent"];

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use crate::harness::*;
+use harness::*;
 
 const HBA: &str = "
     local     all postgres                trust

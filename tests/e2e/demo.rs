@@ -4,10 +4,9 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
+use harness::*;
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
-
-use crate::harness::*;
 
 /// With a temporary directory of its own, and an environment that it must ignore.
 fn demo(flags: &[&str]) -> (Running, TempDir) {

@@ -3,9 +3,8 @@
 use std::fs;
 use std::process::Command;
 
+use harness::*;
 use serde_json::Value;
-
-use crate::harness::*;
 
 fn path(name: &str) -> String {
     format!("{}/{name}", env!("CARGO_MANIFEST_DIR"))

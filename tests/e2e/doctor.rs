@@ -1,6 +1,6 @@
 //! `walpost doctor`.
 
-use crate::harness::*;
+use harness::*;
 
 /// The messages of one level. Each must have its fix.
 #[track_caller]

@@ -1,8 +1,7 @@
 //! `--delivery exactly-once`.
 
+use harness::*;
 use nix::sys::signal::Signal;
-
-use crate::harness::*;
 
 const CHECKPOINTS: &str = "walpost.checkpoints";
 

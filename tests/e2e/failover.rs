@@ -2,9 +2,8 @@
 
 use std::process::Command;
 
+use harness::*;
 use nix::sys::signal::Signal;
-
-use crate::harness::*;
 
 const FOLLOWING: &str = "hot_standby_feedback = on";
 

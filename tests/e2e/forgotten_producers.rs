@@ -4,10 +4,9 @@ use std::collections::HashSet;
 use std::thread::sleep;
 use std::time::Duration;
 
+use harness::*;
 use nix::sys::signal::Signal;
 use serde_json::json;
-
-use crate::harness::*;
 
 const DATED: &[&str] = &["--timestamp-column", "created_at"];
 

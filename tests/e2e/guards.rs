@@ -1,8 +1,7 @@
 //! Slots and publications that would lose events while looking healthy.
 
+use harness::*;
 use nix::sys::signal::Signal;
-
-use crate::harness::*;
 
 fn recorded() -> Outbox<'static> {
     Outbox::plain_on(Postgres::start(""), Kafka::shared())

@@ -1,8 +1,7 @@
 //! What walpost must not do to the database.
 
+use harness::*;
 use nix::sys::signal::Signal;
-
-use crate::harness::*;
 
 #[test]
 fn postgres_shuts_down_within_ten_seconds_also_while_kafka_is_down() {

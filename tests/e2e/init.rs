@@ -3,9 +3,8 @@
 use std::io::Write;
 use std::process::Stdio;
 
+use harness::*;
 use nix::sys::signal::Signal;
-
-use crate::harness::*;
 
 /// Each catalog row that `init` makes, with the transaction that last wrote it.
 fn fingerprint(db: &Database) -> Vec<String> {

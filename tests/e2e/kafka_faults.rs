@@ -1,11 +1,10 @@
 //! Brokers that freeze, refuse, and say what is not so.
 
+use harness::*;
 use nix::sys::signal::Signal;
 use rdkafka::mocking::MockCluster;
 use rdkafka::producer::{BaseProducer, Producer};
 use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
-
-use crate::harness::*;
 
 /// An outbox in each mode that is streaming, and has delivered events 1 to 30.
 fn warmed_up<'k>(

@@ -1,6 +1,6 @@
 //! TLS, SASL and ACLs on the way to Kafka.
 
-use crate::harness::*;
+use harness::*;
 
 #[test]
 fn sasl_over_tls_works_and_shows_no_password() {

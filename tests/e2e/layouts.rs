@@ -1,8 +1,7 @@
 //! Outboxes that other relays made.
 
+use harness::*;
 use serde_json::json;
-
-use crate::harness::*;
 
 /// A table, and SQL for its event `$n` of key `$key`, whose payload is the text `$payload`.
 struct Shape {

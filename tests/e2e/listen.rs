@@ -4,7 +4,7 @@ use std::io::Write;
 use std::net::TcpStream;
 use std::process::Command;
 
-use crate::harness::*;
+use harness::*;
 
 #[test]
 fn the_metrics_count_what_has_happened() {

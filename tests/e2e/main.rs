@@ -1,8 +1,5 @@
 //! The real binary, on real Postgres and real Apache Kafka. `./dev test` installs both.
 
-#[path = "../harness/src/lib.rs"]
-mod harness;
-
 mod architecture;
 mod backfill;
 mod backpressure;

@@ -1,6 +1,6 @@
 //! Commit order.
 
-use crate::harness::*;
+use harness::*;
 
 #[test]
 fn the_transaction_that_commits_first_arrives_first() {

@@ -1,8 +1,7 @@
 //! What `walpost parked` prints and refuses.
 
+use harness::*;
 use serde_json::json;
-
-use crate::harness::*;
 
 #[test]
 fn list_and_show_print_users_text_as_text() {

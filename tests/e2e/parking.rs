@@ -1,8 +1,7 @@
 //! `--on-poison park`: what is parked, what flows meanwhile, and how it is released.
 
+use harness::*;
 use serde_json::json;
-
-use crate::harness::*;
 
 #[test]
 fn an_oversized_version_blocks_its_key_alone_until_an_operator_decides() {

@@ -2,10 +2,9 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use harness::*;
 use nix::sys::signal::Signal;
 use serde_json::json;
-
-use crate::harness::*;
 
 #[test]
 fn a_key_drains_in_order_through_kills_while_its_events_keep_coming() {

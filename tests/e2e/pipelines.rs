@@ -1,6 +1,6 @@
 //! Several pipelines on one database and one Kafka cluster.
 
-use crate::harness::*;
+use harness::*;
 
 #[test]
 fn pipelines_with_their_own_tables_and_slots_run_side_by_side_and_fail_apart() {

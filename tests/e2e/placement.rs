@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::thread::sleep;
 use std::time::Duration;
 
-use crate::harness::*;
+use harness::*;
 
 /// What docs/guarantees.md tells an operator to wait.
 const OLDEST_COUNT: Duration = Duration::from_secs(5);

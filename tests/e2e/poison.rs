@@ -1,8 +1,7 @@
 //! Events that cannot be sent.
 
+use harness::*;
 use serde_json::json;
-
-use crate::harness::*;
 
 const BAD_ID: &str = "00000000-0000-4000-8000-000000000bad";
 

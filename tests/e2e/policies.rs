@@ -1,6 +1,6 @@
 //! `--on-poison skip` and `dead-letter`.
 
-use crate::harness::*;
+use harness::*;
 
 const SKIP: &[&str] = &["--on-poison", "skip"];
 

@@ -1,6 +1,6 @@
 //! Publications and slots that the user made, and partitions that come and go.
 
-use crate::harness::*;
+use harness::*;
 
 const PLAIN: &str =
     "CREATE TABLE outbox (id serial PRIMARY KEY, topic text, key text, payload json)";

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use crate::harness::*;
+use harness::*;
 
 fn headers(record: &Record) -> Vec<(&str, Option<&str>)> {
     let all = record.headers.iter().map(|(name, value)| (name.as_str(), value.as_deref()));

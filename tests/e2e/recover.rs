@@ -1,9 +1,8 @@
 //! `walpost recover`.
 
+use harness::*;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
-
-use crate::harness::*;
 
 fn fields(report: &Value, names: &[&str]) -> Value {
     names.iter().map(|name| report[name].clone()).collect()

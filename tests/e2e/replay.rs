@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::harness::*;
+use harness::*;
 
 fn replayed(outbox: &Outbox) -> Vec<Record> {
     outbox

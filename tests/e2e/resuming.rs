@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::io::Write;
 
-use crate::harness::*;
+use harness::*;
 
 #[test]
 fn a_kill_inside_a_transaction_of_half_a_million_rows_loses_nothing() {

@@ -1,6 +1,6 @@
 //! Making, detaching and dropping partitions, and emptying the default one.
 
-use crate::harness::*;
+use harness::*;
 
 /// With the system's pg_partman, which on Debian 12 is 4.7, and with 5.
 fn on_each_partman(before: &str, flags: &[&str], test: impl Fn(&Outbox)) {

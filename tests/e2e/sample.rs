@@ -1,8 +1,7 @@
 //! `walpost doctor --sample`.
 
+use harness::*;
 use serde_json::json;
-
-use crate::harness::*;
 
 #[test]
 fn a_sample_shows_the_records_of_the_newest_rows_and_sends_nothing() {

@@ -1,6 +1,6 @@
 //! The `walpost` schema: its upgrade, and who may use it.
 
-use crate::harness::*;
+use harness::*;
 
 /// As the release that had this version of the schema made it.
 fn at_version(version: u32) -> Outbox<'static> {

@@ -2,9 +2,8 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use harness::*;
 use nix::sys::signal::Signal;
-
-use crate::harness::*;
 
 #[test]
 fn twenty_stops_under_load_repeat_nothing() {

@@ -1,9 +1,8 @@
 //! Several processes on one slot, and a leader that loses Postgres.
 
+use harness::*;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-
-use crate::harness::*;
 
 fn standing_by(outbox: &Outbox, flags: &[&str]) -> Running {
     let mut standby = outbox.run(flags).spawn();

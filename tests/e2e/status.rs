@@ -1,8 +1,7 @@
 //! `walpost status`.
 
+use harness::*;
 use serde_json::json;
-
-use crate::harness::*;
 
 fn status(outbox: &Outbox, flags: &[&str]) -> Walpost {
     Walpost::new(&["status", "--database-url", &outbox.db.url]).args(flags)

@@ -1,6 +1,6 @@
 //! `walpost teardown`.
 
-use crate::harness::*;
+use harness::*;
 
 fn teardown(outbox: &Outbox, flags: &[&str]) -> Exit {
     Walpost::new(&["teardown", "--database-url", &outbox.db.url]).args(flags).finish()

@@ -1,8 +1,7 @@
 //! Servers on which a transaction id does not mean what it meant: copies, upgrades and wraparound.
 
+use harness::*;
 use serde_json::json;
-
-use crate::harness::*;
 
 /// As if the copy had written the horizon's row under the same transaction id as its source, by chance.
 const SAME_ID_BY_CHANCE: &str = "UPDATE walpost.progress SET noted_by = pg_current_xact_id()";

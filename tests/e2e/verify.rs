@@ -1,8 +1,7 @@
 //! `walpost verify`.
 
+use harness::*;
 use serde_json::{Value, json};
-
-use crate::harness::*;
 
 /// The counts that are not zero.
 fn counts(exit: &Exit) -> Value {

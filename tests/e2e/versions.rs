@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use crate::harness::*;
+use harness::*;
 
 #[test]
 fn next_version_is_gapless_and_in_commit_order() {

@@ -2,10 +2,8 @@
 
 use std::ops::RangeInclusive;
 
+use harness::*;
 use nix::sys::signal::{Signal, kill};
-
-use crate::connect::Connect;
-use crate::harness::*;
 
 const CAPTURED: u32 = 12;
 const ROWS: u32 = 3_000;

@@ -1,8 +1,7 @@
 //! A status poller, cut over under load and back, as docs/migrating.md says.
 
+use harness::*;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
-
-use crate::harness::*;
 
 /// Sends the oldest new rows and marks them, as such workers do. Gives their number.
 fn poll(outbox: &Outbox, producer: &BaseProducer) -> usize {

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::ops::RangeInclusive;
 use std::process::Command;
 
-use crate::harness::*;
+use harness::*;
 
 const CAPTURED: u32 = 12;
 const TABLE: &str = "watermill_forwarder_topic";

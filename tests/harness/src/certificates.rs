@@ -39,7 +39,7 @@ impl Authority {
     }
 
     pub fn openssl(&self, arguments: &str) {
-        super::succeeds(
+        crate::succeeds(
             Command::new("openssl").args(arguments.split_whitespace()).current_dir(&self.0),
         );
     }

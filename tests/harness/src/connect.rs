@@ -6,9 +6,7 @@ use nix::unistd::Pid;
 use serde_json::{Map, Value};
 use tempfile::TempDir;
 
-use crate::harness::{
-    Kafka, Postgres, Tethered, free_port, http, http_with_json, installed, wait_until,
-};
+use crate::{Kafka, Postgres, Tethered, free_port, http, http_with_json, installed, wait_until};
 
 /// The heap and the collector of Kafka's own script.
 const USUAL_JAVA: &[&str] = &["-Xms256M", "-Xmx2G", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20"];
@@ -83,7 +81,6 @@ impl Connect {
         self.ask("PUT", &format!("/connectors/{name}/config"), &Value::Object(config).to_string());
     }
 
-    #[allow(dead_code, reason = "only the benchmark uses it")]
     pub fn remove(&self, name: &str) {
         self.ask("DELETE", &format!("/connectors/{name}"), "");
     }

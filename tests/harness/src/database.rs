@@ -9,7 +9,7 @@ use std::process::Command;
 use postgres::{Client, NoTls, SimpleQueryMessage};
 use walpost::demo::ScratchPostgres;
 
-use super::{free_port, installed, succeeds, wait_until};
+use crate::{free_port, installed, succeeds, wait_until};
 
 pub struct Postgres {
     pub server: ScratchPostgres,

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use super::{Kafka, Record};
+use crate::{Kafka, Record, in_repository, is_blessing};
 
 /// Of each topic that a capture was made on.
 const PARTITIONS: i32 = 5;
@@ -24,8 +24,8 @@ pub struct Capture {
 }
 
 impl Capture {
-    pub fn path(name: &str) -> PathBuf {
-        [env!("CARGO_MANIFEST_DIR"), "tests/fixtures", &format!("{name}.jsonl")].iter().collect()
+    fn path(name: &str) -> PathBuf {
+        in_repository(&format!("tests/fixtures/{name}.jsonl"))
     }
 
     pub fn load(name: &str) -> Self {
@@ -35,6 +35,17 @@ impl Capture {
         let list = |name: &str| serde_json::from_value(head[name].clone()).unwrap();
         let [table, rows] = ["table", "rows"].map(|name| head[name].as_str().unwrap().into());
         Self { table, rows, flags: list("flags"), topics: list("topics"), records: lines.collect() }
+    }
+
+    /// Checks that the fixture has these records. With `WALPOST_TEST_BLESS`, it is written first.
+    #[track_caller]
+    pub fn assert_is_stored_as(&self, name: &str) {
+        if is_blessing() {
+            let head = json!({ "table": self.table, "rows": self.rows, "flags": self.flags, "topics": self.topics });
+            let lines = [&head].into_iter().chain(&self.records).map(|line| format!("{line}\n"));
+            fs::write(Self::path(name), lines.collect::<String>()).unwrap();
+        }
+        assert_same(&self.records, &Self::load(name).records);
     }
 
     pub fn flags(&self) -> Vec<&str> {

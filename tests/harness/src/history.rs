@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread::{JoinHandle, sleep, spawn};
 use std::time::Duration;
 
-use super::{Exit, Outbox, Walpost, wait_until};
+use crate::{Exit, Outbox, Walpost, wait_until};
 
 impl Outbox<'_> {
     /// A command that takes brokers.

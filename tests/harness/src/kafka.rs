@@ -18,7 +18,7 @@ use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
-use super::{Authority, Reader, Record, free_port, installed, unique, wait_until};
+use crate::{Authority, Reader, Record, free_port, installed, unique, wait_until};
 
 /// Of the SASL users: `relay`, and for PLAIN also `newcomer`.
 pub const PASSWORD: &str = "kafka-hunter2";
@@ -239,7 +239,7 @@ impl Kafka {
     }
 
     pub fn topics(&self) -> Vec<String> {
-        let metadata = self.admin().inner().fetch_metadata(None, super::PATIENCE).unwrap();
+        let metadata = self.admin().inner().fetch_metadata(None, crate::PATIENCE).unwrap();
         metadata
             .topics()
             .iter()
@@ -337,7 +337,7 @@ impl Kafka {
         for (key, value) in records {
             producer.send(BaseRecord::to(topic).partition(0).key(*key).payload(*value)).unwrap();
         }
-        producer.flush(super::PATIENCE).unwrap();
+        producer.flush(crate::PATIENCE).unwrap();
     }
 
     /// Writes the records as they are, each to its partition.
@@ -358,7 +358,7 @@ impl Kafka {
                 .send(planted.headers(record.headers.iter().fold(OwnedHeaders::new(), add)))
                 .unwrap();
         }
-        producer.flush(super::PATIENCE).unwrap();
+        producer.flush(crate::PATIENCE).unwrap();
     }
 
     /// Leaves a transaction open on three partitions, as a leader that was killed may.
@@ -366,7 +366,7 @@ impl Kafka {
         let producer: BaseProducer =
             self.client_config().set("transactional.id", id).create().unwrap();
         producer
-            .init_transactions(super::PATIENCE)
+            .init_transactions(crate::PATIENCE)
             .and_then(|()| producer.begin_transaction())
             .unwrap();
         for partition in 0..3 {
@@ -374,7 +374,7 @@ impl Kafka {
                 .send(BaseRecord::to(topic).partition(partition).key("open").payload(""))
                 .unwrap();
         }
-        producer.flush(super::PATIENCE).unwrap();
+        producer.flush(crate::PATIENCE).unwrap();
         producer
     }
 

@@ -3,7 +3,10 @@
 //! Postgres is reached through the `postgres` crate and Kafka through a plain consumer, so no
 //! expectation passes through the product's own code.
 
+#![allow(clippy::new_without_default, reason = "`new` starts a server or runs a program")]
+
 mod certificates;
+mod connect;
 mod database;
 mod fixtures;
 mod history;
@@ -17,24 +20,23 @@ mod web;
 mod writers;
 
 use std::net::TcpListener;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 pub use certificates::Authority;
+pub use connect::Connect;
 pub use database::{Database, Postgres};
 pub use fixtures::{Capture, FOR_EVER, assert_same};
 pub use history::Load;
-pub use kafka::{Kafka, PASSWORD, Tethered};
+pub use kafka::{Kafka, PASSWORD, Tethered, block_on};
 pub use manual::from_the_manual;
-pub use process::{Exit, Running, Walpost};
+pub use process::{Exit, Running, Walpost, binary};
 pub use proxy::Proxy;
 pub use reader::{Reader, Record};
 pub use versions::{OVERSIZED, event_id, versions_of};
-pub use web::http;
+pub use web::{Listening, http, http_with_json};
 pub use writers::Writers;
-#[allow(unused_imports, reason = "only the peers and the benchmark use these")]
-pub use {kafka::block_on, web::http_with_json};
 
 pub const AT_LEAST_ONCE: &[&str] = &["--delivery", "at-least-once"];
 pub const EXACTLY_ONCE: &[&str] = &["--delivery", "exactly-once"];
@@ -67,6 +69,16 @@ pub fn installed(variable: &str) -> PathBuf {
     path.unwrap_or_else(|| {
         panic!("{variable} names no server: ./dev test installs it and sets this")
     })
+}
+
+/// A path in the repository.
+pub fn in_repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap().join(path)
+}
+
+/// Whether the tests should write their fixtures again before they compare with them.
+pub fn is_blessing() -> bool {
+    std::env::var_os("WALPOST_TEST_BLESS").is_some()
 }
 
 /// Below the kernel's range for outgoing connections, which could take it during a restart.

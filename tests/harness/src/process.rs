@@ -1,25 +1,36 @@
 //! Runs the binary, outside the checkout and with an empty environment.
 
+use std::env;
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tempfile::TempDir;
 
-use super::wait_until;
+use crate::wait_until;
+
+/// The binary under test: `WALPOST_TEST_BINARY`, or else the one that Cargo built for this run.
+pub fn binary() -> PathBuf {
+    let named = ["WALPOST_TEST_BINARY", "CARGO_BIN_EXE_walpost"].into_iter().find_map(env::var_os);
+    // An older Cargo sets its variable only while it compiles walpost's own tests. It puts them in
+    // a folder beside the binary.
+    let beside_tests = || env::current_exe().unwrap().parent().unwrap().with_file_name("walpost");
+    named.map_or_else(beside_tests, PathBuf::from)
+}
 
 pub struct Walpost(Command, TempDir);
 
 impl Walpost {
     pub fn new(arguments: &[&str]) -> Self {
-        let binary = std::env::var("WALPOST_TEST_BINARY");
-        Self::at(binary.as_deref().unwrap_or(env!("CARGO_BIN_EXE_walpost")), arguments)
+        Self::at(binary(), arguments)
     }
 
     /// Another build of it.
-    pub fn at(binary: &str, arguments: &[&str]) -> Self {
+    pub fn at(binary: impl AsRef<OsStr>, arguments: &[&str]) -> Self {
         let home = tempfile::tempdir().unwrap();
         let mut command = Command::new(binary);
         command.env_clear().env("HOME", home.path()).current_dir(&home).stdin(Stdio::null());

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::{Kafka, Outbox, Postgres, Record};
+use crate::{Kafka, Outbox, Postgres, Record};
 
 pub const LIMIT: u32 = 20_000;
 pub const OVERSIZED: u32 = 30_000;
@@ -48,6 +48,6 @@ pub fn versions_of(key: &str, records: &[Record], mode: &[&str]) -> Vec<u32> {
     let mut versions: Vec<u32> =
         own.map(|record| record.header("aggregate-version").unwrap().parse().unwrap()).collect();
     let mut seen = std::collections::HashSet::new();
-    versions.retain(|&version| seen.insert(version) || mode == super::EXACTLY_ONCE);
+    versions.retain(|&version| seen.insert(version) || mode == crate::EXACTLY_ONCE);
     versions
 }

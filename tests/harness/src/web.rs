@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use super::{Outbox, Running, free_port, wait_until};
+use crate::{Outbox, Running, free_port, wait_until};
 
 /// The status and the body, or `None` while nothing listens.
 pub fn http(port: u16, method: &str, path: &str) -> Option<(u16, String)> {

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::thread::{JoinHandle, sleep, spawn};
 use std::time::Duration;
 
-use super::{Postgres, wait_until};
+use crate::{Postgres, wait_until};
 
 /// Each has keys of its own, so a key's numbers rise in commit order.
 pub struct Writers {

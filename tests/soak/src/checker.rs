@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::pipeline::Pipeline;
-use crate::harness::{Database, Kafka, Postgres, Record};
+use harness::{Database, Kafka, Postgres, Record};
+
+use crate::pipeline::Pipeline;
 
 pub struct Witness;
 

@@ -3,13 +3,13 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use harness::*;
 use nix::sys::signal::Signal;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
-use super::checker::Seen;
-use super::pipeline::{Pipeline, create_topic, wait_for_slots};
-use super::writers::Writers;
-use crate::harness::*;
+use crate::checker::Seen;
+use crate::pipeline::{Pipeline, create_topic, wait_for_slots};
+use crate::writers::Writers;
 
 /// A longer takeover is printed, with the standby's last lines.
 const SLOW_TAKEOVER: Duration = Duration::from_secs(1);

@@ -13,12 +13,13 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use self::checker::{Findings, Witness};
-use self::faults::Fault;
-use self::operator::Operator;
-use self::pipeline::{Pipeline, wait_for_slots};
-use self::writers::Writers;
-use crate::harness::*;
+use harness::*;
+
+use crate::checker::{Findings, Witness};
+use crate::faults::Fault;
+use crate::operator::Operator;
+use crate::pipeline::{Pipeline, wait_for_slots};
+use crate::writers::Writers;
 
 /// Brokers notice a dead peer within seconds.
 const KAFKA: &str = "

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{JoinHandle, sleep, spawn};
 use std::time::Duration;
 
-use crate::harness::*;
+use harness::*;
 
 pub struct Operator {
     stop: Arc<AtomicBool>,

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use harness::*;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::checker::Seen;
-use super::faults::Fault;
-use super::writers::{LIMIT, TOPICS};
-use crate::harness::*;
+use crate::checker::Seen;
+use crate::faults::Fault;
+use crate::writers::{LIMIT, TOPICS};
 
 const PARTITIONS: i32 = 3;
 

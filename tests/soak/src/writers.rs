@@ -5,9 +5,8 @@ use std::sync::{Arc, RwLock};
 use std::thread::{JoinHandle, sleep, spawn};
 use std::time::Duration;
 
+use harness::Postgres;
 use postgres::{Client, NoTls};
-
-use crate::harness::Postgres;
 
 const AGGREGATES: u32 = 200;
 pub const TOPICS: [&str; 2] = ["a", "b"];
