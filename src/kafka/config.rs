@@ -9,9 +9,9 @@ use rdkafka::config::{NativeClientConfig, RDKafkaLogLevel};
 use rdkafka::error::KafkaError;
 use rdkafka::producer::BaseProducer;
 
-use crate::batcher::{Amount, Limits};
-use crate::error::{Error, Result};
-use crate::text_file;
+use super::batcher::{Amount, Limits};
+use crate::model::error::{Error, Result};
+use crate::model::text_file;
 
 const DEFAULTS: &[(&str, &str)] = &[
     ("client.id", "walpost"),

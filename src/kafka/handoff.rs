@@ -17,10 +17,10 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
+use super::batcher::Batch;
 use super::inbox::{DATED, FENCED, Inbox, Notice, PROBE};
 use super::native::{Doorbell, pause, resume};
-use crate::batcher::Batch;
-use crate::event::{Event, Report};
+use crate::model::event::{Event, Report};
 
 /// A copy of an event, as librdkafka takes it.
 pub(super) struct OwnedRecord {

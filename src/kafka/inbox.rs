@@ -10,8 +10,8 @@ use rdkafka::producer::{DeliveryResult, ProducerContext};
 use rdkafka::{ClientContext, Message};
 use tracing::debug;
 
-use crate::error::Error;
-use crate::event::Report;
+use crate::model::error::Error;
+use crate::model::event::Report;
 
 /// Tickets that no event reaches: a checkpoint among events, a record that is committed alone, and one
 /// that is never written.

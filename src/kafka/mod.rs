@@ -1,11 +1,14 @@
 //! Talks to Kafka through librdkafka.
 
 mod admin;
+pub mod batcher;
+pub mod checkpoint;
 mod config;
 mod handoff;
 mod inbox;
 mod native;
 mod producer;
+pub mod router;
 mod scanner;
 mod topics;
 mod transactions;

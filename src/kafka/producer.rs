@@ -6,16 +6,16 @@ use std::time::Instant;
 
 use rdkafka::producer::{BaseProducer, Producer as _, PurgeConfig};
 
+use super::batcher::Batcher;
 use super::config::{KafkaConfig, unusable};
 use super::handoff::{OwnedRecord, fatality, hand_off, serve};
 use super::inbox::{Inbox, Notice};
 use super::native::Doorbell;
+use super::router::Route;
 use super::topics::Topics;
 use super::transactions::{Transactions, transactional_id};
-use crate::batcher::Batcher;
-use crate::error::Result;
-use crate::event::{Event, Report};
-use crate::router::Route;
+use crate::model::error::Result;
+use crate::model::event::{Event, Report};
 
 #[derive(Debug)]
 pub enum Unsent {

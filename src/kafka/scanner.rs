@@ -12,12 +12,12 @@ use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use tracing::warn;
 
 use super::admin::Admin;
+use super::checkpoint::CHECKPOINT_TOPIC;
 use super::config::{KafkaConfig, unusable};
 use super::inbox::{Inbox, Notice, login_refused};
 use super::native::headers;
 use super::topics::{NoTopic, broker_to_ask, describe};
-use crate::checkpoint::CHECKPOINT_TOPIC;
-use crate::error::{Error, Result};
+use crate::model::error::{Error, Result};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// How long an open transaction, which hides what follows it, is waited for.

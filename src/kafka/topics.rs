@@ -15,7 +15,7 @@ use tracing::debug;
 
 use super::admin::Admin;
 use super::inbox::Inbox;
-use crate::event::{Refresh, TopicInfo};
+use crate::model::event::{Refresh, TopicInfo};
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 const SIZE_LIMIT: &std::ffi::CStr = c"max.message.bytes";

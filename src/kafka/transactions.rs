@@ -13,12 +13,12 @@ use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use tracing::info;
 
 use super::admin::Admin;
+use super::checkpoint::CHECKPOINT_TOPIC;
 use super::config::{KafkaConfig, unusable};
 use super::handoff::refusal;
 use super::inbox::{CHECKPOINT, Inbox, OWN, Quiet};
 use super::topics::broker_to_ask;
-use crate::checkpoint::CHECKPOINT_TOPIC;
-use crate::error::{Error, Result};
+use crate::model::error::{Error, Result};
 
 /// Only closed segments are compacted, and the default one of 1 GiB would take weeks to fill.
 const SEGMENT_BYTES: &str = "16777216";

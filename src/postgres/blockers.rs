@@ -6,7 +6,7 @@ use std::time::Duration;
 use tracing::{debug, warn};
 
 use super::{ConnInfo, PgError, connect};
-use crate::error::{Error, Result};
+use crate::model::error::{Error, Result};
 
 struct Blocker {
     who: String,

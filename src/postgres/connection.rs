@@ -10,9 +10,11 @@ use tracing::debug;
 
 use super::conninfo::Host;
 use super::error::{PgError, ServerError};
-use super::parked_row::LONGEST_ROW;
 use super::wire::Wire;
-use crate::event::Span;
+use crate::model::event::Span;
+
+/// The largest event that can be parked, in hex, with room for the other columns.
+pub const LONGEST_ROW: usize = 5 * (128 << 20);
 
 /// For a command that keeps its session, or a snapshot, while it works elsewhere.
 pub const NO_TIME_LIMITS: &str = "
@@ -33,6 +35,10 @@ pub struct Connection {
 pub struct Row(Vec<Option<String>>);
 
 impl Connection {
+    pub fn allow_long_rows(&mut self) {
+        self.wire.limit = LONGEST_ROW;
+    }
+
     pub fn server(&self) -> String {
         self.host.to_string()
     }
@@ -134,7 +140,7 @@ fn bind(sql: &str, params: &[&str]) -> String {
 }
 
 /// Takes a value that follows its length in four bytes. A negative length is a null.
-pub(super) fn take_counted<'a>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
+pub fn take_counted<'a>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
     let length;
     (length, *bytes) = bytes.split_first_chunk()?;
     match usize::try_from(i32::from_be_bytes(*length)) {

@@ -19,7 +19,7 @@ use super::pace::Pace;
 use super::replication::Walsender;
 use super::tls;
 use super::wire::{Socket, Wire};
-use crate::error::{Class, Error, Result};
+use crate::model::error::{Class, Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Mode {

@@ -2,7 +2,7 @@
 
 use std::{fmt, io};
 
-use crate::error::{Class, Error};
+use crate::model::error::{Class, Error};
 
 #[derive(Debug)]
 pub enum PgError {
@@ -39,7 +39,7 @@ impl ServerError {
 }
 
 impl PgError {
-    pub(super) fn protocol(what: impl fmt::Display) -> Self {
+    pub fn protocol(what: impl fmt::Display) -> Self {
         Self::Io(io::Error::other(format!("the server sent {what}")))
     }
 

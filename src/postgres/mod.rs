@@ -6,29 +6,20 @@
 
 mod auth;
 mod blockers;
-pub mod catalog;
 mod connection;
 mod conninfo;
 mod dial;
 mod error;
-pub mod horizon;
-pub mod lineage;
 mod pace;
-pub mod parked;
-mod parked_row;
-pub mod record;
-pub mod recovery;
 mod replication;
-pub mod retention;
-mod store;
 mod tls;
 mod wire;
 
 pub use blockers::naming_blockers;
-pub use connection::{Connection, NO_TIME_LIMITS, Row};
+pub use connection::{Connection, NO_TIME_LIMITS, Row, take_counted};
 pub use conninfo::ConnInfo;
 pub use dial::{connect, connect_walsender, renew};
 pub use error::{PgError, ServerError};
 pub use pace::Pace;
 pub use replication::{Received, Stream, StreamOptions, VALUE_SETTINGS, Walsender};
-pub use store::Store;
+pub use wire::Cut;

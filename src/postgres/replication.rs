@@ -8,15 +8,15 @@ use postgres_protocol::message::frontend;
 use tokio::time::{sleep, timeout};
 use tracing::debug;
 
+use super::Cut;
 use super::connection::{Connection, NO_TIME_LIMITS};
 use super::error::{PgError, ServerError};
 use super::pace::Pace;
 use super::wire::Wire;
-use crate::checkpoint::History;
-use crate::event::Lsn;
-use crate::meters::postgres_now;
-use crate::name::{Pipeline, SlotName};
-use crate::pgoutput::Cut;
+use crate::kafka::checkpoint::History;
+use crate::model::event::Lsn;
+use crate::model::name::{Pipeline, SlotName};
+use crate::model::time::postgres_now;
 
 /// pgoutput prints values with the session's settings, so each one that shapes a value is pinned.
 pub const VALUE_SETTINGS: &str = "

@@ -4,7 +4,7 @@
 //! timeline. So a stream that starts before the last delivered commit must show that very commit, with
 //! its time. Nothing is confirmed until it has.
 
-use crate::event::{Lsn, Mark, Position};
+use crate::model::event::{Lsn, Mark, Position};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Anchor {

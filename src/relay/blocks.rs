@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use crate::event::{Event, Position};
-use crate::parking::Unit;
+use crate::model::event::{Event, Position};
+use crate::model::parking::Unit;
 
 #[derive(Debug)]
 pub(super) struct Blocks(HashMap<Unit, Position>);

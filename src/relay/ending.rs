@@ -5,7 +5,7 @@ use super::anchor::Anchor;
 use super::policy::Lessons;
 use super::topics::Obstacles;
 use super::transaction::{Barrier, Phase};
-use crate::event::{Delivery, Lsn, Mark, Poison, Position};
+use crate::model::event::{Delivery, Lsn, Mark, Poison, Position};
 
 /// The reasons to send nothing more. None is ever taken back.
 #[derive(Debug, Default)]

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use crate::event::{Lsn, Mark, Position};
-use crate::parking::Unit;
-use crate::router::Route;
+use crate::kafka::router::Route;
+use crate::model::event::{Lsn, Mark, Position};
+use crate::model::parking::Unit;
 
 /// A position that Postgres may forget. Only the ledger can make one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

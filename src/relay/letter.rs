@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::event::{Event, Placement};
+use crate::model::event::{Event, Placement};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Letter {

@@ -45,11 +45,11 @@ use self::shelf::Shelf;
 use self::topics::Obstacles;
 pub use self::transaction::Step;
 use self::transaction::{Barrier, Phase, Transaction};
-use crate::checkpoint::Progress;
-use crate::event::{Delivery, Lsn, Mark, Position, Report};
-use crate::parking::{Action, Stored};
-use crate::poison::Rules;
-use crate::router::{Route, Router};
+use crate::kafka::checkpoint::Progress;
+use crate::kafka::router::{Route, Router};
+use crate::model::event::{Delivery, Lsn, Mark, Position, Report};
+use crate::model::parking::{Action, Stored};
+use crate::model::poison::Rules;
 
 #[derive(Clone, Debug)]
 pub struct Options {

@@ -9,9 +9,9 @@ use super::letter::Letter;
 use super::sending::{Accused, Role, Verdict, cost};
 use super::shelf::Item;
 use super::transaction::{Phase, Transaction};
-use crate::event::{Event, Label, Poison, Position};
-use crate::parking::{self, Action, Dropped, Flaw, Parked, Unit};
-use crate::poison::{Defect, Policy};
+use crate::model::event::{Event, Label, Poison, Position};
+use crate::model::parking::{self, Action, Dropped, Flaw, Parked, Unit};
+use crate::model::poison::{Defect, Policy};
 
 /// What failed attempts have found out about single events.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

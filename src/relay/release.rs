@@ -20,9 +20,9 @@ use super::letter::Letter;
 use super::policy::{Lessons, Sentence};
 use super::sending::{Role, Verdict};
 use super::shelf::Job;
-use crate::event::{Event, Position};
-use crate::parking::{Action, Flaw, Parked, Unit, Write, Written};
-use crate::poison::Defect;
+use crate::model::event::{Event, Position};
+use crate::model::parking::{Action, Flaw, Parked, Unit, Write, Written};
+use crate::model::poison::Defect;
 
 const PAGE_BYTES: usize = 2 << 20;
 /// A release gets more time than the stream, so that it gains on a key that is still written to.

@@ -7,10 +7,10 @@ use super::Relay;
 use super::ledger::{self, Ticket};
 use super::letter::Letter;
 use super::transaction::{Barrier, Transaction};
-use crate::event::{Delivery, Event, Label, Position, Report};
-use crate::parking::{Action, Dropped, Unit};
-use crate::poison::{Defect, Policy};
-use crate::router::Route;
+use crate::kafka::router::Route;
+use crate::model::event::{Delivery, Event, Label, Position, Report};
+use crate::model::parking::{Action, Dropped, Unit};
+use crate::model::poison::{Defect, Policy};
 
 /// What the producer allocates beside the bytes of a record, and of each of its headers.
 const RECORD_OVERHEAD: usize = 300;

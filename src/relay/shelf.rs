@@ -14,8 +14,8 @@ use std::time::{Duration, Instant};
 use super::Relay;
 use super::anchor::Anchor;
 use super::ledger::Ticket;
-use crate::event::{Lsn, Position};
-use crate::parking::{Dropped, Leeway, Parked, Stored, Write, Written};
+use crate::model::event::{Lsn, Position};
+use crate::model::parking::{Dropped, Leeway, Parked, Stored, Write, Written};
 
 const WRITE_BYTES: usize = 1 << 20;
 /// While the slot is held, this bounds what a crash repeats.

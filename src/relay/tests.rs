@@ -1,6 +1,6 @@
 use super::*;
-use crate::event::{Event, TopicInfo};
-use crate::poison::Defect;
+use crate::model::event::{Event, TopicInfo};
+use crate::model::poison::Defect;
 
 struct Story {
     relay: Relay,

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use super::Relay;
 use super::policy::Sentence;
 use super::transaction::{Barrier, Phase};
-use crate::event::{Label, Refresh, TopicInfo};
-use crate::parking::Unit;
-use crate::poison::{Defect, Policy};
+use crate::model::event::{Label, Refresh, TopicInfo};
+use crate::model::parking::Unit;
+use crate::model::poison::{Defect, Policy};
 
 /// The topics that are waited for, under `park`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -8,8 +8,8 @@
 use std::time::{Duration, Instant};
 
 use super::ledger::Prefix;
-use crate::checkpoint::Progress;
-use crate::event::{Lsn, Mark, Position};
+use crate::kafka::checkpoint::Progress;
+use crate::model::event::{Lsn, Mark, Position};
 
 /// A busy stream commits this often. A consumer sees nothing of a transaction before that.
 const LONGEST: Duration = Duration::from_millis(100);

@@ -6,8 +6,8 @@ use std::path::Path;
 use secrecy::SecretString;
 use tracing::warn;
 
-use crate::error::{Error, Result};
-use crate::text_file;
+use crate::model::error::{Error, Result};
+use crate::model::text_file;
 
 /// The password on the first line that matches host, port, database and user.
 pub(super) fn password(path: &Path, wanted: [&str; 4]) -> Option<SecretString> {

@@ -14,7 +14,7 @@ use openssl::ssl::SslVersion;
 use secrecy::SecretString;
 
 use self::settings::{Settings, invalid};
-use crate::error::Result;
+use crate::model::error::Result;
 
 #[derive(Clone, Debug)]
 pub struct ConnInfo {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use super::{files, syntax};
-use crate::error::{Error, Result};
+use crate::model::error::{Error, Result};
 
 /// Every setting that is understood, with the variable that supplies it.
 const KNOWN: &[(&str, &str)] = &[

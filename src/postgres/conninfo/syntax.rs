@@ -3,7 +3,7 @@
 
 use percent_encoding::percent_decode_str;
 
-use crate::error::{Error, Result};
+use crate::model::error::{Error, Result};
 
 type Pairs = Vec<(String, String)>;
 

@@ -7,8 +7,8 @@ use fastrand::Rng;
 
 use super::World;
 use super::postgres::{Flaw, Row};
-use crate::checkpoint::Progress;
-use crate::event::{Event, Report, TopicInfo};
+use crate::kafka::checkpoint::Progress;
+use crate::model::event::{Event, Report, TopicInfo};
 use crate::relay::Ticket;
 
 pub const DEAD_LETTERS: usize = 2;
@@ -119,7 +119,7 @@ impl World {
         };
         let oldest = requests.iter().position(|(p, r)| (*p, r.lane()) == (producer, lane));
         let (_, request) = requests.remove(oldest.unwrap());
-        let is_exactly_once = self.delivery == crate::event::Delivery::ExactlyOnce;
+        let is_exactly_once = self.delivery == crate::model::event::Delivery::ExactlyOnce;
         let is_refused = self.fault() || (is_exactly_once && self.kafka.unfenced != Some(producer));
         // Done, but the sender hears otherwise.
         let seems_failed = self.fault() && self.rng.bool();

@@ -20,8 +20,8 @@ use self::postgres::Postgres;
 use self::process::Process;
 use self::promises::Promises;
 use self::store::Store;
-use crate::event::{Delivery, Lsn};
-use crate::poison::Policy;
+use crate::model::event::{Delivery, Lsn};
+use crate::model::poison::Policy;
 
 /// A bug that a test puts into the relay, to show that the simulation finds it.
 #[derive(Clone, Copy, PartialEq)]

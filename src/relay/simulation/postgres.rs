@@ -2,8 +2,8 @@
 
 use fastrand::Rng;
 
-use crate::event::{Event, Lsn, Position};
-use crate::poison::Defect;
+use crate::model::event::{Event, Lsn, Position};
+use crate::model::poison::Defect;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Flaw {

@@ -6,11 +6,11 @@ use std::time::Duration;
 use super::kafka::{DEAD_LETTERS, Lane, Record, Reply, Request};
 use super::postgres::Message;
 use super::{Planted, World};
-use crate::batcher::{Amount, Batch, Batcher, Limits};
-use crate::checkpoint::Progress;
-use crate::event::{Delivery, Lsn, Mark, Report};
-use crate::parking::{Parked, Written};
-use crate::poison::{Defect, Policy, Rules};
+use crate::kafka::batcher::{Amount, Batch, Batcher, Limits};
+use crate::kafka::checkpoint::Progress;
+use crate::model::event::{Delivery, Lsn, Mark, Report};
+use crate::model::parking::{Parked, Written};
+use crate::model::poison::{Defect, Policy, Rules};
 use crate::relay::{Job, Options, Outcome, Relay, Resume, Step, Ticket, Verdict};
 
 const BATCH_BYTES: usize = 3_000;

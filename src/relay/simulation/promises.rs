@@ -3,8 +3,8 @@
 use super::kafka::Record;
 use super::postgres::{Postgres, Row};
 use super::store::Store;
-use crate::event::{Delivery, Position};
-use crate::parking::Action;
+use crate::model::event::{Delivery, Position};
+use crate::model::parking::Action;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Fate {

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::World;
 use super::postgres::{Flaw, Row};
-use crate::event::{Lsn, Position};
-use crate::parking::{Action, Leeway, Parked, Stored, Unit, Write, Written};
+use crate::model::event::{Lsn, Position};
+use crate::model::parking::{Action, Leeway, Parked, Stored, Unit, Write, Written};
 
 #[derive(Clone)]
 pub struct Stay {

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use postgres::{Client, NoTls, SimpleQueryMessage};
-use walpost::demo::ScratchPostgres;
+use walpost::commands::demo::ScratchPostgres;
 
 use crate::{free_port, installed, succeeds, wait_until};
 

@@ -1,0 +1,27 @@
+//! `walpost demo`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+
+use crate::commands::on_signal;
+use crate::model::error::Result;
+use crate::run::Shutdown;
+
+#[derive(Args)]
+pub struct Flags {
+    /// Leave it all running until Ctrl-C, and print commands to try
+    #[arg(long)]
+    keep: bool,
+    /// The directory with Postgres's initdb and pg_ctl [default: the newest installed]
+    #[arg(long, env = "WALPOST_PG_BIN", value_name = "DIR")]
+    pg_bin: Option<PathBuf>,
+}
+
+pub async fn execute(flags: Flags) -> Result<()> {
+    let shutdown = Shutdown::new(Duration::from_secs(5));
+    let requester = shutdown.clone();
+    on_signal(move || requester.request())?;
+    super::run(flags.pg_bin, flags.keep, &shutdown).await
+}

@@ -1,0 +1,135 @@
+//! A throwaway Postgres from the installed binaries. The tests start theirs with it too.
+
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::{env, fs};
+
+use nix::unistd::{Uid, User, chown};
+
+use crate::model::error::{Error, Result};
+
+/// Waits for its standard input to close, which happens however this process ends, and cleans up.
+const JANITOR: &str = r#"read -r _; "$1" stop -D "$2/data" -m immediate; rm -rf "$2""#;
+
+pub struct ScratchPostgres {
+    pub bin: PathBuf,
+    /// Private to the server's account. It holds `data/`, `log` and the socket.
+    pub dir: PathBuf,
+    /// Postgres refuses to run as root.
+    account: Option<User>,
+    janitor: Option<Child>,
+}
+
+impl ScratchPostgres {
+    /// Makes the cluster, with `settings` as its last lines of configuration. It listens only on
+    /// a socket in [`Self::dir`], and trusts whoever reaches that.
+    pub fn create(bin: Option<PathBuf>, settings: &str) -> Result<Self> {
+        let bin =
+            bin.or_else(installed).filter(|bin| bin.join("initdb").exists()).ok_or_else(|| {
+                Error::fatal("Postgres's server programs (initdb, pg_ctl) were not found")
+                    .next("apt-get install postgresql, or name their directory with --pg-bin")
+            })?;
+        let account = Uid::effective().is_root().then(|| {
+            let found =
+                ["postgres", "nobody"].into_iter().find_map(|name| User::from_name(name).ok()?);
+            found.ok_or_else(|| {
+                Error::fatal("Postgres cannot run as root").next("use another account")
+            })
+        });
+        let account = account.transpose()?;
+        let dir = tempfile::Builder::new().prefix("walpost-").tempdir().map_err(failed)?.keep();
+        let bin = std::path::absolute(bin).map_err(failed)?;
+        let mut postgres = Self { bin, dir, account, janitor: None };
+        postgres.prepare(settings).map_err(failed)?;
+        Ok(postgres)
+    }
+
+    fn prepare(&mut self, settings: &str) -> io::Result<()> {
+        fs::set_permissions(&self.dir, std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
+        self.give(&self.dir)?;
+        let mut janitor = self.command(Path::new("sh"));
+        janitor.args(["-c", JANITOR, "janitor"]).arg(self.bin.join("pg_ctl")).arg(&self.dir);
+        janitor.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        self.janitor = Some(janitor.spawn()?);
+
+        self.run(
+            "initdb",
+            &[
+                "-D",
+                "data",
+                "-U",
+                "postgres",
+                "-A",
+                "trust",
+                "-E",
+                "UTF8",
+                "--locale=C",
+                "--no-sync",
+            ],
+        )?;
+        let socket = self.dir.display().to_string().replace('\'', "''");
+        let ours = format!(
+            "listen_addresses = ''\nunix_socket_directories = '{socket}'\nport = 5432\nwal_level = logical"
+        );
+        let path = self.dir.join("data/postgresql.conf");
+        fs::write(&path, format!("{}{ours}\n{settings}\n", fs::read_to_string(&path)?))
+    }
+
+    /// Makes a file the server's own.
+    pub fn give(&self, path: &Path) -> io::Result<()> {
+        Ok(self.account.iter().try_for_each(|user| chown(path, Some(user.uid), Some(user.gid)))?)
+    }
+
+    pub fn start(&self) -> Result<()> {
+        self.run("pg_ctl", &["start", "-D", "data", "-l", "log"]).map_err(|error| {
+            let log = fs::read_to_string(self.dir.join("log")).unwrap_or_default();
+            log.lines().rev().take(3).fold(failed(error), Error::note)
+        })
+    }
+
+    /// Runs one of Postgres's programs in [`Self::dir`].
+    pub fn run(&self, program: &str, arguments: &[&str]) -> io::Result<()> {
+        let output = self.command(&self.bin.join(program)).args(arguments).output()?;
+        // pg_upgrade, for one, explains a failure on its standard output.
+        let complaint = [output.stdout, output.stderr].concat();
+        let complaint = String::from_utf8_lossy(&complaint);
+        match output.status.success() {
+            true => Ok(()),
+            false => Err(io::Error::other(format!("{program}: {}", complaint.trim()))),
+        }
+    }
+
+    /// In a process group of its own, where Ctrl-C does not reach it, and without the user's `PG*`.
+    fn command(&self, program: &Path) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(&self.dir).process_group(0).env_clear().env("PATH", "/usr/bin:/bin");
+        if let Some(user) = &self.account {
+            command.uid(user.uid.as_raw()).gid(user.gid.as_raw());
+        }
+        command
+    }
+}
+
+impl Drop for ScratchPostgres {
+    fn drop(&mut self) {
+        // Waiting closes the janitor's standard input first. What it may not remove is left to us.
+        let _ = self.janitor.as_mut().map(Child::wait);
+        let _ = fs::remove_dir_all(&self.dir);
+    }
+}
+
+fn failed(error: io::Error) -> Error {
+    Error::transient(format!("cannot start a throwaway Postgres: {error}"))
+}
+
+/// The newest of Debian's or Red Hat's versioned directories, or else one on the PATH.
+fn installed() -> Option<PathBuf> {
+    let versioned = (14..100).rev().flat_map(|major| {
+        [format!("/usr/lib/postgresql/{major}/bin"), format!("/usr/pgsql-{major}/bin")]
+            .map(PathBuf::from)
+    });
+    let path = env::var_os("PATH").unwrap_or_default();
+    versioned.chain(env::split_paths(&path)).find(|dir| dir.join("initdb").exists())
+}

@@ -1,0 +1,126 @@
+//! Three clients of a shop write orders at once, and each event is shown as it arrives.
+
+use std::time::{Duration, Instant};
+
+use tokio::sync::mpsc::Receiver;
+use tokio::time::{sleep, timeout};
+
+use super::watcher::Arrival;
+use super::{TOPIC, say};
+use crate::model::error::{Error, Result};
+use crate::postgres::{ConnInfo, Connection, connect};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+enum Step {
+    /// Changes an order and writes its event, opening a transaction if the client has none.
+    Write {
+        order: u32,
+        status: &'static str,
+    },
+    Commit(&'static str),
+    Rollback,
+}
+
+const STEPS: &[(usize, Step)] = &[
+    (0, Step::Write { order: 1, status: "placed" }),
+    (0, Step::Commit("")),
+    (0, Step::Write { order: 2, status: "placed" }),
+    (1, Step::Write { order: 3, status: "placed" }),
+    (2, Step::Write { order: 4, status: "placed" }),
+    (1, Step::Commit(", overtaking A, who began first")),
+    (2, Step::Rollback),
+    (1, Step::Write { order: 1, status: "paid" }),
+    (1, Step::Write { order: 1, status: "shipped" }),
+    (1, Step::Commit(", while A is still open")),
+    (0, Step::Commit(" at last: a poller that went by id would have missed this one")),
+];
+
+const WRITE: &str = "
+    INSERT INTO orders VALUES ($1, $2, 1)
+    ON CONFLICT (id) DO UPDATE SET status = $2, version = orders.version + 1;
+    INSERT INTO outbox (topic, key, payload, aggregate_version)
+    SELECT $3, 'order-' || id, to_json(orders), version FROM orders WHERE id = $1
+    RETURNING payload";
+
+struct Client {
+    name: char,
+    db: Connection,
+    /// The payloads of its open transaction.
+    written: Vec<String>,
+}
+
+pub(super) async fn tell(database: &ConnInfo, mut arrivals: Receiver<Arrival>) -> Result<()> {
+    let mut observer = connect(database).await?;
+    observer
+        .query("CREATE TABLE orders (id int PRIMARY KEY, status text, version int)", &[])
+        .await?;
+    let mut clients = Vec::new();
+    for name in ['A', 'B', 'C'] {
+        clients.push(Client { name, db: connect(database).await?, written: Vec::new() });
+    }
+    // Otherwise the first event's time would be that of walpost's start.
+    wait_for_the_slot(&mut observer).await?;
+    let mut arrived = 0;
+    for (client, step) in STEPS {
+        let Client { name, db, written } = &mut clients[*client];
+        match step {
+            Step::Write { order, status } => {
+                let begin = if written.is_empty() { "BEGIN;" } else { "" };
+                let sql = format!("{begin}{WRITE}");
+                written
+                    .push(db.query_one(&sql, &[&order.to_string(), status, TOPIC]).await?.get(0)?);
+                say(format_args!("{name} writes: order {order} is {status}"))?;
+            }
+            Step::Rollback => {
+                db.query("ROLLBACK", &[]).await?;
+                written.clear();
+                say(format_args!("{name} rolls back: its event never arrives"))?;
+            }
+            Step::Commit(remark) => {
+                say(format_args!("{name} commits{remark}"))?;
+                let committed = Instant::now();
+                db.query("COMMIT", &[]).await?;
+                for payload in written.drain(..) {
+                    let Arrival { at, key, position, .. } = expect(&mut arrivals, &payload).await?;
+                    let millis = (at - committed).as_secs_f64() * 1e3;
+                    let lag = lag(&mut observer).await?;
+                    say(format_args!(
+                        "    Kafka: {position}  {key}  {payload}\n           {millis:.1} ms after the commit; slot lag {lag} bytes"
+                    ))?;
+                    arrived += 1;
+                }
+            }
+        }
+    }
+    wait_for_the_slot(&mut observer).await?;
+    say(format_args!(
+        "\nAll {arrived} committed events arrived, in commit order. Slot lag: 0 bytes."
+    ))
+}
+
+async fn expect(arrivals: &mut Receiver<Arrival>, payload: &str) -> Result<Arrival> {
+    match timeout(PATIENCE, arrivals.recv()).await {
+        Ok(Some(arrival)) if arrival.payload == payload => Ok(arrival),
+        Ok(Some(other)) => {
+            Err(Error::transient(format!("{} came in place of {payload}", other.payload)))
+        }
+        _ => Err(Error::transient(format!("{payload} did not arrive"))),
+    }
+}
+
+async fn wait_for_the_slot(db: &mut Connection) -> Result<()> {
+    let deadline = Instant::now() + PATIENCE;
+    while lag(db).await? > 0 {
+        if Instant::now() > deadline {
+            return Err(Error::transient("the slot did not catch up"));
+        }
+        sleep(Duration::from_millis(20)).await;
+    }
+    Ok(())
+}
+
+async fn lag(db: &mut Connection) -> Result<i64> {
+    let sql = "SELECT pg_current_wal_lsn() - confirmed_flush_lsn FROM pg_replication_slots";
+    Ok(db.query_one(sql, &[]).await?.get(0)?)
+}

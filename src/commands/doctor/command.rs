@@ -1,0 +1,83 @@
+//! `walpost doctor`.
+
+use clap::Args;
+use clap::builder::RangedU64ValueParser;
+use serde_json::{Value, json};
+
+use super::{Finding, Findings, Level, Options, sample};
+use crate::commands::flags::{PipelineFlags, topic};
+use crate::commands::text::counted;
+use crate::commands::{exit_on_signal, print};
+use crate::model::error::{Class, Error, Result};
+use crate::model::event::Delivery;
+use crate::model::poison::{Policy, Rules};
+
+#[derive(Args)]
+pub struct Flags {
+    /// The mode that run has
+    #[arg(long, env = "WALPOST_DELIVERY", value_name = "MODE", default_value = "at-least-once")]
+    delivery: Delivery,
+    /// The policy that run has
+    #[arg(long, env = "WALPOST_ON_POISON", value_name = "POLICY", default_value = "halt")]
+    on_poison: Policy,
+    /// Where dead letters go
+    #[arg(long, env = "WALPOST_DEAD_LETTER_TOPIC", value_name = "TOPIC", value_parser = topic)]
+    #[arg(default_value_t = Rules::default().dead_letter_topic)]
+    dead_letter_topic: String,
+    /// Check this topic, beside those of the last day's rows; repeatable
+    #[arg(long, value_parser = topic)]
+    topic: Vec<String>,
+    /// In place of the checks, show the records that the newest rows would become; brokers are optional
+    #[arg(long, value_name = "COUNT", conflicts_with = "topic")]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=1_000))]
+    sample: Option<usize>,
+    /// Report as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    pipeline: PipelineFlags,
+}
+
+pub async fn execute(flags: Flags) -> Result<()> {
+    exit_on_signal()?;
+    if let Some(count) = flags.sample {
+        return sample::show(flags.pipeline, count, flags.json).await;
+    }
+    let outbox = flags.pipeline.outbox()?;
+    let options = Options {
+        delivery: flags.delivery,
+        policy: flags.on_poison,
+        dead_letter_topic: outbox.layout.prefixed(&flags.dead_letter_topic),
+        topics: flags.topic,
+    };
+    let Findings(findings) = super::examine(&outbox, &options).await;
+    print(&match flags.json {
+        true => findings.iter().map(as_json).collect::<Value>().to_string(),
+        false => findings.iter().map(as_text).collect(),
+    })?;
+    match findings.iter().filter(|finding| finding.level == Level::Problem).count() {
+        0 => Ok(()),
+        count => {
+            Err(Error::new(Class::Findings, format!("found {}", counted(count as u64, "problem"))))
+        }
+    }
+}
+
+fn name(level: Level) -> &'static str {
+    match level {
+        Level::Ok => "ok",
+        Level::Skipped => "skipped",
+        Level::Warning => "warning",
+        Level::Problem => "problem",
+    }
+}
+
+fn as_json(Finding { check, level, what }: &Finding) -> Value {
+    let detail = Some(what.notes.join(" ")).filter(|notes| !notes.is_empty());
+    json!({ "check": check, "level": name(*level), "message": what.cause, "detail": detail, "fix": what.next })
+}
+
+fn as_text(Finding { check, level, what }: &Finding) -> String {
+    let text = what.to_string().replace("\n  ", &format!("\n{:22}", ""));
+    format!("{:9}{check:13}{text}\n", name(*level))
+}

@@ -1,0 +1,233 @@
+//! The doctor's checks of the server, the role and the pipeline.
+
+use super::{Findings, Level, Options};
+use crate::kafka::checkpoint::History;
+use crate::model::error::Result;
+use crate::model::event::{Delivery, Lsn};
+use crate::model::poison::Policy;
+use crate::observe::backlog;
+use crate::pipeline::catalog::{self, Catalog};
+use crate::pipeline::context::Outbox;
+use crate::pipeline::state::Record;
+use crate::pipeline::{checks, gap, lineage};
+use crate::postgres::{Connection, connect, connect_walsender};
+
+/// What the checks of Kafka build on.
+#[derive(Default)]
+pub(super) struct Facts {
+    /// `None` when the table could not be read.
+    pub topics: Option<Vec<String>>,
+    pub record: Option<Record>,
+    pub history: Option<History>,
+}
+
+pub(super) struct Exam<'a> {
+    pub outbox: &'a Outbox,
+    pub db: Connection,
+    pub catalog: Catalog,
+    pub findings: &'a mut Findings,
+}
+
+pub(super) async fn examine(outbox: &Outbox, options: &Options, findings: &mut Findings) -> Facts {
+    let examine = async |findings: &mut Findings| {
+        let mut db = connect(&outbox.database).await?;
+        let server = catalog::server(&mut db).await?;
+        // The catalog of an older server cannot be read.
+        if server.version < 140_000 {
+            checks::server(&server)?;
+        }
+        let catalog = Catalog::read(&mut db, &outbox.pipeline).await?;
+        let mut exam = Exam { outbox, db, catalog, findings };
+        exam.server().await?;
+        let history = exam.replication().await?;
+        exam.pipeline(options, history.is_some()).await?;
+        exam.columns().await?;
+        exam.partitions().await?;
+        exam.failover().await?;
+        let topics = exam.topics().await?;
+        exam.db.close().await;
+        Ok(Facts { topics, record: exam.catalog.record, history })
+    };
+    let facts = examine(findings).await;
+    findings.require("postgres", facts).unwrap_or_default()
+}
+
+impl Exam<'_> {
+    async fn server(&mut self) -> Result<()> {
+        let Self { db, catalog: Catalog { server, slot, .. }, findings, .. } = self;
+        findings.require("server", checks::server(server));
+        findings.require("server", checks::not_synchronous(server));
+        if server.is_standby && slot.as_ref().is_none_or(|slot| slot.synced) {
+            findings.problem("server", checks::on_a_standby(&db.server()));
+        }
+        findings.pass(
+            "server",
+            format!(
+                "Postgres {} at {}, with wal_level = logical",
+                server.version / 10_000,
+                db.server()
+            ),
+        );
+        match db.query_one("SHOW max_slot_wal_keep_size", &[]).await?.get::<String>(0)?.as_str() {
+            "-1" => findings.warn(
+                "WAL limit",
+                "max_slot_wal_keep_size is not set, so a long outage can fill the database's disk",
+                "ALTER SYSTEM SET max_slot_wal_keep_size = '50GB'; SELECT pg_reload_conf(); with a size that the disk can spare",
+            ),
+            size => findings.pass("WAL limit", format!("max_slot_wal_keep_size is {size}")),
+        }
+        Ok(())
+    }
+
+    async fn replication(&mut self) -> Result<Option<History>> {
+        let Self { db, findings, outbox, .. } = self;
+        if db.query_one("SELECT pg_backend_pid()", &[]).await?.get::<i32>(0)? != db.backend_pid {
+            let cause = "a pooler is in between, and walpost's settings and locks need sessions of their own";
+            findings.warn(
+                "pooler",
+                cause,
+                "point --database-url straight at Postgres, or pool by session",
+            );
+        }
+        let Some(mut walsender) =
+            findings.require("role", connect_walsender(&outbox.database, db).await)
+        else {
+            return Ok(None);
+        };
+        let history = walsender.history().await?;
+        walsender.close().await;
+        if db.query_one("SHOW is_superuser", &[]).await?.text(0) == Some("on") {
+            findings.warn(
+                "role",
+                format!("role {:?} is a superuser", outbox.database.user),
+                "walpost init --role NAME makes one with only what it needs",
+            );
+        }
+        findings.pass("role", format!("{:?} may replicate", outbox.database.user));
+        findings.pass("pooler", "none is in between");
+        Ok(Some(history))
+    }
+
+    async fn pipeline(&mut self, options: &Options, may_peek: bool) -> Result<()> {
+        let Self { db, catalog, findings, outbox: Outbox { pipeline, database, .. } } = self;
+        for error in checks::table_faults(catalog, pipeline) {
+            let error = if catalog.record.is_some() {
+                gap::after_the_fix(error, catalog, pipeline)
+            } else {
+                error
+            };
+            findings.problem("publication", error);
+        }
+        if catalog.publication.as_ref().is_some_and(|publication| publication.has_row_filter) {
+            findings.warn(
+                "publication",
+                "it has a row filter: rows for which that is false or NULL are never sent",
+                "remove it, unless that is meant",
+            );
+        }
+        if let Some(table) = &catalog.table {
+            let lineage = lineage::read(db, catalog, pipeline, table, Lsn::default()).await?;
+            if let Some(warning) = checks::other_outboxes(&lineage, table, pipeline) {
+                findings.add("publication", Level::Warning, warning);
+            }
+        }
+        findings.pass(
+            "publication",
+            format!("{} publishes the inserts of {}", pipeline.publication, pipeline.table),
+        );
+
+        if catalog.slot.is_some() || catalog.record.is_none() {
+            findings.require("slot", checks::slot(catalog, pipeline));
+        }
+        if let Some(record) = &catalog.record
+            && findings.require("slot", gap::backfilled(record, pipeline)).is_some()
+            && let Some(cause) = gap::find(catalog, record, pipeline)
+        {
+            findings.problem("slot", gap::suspected(cause));
+        }
+        if let (Ok((table, _)), true) = (checks::pipeline(catalog, pipeline), may_peek) {
+            match backlog::first_event(database, pipeline, table).await? {
+                Err(error)
+                    if matches!(error.code(), "42704" | "55000")
+                        && error.to_string().contains("publication") =>
+                {
+                    findings.problem("slot", checks::publication_after_slot(pipeline));
+                }
+                Err(error) if error.is_timeout() => {
+                    findings.skip("backlog", "it takes over five seconds to decode")
+                }
+                Err(error) => findings.warn(
+                    "slot",
+                    format!("its backlog could not be read: {error}"),
+                    "keep a replication slot free, for status and recover",
+                ),
+                Ok(_) => {}
+            }
+        }
+        findings.pass("slot", format!("\"{}\" uses pgoutput, and has its WAL", pipeline.slot));
+
+        findings.require("record", checks::schema(catalog.schema_version));
+        if let Some(record) = &catalog.record {
+            findings.require("record", checks::fits_flags(catalog, record, pipeline));
+        }
+        let needs = [
+            (options.delivery == Delivery::ExactlyOnce, "exactly-once", 1),
+            (options.policy == Policy::Park, "--on-poison park", 2),
+        ];
+        for (_, feature, version) in needs.into_iter().filter(|(is_wanted, ..)| *is_wanted) {
+            findings.require("record", checks::supports(catalog, pipeline, feature, version));
+        }
+        let supports = |feature, version| checks::supports(catalog, pipeline, feature, version);
+        if let Err(lack) = supports("to recover from a gap", 3)
+            .and(supports("a safe move to a logical replica", 4))
+        {
+            let first = "upgrade every walpost run on this database, as an older one stops at a newer schema";
+            findings.warn(
+                "record",
+                lack.cause,
+                format!("{first}; then {}", lack.next.unwrap_or_default()),
+            );
+        }
+        findings.pass("record", "the pipeline is recorded");
+        Ok(())
+    }
+
+    async fn failover(&mut self) -> Result<()> {
+        let Self { db, catalog, findings, outbox } = self;
+        let sql = "
+            SELECT EXISTS (SELECT FROM pg_replication_slots WHERE slot_type = 'physical')
+                   OR EXISTS (SELECT FROM pg_stat_replication r JOIN pg_stat_activity USING (pid) WHERE datid IS NULL),
+                   coalesce(current_setting('synchronized_standby_slots', true), '') <> ''";
+        let row = db.query_one(sql, &[]).await?;
+        if !row.is_true(0) {
+            findings.pass("failover", "Postgres has no standby");
+        } else if catalog.server.version < 170_000 {
+            findings.warn(
+                "failover",
+                "before Postgres 17 a promotion loses the slot",
+                "plan for walpost recover after one, or upgrade",
+            );
+        } else {
+            if catalog.slot.as_ref().is_some_and(|slot| !slot.failover) {
+                let fix = format!(
+                    "with run stopped, on a replication connection: ALTER_REPLICATION_SLOT {} (FAILOVER true)",
+                    outbox.pipeline.slot
+                );
+                findings.warn(
+                    "failover",
+                    "the slot is no failover slot, so a promotion loses it",
+                    fix,
+                );
+            }
+            if !row.is_true(1) {
+                let fix = "ALTER SYSTEM SET synchronized_standby_slots = 'THE_STANDBYS_SLOT'; SELECT pg_reload_conf();";
+                findings.warn("failover", "synchronized_standby_slots is empty, so Kafka can get a commit that a failover loses", fix);
+            }
+            findings.pass(
+                "failover",
+                "the primary is ready; on the standby, check that the slot is synced",
+            );
+        }
+        Ok(())
+    }
+}

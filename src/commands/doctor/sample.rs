@@ -1,0 +1,64 @@
+//! `walpost doctor --sample`.
+
+use serde_json::{Value, json};
+
+use crate::commands::flags::PipelineFlags;
+use crate::commands::print;
+use crate::commands::text::{contents, counted, headers_as_json, preview, table};
+use crate::model::error::{Class, Error, Result};
+use crate::pipeline::context::Site;
+use crate::resend::sample::{self, Sample};
+
+pub async fn show(flags: PipelineFlags, count: usize, json: bool) -> Result<()> {
+    let kafka = flags.kafka.is_given().then(|| flags.kafka.config()).transpose()?;
+    let (database, pipeline) = (flags.postgres.database()?, flags.postgres.pipeline());
+    let layout = flags.layout.layout()?;
+    let read = async {
+        let site = Site::connect(&database, &pipeline).await?;
+        let events = sample::newest(&site, &layout, count).await?;
+        site.db.close().await;
+        sample::place(events, kafka.as_ref())
+    };
+    // Whatever keeps the doctor from its work is a finding.
+    let samples = read.await.map_err(|error| Error { class: Class::Findings, ..error })?;
+    print(&match json {
+        true => samples.iter().map(as_json).collect::<Value>().to_string(),
+        false if samples.is_empty() => "the table has no rows".into(),
+        false => samples.iter().map(as_text).collect::<Vec<_>>().join("\n\n"),
+    })?;
+    match samples.iter().filter(|sample| sample.event.defect.is_some()).count() {
+        0 => Ok(()),
+        count => Err(Error::new(
+            Class::Findings,
+            format!("{} would be poison", counted(count as u64, "row")),
+        )
+        .next("check the record flags, and see docs/poison-events.md")),
+    }
+}
+
+fn as_json(Sample { event, partition }: &Sample) -> Value {
+    let payload = event.get(&event.payload);
+    json!({
+        "event_id": event.get(&event.id).map(String::from_utf8_lossy),
+        "topic": event.topic,
+        "partition": partition,
+        "timestamp": event.timestamp,
+        "key": event.get(&event.key).map(String::from_utf8_lossy),
+        "headers": headers_as_json(event),
+        "payload": payload.and_then(|payload| str::from_utf8(payload).ok()),
+        "payload_bytes": payload.map(<[u8]>::len),
+        "poison": event.defect.as_ref().map(ToString::to_string),
+    })
+}
+
+fn as_text(Sample { event, partition }: &Sample) -> String {
+    let lines = [
+        ("poison", event.defect.as_ref().map(ToString::to_string)),
+        ("topic", Some(event.label().topic)),
+        ("partition", partition.map(|number| number.to_string())),
+        ("timestamp", event.timestamp.map(|millis| millis.to_string())),
+        ("key", Some(event.get(&event.key).map_or("(none)".into(), preview))),
+    ];
+    let lines = lines.into_iter().filter_map(|(name, value)| Some((name, value?)));
+    table(lines.chain(contents(event)).map(|(name, value)| [name.into(), value]))
+}

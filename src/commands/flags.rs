@@ -1,0 +1,173 @@
+//! Groups of flags that say where the outbox is, where it goes, and what becomes of poison.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use clap::builder::RangedU64ValueParser;
+
+use super::layout::LayoutFlags;
+use crate::kafka::KafkaConfig;
+use crate::kafka::checkpoint::CHECKPOINT_TOPIC;
+use crate::model::error::Result;
+use crate::model::name::{Name, Pipeline, SlotName, TableName};
+use crate::model::poison::{Policy, Rules};
+use crate::model::text_file;
+use crate::pipeline::context::Outbox;
+use crate::postgres::ConnInfo;
+use crate::source::is_legal_topic;
+
+#[derive(Args)]
+pub struct PipelineFlags {
+    #[command(flatten)]
+    pub postgres: PostgresFlags,
+    #[command(flatten)]
+    pub kafka: KafkaFlags,
+    #[command(flatten)]
+    pub layout: LayoutFlags,
+}
+
+impl PipelineFlags {
+    pub fn outbox(self) -> Result<Outbox> {
+        Ok(Outbox {
+            database: self.postgres.database()?,
+            pipeline: self.postgres.pipeline(),
+            layout: self.layout.layout()?,
+            kafka: self.kafka.config()?,
+        })
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Postgres")]
+pub struct PostgresFlags {
+    /// A URL or key=value pairs, as psql takes them [default: DATABASE_URL, then the PG* variables]
+    #[arg(long, env = "WALPOST_DATABASE_URL", hide_env_values = true, value_name = "URL")]
+    database_url: Option<String>,
+    /// A file that holds that, and is used instead
+    #[arg(long, env = "WALPOST_DATABASE_URL_FILE", value_name = "FILE")]
+    database_url_file: Option<PathBuf>,
+    /// The outbox table, as an SQL name: it may be qualified or quoted
+    #[arg(long, env = "WALPOST_TABLE", value_name = "NAME", default_value = "outbox")]
+    table: TableName,
+    /// The publication
+    #[arg(long, env = "WALPOST_PUBLICATION", value_name = "NAME", default_value = "walpost")]
+    publication: Name,
+    /// The replication slot
+    #[arg(long, env = "WALPOST_SLOT", value_name = "NAME", default_value = "walpost")]
+    slot: SlotName,
+}
+
+impl PostgresFlags {
+    pub fn database(&self) -> Result<ConnInfo> {
+        let env = |name: &str| std::env::var(name).ok();
+        let saved = self.database_url_file.as_deref().map(text_file::read).transpose()?;
+        let given = saved
+            .map(|text| text.trim().into())
+            .or(self.database_url.clone().filter(|url| !url.is_empty()));
+        let text = given.or_else(|| env("DATABASE_URL")).unwrap_or_default();
+        Ok(ConnInfo::parse(&text, &env)?.preferring_the_primary())
+    }
+
+    pub fn pipeline(&self) -> Pipeline {
+        Pipeline {
+            table: self.table.clone(),
+            publication: self.publication.clone(),
+            slot: self.slot.clone(),
+        }
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Kafka")]
+pub struct KafkaFlags {
+    /// Bootstrap servers, separated by commas
+    #[arg(long, env = "WALPOST_BROKERS", hide_env_values = true, value_name = "HOST:PORT")]
+    brokers: Option<String>,
+    /// A librdkafka property, as kcat takes it; repeatable
+    #[arg(short = 'X', long, env = "WALPOST_KAFKA_PROPERTY", hide_env_values = true)]
+    #[arg(value_name = "KEY=VALUE")]
+    kafka_property: Vec<String>,
+    /// A file of librdkafka properties, one on each line
+    #[arg(long, env = "WALPOST_KAFKA_CONFIG", value_name = "FILE")]
+    kafka_config: Option<PathBuf>,
+}
+
+impl KafkaFlags {
+    pub fn is_given(&self) -> bool {
+        self.brokers.is_some() || self.kafka_config.is_some() || !self.kafka_property.is_empty()
+    }
+
+    pub fn config(&self) -> Result<KafkaConfig> {
+        let properties: Vec<_> = self.kafka_property.iter().flat_map(|text| split(text)).collect();
+        KafkaConfig::new(self.brokers.as_deref(), self.kafka_config.as_deref(), &properties)
+    }
+}
+
+/// The variable holds one property on each line, but a PEM value has lines of its own.
+fn split(text: &str) -> Vec<String> {
+    let (mut properties, mut in_pem) = (Vec::<String>::new(), false);
+    for line in text.lines() {
+        match properties.last_mut() {
+            Some(last) if in_pem || line.trim_start().starts_with("-----BEGIN") => {
+                last.extend(["\n", line])
+            }
+            _ => properties.push(line.into()),
+        }
+        in_pem = (in_pem || line.contains("-----BEGIN")) && !line.contains("-----END");
+    }
+    properties
+}
+
+/// A duration such as `90s`, `3d` or `3 days`, from one second to `MOST_DAYS`.
+pub fn duration<const MOST_DAYS: u64>(text: &str) -> Result<Duration, String> {
+    let duration = humantime::parse_duration(text.trim()).map_err(|error| error.to_string())?;
+    match (1..=MOST_DAYS * 86_400).contains(&duration.as_secs()) {
+        true => Ok(duration),
+        false => Err(format!("it must be from 1s to {MOST_DAYS}d")),
+    }
+}
+
+pub fn duration_or_never<const MOST_DAYS: u64>(text: &str) -> Result<Option<Duration>, String> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "never" | "off" | "0" => Ok(None),
+        _ => duration::<MOST_DAYS>(text)
+            .map(Some)
+            .map_err(|error| format!("{error}; or write never")),
+    }
+}
+
+pub fn topic(text: &str) -> Result<String, String> {
+    match text.trim() {
+        CHECKPOINT_TOPIC => Err("that topic holds walpost's checkpoints".into()),
+        name if is_legal_topic(name) => Ok(name.into()),
+        _ => Err("a topic's name has 1 to 249 of a-z, A-Z, 0-9, '.', '_' and '-'".into()),
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Poison events")]
+pub struct PolicyFlags {
+    /// What to do with an event that Kafka will never take
+    #[arg(long, env = "WALPOST_ON_POISON", value_name = "POLICY", default_value = "halt")]
+    on_poison: Policy,
+    /// Pass over the event with this id or position, which is then never sent; repeatable
+    #[arg(long, value_name = "ID")]
+    skip_event: Vec<String>,
+    /// Halt rather than park more keys than this
+    #[arg(long, env = "WALPOST_MAX_PARKED_KEYS", value_name = "COUNT")]
+    #[arg(default_value_t = Rules::default().most_parked_keys)]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=100_000))]
+    max_parked_keys: usize,
+}
+
+impl PolicyFlags {
+    pub fn rules(self) -> Rules {
+        Rules {
+            policy: self.on_poison,
+            skip_events: self.skip_event,
+            most_parked_keys: self.max_parked_keys,
+            ..Rules::default()
+        }
+    }
+}

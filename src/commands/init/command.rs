@@ -1,0 +1,153 @@
+//! `walpost init`.
+
+use std::time::Duration;
+
+use clap::Args;
+use clap::builder::BoolishValueParser;
+use serde_json::{Map, Value, json};
+
+use super::{DropAfter, Object, PayloadType, Plan, Script};
+use crate::commands::flags::{PipelineFlags, PolicyFlags, duration, duration_or_never};
+use crate::commands::text::counted;
+use crate::commands::{exit_on_signal, print};
+use crate::model::error::{Printable, Result};
+use crate::model::event::Delivery;
+use crate::model::name::Name;
+use crate::resend::backfill;
+use crate::resend::handover::{Options, Report, Unsure};
+use crate::source::Layout;
+
+#[derive(Args)]
+pub struct Flags {
+    /// Print the SQL, for a migration tool, and connect to nothing
+    #[arg(long, conflicts_with = "json")]
+    print_sql: bool,
+    /// First send the table's rows for which this condition holds; with none, all of them
+    #[arg(long, value_name = "SQL", num_args = 0..=1, default_missing_value = "true")]
+    #[arg(conflicts_with = "print_sql", value_parser = condition)]
+    backfill: Option<String>,
+    /// The mode in which a backfill is sent, and that run will have
+    #[arg(long, env = "WALPOST_DELIVERY", value_name = "MODE")]
+    delivery: Option<Delivery>,
+    /// Make this role if it is missing, and grant it what run needs
+    #[arg(long, value_name = "NAME")]
+    role: Option<Name>,
+    /// Make a plain table, which needs no pg_partman
+    #[arg(long, env = "WALPOST_NO_PARTITIONS", value_parser = BoolishValueParser::new())]
+    no_partitions: bool,
+    /// How old a partition is when it is detached [default: 3d, or as it was set]
+    #[arg(long, env = "WALPOST_DETACH_AFTER", value_name = "AGE")]
+    #[arg(value_parser = duration::<36_500>)]
+    detach_after: Option<Duration>,
+    /// How old it is when it is dropped, once its rows are delivered [default: never, or as it was set]
+    #[arg(long, env = "WALPOST_DROP_AFTER", value_name = "AGE", value_parser = drop_after)]
+    drop_after: Option<DropAfter>,
+    /// The type of the payload column; json keeps the bytes as they were written
+    #[arg(long, env = "WALPOST_PAYLOAD_TYPE", value_name = "TYPE", default_value = "json")]
+    payload_type: PayloadType,
+    /// Do not make the slot a failover slot, which it is by default on Postgres 17 and later
+    #[arg(long, env = "WALPOST_NO_FAILOVER", value_parser = BoolishValueParser::new())]
+    no_failover: bool,
+    /// How long to wait for another transaction
+    #[arg(long, env = "WALPOST_LOCK_TIMEOUT", value_name = "TIME", default_value = "10s")]
+    #[arg(value_parser = duration::<1>)]
+    lock_timeout: Duration,
+    /// Report as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    policy: PolicyFlags,
+    #[command(flatten)]
+    pipeline: PipelineFlags,
+}
+
+fn drop_after(text: &str) -> Result<DropAfter, String> {
+    Ok(duration_or_never::<36_500>(text)?.map_or(DropAfter::Never, DropAfter::Age))
+}
+
+/// An empty one is more likely an unset variable than a wish to send every row.
+fn condition(text: &str) -> Result<String, &'static str> {
+    match text.trim() {
+        "" => Err("write a condition such as \"status = 'new'\", or for all rows none"),
+        sql => Ok(sql.into()),
+    }
+}
+
+pub async fn execute(flags: Flags) -> Result<()> {
+    let layout = flags.pipeline.layout.clone().layout()?;
+    let plan = Plan {
+        pipeline: flags.pipeline.postgres.pipeline(),
+        payload_type: flags.payload_type,
+        is_partitioned: !flags.no_partitions,
+        detach_after: flags.detach_after,
+        drop_after: flags.drop_after,
+        lock_timeout: flags.lock_timeout,
+        failover: !flags.no_failover,
+        role: flags.role,
+        backfill: flags.backfill,
+        // With no record flag, any table is adopted: run may yet be given some.
+        layout: (layout.flags() != Layout::native().flags()).then_some(layout),
+        needs_a_table: !flags.pipeline.layout.is_native(),
+    };
+    if flags.print_sql {
+        return print(&Script::new(&plan)?.text());
+    }
+    exit_on_signal()?;
+    let Some(condition) = &plan.backfill else {
+        let objects = super::init(&flags.pipeline.postgres.database()?, &plan).await?;
+        return print(&if flags.json {
+            Value::Object(as_json(&objects)).to_string()
+        } else {
+            as_text(&objects)
+        });
+    };
+    let outbox = flags.pipeline.outbox()?;
+    let options = Options {
+        dry_run: false,
+        unsure: Unsure::Send,
+        other_layout: false,
+        force: false,
+        delivery: flags.delivery,
+        lock_timeout: flags.lock_timeout,
+        rules: flags.policy.rules(),
+    };
+    backfill::check(&outbox, condition).await?;
+    let objects = super::init(&outbox.database, &plan).await?;
+    let report = backfill::backfill(&outbox, condition, &options).await.map_err(|error| {
+        error.note("The backfill has not finished, and run waits for that. It can be run again.")
+    })?;
+    if !flags.json {
+        return print(&(as_text(&objects) + &in_words(report.as_ref())));
+    }
+    let Report { rows, sent, queued, in_kafka, .. } = report.unwrap_or_default();
+    let mut json = as_json(&objects);
+    json.insert(
+        "backfill".into(),
+        json!({ "rows": rows, "sent": sent, "queued": queued, "in_kafka": in_kafka }),
+    );
+    print(&Value::Object(json).to_string())
+}
+
+fn as_json(objects: &[Object]) -> Map<String, Value> {
+    let member = |o: &Object| (o.kind.to_owned(), json!({ "name": o.name, "created": o.created }));
+    objects.iter().map(member).collect()
+}
+
+fn as_text(objects: &[Object]) -> String {
+    let line = |Object { kind, name, created }: &Object| {
+        format!("{} {kind} {}\n", if *created { "created" } else { "found  " }, Printable(name))
+    };
+    objects.iter().map(line).collect()
+}
+
+fn in_words(backfill: Option<&Report>) -> String {
+    let Some(&Report { rows, sent, queued, in_kafka, .. }) = backfill else {
+        return "found   the backfill finished".into();
+    };
+    let others = [(in_kafka, "already in Kafka"), (queued, "parked")];
+    let others = others
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, what)| format!("; {count} {what}"));
+    format!("sent    {sent} of {}{}", counted(rows, "row"), others.collect::<String>())
+}

@@ -1,0 +1,100 @@
+//! `walpost init`: creates what a pipeline lacks, and adopts what it has.
+
+pub(super) mod command;
+mod preflight;
+mod script;
+
+use std::time::Duration;
+
+use tracing::{debug, info, warn};
+
+pub use self::script::{DropAfter, PayloadType, Plan, Script};
+use crate::model::error::Result;
+use crate::model::table::Table;
+use crate::pipeline::catalog::{self, Catalog};
+use crate::pipeline::checks;
+use crate::pipeline::state::SCHEMA_VERSION;
+use crate::postgres::{ConnInfo, Connection, connect, naming_blockers};
+
+/// One of the pipeline's objects, after `init`.
+#[derive(Debug)]
+pub struct Object {
+    pub kind: &'static str,
+    pub name: String,
+    pub created: bool,
+}
+
+pub async fn init(database: &ConnInfo, plan: &Plan) -> Result<Vec<Object>> {
+    let script = Script::new(plan)?;
+    let pipeline = &plan.pipeline;
+    let mut db = connect(database).await?;
+    checks::server(&catalog::server(&mut db).await?)?;
+    // With this the server stops making a slot for a client that has gone. Not all platforms have it.
+    if let Err(error) = db.query("SET client_connection_check_interval = 100", &[]).await {
+        debug!("the server cannot watch for a lost client: {error}");
+    }
+    take_turn(&mut db).await?;
+
+    let before = Catalog::read(&mut db, pipeline).await?;
+    preflight::server_and_schema(&mut db, &before).await?;
+    // Before a gap is refused: to recover from it takes the present version.
+    if let Some(version) = before.schema_version.filter(|&version| version < SCHEMA_VERSION) {
+        execute(&mut db, database, &script.upgrade).await?;
+        info!("upgraded the walpost schema from version {version} to {SCHEMA_VERSION}");
+    }
+    preflight::check(&mut db, &before, plan).await?;
+    execute(&mut db, database, &script.objects).await?;
+    let rest = async {
+        let after = Catalog::read(&mut db, pipeline).await?;
+        let table = checks::table(&after, pipeline)?.clone();
+        execute(&mut db, database, &script.slot).await.map(|()| table)
+    };
+    let table = rest.await.map_err(|error| match before.table {
+        None => error.note(
+            "The table was made, and stays. Rows inserted before it has a slot are not streamed.",
+        ),
+        Some(_) => error,
+    })?;
+    if plan.detach_after.is_some() || matches!(plan.drop_after, Some(DropAfter::Age(_))) {
+        warn_of_idle_ages(&mut db, &table).await?;
+    }
+    db.close().await;
+
+    let object = |kind, name: &str, created| Object { kind, name: name.into(), created };
+    Ok(vec![
+        object("table", &table.sql_name, before.table.is_none()),
+        object("publication", &pipeline.publication.text, before.publication.is_none()),
+        object("slot", pipeline.slot.as_str(), before.slot.is_none()),
+        object("record", "walpost.pipelines", before.record.is_none()),
+    ])
+}
+
+/// Replicas that start together each run `init`; one at a time does the work. It polls, since a
+/// waiting statement would be a long transaction.
+async fn take_turn(db: &mut Connection) -> Result<()> {
+    let sql = "SELECT pg_try_advisory_lock(hashtext('walpost init'))";
+    for round in 0u64.. {
+        if db.query_one(sql, &[]).await?.is_true(0) {
+            break;
+        }
+        if round % 300 == 20 {
+            warn!("waiting for another walpost init on this database");
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    Ok(())
+}
+
+async fn execute(db: &mut Connection, database: &ConnInfo, sql: &str) -> Result<()> {
+    naming_blockers(database, db.backend_pid, "init", db.query(sql, &[])).await.map(drop)
+}
+
+async fn warn_of_idle_ages(db: &mut Connection, table: &Table) -> Result<()> {
+    let sql = "SELECT FROM walpost.retention WHERE outbox = $1::oid";
+    if db.query_opt(sql, &[&table.oid.to_string()]).await?.is_none() {
+        warn!(
+            "--detach-after and --drop-after do nothing for {table}, as init did not partition it"
+        );
+    }
+    Ok(())
+}

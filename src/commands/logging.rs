@@ -1,0 +1,76 @@
+//! Logs and the final error, on stderr.
+
+use std::fmt::Debug;
+use std::io::{self, IsTerminal, Write};
+
+use clap::{Args, ValueEnum};
+use tracing::field::Field;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::field::MakeExt;
+use tracing_subscriber::fmt::format::{Writer, debug_fn};
+
+use crate::model::error::{Error, Printable};
+
+#[derive(Args, Clone, Copy)]
+#[command(next_help_heading = "Logs")]
+pub struct LogFlags {
+    /// How logs are written to stderr
+    #[arg(
+        long,
+        env = "WALPOST_LOG_FORMAT",
+        global = true,
+        value_name = "FORMAT",
+        default_value = "text"
+    )]
+    log_format: Format,
+    /// error, warn, info or debug; debug includes librdkafka's logs
+    #[arg(
+        long,
+        env = "WALPOST_LOG_LEVEL",
+        global = true,
+        value_name = "LEVEL",
+        default_value = "info"
+    )]
+    log_level: LevelFilter,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+impl LogFlags {
+    pub fn install(self) {
+        let logs = tracing_subscriber::fmt()
+            .with_writer(io::stderr)
+            .log_internal_errors(false)
+            .with_max_level(self.log_level.max(LevelFilter::ERROR))
+            .with_target(false);
+        match self.log_format {
+            Format::Json => logs.json().flatten_event(true).init(),
+            Format::Text => logs
+                .with_ansi(io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
+                .fmt_fields(debug_fn(write_field).delimited(" "))
+                .init(),
+        }
+    }
+
+    pub fn report(self, error: &Error) {
+        match self.log_format {
+            Format::Json => {
+                let detail = Some(error.notes.join(" ")).filter(|notes| !notes.is_empty());
+                tracing::error!(detail, next = error.next, "{}", error.cause);
+            }
+            // With stderr closed, the exit code is all that is left to tell.
+            Format::Text => drop(writeln!(io::stderr(), "error: {error}")),
+        }
+    }
+}
+
+fn write_field(writer: &mut Writer<'_>, field: &Field, value: &dyn Debug) -> std::fmt::Result {
+    if field.name() != "message" {
+        write!(writer, "{field}=")?;
+    }
+    write!(writer, "{}", Printable(&format!("{value:?}")))
+}

@@ -1,0 +1,279 @@
+//! `walpost parked`.
+
+mod report;
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+
+use clap::{Args, Subcommand};
+use nix::unistd::{Uid, User};
+use postgres_protocol::escape::escape_identifier;
+use tracing::warn;
+
+use super::flags::PostgresFlags;
+use super::{failed, print};
+use crate::model::error::{Error, Result};
+use crate::model::name::SlotName;
+use crate::model::parking::{Flaw, LARGEST, Parked};
+use crate::parking::store::operator::{self, Block, Decision, Target};
+use crate::pipeline::{catalog, checks, state};
+use crate::postgres::{Connection, connect};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show each blocked key, with its cause, age and number of waiting events
+    #[command(after_help = "Example:\n  walpost parked list")]
+    List(Common),
+    /// Print one parked event
+    #[command(after_help = "Example:\n  walpost parked show --event-id ID")]
+    Show {
+        /// The event's id or position
+        #[arg(long, value_name = "ID")]
+        event_id: String,
+        /// Print only its payload, byte for byte
+        #[arg(long, conflicts_with = "json")]
+        payload: bool,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Send a blocking event again, once its cause is gone, and then those behind it
+    #[command(after_help = "Example:\n  walpost parked retry --all")]
+    Retry {
+        #[command(flatten)]
+        which: Which,
+        /// Every blocked key and topic
+        #[arg(long, group = "Which")]
+        all: bool,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Never send an event, and go on with those behind it
+    #[command(after_help = "Example:\n  walpost parked skip --event-id ID")]
+    Skip(Choice),
+    /// Send an event to the leader's --dead-letter-topic, and go on with those behind it
+    #[command(after_help = "Example:\n  walpost parked dead-letter --topic orders")]
+    DeadLetter(Choice),
+    /// Send an event with another payload, and go on with those behind it
+    #[command(
+        after_help = "Example:\n  walpost parked replace --event-id ID --payload-file event.json"
+    )]
+    Replace {
+        /// The event's id or position
+        #[arg(long, value_name = "ID")]
+        event_id: String,
+        /// The new payload, taken byte for byte
+        #[arg(long, value_name = "FILE")]
+        payload_file: PathBuf,
+        #[command(flatten)]
+        common: Common,
+    },
+}
+
+#[derive(Args)]
+pub struct Choice {
+    #[command(flatten)]
+    which: Which,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub struct Which {
+    /// The event's id or position
+    #[arg(long, value_name = "ID")]
+    event_id: Option<String>,
+    /// Every parked event of this topic
+    #[arg(long)]
+    topic: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Common {
+    /// Report as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    postgres: PostgresFlags,
+}
+
+pub async fn execute(command: Command) -> Result<()> {
+    let (decision, which, common) = match command {
+        Command::List(common) => return Desk::open(&common).await?.list().await,
+        Command::Show { event_id, payload, common } => {
+            return Desk::open(&common).await?.show(&event_id, payload).await;
+        }
+        Command::Retry { which, common, .. } => (Decision::Retry, which, common),
+        Command::Skip(Choice { which, common }) => (Decision::Skip, which, common),
+        Command::DeadLetter(Choice { which, common }) => (Decision::DeadLetter, which, common),
+        Command::Replace { event_id, payload_file, common } => {
+            let which = Which { event_id: Some(event_id), topic: None };
+            (Decision::Replace(read_payload(&payload_file)?), which, common)
+        }
+    };
+    Desk::open(&common).await?.decide(&decision, which).await
+}
+
+fn read_payload(path: &Path) -> Result<Vec<u8>> {
+    let unreadable = |why: String| Error::usage(format!("cannot read {}: {why}", path.display()));
+    let mut payload = Vec::new();
+    let read =
+        File::open(path).and_then(|file| file.take(LARGEST as u64 + 1).read_to_end(&mut payload));
+    match read.map_err(|error| unreadable(error.to_string()))? > LARGEST {
+        true => Err(unreadable(format!("it is larger than {} MiB", LARGEST >> 20))),
+        false => Ok(payload),
+    }
+}
+
+struct Desk {
+    db: Connection,
+    slot: SlotName,
+    json: bool,
+}
+
+impl Desk {
+    async fn open(Common { json, postgres }: &Common) -> Result<Self> {
+        let (database, slot) = (postgres.database()?, postgres.pipeline().slot);
+        let mut db = connect(&database).await?;
+        let version = state::schema_version(&mut db).await?;
+        checks::schema(version)?;
+        let sql = "SELECT has_table_privilege('walpost.parked', 'SELECT')
+                   FROM (SELECT slot FROM walpost.pipelines UNION SELECT slot FROM walpost.parking) known WHERE slot = $1";
+        let known = match version {
+            Some(2..) => db.query_opt(sql, &[slot.as_str()]).await?,
+            _ => None,
+        };
+        match known {
+            None => Err(Error::fatal(format!(
+                "slot \"{slot}\" has no place for parked events in this database"
+            ))
+            .next("check --database-url and --slot; walpost init makes that place")),
+            Some(row) if !row.is_true(0) => Err(forbidden(&database.user)),
+            Some(_) => Ok(Self { db, slot, json: *json }),
+        }
+    }
+
+    async fn list(mut self) -> Result<()> {
+        let blocks = operator::blocks(&mut self.db, &self.slot, None).await?;
+        self.db.close().await;
+        print(&report::list(&blocks, self.json))
+    }
+
+    async fn show(mut self, name: &str, only_payload: bool) -> Result<()> {
+        let (row, block) = self.find(name).await?;
+        self.db.close().await;
+        match row.event.get(&row.event.payload) {
+            _ if !only_payload => print(&report::event(&row, &block, self.json)),
+            Some(payload) => {
+                io::stdout().write_all(payload).and(io::stdout().flush()).map_err(failed)
+            }
+            None => Err(Error::fatal(format!("{} is parked with no payload", row.event.label()))
+                .note("It is a tombstone, or its row was too large to read.")),
+        }
+    }
+
+    async fn find(&mut self, name: &str) -> Result<(Parked, Block)> {
+        let unknown = || {
+            Error::usage(format!(
+                "no parked event of slot \"{}\" has the id or position {name:?}",
+                self.slot
+            ))
+            .next("walpost parked list")
+        };
+        let position = match &operator::positions_of(&mut self.db, &self.slot, name).await?[..] {
+            [] => return Err(unknown()),
+            &[position] => position,
+            several => {
+                let positions: Vec<_> = several.iter().map(ToString::to_string).collect();
+                return Err(Error::usage(format!("several parked events have the id {name:?}"))
+                    .next(format!("give --event-id a position: {}", positions.join(", "))));
+            }
+        };
+        let row = operator::event(&mut self.db, &self.slot, position).await?.ok_or_else(unknown)?;
+        let block = operator::blocks(&mut self.db, &self.slot, Some(row.unit)).await?.pop();
+        Ok((row, block.ok_or_else(unknown)?))
+    }
+
+    async fn decide(mut self, decision: &Decision, which: Which) -> Result<()> {
+        let found = match &which.event_id {
+            Some(name) => Some(self.find(name).await?),
+            None => None,
+        };
+        let target = match (&found, &which.topic) {
+            (Some((row, _)), _) => Target::Event(row.event.position),
+            (None, Some(topic)) => Target::Topic(topic),
+            (None, None) => Target::All,
+        };
+        let operator = User::from_uid(Uid::current()).ok().flatten().map(|user| user.name);
+        let decided = operator::decide(
+            &mut self.db,
+            &self.slot,
+            decision,
+            &target,
+            &operator.unwrap_or_default(),
+        )
+        .await;
+        let events = match decided {
+            Err(error) if error.code() == "42501" => {
+                self.db.query("ROLLBACK", &[]).await?;
+                return Err(forbidden(
+                    &self.db.query_one("SELECT current_user", &[]).await?.get::<String>(0)?,
+                ));
+            }
+            decided => decided?,
+        };
+        match (events, &found, &which.topic) {
+            (0, Some((row, block)), _) => return Err(refusal(decision, row, block)),
+            (0, _, Some(topic)) => {
+                return Err(Error::usage(format!(
+                    "topic {topic:?} has no parked event to {}",
+                    decision.name()
+                ))
+                .note("That leaves out what is released already, and for retry what can never be sent.")
+                .next("walpost parked list"));
+            }
+            _ => {}
+        }
+        let blocks = operator::blocks(&mut self.db, &self.slot, None).await?;
+        if catalog::slot(&mut self.db, &self.slot).await?.is_none_or(|slot| slot.holder.is_none()) {
+            warn!("no walpost run holds slot \"{}\"; the next one acts on this", self.slot);
+        }
+        self.db.close().await;
+        let blocked = blocks.iter().filter(|block| block.is_stuck).count();
+        print(&report::decision(decision, events, blocked, self.json))
+    }
+}
+
+fn forbidden(role: &str) -> Error {
+    let quoted = escape_identifier(role);
+    Error::fatal(format!("role {role:?} may not work with parked events")).next(format!(
+        "as the owner of the walpost schema: GRANT SELECT ON walpost.parked, walpost.actions, walpost.outcomes \
+         TO {quoted}; GRANT EXECUTE ON FUNCTION walpost.decide TO {quoted};"
+    ))
+}
+
+/// Why a decision did not apply to an event.
+fn refusal(decision: &Decision, row: &Parked, block: &Block) -> Error {
+    let (event, position) = (row.event.label(), row.event.position);
+    let others = format!("walpost parked skip --event-id {position}, or dead-letter");
+    let (why, next) = match (row.flaw, decision) {
+        _ if !block.is_stuck || position < block.event.position => {
+            ("it is released already".into(), "walpost parked list".into())
+        }
+        (Some(Flaw::Topic), _) => ("no topic can have that name".into(), others),
+        (Some(_), Decision::Retry) => (
+            format!(
+                "as it is stored it can never be sent: {}",
+                row.cause.as_deref().unwrap_or_default()
+            ),
+            format!("{others}, or replace"),
+        ),
+        _ if position > block.event.position => (
+            format!("it waits behind {}", block.event),
+            format!("walpost parked show --event-id {}", block.event.position),
+        ),
+        _ => ("it has just been released".into(), "walpost parked list".into()),
+    };
+    Error::fatal(format!("cannot {} {event}: {why}", decision.name())).next(next)
+}

@@ -1,0 +1,138 @@
+//! `walpost recover`.
+
+use std::time::Duration;
+
+use clap::Args;
+use serde_json::json;
+
+use super::flags::{PipelineFlags, PolicyFlags, duration};
+use super::text::table;
+use super::{exit_on_signal, print};
+use crate::model::error::{Printable, Result};
+use crate::model::event::Delivery;
+use crate::resend::handover::{Options, Report, Unsure};
+use crate::resend::recover;
+
+#[derive(Args)]
+pub struct Flags {
+    /// Show the gap and whether the retained rows cover it, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Also send events of which Kafka cannot tell whether it has had them
+    #[arg(long)]
+    allow_duplicates: bool,
+    /// Leave those events out instead
+    #[arg(long, conflicts_with = "allow_duplicates")]
+    assume_delivered: bool,
+    /// Go on though the record flags differ from those of the last run
+    #[arg(long)]
+    other_layout: bool,
+    /// Go on though rows of the gap may be gone
+    #[arg(long)]
+    force: bool,
+    /// The mode that run is about to switch to [default: as recorded]
+    #[arg(long, env = "WALPOST_DELIVERY", value_name = "MODE")]
+    delivery: Option<Delivery>,
+    /// How long the new slot waits for an open transaction
+    #[arg(long, env = "WALPOST_LOCK_TIMEOUT", value_name = "TIME", default_value = "10s")]
+    #[arg(value_parser = duration::<1>)]
+    lock_timeout: Duration,
+    /// Report as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    policy: PolicyFlags,
+    #[command(flatten)]
+    pipeline: PipelineFlags,
+}
+
+pub async fn execute(flags: Flags) -> Result<()> {
+    exit_on_signal()?;
+    let options = Options {
+        dry_run: flags.dry_run,
+        unsure: match (flags.allow_duplicates, flags.assume_delivered) {
+            (true, _) => Unsure::Send,
+            (_, true) => Unsure::LeaveOut,
+            _ => Unsure::Stop,
+        },
+        other_layout: flags.other_layout,
+        force: flags.force,
+        delivery: flags.delivery,
+        lock_timeout: flags.lock_timeout,
+        rules: flags.policy.rules(),
+    };
+    let report = recover::recover(&flags.pipeline.outbox()?, &options).await?;
+    print(&if flags.json { as_json(&report, &options) } else { as_text(&report, &options) })
+}
+
+fn as_json(report: &Report, options: &Options) -> String {
+    let json = json!({
+        "dry_run": options.dry_run,
+        "gap": report.gap,
+        "horizon": report.horizon,
+        "rows": report.rows,
+        "in_kafka": report.in_kafka,
+        "given_up": report.given_up,
+        "parked": report.parked,
+        "sent": report.sent,
+        "queued": report.queued,
+        "unsure": report.unsure,
+        "wrapped": report.wrapped,
+        "late": report.late,
+        "covered": report.losses.is_empty(),
+        "losses": report.losses,
+        "epoch": report.epoch,
+    });
+    json.to_string()
+}
+
+fn as_text(report: &Report, options: &Options) -> String {
+    let Some(gap) = &report.gap else { return "there is no gap".into() };
+    let (sent, queued) = if options.dry_run { ("to send", "to queue") } else { ("sent", "queued") };
+    let rows = match report.horizon {
+        Some(xid) => format!("rows from transaction {xid} on"),
+        None => "rows, as no horizon is known".into(),
+    };
+    let counts = [
+        (rows, Some(report.rows)),
+        ("  in Kafka".into(), Some(report.in_kafka)),
+        (
+            "  skipped, replaced or dead-lettered".into(),
+            Some(report.given_up).filter(|&count| count > 0),
+        ),
+        ("  parked".into(), Some(report.parked).filter(|&count| count > 0)),
+        (format!("  {sent}"), Some(report.sent)),
+        (
+            format!("  {queued} among the parked events"),
+            Some(report.queued).filter(|&count| count > 0),
+        ),
+        ("that Kafka may have had".into(), Some(report.unsure).filter(|&count| count > 0)),
+        (
+            "that follow later events of their key".into(),
+            Some(report.late).filter(|&count| count > 0),
+        ),
+    ];
+    let counts =
+        table(counts.into_iter().filter_map(|(name, count)| Some([name, count?.to_string()])));
+    let coverage = match report.losses.is_empty() {
+        true => "the retained rows cover the gap\n".into(),
+        false => report
+            .losses
+            .iter()
+            .map(|loss| format!("rows may be gone: {}\n", Printable(loss)))
+            .collect::<String>(),
+    };
+    let flags = [
+        (report.unsure > 0 && options.unsure == Unsure::Stop, " --allow-duplicates"),
+        (!report.losses.is_empty(), " --force"),
+    ];
+    let flags: String =
+        flags.iter().filter(|(is_needed, _)| *is_needed).map(|(_, flag)| *flag).collect();
+    let next = match report.epoch {
+        Some(epoch) => format!("the gap is closed, and epoch {epoch} begins\nNext: walpost run"),
+        None => format!("Next: with your other flags, walpost recover{flags}"),
+    };
+    let doubt = report.doubt_of_age().filter(|_| options.unsure == Unsure::Stop);
+    let doubt = doubt.map(|doubt| doubt + "\n").unwrap_or_default();
+    format!("gap: {}\n{counts}\n{coverage}{doubt}{next}", Printable(gap))
+}

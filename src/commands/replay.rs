@@ -1,0 +1,132 @@
+//! `walpost replay`.
+
+use std::num::NonZeroU32;
+
+use clap::Args;
+use serde_json::json;
+
+use super::flags::{PipelineFlags, topic};
+use super::rows::{RowFlags, in_words};
+use super::text::counted;
+use super::{exit_on_signal, print};
+use crate::model::error::{Error, Printable, Result};
+use crate::resend::replay::{self, Options, Report};
+
+#[derive(Args)]
+pub struct Flags {
+    /// Every retained row
+    #[arg(long, conflicts_with = "RowFlags")]
+    all: bool,
+    /// Only what walpost verify lists as missing
+    #[arg(long)]
+    missing: bool,
+    /// Also a missing event whose key has later events in Kafka
+    #[arg(long, requires = "missing")]
+    out_of_order: bool,
+    /// Say what would be sent, and send nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Send to this topic instead
+    #[arg(long, value_name = "TOPIC", value_parser = topic)]
+    to_topic: Option<String>,
+    /// The most events a second
+    #[arg(long, value_name = "COUNT", value_parser = rate)]
+    rate: Option<NonZeroU32>,
+    /// Leave out the event with this id; repeatable
+    #[arg(long, value_name = "ID")]
+    skip_event: Vec<String>,
+    /// Report as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    rows: RowFlags,
+    #[command(flatten)]
+    pipeline: PipelineFlags,
+}
+
+fn rate(text: &str) -> Result<NonZeroU32, &'static str> {
+    text.trim()
+        .trim_end_matches("/s")
+        .parse()
+        .map_err(|_| "write a whole number from 1, such as 500")
+}
+
+pub async fn execute(flags: Flags) -> Result<()> {
+    exit_on_signal()?;
+    let selection = flags.rows.selection();
+    if selection.is_everything() && !flags.all && !flags.missing {
+        return Err(Error::usage("replay has not been told which rows to send").next(
+            "add --event-id, --key, --topic, --since, --until, --where or --missing; or --all",
+        ));
+    }
+    let options = Options {
+        only_missing: flags.missing,
+        out_of_order: flags.out_of_order,
+        dry_run: flags.dry_run,
+        to_topic: flags.to_topic,
+        rate: flags.rate,
+        skip_events: flags.skip_event,
+    };
+    let report = replay::replay(&flags.pipeline.outbox()?, &selection, &options).await?;
+    print(&if flags.json { as_json(&report, &options) } else { as_text(&report, &options) })?;
+    match report {
+        Report { selected: 0, .. } => Err(Error::transient("no retained row was selected")),
+        _ if options.dry_run => Ok(()),
+        Report { overtaken: count @ 1.., .. } => Err(Error::fatal(format!(
+            "{} held back: Kafka has later events of the same key",
+            counted(count, "missing event")
+        ))
+        .next("if consumers can take them late, add --out-of-order")),
+        Report { behind_parked: count @ 1.., .. } => Err(Error::fatal(format!(
+            "{} held back, so as not to overtake a parked event",
+            counted(count, "event")
+        ))
+        .next("walpost parked list")),
+        _ => Ok(()),
+    }
+}
+
+fn as_json(report: &Report, options: &Options) -> String {
+    let json = json!({
+        "dry_run": options.dry_run,
+        "since": report.range.since,
+        "until": report.range.until,
+        "rows": report.selected,
+        "sent": report.sent.values().sum::<u64>(),
+        "topics": report.sent,
+        "behind_parked": report.behind_parked,
+        "overtaken": report.overtaken,
+        "given_up": report.given_up,
+        "unchecked": report.unchecked,
+    });
+    json.to_string()
+}
+
+fn as_text(report: &Report, options: &Options) -> String {
+    let (verb, sent) =
+        (if options.dry_run { "would send" } else { "sent" }, report.sent.values().sum());
+    let mut lines = vec![format!(
+        "{verb} {} of {}{}",
+        counted(sent, "event"),
+        counted(report.selected, "row"),
+        in_words(&report.range)
+    )];
+    lines.extend(report.sent.iter().map(|(topic, count)| format!("  {count} to {topic}")));
+    let others = [
+        (report.behind_parked, "held back, as their key is parked"),
+        (report.overtaken, "held back, as their key has later events: see --out-of-order"),
+        (report.given_up, "left out, as they were skipped, replaced or dead-lettered"),
+        (report.unchecked, "left out, as they could not be checked: see walpost verify"),
+    ];
+    lines.extend(
+        others
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, what)| format!("{count} {what}")),
+    );
+    if options.dry_run && sent > 0 {
+        lines.push("beginning with".into());
+        lines.extend(report.first.iter().map(|event| format!("  {event}")));
+    }
+    lines.iter().map(|line| format!("{}\n", Printable(line))).collect()
+}

@@ -1,0 +1,127 @@
+//! `walpost run`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use clap::Args;
+use clap::builder::BoolishValueParser;
+
+use super::flags::{PipelineFlags, PolicyFlags, duration, duration_or_never, topic};
+use super::on_signal;
+use crate::model::error::Result;
+use crate::model::event::{Delivery, Lsn};
+use crate::model::poison::Rules;
+use crate::observe::watcher::{Peek, Watcher};
+use crate::observe::web::{self, Subject};
+use crate::pipeline::context::Outbox;
+use crate::run::{self, Config, Shutdown};
+
+#[derive(Args)]
+pub struct Flags {
+    /// What consumers are promised; exactly-once uses Kafka transactions
+    #[arg(long, env = "WALPOST_DELIVERY", value_name = "MODE", default_value = "at-least-once")]
+    delivery: Delivery,
+    /// Serve /metrics, /healthz, /readyz, /status and a page at this address; :PORT is every interface
+    #[arg(long, env = "WALPOST_LISTEN", value_name = "HOST:PORT")]
+    listen: Option<String>,
+    /// Exit once all that was committed before the start is confirmed
+    #[arg(long, env = "WALPOST_UNTIL_CAUGHT_UP", value_parser = BoolishValueParser::new())]
+    until_caught_up: bool,
+    /// The most memory for events that Kafka has yet to acknowledge
+    #[arg(long, env = "WALPOST_MAX_BUFFER", value_name = "SIZE", default_value = "16MiB")]
+    #[arg(value_parser = buffer_size)]
+    max_buffer: usize,
+    /// How long a stop may take after SIGTERM or SIGINT
+    #[arg(long, env = "WALPOST_SHUTDOWN_TIMEOUT", value_name = "TIME", default_value = "10s")]
+    #[arg(value_parser = duration::<1>)]
+    shutdown_timeout: Duration,
+    /// How long Postgres keeps the slot for a leader that has gone silent
+    #[arg(long, env = "WALPOST_LEADER_TIMEOUT", value_name = "TIME", default_value = "15s")]
+    #[arg(value_parser = leader_timeout)]
+    leader_timeout: Duration,
+    /// How often the leader maintains the outbox's partitions, or never
+    #[arg(long, env = "WALPOST_MAINTAIN_EVERY", value_name = "TIME", default_value = "10m")]
+    #[arg(value_parser = duration_or_never::<1>)]
+    // clap would take a bare `Option` for a flag that may be left out.
+    maintain_every: std::option::Option<Duration>,
+    /// Send the transaction with this commit LSN as it is stored, if it cannot be converted to UTF-8
+    #[arg(long, value_name = "LSN")]
+    unconverted: Vec<Lsn>,
+    #[command(flatten)]
+    poison: PoisonFlags,
+    #[command(flatten)]
+    pipeline: PipelineFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Poison events")]
+struct PoisonFlags {
+    #[command(flatten)]
+    policy: PolicyFlags,
+    /// Where dead letters go
+    #[arg(long, env = "WALPOST_DEAD_LETTER_TOPIC", value_name = "TOPIC", value_parser = topic)]
+    #[arg(default_value_t = Rules::default().dead_letter_topic)]
+    dead_letter_topic: String,
+    /// How long park waits for a missing or forbidden topic, before it parks that topic
+    #[arg(long, env = "WALPOST_TOPIC_WAIT", value_name = "TIME", default_value = "60s")]
+    #[arg(value_parser = duration::<365>)]
+    topic_wait: Duration,
+}
+
+fn buffer_size(text: &str) -> Result<usize, String> {
+    let size =
+        text.trim().parse::<ByteSize>().ok().filter(|size| (1_000..=1 << 36).contains(&size.0));
+    (size.and_then(|size| size.0.try_into().ok()))
+        .ok_or_else(|| "write a size from 1kB to 64GiB, such as 16MiB".into())
+}
+
+fn leader_timeout(text: &str) -> Result<Duration, String> {
+    let timeout = duration::<1>(text).ok().filter(|timeout| timeout.as_secs() >= 3);
+    timeout.ok_or_else(|| "write a time from 3s to 1d".into())
+}
+
+pub async fn execute(flags: Flags) -> Result<()> {
+    let shutdown = Shutdown::new(flags.shutdown_timeout);
+    let requester = shutdown.clone();
+    on_signal(move || requester.request())?;
+    let Outbox { database, pipeline, layout, kafka } = flags.pipeline.outbox()?;
+    let dead_letter_topic = layout.prefixed(&flags.poison.dead_letter_topic);
+    let config = Config {
+        database,
+        pipeline,
+        layout,
+        kafka,
+        max_buffer: flags.max_buffer,
+        until_caught_up: flags.until_caught_up,
+        rules: Rules {
+            dead_letter_topic,
+            topic_wait: flags.poison.topic_wait,
+            ..flags.poison.policy.rules()
+        },
+        unconverted: flags.unconverted,
+        delivery: flags.delivery,
+        leader_timeout: flags.leader_timeout,
+        maintain_every: flags.maintain_every,
+        meters: Arc::default(),
+    };
+    if let Some(address) =
+        flags.listen.as_deref().map(str::trim).filter(|address| !address.is_empty())
+    {
+        let Config { meters, pipeline, database, delivery, max_buffer, .. } = &config;
+        let subject = Subject {
+            meters: Arc::clone(meters),
+            kafka: config.kafka.clone(),
+            slot: pipeline.slot.to_string(),
+            delivery: *delivery,
+            max_buffer: *max_buffer,
+        };
+        let host = if address.starts_with(':') { "0.0.0.0" } else { "" };
+        web::listen(
+            &format!("{host}{address}"),
+            subject,
+            Watcher::new(database.clone(), pipeline.clone(), Peek::WhenLate),
+        )?;
+    }
+    run::run(&config, &shutdown).await
+}

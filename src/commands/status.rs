@@ -1,0 +1,97 @@
+//! `walpost status`.
+
+use std::io::{self, IsTerminal};
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use clap::Args;
+use tracing::warn;
+
+use super::flags::PostgresFlags;
+use super::text::table;
+use super::{on_signal, print};
+use crate::model::error::{Class, Error, Result};
+use crate::observe::status::{Status, bytes};
+use crate::observe::watcher::{Peek, Watcher};
+use crate::postgres::connect;
+
+const TICK: Duration = Duration::from_secs(2);
+const PATIENCE: Duration = Duration::from_secs(40);
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
+
+#[derive(Args)]
+pub struct Flags {
+    /// Exit 1 if the slot's lag is larger than this
+    #[arg(long, env = "WALPOST_MAX_LAG", value_name = "SIZE", value_parser = size)]
+    max_lag: Option<u64>,
+    /// Decode nothing, and so leave the oldest event's age unknown
+    #[arg(long)]
+    no_age: bool,
+    /// Report every two seconds, until interrupted
+    #[arg(long)]
+    watch: bool,
+    /// Report as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    postgres: PostgresFlags,
+}
+
+fn size(text: &str) -> Result<u64, &'static str> {
+    text.trim().parse::<ByteSize>().map(|size| size.0).map_err(|_| "write a size such as 64MB")
+}
+
+pub async fn execute(flags: Flags) -> Result<()> {
+    let peek = if flags.no_age { Peek::Never } else { Peek::AtOnce };
+    let mut watcher = Watcher::new(flags.postgres.database()?, flags.postgres.pipeline(), peek);
+    let (interrupt, interrupted) = tokio::sync::oneshot::channel::<()>();
+    on_signal(move || drop(interrupt))?;
+    tokio::select! {
+        ended = report(&mut watcher, &flags) => ended,
+        _ = interrupted => if flags.watch { Ok(()) } else { Err(Error::transient("interrupted")) },
+    }
+}
+
+async fn report(watcher: &mut Watcher, flags: &Flags) -> Result<()> {
+    let is_screen = flags.watch && !flags.json && io::stdout().is_terminal();
+    loop {
+        match read(watcher).await {
+            Err(error) if flags.watch && error.class == Class::Transient => {
+                warn!("{}", error.cause)
+            }
+            status => {
+                let status = status?;
+                let text =
+                    if flags.json { status.to_json().to_string() } else { table(status.lines()) };
+                print(&format!("{}{text}", if is_screen { CLEAR_SCREEN } else { "" }))?;
+                if !flags.watch {
+                    return verdict(&status, flags.max_lag);
+                }
+            }
+        }
+        tokio::time::sleep(TICK).await;
+    }
+}
+
+async fn read(watcher: &mut Watcher) -> Result<Status> {
+    let read = async {
+        let mut db = connect(&watcher.database).await?;
+        let status = watcher.read(&mut db).await?;
+        db.close().await;
+        Ok(status)
+    };
+    tokio::time::timeout(PATIENCE, read)
+        .await
+        .map_err(|_| Error::transient("Postgres does not answer"))?
+}
+
+fn verdict(status: &Status, max_lag: Option<u64>) -> Result<()> {
+    let finding = |cause: String| Err(Error::new(Class::Findings, cause).next("walpost doctor"));
+    match (&status.problem, status.slot.as_ref().zip(max_lag)) {
+        (Some(problem), _) => finding(problem.clone()),
+        (_, Some((slot, most))) if slot.lag > most => {
+            finding(format!("the lag of {} is over --max-lag ({})", bytes(slot.lag), bytes(most)))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,173 @@
+//! `walpost teardown`: drops the slot, the publication and the record, and never the table.
+
+use crate::model::error::{Error, Result};
+use crate::model::name::Pipeline;
+use crate::observe::backlog;
+use crate::parking::store::operator;
+use crate::pipeline::checks;
+use crate::pipeline::context::Site;
+use crate::pipeline::horizon::Horizon;
+use crate::pipeline::state::Record;
+use crate::postgres::ConnInfo;
+use crate::resend::recovery_writes;
+
+#[derive(Debug)]
+pub enum Fate {
+    Dropped,
+    Absent,
+    /// For this reason.
+    Kept(&'static str),
+}
+
+#[derive(Debug)]
+pub struct Report {
+    pub slot: Fate,
+    pub publication: Fate,
+    pub record: Fate,
+    /// What `force` has passed over.
+    pub objections: Vec<String>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Options {
+    pub force: bool,
+    /// Another reader goes on with the slot and the publication.
+    pub keeps_slot: bool,
+}
+
+pub async fn teardown(
+    database: &ConnInfo,
+    pipeline: &Pipeline,
+    options: Options,
+) -> Result<Report> {
+    let Options { force, keeps_slot } = options;
+    let mut site = Site::open(database, pipeline).await?;
+    site.take_turn().await?;
+    let name = &pipeline.slot;
+    if let Some(slot) = &site.catalog.slot {
+        checks::is_usable(slot, pipeline)?;
+        if let Some(holder) = slot.holder {
+            return Err(Error::fatal(format!(
+                "slot \"{name}\" is in use, by pid {holder} in Postgres"
+            ))
+            .next("stop the writers, let walpost run catch up, and stop it and its standbys"));
+        }
+    }
+    if site.catalog.record.is_some()
+        && let Some(owner) = recovery_writes::missing_owner(&mut site.db).await?
+    {
+        return Err(Error::fatal("only the owner of the walpost schema can remove a pipeline")
+            .next(format!("walpost teardown, as role {owner}")));
+    }
+    let objections = objections(&mut site, keeps_slot).await?;
+    if let Some((_, next)) = objections.first().filter(|_| !force) {
+        let causes: Vec<_> = objections.iter().map(|(cause, _)| cause.as_str()).collect();
+        return Err(Error::fatal(causes.join("; and "))
+            .note("Nothing was dropped.")
+            .next(format!("{next}; or, to give those events up, walpost teardown --force")));
+    }
+
+    // Dropping a slot cannot be undone, so it comes last in the transaction that does the rest.
+    let fate = |exists| if exists { Fate::Dropped } else { Fate::Absent };
+    let (slot, publication) = match site.catalog.slot.is_some() {
+        true if keeps_slot => (Fate::Kept("--keep-slot"), Fate::Kept("--keep-slot")),
+        has_slot => (fate(has_slot), fate_of_publication(&mut site).await?),
+    };
+    let has_record = site.catalog.record.is_some();
+    let db = &mut site.db;
+    db.query("BEGIN READ WRITE; SET LOCAL lock_timeout = '10s'", &[]).await?;
+    if matches!(publication, Fate::Dropped) {
+        db.query(&format!("DROP PUBLICATION {}", pipeline.publication), &[]).await?;
+    }
+    if has_record {
+        db.query("DELETE FROM walpost.pipelines WHERE slot = $1", &[name.as_str()]).await?;
+    }
+    if matches!(slot, Fate::Dropped) {
+        db.query("SELECT pg_drop_replication_slot($1)", &[name.as_str()]).await?;
+    }
+    db.query("COMMIT", &[]).await?;
+    site.db.close().await;
+    let objections = objections.into_iter().map(|(cause, _)| cause).collect();
+    Ok(Report { slot, publication, record: fate(has_record), objections })
+}
+
+/// Each with what to do about it.
+async fn objections(site: &mut Site<'_>, keeps_slot: bool) -> Result<Vec<(String, &'static str)>> {
+    let (name, mut found) = (&site.pipeline.slot, Vec::new());
+    if let Some(gap) = site.gap() {
+        let awaits_backfill = site.catalog.record.as_ref().is_some_and(Record::awaits_backfill);
+        let next = if awaits_backfill { "walpost init --backfill" } else { "walpost recover" };
+        found.push((format!("events may be undelivered, as {gap}"), next));
+    } else if site.catalog.slot.is_some() {
+        match checks::pipeline(&site.catalog, site.pipeline).map(drop) {
+            Err(error) => found.push((
+                format!("events may be undelivered, as {}", error.cause),
+                "check the flags",
+            )),
+            Ok(()) if keeps_slot => {}
+            Ok(()) => found.extend(backlog_objection(site).await?),
+        }
+    }
+    if site.catalog.record.is_some()
+        && site.has_schema(2)
+        && !operator::units(&mut site.db, name).await?.is_empty()
+    {
+        found.push((format!("slot \"{name}\" has parked events"), "walpost parked list"));
+    }
+    Ok(found)
+}
+
+async fn backlog_objection(site: &mut Site<'_>) -> Result<Option<(String, &'static str)>> {
+    Horizon::flushed(&mut site.db, site.database.connect_timeout).await?;
+    let (name, next) = (&site.pipeline.slot, "walpost run --until-caught-up");
+    let cause = match backlog::first_event_at_rest(site.database, site.pipeline, site.table()?)
+        .await?
+    {
+        Ok(first) => first.map(|_| format!("slot \"{name}\" holds events that are not confirmed")),
+        // A slot that cannot be decoded is one that --force must get past.
+        Err(error) => {
+            Some(format!("events may be undelivered, as slot \"{name}\" cannot be read: {error}"))
+        }
+    };
+    Ok(cause.map(|cause| (cause, next)))
+}
+
+async fn fate_of_publication(site: &mut Site<'_>) -> Result<Fate> {
+    let Site { db, catalog, pipeline, .. } = site;
+    let name = &pipeline.publication.text;
+    if catalog.publication.is_none() {
+        return Ok(Fate::Absent);
+    }
+    if catalog.slot.is_none() && catalog.record.is_none() {
+        return Ok(Fate::Kept("there is no such slot, so it may serve another"));
+    }
+    let sql = "SELECT FROM walpost.pipelines WHERE publication = $1 AND slot <> $2";
+    if catalog.schema_version.is_some()
+        && db.query_opt(sql, &[name, pipeline.slot.as_str()]).await?.is_some()
+    {
+        return Ok(Fate::Kept("another pipeline uses it"));
+    }
+    // Nothing says which publication another program's slot is read with, and none survives its loss.
+    let recorded = if catalog.schema_version.is_some() {
+        "UNION SELECT slot FROM walpost.pipelines"
+    } else {
+        ""
+    };
+    let sql = format!(
+        "SELECT FROM pg_replication_slots WHERE (plugin, database, temporary) = ('pgoutput', current_database(), false)
+         AND slot_name NOT IN (SELECT $1 {recorded})"
+    );
+    if db.query_opt(&sql, &[pipeline.slot.as_str()]).await?.is_some() {
+        return Ok(Fate::Kept(
+            "the database has a slot that is not walpost's, and that may use it",
+        ));
+    }
+    let sql = "
+        SELECT FROM pg_publication WHERE pubname = $1 AND puballtables
+        UNION SELECT FROM pg_publication_tables
+        WHERE pubname = $1 AND to_regclass(format('%I.%I', schemaname, tablename)) IS DISTINCT FROM to_regclass($2)";
+    Ok(match db.query_opt(sql, &[name, &pipeline.table.to_string()]).await? {
+        Some(_) => Fate::Kept("it publishes other tables too"),
+        None => Fate::Dropped,
+    })
+}

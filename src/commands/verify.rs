@@ -1,0 +1,173 @@
+//! `walpost verify`.
+
+use clap::Args;
+use serde_json::{Map, Value, json};
+
+use super::flags::PipelineFlags;
+use super::rows::{RowFlags, in_words};
+use super::text::{counted, table};
+use super::{exit_on_signal, print};
+use crate::model::error::{Class, Error, Printable, Result};
+use crate::pipeline::gap;
+use crate::resend::Standing;
+use crate::resend::verify::{self, Finding, MOST_LISTED, Report};
+
+/// Each standing, with its name in JSON and in text.
+const NAMES: [(Standing, &str, &str); 13] = [
+    (Standing::Delivered, "delivered", "delivered"),
+    (Standing::Repaired, "repaired", "repaired"),
+    (Standing::Missing, "missing", "missing"),
+    (Standing::Changed, "changed", "changed"),
+    (Standing::OutOfOrder, "out_of_order", "out of order"),
+    (Standing::Parked, "parked", "parked"),
+    (Standing::Skipped, "skipped", "skipped"),
+    (Standing::DeadLettered, "dead_lettered", "dead-lettered"),
+    (Standing::Replaced, "replaced", "replaced"),
+    (Standing::OnItsWay, "on_its_way", "on its way"),
+    (Standing::MayBeRemoved, "may_be_removed", "may have been removed by Kafka"),
+    (Standing::Unreadable, "unreadable", "cannot be read in Kafka"),
+    (Standing::NoId, "no_id", "has no id"),
+];
+
+#[derive(Args)]
+pub struct Flags {
+    /// Report as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    rows: RowFlags,
+    #[command(flatten)]
+    pipeline: PipelineFlags,
+}
+
+pub async fn execute(flags: Flags) -> Result<()> {
+    exit_on_signal()?;
+    let selection = flags.rows.selection();
+    let report = verify::verify(&flags.pipeline.outbox()?, &selection).await?;
+    print(&if flags.json { as_json(&report) } else { as_text(&report) })?;
+
+    let problems = report.count(Standing::is_problem);
+    if problems > 0 {
+        let error = Error::new(
+            Class::Findings,
+            format!("{} missing, changed or out of order", counted(problems, "event")),
+        );
+        return Err(match &report.gap {
+            Some(cause) => {
+                error.note(format!("The pipeline has a gap: {cause}.")).next(gap::RECOVER)
+            }
+            None if report.counts.contains_key(&Standing::Missing) => {
+                error.next("with the same flags, walpost replay --missing --dry-run")
+            }
+            None => {
+                error.next("check that the flags are those of walpost run, and see docs/runbook.md")
+            }
+        });
+    }
+    match (report.unknown.first(), report.count(|_| true)) {
+        (Some(id), _) => Err(Error::transient(format!(
+            "no retained row that was selected has the event id {id:?}"
+        ))),
+        (None, 0) => {
+            Err(Error::transient("nothing could be checked: no retained row was selected"))
+        }
+        (None, all) if all == report.count(Standing::is_unchecked) => {
+            Err(Error::transient("none of the events could be checked"))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn names(standing: Standing) -> (&'static str, &'static str) {
+    NAMES
+        .iter()
+        .find(|(known, ..)| *known == standing)
+        .map(|&(_, json, text)| (json, text))
+        .unwrap_or_default()
+}
+
+fn as_json(report: &Report) -> String {
+    let count = |&(standing, name, _): &(Standing, &str, &str)| {
+        (name.to_owned(), report.count(|other| other == standing).into())
+    };
+    let finding = |found: &Finding| {
+        json!({
+            "event_id": found.event.id,
+            "topic": found.event.topic,
+            "key": found.event.key,
+            "version": found.version,
+            "state": names(found.standing).0,
+            "partition": found.record.map(|(partition, _)| partition),
+            "offset": found.record.map(|(_, offset)| offset),
+            "copies": found.copies,
+            "overtaken": found.overtaken.map(|(offset, by)| json!({ "offset": offset, "by": by })),
+        })
+    };
+    let json = json!({
+        "since": report.range.since,
+        "until": report.range.until,
+        "rows": report.count(|_| true),
+        "checked": report.count(|standing| !standing.is_unchecked()),
+        "unchecked": report.count(Standing::is_unchecked),
+        "duplicates": report.duplicates,
+        "counts": NAMES.iter().map(count).collect::<Map<_, _>>(),
+        "events": report.listed.iter().map(finding).collect::<Value>(),
+        "unknown_ids": report.unknown,
+    });
+    json.to_string()
+}
+
+fn as_text(report: &Report) -> String {
+    let mut text = String::new();
+    if !report.listed.is_empty() {
+        let header =
+            ["STATE", "EVENT ID", "TOPIC", "KEY", "VERSION", "PARTITION", "OFFSET", "NOTE"]
+                .map(String::from);
+        text += &table([header].into_iter().chain(report.listed.iter().map(line)));
+        if report.listed.len() == MOST_LISTED {
+            text += &format!("\n(only the first {MOST_LISTED} are listed)");
+        }
+        text += "\n\n";
+    }
+    let (all, unchecked) = (report.count(|_| true), report.count(Standing::is_unchecked));
+    let counts = |is_unchecked: bool| {
+        let shown =
+            NAMES.iter().filter(move |(standing, ..)| standing.is_unchecked() == is_unchecked);
+        let count = |&(standing, _, name): &(Standing, &str, &str)| {
+            let count = report.counts.get(&standing).or(standing.is_problem().then_some(&0))?;
+            Some([format!("  {name}"), count.to_string()])
+        };
+        shown.filter_map(count)
+    };
+    let summary = [["checked".into(), (all - unchecked).to_string()]]
+        .into_iter()
+        .chain(counts(false))
+        .chain([["not checked".into(), unchecked.to_string()]])
+        .chain(counts(true))
+        .chain([["duplicates".into(), report.duplicates.to_string()]]);
+    format!(
+        "{text}{}{}\n{}",
+        counted(all, "row"),
+        Printable(&in_words(&report.range)),
+        table(summary)
+    )
+}
+
+fn line(found: &Finding) -> [String; 8] {
+    let note = match found.overtaken {
+        Some((offset, by)) => format!("after offset {offset}, whose {by} is higher"),
+        None if found.copies > 1 => format!("{} copies", found.copies),
+        None => String::new(),
+    };
+    let or_dash = |value: Option<String>| value.unwrap_or("-".into());
+    [
+        names(found.standing).1.into(),
+        or_dash(found.event.id.clone()),
+        found.event.topic.clone(),
+        or_dash(found.event.key.clone()),
+        or_dash(found.version.map(|version| version.to_string())),
+        or_dash(found.record.map(|(partition, _)| partition.to_string())),
+        or_dash(found.record.map(|(_, offset)| offset.to_string())),
+        note,
+    ]
+}

@@ -1,0 +1,320 @@
+//! Gathers each partition's records into batches, and keeps at most one batch of a partition in flight.
+//!
+//! Why it is safe: a broker writes a batch whole or not at all, and a partition's next batch leaves only
+//! after the one before it is acknowledged. So whenever a record is written, every earlier record of its
+//! partition has been written too. After any failure no batch leaves at all.
+//!
+//! Sequence numbers cannot give this. A broker checks them only while it has state for the producer, and
+//! it drops that state when a topic is made again, or when the producer's last record has an old timestamp.
+
+use std::collections::VecDeque;
+use std::mem::take;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+
+use super::router::Route;
+
+/// A partition's first batch is one record, and so is its first after this long without any. The broker
+/// may not be connected then, and librdkafka takes up to a second to notice a larger batch for it.
+const IDLE_AFTER: Duration = Duration::from_secs(30);
+
+const MOST_LINGER_STEPS: usize = 100;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Amount {
+    pub records: usize,
+    pub bytes: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// A record that is larger is a batch by itself.
+    pub batch: Amount,
+    /// Of all records that wait or are in flight. A record that is larger is taken when there is no other.
+    pub queue: Amount,
+    /// How long a record waits for others to join its batch, unless it is hurried.
+    pub linger: Duration,
+    /// Added for each partition that has a batch waiting, up to [`MOST_LINGER_STEPS`] times. Records that are
+    /// spread over many would otherwise leave a few at a time, and each batch has a cost of its own.
+    pub linger_step: Duration,
+}
+
+/// It must reach the broker as one record batch.
+#[derive(Debug)]
+pub struct Batch<R> {
+    pub route: Route,
+    /// Each with its ticket.
+    pub records: Vec<(usize, R)>,
+}
+
+#[derive(Debug)]
+struct Waiting<R> {
+    ticket: usize,
+    bytes: usize,
+    record: R,
+}
+
+#[derive(Debug)]
+struct Partition<R> {
+    waiting: VecDeque<Waiting<R>>,
+    waiting_bytes: usize,
+    /// When the first of the waiting records came.
+    waiting_since: Instant,
+    /// The records of its last batch that have no report yet.
+    in_flight: usize,
+    acknowledged_at: Option<Instant>,
+}
+
+#[derive(Debug)]
+pub struct Batcher<R> {
+    limits: Limits,
+    partitions: HashMap<Route, Partition<R>>,
+    /// The partitions that have waiting records and no batch in flight.
+    ready: Vec<Route>,
+    /// When the first of their records came.
+    ready_since: Option<Instant>,
+    /// One of them has a full batch.
+    has_full_batch: bool,
+    /// The partition and the size of each record in flight, by its ticket.
+    in_flight: HashMap<usize, (Route, usize)>,
+    queued: Amount,
+    is_stopped: bool,
+}
+
+impl Amount {
+    fn has_room(self, bytes: usize, limit: Self) -> bool {
+        self.records == 0 || (self.records < limit.records && self.bytes + bytes <= limit.bytes)
+    }
+
+    fn add(&mut self, bytes: usize) {
+        (self.records, self.bytes) = (self.records + 1, self.bytes + bytes);
+    }
+
+    fn remove(&mut self, bytes: usize) {
+        (self.records, self.bytes) = (self.records - 1, self.bytes - bytes);
+    }
+}
+
+impl<R> Batcher<R> {
+    pub fn new(limits: Limits) -> Self {
+        Self {
+            limits,
+            partitions: HashMap::default(),
+            ready: Vec::new(),
+            ready_since: None,
+            has_full_batch: false,
+            in_flight: HashMap::default(),
+            queued: Amount::default(),
+            is_stopped: false,
+        }
+    }
+
+    pub fn has_room(&self, bytes: usize) -> bool {
+        self.queued.has_room(bytes, self.limits.queue)
+    }
+
+    /// `ticket` names the record in its report. No other record in the batcher may have it.
+    pub fn push(&mut self, route: Route, ticket: usize, bytes: usize, record: R, now: Instant) {
+        let partition = self.partitions.entry(route).or_insert_with(|| Partition::new(now));
+        if partition.waiting.is_empty() {
+            partition.waiting_since = now;
+            self.ready.extend((partition.in_flight == 0).then_some(route));
+        }
+        partition.waiting.push_back(Waiting { ticket, bytes, record });
+        partition.waiting_bytes += bytes;
+        self.queued.add(bytes);
+        if partition.in_flight == 0 {
+            self.has_full_batch |= partition.is_full(self.limits.batch);
+            self.ready_since = earliest(self.ready_since, partition.waiting_since);
+        }
+    }
+
+    /// When [`Self::poll_batches`] has something, though it is not hurried.
+    pub fn wake_at(&self) -> Option<Instant> {
+        let Limits { linger, linger_step, .. } = self.limits;
+        let linger = linger + linger_step * self.ready.len().min(MOST_LINGER_STEPS) as u32;
+        let since = self.ready_since.filter(|_| !self.is_stopped)?;
+        Some(if self.has_full_batch { since } else { since + linger })
+    }
+
+    /// `is_hurried` says that no more records are about to come.
+    pub fn poll_batches(&mut self, is_hurried: bool, now: Instant) -> Vec<Batch<R>> {
+        if !self.wake_at().is_some_and(|due_at| is_hurried || now >= due_at) {
+            return Vec::new();
+        }
+        (self.ready_since, self.has_full_batch) = (None, false);
+        take(&mut self.ready).into_iter().map(|route| self.take_batch(route, now)).collect()
+    }
+
+    fn take_batch(&mut self, route: Route, now: Instant) -> Batch<R> {
+        let partition = self.partitions.get_mut(&route).expect("a ready partition is known");
+        assert_eq!(partition.in_flight, 0, "a partition would have two batches in flight");
+        let is_idle = partition.acknowledged_at.is_none_or(|at| now >= at + IDLE_AFTER);
+        let limit = if is_idle { Amount::default() } else { self.limits.batch };
+        let mut amount = Amount::default();
+        for waiting in &partition.waiting {
+            if !amount.has_room(waiting.bytes, limit) {
+                break;
+            }
+            amount.add(waiting.bytes);
+            self.in_flight.insert(waiting.ticket, (route, waiting.bytes));
+        }
+        partition.in_flight = amount.records;
+        partition.waiting_bytes -= amount.bytes;
+        let records = partition.waiting.drain(..amount.records);
+        let records = records.map(|waiting| (waiting.ticket, waiting.record)).collect();
+        partition.waiting.shrink_to(2 * partition.waiting.len());
+        Batch { route, records }
+    }
+
+    pub fn handle_report(&mut self, ticket: usize, is_acknowledged: bool, now: Instant) {
+        self.is_stopped |= !is_acknowledged;
+        let Some((route, bytes)) = self.in_flight.remove(&ticket) else { return };
+        let partition = self.partitions.get_mut(&route).expect("a batch's partition is known");
+        self.queued.remove(bytes);
+        partition.in_flight -= 1;
+        partition.acknowledged_at = Some(now);
+        if partition.in_flight == 0 && !partition.waiting.is_empty() {
+            self.ready.push(route);
+            self.has_full_batch |= partition.is_full(self.limits.batch);
+            self.ready_since = earliest(self.ready_since, partition.waiting_since);
+        }
+    }
+
+    /// No batch leaves from now on.
+    pub fn stop(&mut self) {
+        self.is_stopped = true;
+    }
+
+    /// Once it has stopped, the tickets of the records that will never leave, in their order.
+    pub fn poll_withdrawn(&mut self) -> Vec<usize> {
+        let mut tickets = Vec::new();
+        if self.is_stopped && self.queued.records > self.in_flight.len() {
+            for waiting in self.partitions.values_mut().flat_map(|one| take(&mut one.waiting)) {
+                self.queued.remove(waiting.bytes);
+                tickets.push(waiting.ticket);
+            }
+            tickets.sort_unstable();
+        }
+        tickets
+    }
+}
+
+impl<R> Partition<R> {
+    fn new(now: Instant) -> Self {
+        Self {
+            waiting: VecDeque::new(),
+            waiting_bytes: 0,
+            waiting_since: now,
+            in_flight: 0,
+            acknowledged_at: None,
+        }
+    }
+
+    fn is_full(&self, batch: Amount) -> bool {
+        self.waiting.len() >= batch.records || self.waiting_bytes >= batch.bytes
+    }
+}
+
+fn earliest(known: Option<Instant>, other: Instant) -> Option<Instant> {
+    Some(known.map_or(other, |known| known.min(other)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LINGER: Duration = Duration::from_millis(10);
+
+    struct Story {
+        batcher: Batcher<()>,
+        now: Instant,
+    }
+
+    impl Story {
+        /// Partitions 0 and 1 have each had a record acknowledged.
+        fn warm() -> Self {
+            let batch = Amount { records: 3, bytes: 100 };
+            let queue = Amount { records: 6, bytes: 1_000 };
+            let batcher =
+                Batcher::new(Limits { batch, queue, linger: LINGER, linger_step: LINGER });
+            let mut story = Self { batcher, now: Instant::now() };
+            story.push(0, &[100], 1);
+            story.push(1, &[101], 1);
+            assert_eq!(story.poll(true), [[100], [101]]);
+            story.acknowledge(&[100, 101]);
+            story
+        }
+
+        fn push(&mut self, partition: u32, tickets: &[usize], bytes: usize) {
+            for &ticket in tickets {
+                self.batcher.push(Route::of_first_topic(partition), ticket, bytes, (), self.now);
+            }
+        }
+
+        fn poll(&mut self, is_hurried: bool) -> Vec<Vec<usize>> {
+            let tickets = |batch: Batch<()>| batch.records.iter().map(|record| record.0).collect();
+            self.batcher.poll_batches(is_hurried, self.now).into_iter().map(tickets).collect()
+        }
+
+        fn acknowledge(&mut self, tickets: &[usize]) {
+            tickets.iter().for_each(|&ticket| self.batcher.handle_report(ticket, true, self.now));
+        }
+    }
+
+    #[test]
+    fn a_batch_waits_for_all_of_the_one_before_it_and_for_no_other_partition() {
+        let mut story = Story::warm();
+        story.push(0, &[1, 2], 1);
+        assert_eq!(story.poll(true), [[1, 2]]);
+        story.push(0, &[3, 4], 1);
+        story.push(1, &[5], 1);
+        story.acknowledge(&[1]);
+        assert_eq!(story.poll(true), [[5]]);
+        story.acknowledge(&[2]);
+        assert_eq!(story.poll(true), [[3, 4]]);
+    }
+
+    #[test]
+    fn after_a_failure_nothing_leaves_and_what_waits_is_withdrawn() {
+        let mut story = Story::warm();
+        story.push(0, &[1], 1);
+        story.poll(true);
+        story.push(1, &[2], 1);
+        story.push(0, &[3], 1);
+        assert!(story.batcher.poll_withdrawn().is_empty());
+        story.batcher.handle_report(1, false, story.now);
+        assert!(story.poll(true).is_empty());
+        assert_eq!(story.batcher.poll_withdrawn(), [2, 3]);
+    }
+
+    #[test]
+    fn a_batch_lingers_until_it_is_full_and_keeps_to_both_limits() {
+        let mut story = Story::warm();
+        story.push(0, &[1], 1);
+        assert_eq!(
+            (story.poll(false), story.batcher.wake_at()),
+            (vec![], Some(story.now + 2 * LINGER))
+        );
+        story.push(0, &[2, 3], 1);
+        story.push(0, &[4, 5], 60);
+        story.push(0, &[6], 500);
+        assert!(!story.batcher.has_room(1));
+        for batch in [&[1, 2, 3][..], &[4], &[5], &[6]] {
+            assert_eq!(story.poll(false), [batch]);
+            story.acknowledge(batch);
+        }
+        assert!(story.batcher.has_room(5_000));
+    }
+
+    #[test]
+    fn an_idle_partition_gets_one_record_first() {
+        let mut story = Story::warm();
+        story.now += IDLE_AFTER;
+        story.push(0, &[1, 2, 3], 1);
+        assert_eq!(story.poll(true), [[1]]);
+        story.acknowledge(&[1]);
+        assert_eq!(story.poll(true), [[2, 3]]);
+    }
+}

@@ -1,0 +1,176 @@
+//! How far a pipeline has delivered, and whether a server's history still leads there.
+//!
+//! After a failover or a restore the same LSNs can name other commits. To pass over "delivered"
+//! events by their positions would then lose new ones, so a position is never kept without the
+//! cluster and timeline that it came from.
+
+use std::str::FromStr;
+
+use serde_json::{Value, json};
+
+use crate::model::event::{Lsn, Mark, Position};
+
+/// The newest format of a stored checkpoint that this release reads.
+const VERSION: u64 = 2;
+
+pub const CHECKPOINT_TOPIC: &str = "walpost.checkpoints";
+
+/// The WAL that a server has.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct History {
+    pub system: u64,
+    pub timeline: u32,
+    pub flushed: Lsn,
+    /// Each earlier timeline, and where this history left it.
+    pub ancestors: Vec<(u32, Lsn)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Checkpoint {
+    pub system: u64,
+    pub timeline: u32,
+    pub progress: Progress,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Progress {
+    /// Every event up to this one is in Kafka, or stored in the `walpost` schema.
+    pub delivered: Mark,
+    /// The last write to that schema that this relies on.
+    pub revision: u64,
+    /// The last parked event of each unit that is in Kafka, while its row may still be there.
+    pub released: Vec<Position>,
+}
+
+impl From<Mark> for Progress {
+    fn from(delivered: Mark) -> Self {
+        Self { delivered, ..Self::default() }
+    }
+}
+
+/// Why a checkpoint cannot be used.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Unfit {
+    Newer(u64),
+    Unreadable,
+    OtherCluster {
+        was: u64,
+        is: u64,
+    },
+    /// Kafka has events up to this position, and the server does not have them all.
+    Forked(Position),
+}
+
+impl Checkpoint {
+    pub fn new(history: &History, progress: impl Into<Progress>) -> Self {
+        Self { system: history.system, timeline: history.timeline, progress: progress.into() }
+    }
+
+    /// `epoch` is the one that the server's pipeline record has now. A copy that was restored on the
+    /// same timeline can pass this; the relay's anchor gives it away.
+    pub fn check(&self, history: &History, epoch: u16) -> Result<(), Unfit> {
+        if self.system != history.system {
+            return Err(Unfit::OtherCluster { was: self.system, is: history.system });
+        }
+        let shared_until = match history.ancestors.iter().find(|(id, _)| *id == self.timeline) {
+            Some(&(_, left_at)) => Some(left_at),
+            None => (self.timeline == history.timeline).then_some(history.flushed),
+        };
+        let position = self.progress.delivered.position;
+        match shared_until > Some(position.commit) && position.epoch <= epoch {
+            true => Ok(()),
+            false => Err(Unfit::Forked(position)),
+        }
+    }
+
+    pub fn to_json(&self) -> String {
+        let Progress { delivered, revision, released } = &self.progress;
+        let json = json!({
+            "version": VERSION,
+            "system_id": self.system.to_string(),
+            "timeline": self.timeline.to_string(),
+            "position": delivered.position.to_string(),
+            "committed_at": delivered.committed_at.to_string(),
+            "revision": revision.to_string(),
+            "released": released.iter().map(Position::to_string).collect::<Vec<_>>(),
+        });
+        json.to_string()
+    }
+
+    pub fn from_json(bytes: &[u8]) -> Result<Self, Unfit> {
+        fn parse<T: FromStr>(value: &Value) -> Result<T, Unfit> {
+            value.as_str().and_then(|text| text.parse().ok()).ok_or(Unfit::Unreadable)
+        }
+        let json: Value = serde_json::from_slice(bytes).map_err(|_| Unfit::Unreadable)?;
+        let (revision, released) = match (json["version"].as_u64(), json["released"].as_array()) {
+            (Some(1), _) => (0, Vec::new()),
+            (Some(VERSION), Some(released)) => {
+                (parse(&json["revision"])?, released.iter().map(parse).collect::<Result<_, _>>()?)
+            }
+            (Some(version), _) if version > VERSION => return Err(Unfit::Newer(version)),
+            _ => return Err(Unfit::Unreadable),
+        };
+        let delivered = Mark {
+            position: parse(&json["position"])?,
+            committed_at: parse(&json["committed_at"])?,
+        };
+        Ok(Self {
+            system: parse(&json["system_id"])?,
+            timeline: parse(&json["timeline"])?,
+            progress: Progress { delivered, revision, released },
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const STORED: &str = r#"{"committed_at":"80","position":"0001-0000000000000064-00000002","system_id":"7","timeline":"2","version":1}"#;
+
+    fn stored() -> Checkpoint {
+        Checkpoint::from_json(STORED.as_bytes()).unwrap()
+    }
+
+    #[test]
+    fn each_version_reads_as_it_was_stored() {
+        let delivered = Mark {
+            position: Position { epoch: 1, commit: Lsn(100), ordinal: 2 },
+            committed_at: 80,
+        };
+        assert_eq!(stored(), Checkpoint { system: 7, timeline: 2, progress: delivered.into() });
+
+        let second = r#"{"committed_at":"80","position":"0001-0000000000000064-00000002","released":["0001-0000000000000009-00000000"],"revision":"5","system_id":"7","timeline":"2","version":2}"#;
+        let released = vec![Position { epoch: 1, commit: Lsn(9), ordinal: 0 }];
+        let expected =
+            Checkpoint { progress: Progress { delivered, revision: 5, released }, ..stored() };
+        assert_eq!(expected.to_json(), second);
+        assert_eq!(Checkpoint::from_json(second.as_bytes()), Ok(expected));
+
+        assert_eq!(Checkpoint::from_json(br#"{"version":3}"#), Err(Unfit::Newer(3)));
+        for damaged in ["", "[]", r#"{"version":1}"#, &STORED.replace("0001-", "")] {
+            assert_eq!(Checkpoint::from_json(damaged.as_bytes()), Err(Unfit::Unreadable));
+        }
+    }
+
+    #[test]
+    fn a_history_fits_only_if_it_has_the_last_delivered_commit() {
+        let fits = |timeline, flushed, ancestors: &[(u32, u64)]| {
+            let ancestors = ancestors.iter().map(|&(id, lsn)| (id, Lsn(lsn))).collect();
+            let history = History { system: 7, timeline, flushed: Lsn(flushed), ancestors };
+            stored().check(&history, 1).is_ok()
+        };
+        assert!(fits(2, 101, &[(1, 10)]));
+        assert!(!fits(2, 100, &[(1, 10)]), "the WAL ends before it");
+
+        assert!(fits(3, 500, &[(1, 10), (2, 101)]));
+        assert!(!fits(3, 500, &[(1, 10), (2, 100)]), "promoted just before it");
+        assert!(!fits(3, 500, &[(1, 200)]), "a sibling timeline");
+        assert!(!fits(1, 500, &[]), "the former primary");
+
+        let history = History { system: 7, timeline: 2, flushed: Lsn(500), ancestors: vec![] };
+        assert!(stored().check(&history, 0).is_err(), "an earlier epoch");
+        let other = History { system: 8, ..history };
+        assert_eq!(stored().check(&other, 1), Err(Unfit::OtherCluster { was: 7, is: 8 }));
+    }
+}

@@ -1,0 +1,225 @@
+//! Chooses each event's partition, by a count of partitions that is at most five seconds old.
+//!
+//! Topics in use are counted again ahead of time. An event for any other topic waits for a look-up.
+
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+
+use crate::model::event::{Event, Partitioner, Placement, Refresh, TopicInfo};
+use crate::model::poison::Defect;
+
+/// Operators rely on this when they add partitions: see docs/guarantees.md.
+const OLDEST_COUNT: Duration = Duration::from_secs(5);
+/// It leaves time for a second refresh, should a broker not answer the first.
+const COUNT_EVERY: Duration = Duration::from_secs(2);
+const LIMITS_EVERY: Duration = Duration::from_secs(60);
+/// How long a topic is in use after its last event.
+const IN_USE_FOR: Duration = Duration::from_secs(300);
+/// How long a size limit or a count of partitions is relied on to condemn an event.
+const RECENT_FOR: Duration = Duration::from_secs(1);
+/// Events with no key stay on one partition for this many bytes, which fills batches.
+const STICKY_BYTES: usize = 16 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Route {
+    topic: usize,
+    pub partition: u32,
+}
+
+#[cfg(test)]
+impl Route {
+    pub fn of_first_topic(partition: u32) -> Self {
+        Self { topic: 0, partition }
+    }
+}
+
+#[derive(Debug)]
+struct Topic {
+    name: String,
+    info: TopicInfo,
+    used_at: Instant,
+    learned_at: Option<Instant>,
+    keyless_bytes: usize,
+}
+
+#[derive(Debug, Default)]
+pub struct Router {
+    by_name: HashMap<String, usize>,
+    topics: Vec<Topic>,
+    /// `None` while no topic is in use.
+    refresh_at: Option<Instant>,
+    limits_due_at: Option<Instant>,
+}
+
+impl Router {
+    pub fn learn(&mut self, name: &str, info: TopicInfo, now: Instant) {
+        self.learn_count(name, info);
+        let index = *self.by_name.entry(name.into()).or_insert(self.topics.len());
+        if index == self.topics.len() {
+            let name = name.into();
+            self.topics.push(Topic {
+                name,
+                info,
+                used_at: now,
+                learned_at: None,
+                keyless_bytes: 0,
+            });
+        }
+        let topic = &mut self.topics[index];
+        (topic.info.largest_batch, topic.learned_at) = (info.largest_batch, Some(now));
+    }
+
+    /// Like [`Self::learn`], for an answer with no limit. One that a later answer has overtaken is no news.
+    pub fn learn_count(&mut self, name: &str, info: TopicInfo) {
+        let Some(&index) = self.by_name.get(name) else { return };
+        let known = &mut self.topics[index].info;
+        if info.counted_at >= known.counted_at {
+            *known = TopicInfo { largest_batch: known.largest_batch, ..info };
+        }
+    }
+
+    pub fn knows(&self, name: &str) -> bool {
+        self.by_name.contains_key(name)
+    }
+
+    /// `None` until the topic is looked up. Nothing may be sent on it that is a [`Self::misfit`].
+    pub fn route(&mut self, event: &Event, now: Instant) -> Option<Route> {
+        let index = *self.by_name.get(&event.topic)?;
+        let topic = &mut self.topics[index];
+        topic.used_at = now;
+        self.refresh_at.get_or_insert(now + COUNT_EVERY);
+        if now > topic.info.counted_at + OLDEST_COUNT {
+            return None;
+        }
+        let partition = match (event.placement, partition_hash(event)) {
+            (Placement::Partition(partition), _) => partition,
+            (_, Some(hash)) => hash % topic.info.partitions,
+            (_, None) => (topic.keyless_bytes / STICKY_BYTES) as u32 % topic.info.partitions,
+        };
+        Some(Route { topic: index, partition })
+    }
+
+    /// What the topic is known to refuse. A size says nothing of a record that is compressed.
+    pub fn misfit(&self, event: &Event, route: Route, trusts_size: bool) -> Option<Defect> {
+        let TopicInfo { partitions, largest_batch, .. } = self.topics[route.topic].info;
+        if route.partition >= partitions.get() {
+            return Some(Defect::NoSuchPartition(route.partition));
+        }
+        let is_past = |limit| event.size() > limit && event.bare_size() > limit;
+        (trusts_size && largest_batch.is_some_and(is_past))
+            .then(|| Defect::TooLargeForTopic(event.size()))
+    }
+
+    pub fn topic(&self, route: Route) -> (&str, TopicInfo) {
+        let topic = &self.topics[route.topic];
+        (&topic.name, topic.info)
+    }
+
+    pub fn is_recent(&self, route: Route, now: Instant) -> bool {
+        self.topics[route.topic].learned_at.is_some_and(|at| now < at + RECENT_FOR)
+    }
+
+    pub fn distrust_limits(&mut self) {
+        self.topics.iter_mut().for_each(|topic| topic.learned_at = None);
+    }
+
+    /// Moves events with no key on to the next partition, in time.
+    pub fn handle_routed(&mut self, route: Route, event: &Event) {
+        let topic = &mut self.topics[route.topic];
+        if event.key.is_none() {
+            topic.keyless_bytes = topic.keyless_bytes.wrapping_add(event.size());
+        }
+    }
+
+    /// When [`Self::poll_refresh`] may have something.
+    pub fn wake_at(&self) -> Option<Instant> {
+        self.refresh_at
+    }
+
+    pub fn poll_refresh(&mut self, now: Instant) -> Option<Refresh> {
+        self.refresh_at.take_if(|at| now >= *at)?;
+        let in_use = self.topics.iter().filter(|topic| now < topic.used_at + IN_USE_FOR);
+        let topics: Vec<_> = in_use.map(|topic| topic.name.clone()).collect();
+        if topics.is_empty() {
+            return None;
+        }
+        self.refresh_at = Some(now + COUNT_EVERY);
+        let has_limits = self.limits_due_at.take_if(|at| now >= *at).is_some();
+        self.limits_due_at.get_or_insert(now + LIMITS_EVERY);
+        Some(Refresh { topics, has_limits })
+    }
+}
+
+/// Its remainder by the number of partitions is the event's partition. `None` when any will do.
+pub fn partition_hash(event: &Event) -> Option<u32> {
+    let key = event.get(&event.key);
+    Some(match event.placement {
+        Placement::Partition(partition) => partition,
+        Placement::ByKey(Partitioner::Murmur2) => murmur2(key?) & 0x7fff_ffff,
+        Placement::ByKey(Partitioner::Fnv1a) => fnv1a(key?).cast_signed().unsigned_abs(),
+        Placement::ByKey(Partitioner::Crc32) => crc32fast::hash(key?),
+    })
+}
+
+fn fnv1a(key: &[u8]) -> u32 {
+    key.iter().fold(0x811c_9dc5, |hash, &byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
+}
+
+/// MurmurHash2 with the Java client's seed.
+fn murmur2(key: &[u8]) -> u32 {
+    const MULTIPLIER: u32 = 0x5bd1_e995;
+    let (words, tail) = key.as_chunks::<4>();
+    let mut hash = 0x9747_b28c ^ key.len() as u32;
+    for word in words {
+        let mixed = u32::from_le_bytes(*word).wrapping_mul(MULTIPLIER);
+        hash = hash.wrapping_mul(MULTIPLIER) ^ (mixed ^ mixed >> 24).wrapping_mul(MULTIPLIER);
+    }
+    if !tail.is_empty() {
+        let last = tail.iter().rev().fold(0, |last, &byte| last << 8 | u32::from(byte));
+        hash = (hash ^ last).wrapping_mul(MULTIPLIER);
+    }
+    hash = (hash ^ hash >> 13).wrapping_mul(MULTIPLIER);
+    hash ^ hash >> 15
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn info(partitions: u32, counted_at: Instant) -> TopicInfo {
+        TopicInfo { partitions: partitions.try_into().unwrap(), counted_at, largest_batch: None }
+    }
+
+    fn event() -> Event {
+        let mut event = Event::default();
+        (event.topic, event.key) = ("t".into(), Some(event.store(b"a")));
+        event
+    }
+
+    #[test]
+    fn a_count_places_events_for_five_seconds_from_when_it_was_asked_for() {
+        let (mut router, start) = (Router::default(), Instant::now());
+        let at = |millis| start + Duration::from_millis(millis);
+        let partition =
+            |router: &mut Router, now| router.route(&event(), now).map(|route| route.partition);
+        router.learn("t", info(2, at(0)), at(3_000));
+        assert_eq!(partition(&mut router, at(5_000)), Some(0));
+        assert_eq!(partition(&mut router, at(5_001)), None);
+        router.learn_count("t", info(8, at(4_000)));
+        router.learn("t", info(2, at(2_000)), at(5_002));
+        assert_eq!(partition(&mut router, at(9_000)), Some(4));
+    }
+
+    #[test]
+    fn a_topic_is_refreshed_for_as_long_as_it_is_in_use() {
+        let (mut router, start) = (Router::default(), Instant::now());
+        router.learn("t", info(2, start), start);
+        router.route(&event(), start);
+        let due = || router.poll_refresh(router.wake_at()?);
+        let refreshes: Vec<_> = std::iter::from_fn(due).collect();
+        assert!(refreshes.iter().all(|refresh| refresh.topics == ["t"]));
+        let with_limits = refreshes.iter().filter(|refresh| refresh.has_limits).count();
+        assert_eq!((refreshes.len(), with_limits), (149, 4));
+    }
+}

@@ -1,0 +1,58 @@
+//! The types of column whose values are more than text to walpost.
+
+use std::collections::HashMap;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Kind {
+    /// Every other type.
+    #[default]
+    Text,
+    Boolean,
+    Bytes,
+    Integer,
+    Date,
+    /// With no time zone.
+    Timestamp,
+    /// With one.
+    Instant,
+}
+
+/// A built-in type's oid, name and output function.
+const BUILT_IN: [(u32, &str, &str, Kind); 8] = [
+    (16, "bool", "boolout", Kind::Boolean),
+    (17, "bytea", "byteaout", Kind::Bytes),
+    (20, "int8", "int8out", Kind::Integer),
+    (21, "int2", "int2out", Kind::Integer),
+    (23, "int4", "int4out", Kind::Integer),
+    (1082, "date", "date_out", Kind::Date),
+    (1114, "timestamp", "timestamp_out", Kind::Timestamp),
+    (1184, "timestamptz", "timestamptz_out", Kind::Instant),
+];
+
+impl Kind {
+    /// A domain has the output function of its base type.
+    pub fn printed_by(function: &str) -> Self {
+        BUILT_IN.iter().find(|known| known.2 == function).map_or(Self::Text, |known| known.3)
+    }
+
+    pub fn is_time(self) -> bool {
+        matches!(self, Self::Timestamp | Self::Instant)
+    }
+}
+
+/// By oid.
+pub struct Types(pub HashMap<u32, Kind>);
+
+impl Types {
+    pub fn built_in() -> Self {
+        Self(BUILT_IN.iter().map(|&(oid, _, _, kind)| (oid, kind)).collect())
+    }
+
+    pub fn learn_domain(&mut self, oid: u32, base: &str) {
+        self.0.extend(BUILT_IN.iter().find(|known| known.1 == base).map(|known| (oid, known.3)));
+    }
+
+    pub fn kind(&self, oid: u32) -> Kind {
+        self.0.get(&oid).copied().unwrap_or_default()
+    }
+}

@@ -1,0 +1,327 @@
+//! Places in the WAL, the event that an outbox row becomes, and what can become of that event.
+
+use std::fmt;
+use std::num::NonZeroU32;
+use std::ops::Range;
+use std::str::FromStr;
+use std::time::Instant;
+
+use super::poison::Defect;
+
+/// A byte position in the WAL.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Lsn(pub u64);
+
+impl fmt::Display for Lsn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:X}/{:X}", self.0 >> 32, self.0 as u32)
+    }
+}
+
+impl FromStr for Lsn {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let half = |digits| u32::from_str_radix(digits, 16).map(u64::from).ok();
+        (text.trim().split_once('/'))
+            .and_then(|(high, low)| Some(Self(half(high)? << 32 | half(low)?)))
+            .ok_or("an LSN is written like 16/B374D848")
+    }
+}
+
+/// An event's place in commit order. A row's own LSN would not do: rows loaded by COPY share one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position {
+    pub epoch: u16,
+    pub commit: Lsn,
+    /// Counts the transaction's outbox inserts from 0.
+    pub ordinal: u32,
+}
+
+impl Position {
+    /// The `walpost-position` header. It sorts as text the way positions sort.
+    pub fn to_text(self) -> [u8; 30] {
+        fn fill(digits: &mut [u8], mut value: u64) {
+            for digit in digits.iter_mut().rev() {
+                *digit = b"0123456789ABCDEF"[(value & 15) as usize];
+                value >>= 4;
+            }
+        }
+        let mut text = [b'-'; 30];
+        fill(&mut text[..4], self.epoch.into());
+        fill(&mut text[5..21], self.commit.0);
+        fill(&mut text[22..], self.ordinal.into());
+        text
+    }
+}
+
+impl fmt::Display for Position {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&String::from_utf8_lossy(&self.to_text()))
+    }
+}
+
+impl FromStr for Position {
+    type Err = std::num::ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let mut parts = text.splitn(3, '-');
+        let mut part = || parts.next().unwrap_or_default();
+        Ok(Self {
+            epoch: u16::from_str_radix(part(), 16)?,
+            commit: Lsn(u64::from_str_radix(part(), 16)?),
+            ordinal: u32::from_str_radix(part(), 16)?,
+        })
+    }
+}
+
+/// An event's position, and what tells its commit from another history's at the same LSN.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Mark {
+    pub position: Position,
+    /// In microseconds since 2000.
+    pub committed_at: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Delivery {
+    AtLeastOnce,
+    ExactlyOnce,
+}
+
+impl Delivery {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::AtLeastOnce => "at-least-once",
+            Self::ExactlyOnce => "exactly-once",
+        }
+    }
+}
+
+/// How a key picks its partition. Each client library has its own way.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Partitioner {
+    /// As the Java client, Kafka Connect, franz-go and KafkaJS
+    #[default]
+    Murmur2,
+    /// As Sarama, and so Watermill
+    Fnv1a,
+    /// As librdkafka, and so Confluent's clients
+    Crc32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Placement {
+    ByKey(Partitioner),
+    Partition(u32),
+}
+
+impl Default for Placement {
+    fn default() -> Self {
+        Self::ByKey(Partitioner::default())
+    }
+}
+
+/// A stretch of [`Event::bytes`]; `None` is SQL's NULL and Kafka's null.
+pub type Span = Option<Range<usize>>;
+
+/// One Kafka record. All its values share one buffer, and the stream refills a single `Event`, so
+/// mapping a row of text allocates nothing.
+#[derive(Clone, Debug, Default)]
+pub struct Event {
+    pub position: Position,
+    pub topic: String,
+    pub bytes: Vec<u8>,
+    pub id: Span,
+    pub key: Span,
+    pub payload: Span,
+    pub version: Span,
+    pub placement: Placement,
+    /// In milliseconds since 1970. Without one, a record has the time of its sending.
+    pub timestamp: Option<i64>,
+    /// What is wrong with the row. The rest is filled in as far as it could be.
+    pub defect: Option<Defect>,
+    header_names: String,
+    headers: Vec<(Range<usize>, Span)>,
+}
+
+impl Event {
+    /// What one unusually large event may leave allocated in each buffer.
+    const KEEP_BYTES: usize = 1 << 20;
+    /// Kafka's framing of a record alone in its batch, and of a header, at their longest.
+    const RECORD_FRAMING: usize = 100;
+    const HEADER_FRAMING: usize = 10;
+
+    pub fn reset(&mut self, position: Position) {
+        if self.bytes.capacity().max(self.header_names.capacity()) > Self::KEEP_BYTES {
+            *self = Self::default();
+        }
+        self.position = position;
+        self.topic.clear();
+        self.bytes.clear();
+        self.clear_headers();
+        (self.id, self.key, self.payload, self.version) = (None, None, None, None);
+        (self.placement, self.timestamp, self.defect) = Default::default();
+    }
+
+    /// A copy of what names it.
+    pub fn stub(&self) -> Self {
+        let mut stub =
+            Self { position: self.position, topic: self.topic.clone(), ..Self::default() };
+        stub.id = self.get(&self.id).map(|id| stub.store(id));
+        stub.key = self.get(&self.key).map(|key| stub.store(key));
+        stub
+    }
+
+    pub fn store(&mut self, value: &[u8]) -> Range<usize> {
+        let start = self.bytes.len();
+        self.bytes.extend_from_slice(value);
+        start..self.bytes.len()
+    }
+
+    pub fn get(&self, span: &Span) -> Option<&[u8]> {
+        span.clone().map(|range| &self.bytes[range])
+    }
+
+    pub fn push_header(&mut self, name: &str, value: Span) {
+        let start = self.header_names.len();
+        self.header_names.push_str(name);
+        self.headers.push((start..self.header_names.len(), value));
+    }
+
+    pub fn add_header(&mut self, name: &str, value: &[u8]) {
+        let value = self.store(value);
+        self.push_header(name, Some(value));
+    }
+
+    pub fn clear_headers(&mut self) {
+        self.header_names.clear();
+        self.headers.clear();
+    }
+
+    pub fn headers(&self) -> impl ExactSizeIterator<Item = (&str, Option<&[u8]>)> {
+        self.headers.iter().map(|(name, value)| (&self.header_names[name.clone()], self.get(value)))
+    }
+
+    /// An upper bound on the uncompressed batch that holds only this event.
+    pub fn size(&self) -> usize {
+        Self::RECORD_FRAMING
+            + self.bytes.len()
+            + self.header_names.len()
+            + self.headers.len() * Self::HEADER_FRAMING
+    }
+
+    /// A lower bound on that batch.
+    pub fn bare_size(&self) -> usize {
+        let spans = self.headers.iter().map(|(_, value)| value).chain([&self.key, &self.payload]);
+        self.header_names.len() + spans.flatten().map(Range::len).sum::<usize>()
+    }
+
+    /// Whether `name` is its id or its position. Hex digits may be in either case.
+    pub fn is_named(&self, name: &str) -> bool {
+        let (is_hex, name) = (is_hex_name(name.trim()), name.trim().as_bytes());
+        let matches = |text: &[u8]| text == name || (is_hex && text.eq_ignore_ascii_case(name));
+        self.get(&self.id).is_some_and(matches) || matches(&self.position.to_text())
+    }
+
+    pub fn label(&self) -> Label {
+        const LONGEST: usize = 256;
+        let text = |bytes: &[u8]| {
+            let shown = String::from_utf8_lossy(&bytes[..bytes.len().min(LONGEST)]);
+            format!("{shown}{}", if bytes.len() > LONGEST { "…" } else { "" })
+        };
+        Label {
+            position: self.position,
+            id: self.get(&self.id).map(text),
+            key: self.get(&self.key).map(text),
+            topic: text(self.topic.as_bytes()),
+        }
+    }
+}
+
+/// Whether it is written like a uuid or a position.
+pub fn is_hex_name(name: &str) -> bool {
+    name.contains('-') && name.bytes().all(|b| b == b'-' || b.is_ascii_hexdigit())
+}
+
+/// Names an event to an operator. It leaves out the payload, which may be private.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Label {
+    pub position: Position,
+    pub id: Option<String>,
+    pub key: Option<String>,
+    pub topic: String,
+}
+
+impl fmt::Display for Label {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.id {
+            Some(id) => write!(f, "event {id} (")?,
+            None => write!(f, "the event at {} (", self.position)?,
+        }
+        match &self.key {
+            Some(key) => write!(f, "key {key:?}, topic {:?})", self.topic),
+            None => write!(f, "no key, topic {:?})", self.topic),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Poison {
+    pub event: Label,
+    pub defect: Defect,
+}
+
+/// What Kafka said about one record.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Report {
+    Acknowledged,
+    /// The broker refused the record's batch for its size.
+    TooLarge,
+    /// The broker refused the record's batch for what is in it.
+    Invalid(String),
+    /// An ACL does not allow writes to its topic.
+    Forbidden,
+    /// Not acknowledged, for a reason that is no fault of the record's.
+    Failed(String),
+    /// Withdrawn because another record failed.
+    Withdrawn,
+}
+
+/// What must be known of a topic before anything is sent to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TopicInfo {
+    pub partitions: NonZeroU32,
+    /// When the broker was asked, so the count is no older than this.
+    pub counted_at: Instant,
+    /// The topic's `max.message.bytes`, when the broker tells.
+    pub largest_batch: Option<usize>,
+}
+
+/// A look-up of all the topics in use, ahead of their next events.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refresh {
+    pub topics: Vec<String>,
+    /// Otherwise it only counts their partitions.
+    pub has_limits: bool,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lsn_reads_and_prints_as_postgres_does() {
+        assert_eq!("16/B374D848".parse(), Ok(Lsn(0x16_B374_D848)));
+        assert_eq!(Lsn(0x16_0000_0A48).to_string(), "16/A48");
+        for bad in ["", "16", "16/", "1/100000000", "x/1"] {
+            assert!(bad.parse::<Lsn>().is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn position_has_fixed_widths() {
+        let position = Position { epoch: 1, commit: Lsn(0x16_B374_D848), ordinal: 26 };
+        assert_eq!(position.to_string(), "0001-00000016B374D848-0000001A");
+    }
+}

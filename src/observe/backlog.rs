@@ -1,0 +1,102 @@
+//! Finds the first event that a slot has not confirmed, by peeking at it or at a temporary copy of it.
+
+use std::time::{Duration, Instant};
+
+use crate::model::error::Result;
+use crate::model::event::Lsn;
+use crate::model::name::Pipeline;
+use crate::model::table::Table;
+use crate::postgres::{ConnInfo, Connection, PgError, connect};
+
+const PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug)]
+pub struct First {
+    pub commit: Lsn,
+    /// In microseconds since 2000.
+    pub committed_at: i64,
+}
+
+/// It takes `REPLICATION` and a free slot, and gives up after five seconds. Decoding stops at that event.
+pub async fn first_event(
+    database: &ConnInfo,
+    pipeline: &Pipeline,
+    table: &Table,
+) -> Result<Result<Option<First>, PgError>> {
+    let mut db = connect(database).await?;
+    let found = peek_at_a_copy(&mut db, pipeline, table).await;
+    // After an error Postgres has dropped it.
+    let _ =
+        db.query("SELECT pg_drop_replication_slot('walpost_peek_' || pg_backend_pid())", &[]).await;
+    db.close().await;
+    Ok(found)
+}
+
+/// The same for a slot that nobody holds, however long it takes. It needs no free slot.
+pub async fn first_event_at_rest(
+    database: &ConnInfo,
+    pipeline: &Pipeline,
+    table: &Table,
+) -> Result<Result<Option<First>, PgError>> {
+    let mut db = connect(database).await?;
+    let found = peek(&mut db, pipeline.slot.as_str(), pipeline, table, None).await;
+    db.close().await;
+    Ok(found)
+}
+
+async fn peek_at_a_copy(
+    db: &mut Connection,
+    pipeline: &Pipeline,
+    table: &Table,
+) -> Result<Option<First>, PgError> {
+    let deadline = Instant::now() + PATIENCE;
+    let sql = "
+        SET statement_timeout = '5s';
+        SELECT slot_name FROM pg_copy_logical_replication_slot($1, 'walpost_peek_' || pg_backend_pid(), true)";
+    let copy: String = db.query_one(sql, &[pipeline.slot.as_str()]).await?.get(0)?;
+    peek(db, &copy, pipeline, table, Some(deadline)).await
+}
+
+/// `db` must be new: one that has looked at the catalog would decode with what it has cached.
+async fn peek(
+    db: &mut Connection,
+    slot: &str,
+    pipeline: &Pipeline,
+    table: &Table,
+    deadline: Option<Instant>,
+) -> Result<Option<First>, PgError> {
+    // An insert is an I and its relation. A begin is a B, the commit's position and the commit's time.
+    let sql = "
+        WITH messages AS (
+            SELECT xid, substr(data, 1, 17) AS head, n FROM pg_logical_slot_peek_binary_changes(
+                $1, NULL, $2, 'proto_version', '1', 'publication_names', $3)
+            WITH ORDINALITY found(lsn, xid, data, n))
+        SELECT (SELECT count(*) FROM messages), (
+            SELECT encode(substr(head, 2), 'hex') FROM messages WHERE get_byte(head, 0) = 66 AND xid = (
+                SELECT xid FROM messages WHERE get_byte(head, 0) = 73
+                AND substr(head, 2, 4) IN (SELECT oidsend(unnest($4::oid[]))) ORDER BY n LIMIT 1))";
+    let (publication, relations) = (pipeline.publication.to_string(), table.family());
+    // The first transactions may be other tables'.
+    for most in [1, 1_000, 100_000, i32::MAX] {
+        if let Some(deadline) = deadline {
+            let left = deadline.saturating_duration_since(Instant::now()).as_millis().max(1);
+            db.query(&format!("SET statement_timeout = {left}"), &[]).await?;
+        }
+        let row = db.query_one(sql, &[slot, &most.to_string(), &publication, &relations]).await?;
+        if let Some(skipped) = db.notice.take_if(|notice| notice.code == "55000") {
+            return Err(PgError::Server(skipped));
+        }
+        if let Some([commit, time]) =
+            row.hex(1)?.as_ref().and_then(|bytes| bytes.as_chunks().0.first_chunk())
+        {
+            return Ok(Some(First {
+                commit: Lsn(u64::from_be_bytes(*commit)),
+                committed_at: i64::from_be_bytes(*time),
+            }));
+        }
+        if row.get::<i64>(0)? < most.into() {
+            break;
+        }
+    }
+    Ok(None)
+}

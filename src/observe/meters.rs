@@ -1,0 +1,169 @@
+//! What a running process counts and shows of itself. The stream writes, and never waits for a reader.
+
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use prometheus::{Histogram, HistogramOpts};
+
+use crate::model::time::{postgres_now, seconds_between};
+
+const LATENCIES: [f64; 14] =
+    [0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0, 300.0, 3600.0];
+/// The main thread beats every second, whatever the servers do.
+const STUCK_AFTER: Duration = Duration::from_secs(30);
+
+#[derive(Debug, Default)]
+pub struct Count(AtomicU64);
+
+impl Count {
+    /// Gives the new total.
+    pub fn add(&self, more: u64) -> u64 {
+        self.0.fetch_add(more, Relaxed) + more
+    }
+
+    pub fn set(&self, value: u64) {
+        self.0.store(value, Relaxed);
+    }
+
+    pub fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Connecting,
+    Standby,
+    /// It could take the slot, and could deliver nothing.
+    StandbyWithoutKafka,
+    Streaming,
+    /// It holds the slot, and Kafka is down or takes no events.
+    WaitingForKafka,
+}
+
+impl State {
+    const ALL: [Self; 5] = [
+        Self::Connecting,
+        Self::Standby,
+        Self::StandbyWithoutKafka,
+        Self::Streaming,
+        Self::WaitingForKafka,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Connecting => "connecting",
+            Self::Standby => "standby",
+            Self::StandbyWithoutKafka => "standby without Kafka",
+            Self::Streaming => "streaming",
+            Self::WaitingForKafka => "waiting for Kafka",
+        }
+    }
+
+    pub fn is_leader(self) -> bool {
+        matches!(self, Self::Streaming | Self::WaitingForKafka)
+    }
+
+    pub fn is_ready(self) -> bool {
+        matches!(self, Self::Streaming | Self::Standby)
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Meters {
+    pub events: Count,
+    pub bytes: Count,
+    pub resent: Count,
+    pub latency: Latency,
+    pub buffer_bytes: Count,
+    pub postgres_reconnects: Count,
+    pub kafka_reconnects: Count,
+    pub parked: Count,
+    pub skipped: Count,
+    pub dead_lettered: Count,
+    pub version_gaps: Count,
+    pub version_regressions: Count,
+    pub partition_changes: Count,
+    pub maintenance_done: Count,
+    pub maintenance_put_off: Count,
+    pub maintenance_failed: Count,
+    /// As a standby last found.
+    pub reaches_kafka: AtomicBool,
+    state: Count,
+    /// The commit of the oldest event that this process has read and not delivered, or 0.
+    oldest_commit: AtomicI64,
+    pulse: Pulse,
+}
+
+#[derive(Debug)]
+pub struct Latency(pub Histogram);
+
+impl Default for Latency {
+    fn default() -> Self {
+        let options = HistogramOpts::new(
+            "walpost_delivery_latency_seconds",
+            "From an event's commit to Kafka's acknowledgement.",
+        );
+        Self(
+            Histogram::with_opts(options.buckets(LATENCIES.into()))
+                .expect("the buckets are in order"),
+        )
+    }
+}
+
+#[derive(Debug)]
+struct Pulse {
+    began: Instant,
+    /// The last beat, in seconds since then.
+    last: Count,
+}
+
+impl Default for Pulse {
+    fn default() -> Self {
+        Self { began: Instant::now(), last: Count::default() }
+    }
+}
+
+impl Meters {
+    pub fn state(&self) -> State {
+        match State::ALL[self.state.get() as usize] {
+            State::Standby if !self.reaches_kafka.load(Relaxed) => State::StandbyWithoutKafka,
+            state => state,
+        }
+    }
+
+    pub fn set_state(&self, state: State) {
+        self.state.set(state as u64);
+    }
+
+    pub fn beat(&self, now: Instant) {
+        self.pulse.last.set((now - self.pulse.began).as_secs());
+    }
+
+    pub fn is_stuck(&self, now: Instant) -> bool {
+        now > self.pulse.began + Duration::from_secs(self.pulse.last.get()) + STUCK_AFTER
+    }
+
+    pub fn set_oldest_commit(&self, committed_at: Option<i64>) {
+        self.oldest_commit.store(committed_at.unwrap_or_default(), Relaxed);
+    }
+
+    pub fn oldest_seconds(&self) -> Option<f64> {
+        Some(self.oldest_commit.load(Relaxed))
+            .filter(|&at| at != 0)
+            .map(|at| seconds_between(at, postgres_now()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_is_stuck_once_the_beats_have_stopped() {
+        let (meters, now) = (Meters::default(), Instant::now());
+        let after = |seconds| now + Duration::from_secs(seconds);
+        meters.beat(after(100));
+        assert!(!meters.is_stuck(after(125)) && meters.is_stuck(after(135)));
+    }
+}

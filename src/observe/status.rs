@@ -1,0 +1,262 @@
+//! How a pipeline stands, as Postgres alone tells it.
+
+use serde_json::{Value, json};
+
+use crate::model::event::{Event, Lsn};
+use crate::model::name::SlotName;
+use crate::postgres::{Connection, PgError};
+
+type Result<T> = std::result::Result<T, PgError>;
+
+#[derive(Clone, Debug)]
+pub struct Status {
+    pub name: String,
+    pub slot: Option<SlotFigures>,
+    /// For how long the slot has been behind, as far as this process has watched it.
+    pub behind: Option<std::time::Duration>,
+    /// Why `run` would not start.
+    pub problem: Option<String>,
+    /// The age of the oldest undelivered event in seconds, 0 if there is none; or why nobody can tell.
+    pub oldest: std::result::Result<f64, String>,
+    /// `None` with no schema that tells.
+    pub parked: Option<ParkedFigures>,
+    /// `None` for an outbox that `init` did not partition.
+    pub partitions: Option<PartitionFigures>,
+}
+
+#[derive(Clone, Debug)]
+pub struct SlotFigures {
+    pub holder: Option<i32>,
+    /// Its application, role and address, as far as this role may see them.
+    pub holder_name: Option<String>,
+    pub wal_status: Option<String>,
+    pub confirmed: Lsn,
+    pub lag: u64,
+    pub retained: u64,
+    /// `None` when nothing limits the slot.
+    pub headroom: Option<u64>,
+    pub pinned_by: String,
+    /// Postgres's clock, in microseconds since 2000.
+    pub now: i64,
+}
+
+impl SlotFigures {
+    /// Of the WAL.
+    pub fn end(&self) -> Lsn {
+        Lsn(self.confirmed.0.saturating_add(self.lag))
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ParkedFigures {
+    pub keys: u64,
+    pub events: u64,
+    pub longest: u64,
+    pub oldest_seconds: u64,
+    /// The oldest few, if this role may see them.
+    pub queues: Vec<Queue>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Queue {
+    pub topic: String,
+    pub key: Option<String>,
+    pub is_whole_topic: bool,
+    pub events: u64,
+    pub seconds: u64,
+    pub cause: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct PartitionFigures {
+    pub ahead: u64,
+    pub default_rows: u64,
+    pub detached: u64,
+    pub detached_bytes: u64,
+}
+
+pub(super) async fn slot(db: &mut Connection, name: &SlotName) -> Result<Option<SlotFigures>> {
+    // A transaction pins the WAL from its first write on. One whose age this role may not see is known
+    // by holding the slot's catalog_xmin back.
+    let sql = "
+        SELECT active_pid, nullif(concat_ws(' ', nullif(application_name, ''), 'as ' || usename, 'from ' || host(client_addr)), ''),
+               wal_status, coalesce(confirmed_flush_lsn, '0/0'), coalesce(greatest(here - confirmed_flush_lsn, 0), 0),
+               coalesce(greatest(here - restart_lsn, 0), 0),
+               CASE WHEN wal_status = 'lost' THEN 0 WHEN safe_wal_size IS NOT NULL THEN greatest(safe_wal_size, 0) END,
+               (SELECT who FROM (
+                    SELECT format('the open transaction of pid %s', pid), backend_xid, xact_start FROM pg_stat_activity WHERE backend_xid IS NOT NULL
+                    UNION ALL SELECT format('the prepared transaction %L', gid), transaction, prepared FROM pg_prepared_xacts
+                ) open(who, xid, began) WHERE began < now() - interval '5 s' OR age(xid) >= age(catalog_xmin)
+                ORDER BY age(xid) DESC LIMIT 1),
+               (extract(epoch FROM clock_timestamp() - '2000-01-01 00:00Z') * 1000000)::bigint
+        FROM pg_replication_slots LEFT JOIN pg_stat_activity ON pid = active_pid,
+             (SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_lsn() END) wal(here)
+        WHERE slot_name = $1";
+    let Some(row) = db.query_opt(sql, &[name.as_str()]).await? else { return Ok(None) };
+    let (lag, retained): (u64, u64) = (row.get(4)?, row.get(5)?);
+    let pinned_by = match row.get_opt(7)? {
+        _ if retained == 0 => "nothing".into(),
+        _ if lag > retained / 2 => "the slot's lag".into(),
+        Some(transaction) => transaction,
+        None => "the slot's restart point, which moves about every 15 s".into(),
+    };
+    Ok(Some(SlotFigures {
+        holder: row.get_opt(0)?,
+        holder_name: row.get_opt(1)?,
+        wal_status: row.get_opt(2)?,
+        confirmed: row.get(3)?,
+        headroom: row.get_opt(6)?,
+        now: row.get(8)?,
+        lag,
+        retained,
+        pinned_by,
+    }))
+}
+
+pub(super) async fn parked(db: &mut Connection, slot: &SlotName) -> Result<ParkedFigures> {
+    let sql = "
+        SELECT keys, all_events, longest, events, seconds, encode(topic, 'hex'), encode(key, 'hex'), is_whole_topic, cause
+        FROM walpost.parked_figures($1)";
+    let mut figures = ParkedFigures::default();
+    for row in db.query(sql, &[slot.as_str()]).await? {
+        (figures.keys, figures.events, figures.longest) = (row.get(0)?, row.get(1)?, row.get(2)?);
+        figures.oldest_seconds = figures.oldest_seconds.max(row.get(4)?);
+        let Some(topic) = row.hex(5)? else { continue };
+        let mut event = Event::default();
+        event.topic = String::from_utf8_lossy(&topic).into();
+        event.key = row.hex(6)?.filter(|_| !row.is_true(7)).map(|key| event.store(&key));
+        let label = event.label();
+        figures.queues.push(Queue {
+            topic: label.topic,
+            key: label.key,
+            is_whole_topic: row.is_true(7),
+            events: row.get(3)?,
+            seconds: row.get(4)?,
+            cause: row.get_opt(8)?,
+        });
+    }
+    Ok(figures)
+}
+
+pub async fn partitions(db: &mut Connection, table: u32) -> Result<Option<PartitionFigures>> {
+    let sql = "SELECT * FROM walpost.partition_figures($1::oid)";
+    let Some(row) = db.query_opt(sql, &[&table.to_string()]).await? else { return Ok(None) };
+    Ok(Some(PartitionFigures {
+        ahead: row.get(0)?,
+        default_rows: row.get(1)?,
+        detached: row.get(2)?,
+        detached_bytes: row.get(3)?,
+    }))
+}
+
+impl Status {
+    pub fn to_json(&self) -> Value {
+        let slot = self.slot.as_ref();
+        let queue = |queue: &Queue| {
+            json!({
+                "topic": queue.topic,
+                "key": queue.key,
+                "whole_topic": queue.is_whole_topic,
+                "events": queue.events,
+                "age_seconds": queue.seconds,
+                "cause": queue.cause,
+            })
+        };
+        json!({
+            "slot": {
+                "name": self.name,
+                "exists": slot.is_some(),
+                "active": slot.is_some_and(|slot| slot.holder.is_some()),
+                "holder_pid": slot.and_then(|slot| slot.holder),
+                "holder": slot.and_then(|slot| slot.holder_name.as_ref()),
+                "wal_status": slot.and_then(|slot| slot.wal_status.as_ref()),
+                "confirmed_lsn": slot.map(|slot| slot.confirmed.to_string()),
+                "lag_bytes": slot.map(|slot| slot.lag),
+                "retained_bytes": slot.map(|slot| slot.retained),
+                "pinned_by": slot.map(|slot| &slot.pinned_by),
+                "headroom_bytes": slot.and_then(|slot| slot.headroom),
+            },
+            "problem": self.problem,
+            "oldest_undelivered_seconds": self.oldest.as_ref().ok(),
+            "parked": self.parked.as_ref().map(|parked| json!({
+                "keys": parked.keys,
+                "events": parked.events,
+                "longest_queue": parked.longest,
+                "oldest_seconds": parked.oldest_seconds,
+                "queues": parked.queues.iter().map(queue).collect::<Value>(),
+            })),
+            "partitions": self.partitions.map(|partitions| json!({
+                "ahead": partitions.ahead,
+                "default_rows": partitions.default_rows,
+                "detached": partitions.detached,
+                "detached_bytes": partitions.detached_bytes,
+            })),
+        })
+    }
+
+    /// Each figure with its name, for people. The text is not escaped.
+    pub fn lines(&self) -> Vec<[String; 2]> {
+        let mut lines = Vec::new();
+        let mut add = |name: &str, text: String| lines.push([name.into(), text]);
+        add(
+            "slot",
+            match &self.slot {
+                None => format!("{} does not exist", self.name),
+                Some(SlotFigures { holder: None, .. }) => format!("{}, held by nobody", self.name),
+                Some(SlotFigures { holder: Some(pid), holder_name, .. }) => {
+                    format!(
+                        "{}, held by pid {pid} ({})",
+                        self.name,
+                        holder_name.as_deref().unwrap_or("unnamed")
+                    )
+                }
+            },
+        );
+        self.problem.iter().for_each(|problem| add("problem", problem.clone()));
+        if let Some(slot) = &self.slot {
+            add("lag", bytes(slot.lag));
+            add(
+                "oldest undelivered",
+                match &self.oldest {
+                    Ok(0.0) => "none".into(),
+                    Ok(seconds) if *seconds < 10.0 => format!("committed {seconds:.1}s ago"),
+                    Ok(seconds) => format!("committed {} ago", age(*seconds as u64)),
+                    Err(why) => format!("unknown: {why}"),
+                },
+            );
+            add("retained WAL", format!("{}, pinned by {}", bytes(slot.retained), slot.pinned_by));
+            add(
+                "headroom",
+                slot.headroom.map_or("no limit: max_slot_wal_keep_size is not set".into(), bytes),
+            );
+        }
+        self.parked.iter().for_each(
+            |ParkedFigures { keys, events, oldest_seconds, .. }| match keys {
+                0 => add("parked keys", "none".into()),
+                _ => add(
+                    "parked keys",
+                    format!("{keys}; events: {events}; the oldest for {}", age(*oldest_seconds)),
+                ),
+            },
+        );
+        if let Some(partitions) = self.partitions {
+            add("partitions ahead", partitions.ahead.to_string());
+            add("rows in the default partition", partitions.default_rows.to_string());
+            add(
+                "detached partitions",
+                format!("{}, holding {}", partitions.detached, bytes(partitions.detached_bytes)),
+            );
+        }
+        lines
+    }
+}
+
+pub fn bytes(count: u64) -> String {
+    bytesize::ByteSize(count).to_string()
+}
+
+pub fn age(seconds: u64) -> String {
+    let precision = if seconds < 3_600 { 1 } else { 60 };
+    humantime::format_duration(std::time::Duration::from_secs(seconds / precision * precision))
+        .to_string()
+}

@@ -1,0 +1,162 @@
+//! Reads a pipeline's status again and again. What is costly is read less often, and kept meanwhile.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use super::backlog::{First, first_event};
+use super::status::{self, ParkedFigures, PartitionFigures, SlotFigures, Status};
+use crate::model::error::Result;
+use crate::model::event::Lsn;
+use crate::model::name::Pipeline;
+use crate::model::table::Table;
+use crate::model::time::seconds_between;
+use crate::pipeline::catalog::Catalog;
+use crate::pipeline::checks;
+use crate::postgres::{ConnInfo, Connection};
+
+/// A costly reading rests this many times as long as it took.
+const REST: u32 = 20;
+/// WAL that is younger than this is not looked at: an event in it is not late.
+const RECENT: Duration = Duration::from_secs(5);
+const MOST_MARKS: usize = 4_096;
+
+/// When the backlog is decoded, to find its first event.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Peek {
+    AtOnce,
+    /// Only once the slot has been behind for a while.
+    WhenLate,
+    Never,
+}
+
+pub struct Watcher {
+    pub database: ConnInfo,
+    pipeline: Pipeline,
+    peek: Peek,
+    /// Where the WAL ended at each reading, as far as the slot has not passed it.
+    marks: VecDeque<(Lsn, Instant)>,
+    /// The first of them. Nobody knows the age of the WAL before it.
+    first_end: Option<Lsn>,
+    first: Option<First>,
+    /// A peek has found no event before this.
+    clear_until: Lsn,
+    /// Why the last peek failed.
+    failure: Option<String>,
+    peek_at: Instant,
+    parked: Option<ParkedFigures>,
+    partitions: Option<PartitionFigures>,
+    count_at: Instant,
+}
+
+impl Watcher {
+    pub fn new(database: ConnInfo, pipeline: Pipeline, peek: Peek) -> Self {
+        let now = Instant::now();
+        Self {
+            database,
+            pipeline,
+            peek,
+            marks: VecDeque::new(),
+            first_end: None,
+            first: None,
+            clear_until: Lsn(0),
+            failure: None,
+            peek_at: now,
+            parked: None,
+            partitions: None,
+            count_at: now,
+        }
+    }
+
+    pub async fn read(&mut self, db: &mut Connection) -> Result<Status> {
+        // Postgres must give up first: a backend that waits outlives its client.
+        db.query("SET lock_timeout = '1s'; SET statement_timeout = '4s'", &[]).await?;
+        let catalog = Catalog::read(db, &self.pipeline).await?;
+        checks::schema(catalog.schema_version)?;
+        self.count(db, &catalog).await?;
+        let slot = status::slot(db, &self.pipeline.slot).await?;
+        slot.iter().for_each(|slot| self.mark(slot));
+        let checked = checks::pipeline(&catalog, &self.pipeline);
+        let oldest = match (&checked, &slot) {
+            (Ok((table, _)), Some(slot)) => self.oldest(table, slot).await,
+            _ => Err("the stream is broken".into()),
+        };
+        Ok(Status {
+            name: self.pipeline.slot.to_string(),
+            problem: checked.err().map(|error| error.cause),
+            behind: slot.as_ref().map(|slot| self.age_after(slot.confirmed)),
+            parked: self.parked.clone(),
+            partitions: self.partitions,
+            slot,
+            oldest,
+        })
+    }
+
+    /// Behind a lock, the last figures stand.
+    async fn count(&mut self, db: &mut Connection, catalog: &Catalog) -> Result<()> {
+        let began = Instant::now();
+        if catalog.schema_version < Some(3) || began < self.count_at {
+            return Ok(());
+        }
+        match status::parked(db, &self.pipeline.slot).await {
+            Err(error) if error.is_timeout() => {}
+            figures => self.parked = Some(figures?),
+        }
+        if let Some(table) = &catalog.table {
+            match status::partitions(db, table.oid).await {
+                Err(error) if error.is_timeout() => {}
+                figures => self.partitions = figures?,
+            }
+        }
+        self.count_at = Instant::now() + began.elapsed() * REST;
+        Ok(())
+    }
+
+    fn mark(&mut self, slot: &SlotFigures) {
+        let end = slot.end();
+        self.first_end.get_or_insert(end);
+        if self.marks.len() == MOST_MARKS {
+            self.marks = self.marks.iter().copied().step_by(2).collect();
+        }
+        self.marks.push_back((end, Instant::now()));
+        // After a failover the WAL can end earlier than it did.
+        self.marks.retain(|&(lsn, _)| slot.confirmed < lsn && lsn <= end);
+        self.clear_until = self.clear_until.min(end);
+    }
+
+    /// For how long at least there has been WAL past `lsn`.
+    fn age_after(&self, lsn: Lsn) -> Duration {
+        self.marks.iter().find(|(end, _)| *end > lsn).map_or(Duration::ZERO, |(_, at)| at.elapsed())
+    }
+
+    /// An event stays the oldest until the slot has passed it, so a backlog that waits is decoded once.
+    async fn oldest(&mut self, table: &Table, slot: &SlotFigures) -> Result<f64, String> {
+        self.first.take_if(|first| first.commit < slot.confirmed);
+        let (unseen, began) = (slot.confirmed.max(self.clear_until), Instant::now());
+        let (is_late, is_undated) =
+            (self.age_after(unseen) > RECENT, Some(unseen) < self.first_end);
+        if self.first.is_none() && !is_late && !is_undated {
+            return Ok(0.0);
+        }
+        let is_wanted = self.peek == Peek::AtOnce || (self.peek == Peek::WhenLate && is_late);
+        if self.first.is_none() && is_wanted && began >= self.peek_at {
+            let found = match first_event(&self.database, &self.pipeline, table).await {
+                Ok(Err(error)) if error.code() == "42501" => {
+                    Err("it takes a role with REPLICATION".into())
+                }
+                Ok(Err(error)) if error.is_timeout() => {
+                    Err("none was found in five seconds of decoding".into())
+                }
+                Ok(found) => found.map_err(|error| error.to_string()),
+                Err(error) => Err(error.cause),
+            };
+            self.peek_at = Instant::now() + RECENT.max(began.elapsed() * REST);
+            (self.first, self.failure) = (found.clone().ok().flatten(), found.err());
+            if self.first.is_none() && self.failure.is_none() {
+                self.clear_until = slot.end();
+                return Ok(0.0);
+            }
+        }
+        let age = self.first.map(|first| seconds_between(first.committed_at, slot.now));
+        age.ok_or_else(|| self.failure.clone().unwrap_or("it has not been looked for".into()))
+    }
+}

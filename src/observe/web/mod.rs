@@ -1,0 +1,168 @@
+//! `run --listen`: metrics, probes, the status and one page. All of it runs on a thread of its own,
+//! and answers from what was last sampled, so no client can hold up the stream or reach Postgres.
+
+mod metrics;
+mod page;
+mod readiness;
+mod sampler;
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use hyper::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, Response, StatusCode};
+use hyper_util::rt::TokioIo;
+use serde_json::json;
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio::task::AbortHandle;
+use tracing::{debug, error, info};
+
+use self::sampler::Sample;
+use super::meters::Meters;
+use super::watcher::Watcher;
+use crate::kafka::KafkaConfig;
+use crate::model::error::{Error, Result};
+use crate::model::event::Delivery;
+
+/// One more ends the oldest, so that idle clients cannot keep a probe out.
+const MOST_CLIENTS: usize = 128;
+const CLIENT_TIME: Duration = Duration::from_secs(10);
+const TEXT: &str = "text/plain; charset=utf-8";
+
+/// The process that is being watched.
+pub struct Subject {
+    pub meters: Arc<Meters>,
+    pub kafka: KafkaConfig,
+    pub slot: String,
+    pub delivery: Delivery,
+    pub max_buffer: usize,
+}
+
+pub fn listen(address: &str, subject: Subject, watcher: Watcher) -> Result<()> {
+    let refused = |error| {
+        Error::usage(format!("cannot listen on {address}: {error}"))
+            .next("give --listen a free address, such as 127.0.0.1:9464")
+    };
+    let listener = std::net::TcpListener::bind(address).map_err(refused)?;
+    listener.set_nonblocking(true).map_err(refused)?;
+    info!("listening on http://{}", listener.local_addr().map_err(refused)?);
+
+    let meters = Arc::clone(&subject.meters);
+    tokio::spawn(async move {
+        loop {
+            meters.beat(Instant::now());
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    });
+    let subject = Arc::new(subject);
+    let standby = Arc::clone(&subject);
+    std::thread::spawn(move || readiness::watch_kafka(&standby));
+    std::thread::spawn(move || {
+        if let Err(cause) = work(listener, &subject, watcher) {
+            error!("cannot serve --listen: {cause}");
+        }
+    });
+    Ok(())
+}
+
+fn work(
+    listener: std::net::TcpListener,
+    subject: &Arc<Subject>,
+    watcher: Watcher,
+) -> std::io::Result<()> {
+    let (samples, latest) = watch::channel(Sample::default());
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let listener = TcpListener::from_std(listener)?;
+        tokio::join!(
+            sampler::run(watcher, &subject.meters, samples),
+            serve(listener, subject, latest)
+        );
+        Ok(())
+    })
+}
+
+async fn serve(listener: TcpListener, subject: &Arc<Subject>, latest: watch::Receiver<Sample>) {
+    let mut clients = VecDeque::<AbortHandle>::new();
+    loop {
+        let socket = match listener.accept().await {
+            Ok((socket, _)) => socket,
+            Err(error) => {
+                debug!("cannot accept an HTTP client: {error}");
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                continue;
+            }
+        };
+        clients.retain(|client| !client.is_finished());
+        if clients.len() == MOST_CLIENTS
+            && let Some(oldest) = clients.pop_front()
+        {
+            oldest.abort();
+        }
+        let (subject, latest) = (Arc::clone(subject), latest.clone());
+        let service = service_fn(move |request: hyper::Request<_>| {
+            let response =
+                respond(request.method(), request.uri().path(), &subject, &latest.borrow());
+            async { Ok::<_, Infallible>(response) }
+        });
+        let connection = http1::Builder::new()
+            .keep_alive(false)
+            .max_buf_size(32 << 10)
+            .serve_connection(TokioIo::new(socket), service);
+        clients
+            .push_back(tokio::spawn(tokio::time::timeout(CLIENT_TIME, connection)).abort_handle());
+    }
+}
+
+fn respond(method: &Method, path: &str, subject: &Subject, sample: &Sample) -> Response<String> {
+    let state = subject.meters.state();
+    let is_stuck = subject.meters.is_stuck(Instant::now());
+    let (status, kind, body) = match path {
+        _ if !matches!(*method, Method::GET | Method::HEAD) => {
+            (StatusCode::METHOD_NOT_ALLOWED, TEXT, "read-only\n".into())
+        }
+        "/" => (StatusCode::OK, "text/html; charset=utf-8", page::render(subject, sample)),
+        "/metrics" => match metrics::render(subject, sample) {
+            Ok(text) => (StatusCode::OK, prometheus::TEXT_FORMAT, text),
+            Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, TEXT, error.to_string()),
+        },
+        "/status" => (StatusCode::OK, "application/json", status_json(subject, sample)),
+        "/healthz" | "/readyz" if is_stuck => {
+            (StatusCode::SERVICE_UNAVAILABLE, TEXT, "stuck\n".into())
+        }
+        "/healthz" => (StatusCode::OK, TEXT, "ok\n".into()),
+        "/readyz" if state.is_ready() => (StatusCode::OK, TEXT, format!("{}\n", state.name())),
+        "/readyz" => (StatusCode::SERVICE_UNAVAILABLE, TEXT, format!("{}\n", state.name())),
+        _ => {
+            (StatusCode::NOT_FOUND, TEXT, "try /, /metrics, /status, /healthz or /readyz\n".into())
+        }
+    };
+    let response = Response::builder()
+        .status(status)
+        .header(CONTENT_TYPE, kind)
+        .header(CACHE_CONTROL, "no-store")
+        .header(X_CONTENT_TYPE_OPTIONS, "nosniff")
+        .header(
+            CONTENT_SECURITY_POLICY,
+            "default-src 'none'; style-src 'unsafe-inline'; img-src data:",
+        );
+    response.body(body).expect("its headers are constants")
+}
+
+fn status_json(Subject { meters, delivery, .. }: &Subject, sample: &Sample) -> String {
+    let mut json = sample.status(meters).map_or(json!({}), |status| status.to_json());
+    json["process"] = json!({
+        "version": env!("CARGO_PKG_VERSION"),
+        "state": meters.state().name(),
+        "leader": meters.state().is_leader(),
+        "delivery": delivery.name(),
+        "postgres_up": sample.status(meters).is_some(),
+        "events_published": meters.events.get(),
+        "buffer_bytes": meters.buffer_bytes.get(),
+    });
+    json.to_string()
+}

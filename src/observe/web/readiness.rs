@@ -1,0 +1,35 @@
+//! A standby has no use for Kafka until it leads, and must not pass for ready without it.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::sleep;
+use std::time::Duration;
+
+use tracing::{info, warn};
+
+use super::Subject;
+use crate::kafka::Scanner;
+use crate::observe::meters::State;
+
+const ASK_EVERY: Duration = Duration::from_secs(10);
+
+/// It blocks for ever.
+pub(super) fn watch_kafka(Subject { meters, kafka, .. }: &Subject) {
+    let mut has_warned = false;
+    loop {
+        if !matches!(meters.state(), State::Standby | State::StandbyWithoutKafka) {
+            sleep(Duration::from_millis(200));
+            continue;
+        }
+        let answer = Scanner::new(kafka).and_then(|scanner| scanner.brokers());
+        meters.reaches_kafka.store(answer.is_ok(), Relaxed);
+        match (&answer, std::mem::replace(&mut has_warned, answer.is_err())) {
+            (Err(error), false) => warn!(
+                detail = error.notes.first(),
+                "this standby could not deliver: {}", error.cause
+            ),
+            (Ok(_), true) => info!("this standby reaches Kafka again"),
+            _ => {}
+        }
+        sleep(if answer.is_ok() { ASK_EVERY } else { ASK_EVERY / 10 });
+    }
+}

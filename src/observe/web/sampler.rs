@@ -1,0 +1,99 @@
+//! Reads Postgres every two seconds, whether this process leads or not, and keeps the charts' points.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use tracing::debug;
+
+use crate::model::error::Result;
+use crate::observe::meters::Meters;
+use crate::observe::status::Status;
+use crate::observe::watcher::Watcher;
+use crate::postgres::{Connection, connect, renew};
+
+const EVERY: Duration = Duration::from_secs(2);
+/// How far back the charts go.
+pub(super) const SPAN: Duration = Duration::from_secs(300);
+const PATIENCE: Duration = Duration::from_secs(15);
+
+#[derive(Default)]
+pub(super) struct Sample {
+    status: Option<Status>,
+    pub points: VecDeque<Point>,
+}
+
+pub(super) struct Point {
+    pub at: Instant,
+    pub lag: Option<f64>,
+    /// Events a second.
+    pub rate: f64,
+    /// The mean, in seconds.
+    pub latency: Option<f64>,
+}
+
+impl Sample {
+    /// `None` while Postgres does not answer.
+    pub fn status(&self, meters: &Meters) -> Option<Status> {
+        let mut status = self.status.clone()?;
+        if let Some(own) = meters.oldest_seconds() {
+            status.oldest = Ok(status.oldest.unwrap_or_default().max(own));
+        }
+        Some(status)
+    }
+}
+
+struct Reader {
+    watcher: Watcher,
+    db: Option<Connection>,
+}
+
+impl Reader {
+    async fn read(&mut self, round: u64) -> Result<Status> {
+        let mut db = match self.db.take() {
+            Some(db) => db,
+            None => connect(&self.watcher.database).await?,
+        };
+        // Or a smart shutdown would wait for this connection.
+        if round % 3 == 2 {
+            renew(&self.watcher.database, &mut db).await?;
+        }
+        let status = self.watcher.read(&mut db).await?;
+        self.db = Some(db).filter(|_| status.slot.is_some());
+        Ok(status)
+    }
+}
+
+pub(super) async fn run(watcher: Watcher, meters: &Meters, samples: watch::Sender<Sample>) {
+    let mut reader = Reader { watcher, db: None };
+    let totals = || {
+        (
+            Instant::now(),
+            meters.events.get(),
+            meters.latency.0.get_sample_count(),
+            meters.latency.0.get_sample_sum(),
+        )
+    };
+    let mut before = totals();
+    for round in 0.. {
+        let read = timeout(PATIENCE, reader.read(round)).await;
+        let status = read
+            .ok()
+            .and_then(|read| read.inspect_err(|error| debug!("no status: {}", error.cause)).ok());
+        let now @ (at, events, count, sum) = totals();
+        let point = Point {
+            at,
+            lag: status.as_ref().and_then(|status| Some(status.slot.as_ref()?.lag as f64)),
+            rate: (events - before.1) as f64 / (at - before.0).max(EVERY).as_secs_f64(),
+            latency: (count > before.2).then(|| (sum - before.3) / (count - before.2) as f64),
+        };
+        before = now;
+        samples.send_modify(|sample| {
+            sample.status = status;
+            sample.points.retain(|old| at - old.at < SPAN);
+            sample.points.push_back(point);
+        });
+        sleep(EVERY).await;
+    }
+}

@@ -1,0 +1,5 @@
+//! The tables of parked events in the `walpost` schema.
+
+pub mod leader;
+pub mod operator;
+pub mod row;

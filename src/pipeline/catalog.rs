@@ -1,0 +1,246 @@
+//! What the catalog says about the server and a pipeline's objects.
+//!
+//! [`Catalog::read`] runs every second beside the stream, so it takes no lock on any user's table.
+
+use super::state::{self, Record, SCHEMA_VERSION};
+use crate::model::column_type::Kind;
+use crate::model::event::Lsn;
+use crate::model::name::{Name, Pipeline, SlotName, TableName};
+use crate::model::table::{Table, TableColumn};
+use crate::postgres::Connection;
+use crate::postgres::PgError;
+
+type Result<T> = std::result::Result<T, PgError>;
+
+#[derive(Debug)]
+pub struct Server {
+    /// As in `server_version_num`.
+    pub version: u32,
+    pub wal_level: String,
+    pub is_standby: bool,
+    pub synchronous_standby_names: String,
+    /// This session's, as the server has it.
+    pub application_name: String,
+}
+
+#[derive(Debug)]
+pub struct Slot {
+    /// `None` for a physical slot, as is the database.
+    pub plugin: Option<String>,
+    pub database: Option<String>,
+    pub in_this_database: bool,
+    pub two_phase: bool,
+    pub lost: bool,
+    /// A standby's copy of a failover slot.
+    pub synced: bool,
+    pub failover: bool,
+    pub confirmed: Lsn,
+    /// The walsender that has it.
+    pub holder: Option<i32>,
+}
+
+#[derive(Debug)]
+pub struct Publication {
+    pub inserts: bool,
+    /// Its `publish` list, with inserts added.
+    pub with_inserts: String,
+    pub via_root: bool,
+    pub has_table: bool,
+    /// See sql/entry.sql.
+    pub fingerprint: Option<String>,
+    /// A transaction is changing it. That can be in the WAL, and so in force, before it shows here.
+    pub is_changing: bool,
+    /// Postgres ignores the filter of a table whose schema is published too, and then this is false.
+    pub has_row_filter: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Outsider {
+    Unlogged,
+    Foreign,
+    /// Made with INHERITS. A publication does not take a new one in, nor publish it via the root.
+    Heir,
+}
+
+/// Everything about one pipeline. What does not exist is `None`.
+#[derive(Debug)]
+pub struct Catalog {
+    pub server: Server,
+    pub table: Option<Table>,
+    /// The table or a descendant, by its SQL name, whose rows the stream would lack.
+    pub outsider: Option<(String, Outsider)>,
+    pub publication: Option<Publication>,
+    pub slot: Option<Slot>,
+    pub schema_version: Option<u32>,
+    pub record: Option<Record>,
+}
+
+impl Catalog {
+    pub async fn read(db: &mut Connection, pipeline: &Pipeline) -> Result<Self> {
+        let server = server(db).await?;
+        let mut table = table(db, &pipeline.table).await?;
+        let mut outsider = None;
+        let publication =
+            publication(db, &pipeline.publication, &pipeline.table.to_string()).await?;
+        if let Some(table) = &mut table {
+            table.columns = columns(db, &server, &pipeline.publication, table.oid).await?;
+            (table.descendants, outsider) = descendants(db, table.oid).await?;
+        }
+        // The slot before the record: a leader raises the ceiling before it moves the slot.
+        let slot = slot(db, &pipeline.slot).await?;
+        let schema_version = state::schema_version(db).await?;
+        let record = match schema_version {
+            Some(version @ ..=SCHEMA_VERSION) => state::read(db, &pipeline.slot, version).await?,
+            _ => None,
+        };
+        Ok(Self { server, table, outsider, publication, slot, schema_version, record })
+    }
+
+    /// Empty when the table or the publication is missing.
+    pub fn fingerprint(&self) -> &str {
+        self.publication.as_ref().and_then(|found| found.fingerprint.as_deref()).unwrap_or_default()
+    }
+}
+
+pub async fn server(db: &mut Connection) -> Result<Server> {
+    let sql = "
+        SELECT current_setting('server_version_num'), current_setting('wal_level'), pg_is_in_recovery(),
+               current_setting('synchronous_standby_names'), current_setting('application_name')";
+    let row = db.query_one(sql, &[]).await?;
+    Ok(Server {
+        version: row.get(0)?,
+        wal_level: row.get(1)?,
+        is_standby: row.is_true(2),
+        synchronous_standby_names: row.get(3)?,
+        application_name: row.get(4)?,
+    })
+}
+
+async fn table(db: &mut Connection, name: &TableName) -> Result<Option<Table>> {
+    let sql = "
+        SELECT c.oid, n.nspname, c.relname, format('%I.%I', n.nspname, c.relname), c.relkind = 'p'
+        FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+        WHERE c.oid = to_regclass($1)";
+    let Some(row) = db.query_opt(sql, &[&name.to_string()]).await? else { return Ok(None) };
+    Ok(Some(Table {
+        oid: row.get(0)?,
+        schema: row.get(1)?,
+        name: row.get(2)?,
+        sql_name: row.get(3)?,
+        partitioned: row.is_true(4),
+        descendants: Vec::new(),
+        columns: Vec::new(),
+    }))
+}
+
+/// Also gives [`Catalog::outsider`].
+async fn descendants(
+    db: &mut Connection,
+    table: u32,
+) -> Result<(Vec<u32>, Option<(String, Outsider)>)> {
+    let sql = "
+        WITH RECURSIVE tree(id) AS (
+            SELECT $1::oid UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = id)
+        SELECT id, id::regclass, id <> $1 AND NOT relispartition, id <> $1 AND relkind = 'f',
+               (relkind, relpersistence) = ('r', 'u')
+        FROM tree JOIN pg_class ON oid = id ORDER BY id <> $1";
+    let rows = db.query(sql, &[&table.to_string()]).await?;
+    let oids = rows.iter().skip(1).map(|row| row.get(0)).collect::<Result<_>>()?;
+    let kinds = [(2, Outsider::Heir), (3, Outsider::Foreign), (4, Outsider::Unlogged)];
+    let outsider = rows.iter().find_map(|row| {
+        let (_, kind) = kinds.into_iter().find(|&(column, _)| row.is_true(column))?;
+        Some((row.text(1)?.into(), kind))
+    });
+    Ok((oids, outsider))
+}
+
+async fn columns(
+    db: &mut Connection,
+    server: &Server,
+    publication: &Name,
+    table: u32,
+) -> Result<Vec<Option<TableColumn>>> {
+    // Column lists came with 15, and generated columns can be published from 18.
+    let listed = "coalesce((SELECT attnum = ANY (prattrs) FROM pg_publication_rel r
+                            WHERE r.prpubid = p.oid AND r.prrelid = attrelid), ";
+    let published = match server.version / 10_000 {
+        ..=14 => "attgenerated = ''".to_owned(),
+        15..=17 => format!("{listed} attgenerated = '')"),
+        18.. => format!("{listed} attgenerated = '' OR attgenerated = p.pubgencols)"),
+    };
+    let sql = format!(
+        "SELECT attisdropped, attname, atttypid, {published}, atttypmod, (SELECT typoutput FROM pg_type t WHERE t.oid = atttypid)
+         FROM pg_attribute LEFT JOIN pg_publication p ON pubname = $2
+         WHERE attrelid = $1 AND attnum > 0 ORDER BY attnum"
+    );
+    let rows = db.query(&sql, &[&table.to_string(), &publication.text]).await?;
+    let column = |row: &crate::postgres::Row| {
+        let column = TableColumn {
+            name: row.get(1)?,
+            type_oid: row.get(2)?,
+            published: row.is_true(3),
+            modifier: row.get(4)?,
+            kind: Kind::printed_by(row.text(5).unwrap_or_default()),
+        };
+        Ok((!row.is_true(0)).then_some(column))
+    };
+    rows.iter().map(column).collect()
+}
+
+async fn publication(db: &mut Connection, name: &Name, table: &str) -> Result<Option<Publication>> {
+    // A writer counts unless it is older than the snapshot, or has rolled back.
+    let sql = concat!(
+        "SELECT pubinsert, pubviaroot, has_table, fingerprint, EXISTS (
+             SELECT FROM unnest(writers) writer, pg_snapshot_xmin(pg_current_snapshot()) oldest,
+                         LATERAL (SELECT age(oldest::xid)::bigint - age(writer)) since(distance)
+             WHERE CASE WHEN writer <> 0 AND distance >= 0
+                   THEN pg_xact_status((oldest::text::bigint + distance)::text::xid8) <> 'aborted' END),
+         EXISTS (SELECT FROM pg_publication_rel r WHERE (prpubid, prrelid) = (pg_publication.oid, to_regclass($2))
+                 AND CASE WHEN to_jsonb(r) ->> 'prqual' IS NOT NULL THEN NOT EXISTS (
+                     SELECT FROM pg_class c JOIN pg_depend target ON (refclassid, refobjid) = ('pg_namespace'::regclass, relnamespace)
+                     JOIN pg_depend entry USING (classid, objid)
+                     WHERE c.oid = prrelid AND (entry.refclassid, entry.refobjid) = ('pg_publication'::regclass, prpubid)) END),
+         concat_ws(', ', 'insert', CASE WHEN pubupdate THEN 'update' END,
+                   CASE WHEN pubdelete THEN 'delete' END, CASE WHEN pubtruncate THEN 'truncate' END)
+         FROM pg_publication LEFT JOIN (",
+        include_str!("../../sql/entry.sql"),
+        ") entry ON true WHERE pubname = $1"
+    );
+    let Some(row) = db.query_opt(sql, &[&name.text, table]).await? else { return Ok(None) };
+    Ok(Some(Publication {
+        inserts: row.is_true(0),
+        via_root: row.is_true(1),
+        has_table: row.is_true(2),
+        fingerprint: row.get_opt(3)?,
+        is_changing: row.is_true(4),
+        has_row_filter: row.is_true(5),
+        with_inserts: row.get(6)?,
+    }))
+}
+
+pub async fn slot(db: &mut Connection, name: &SlotName) -> Result<Option<Slot>> {
+    let sql = "
+        SELECT plugin, database, database = current_database(), two_phase, wal_status = 'lost',
+               confirmed_flush_lsn, active_pid, (to_jsonb(s) ->> 'synced')::bool,
+               (to_jsonb(s) ->> 'failover')::bool
+        FROM pg_replication_slots s WHERE slot_name = $1";
+    let Some(row) = db.query_opt(sql, &[name.as_str()]).await? else { return Ok(None) };
+    Ok(Some(Slot {
+        plugin: row.get_opt(0)?,
+        database: row.get_opt(1)?,
+        in_this_database: row.is_true(2),
+        two_phase: row.is_true(3),
+        lost: row.is_true(4),
+        confirmed: row.get_opt(5)?.unwrap_or_default(),
+        holder: row.get_opt(6)?,
+        synced: row.is_true(7),
+        failover: row.is_true(8),
+    }))
+}
+
+/// How many replication slots there are, and how many there may be.
+pub async fn slots_in_use(db: &mut Connection) -> Result<(u32, u32)> {
+    let sql = "SELECT count(*), current_setting('max_replication_slots') FROM pg_replication_slots";
+    let row = db.query_one(sql, &[]).await?;
+    Ok((row.get(0)?, row.get(1)?))
+}

@@ -1,0 +1,292 @@
+//! What must be true of the server, table, publication and slot. Each finding carries its fix.
+
+use super::catalog::{Catalog, Outsider, Server, Slot};
+use super::gap;
+use super::state::{Record, SCHEMA_VERSION};
+use crate::model::error::{Error, Result};
+use crate::model::name::Pipeline;
+use crate::model::table::Table;
+use crate::source::Lineage;
+
+pub fn server(server: &Server) -> Result<()> {
+    if server.version < 140_000 {
+        return Err(Error::fatal(format!("Postgres {} is too old", server.version / 10_000))
+            .next("upgrade to Postgres 14 or later"));
+    }
+    if server.wal_level != "logical" {
+        return Err(Error::fatal(format!(
+            "wal_level is {}, and must be logical",
+            server.wal_level
+        ))
+        .note("On a managed service, switch on logical replication in its settings instead.")
+        .next("ALTER SYSTEM SET wal_level = logical; then restart Postgres"));
+    }
+    Ok(())
+}
+
+/// `server` is its address.
+pub fn on_a_standby(server: &str) -> Error {
+    Error::fatal(format!("{server} is a standby"))
+        .next("connect to the primary, or list both hosts in --database-url with target_session_attrs=primary")
+}
+
+pub fn free_slots((used, most): (u32, u32), needed: u32) -> Result<()> {
+    let lack = match most.saturating_sub(used) {
+        free if free >= needed => return Ok(()),
+        0 => "no replication slot is free".into(),
+        _ => format!("it takes {needed} free replication slots"),
+    };
+    Err(Error::fatal(format!("{lack}: max_replication_slots is {most}")).next(format!(
+        "ALTER SYSTEM SET max_replication_slots = {}; then restart Postgres",
+        most + 10
+    )))
+}
+
+/// Postgres takes any replication client that the list matches for a synchronous standby.
+pub fn not_synchronous(server: &Server) -> Result<()> {
+    let Server { synchronous_standby_names: list, application_name: name, .. } = server;
+    if !standby_names(list).iter().any(|listed| listed == "*" || listed.eq_ignore_ascii_case(name))
+    {
+        return Ok(());
+    }
+    Err(Error::fatal(format!("synchronous_standby_names ({list}) matches walpost's application_name {name:?}"))
+        .note("Commits would wait for Kafka, and would count as replicated with no standby having them.")
+        .next("list only the real standbys, as in ALTER SYSTEM SET synchronous_standby_names = 'ANY 1 (standby1, standby2)'; SELECT pg_reload_conf();"))
+}
+
+/// The names in `a, b`, `2 (a, b)` or `ANY 2 (a, "b")`. The server has checked the syntax.
+fn standby_names(list: &str) -> Vec<String> {
+    let mut names = vec![String::new()];
+    let (mut quoted, mut previous) = (false, ' ');
+    for c in list.chars() {
+        match c {
+            '(' if !quoted => names = vec![String::new()],
+            ',' if !quoted => names.push(String::new()),
+            '"' if quoted || previous != '"' => {}
+            _ if !quoted && (c == ')' || c.is_whitespace()) => {}
+            _ => names.last_mut().into_iter().for_each(|name| name.push(c)),
+        }
+        (quoted, previous) = (quoted != (c == '"'), c);
+    }
+    names.retain(|name| !name.is_empty());
+    names
+}
+
+/// All that a stream needs of its record, table, publication and slot.
+pub fn pipeline<'a>(catalog: &'a Catalog, pipeline: &Pipeline) -> Result<(&'a Table, &'a Slot)> {
+    record(catalog, pipeline)?;
+    let table = table(catalog, pipeline).map_err(|error| match &catalog.record {
+        Some(_) => gap::after_the_fix(error, catalog, pipeline),
+        None => error,
+    })?;
+    let slot = slot(catalog, pipeline)?;
+    if let Some(record) = &catalog.record {
+        gap::same_entry(&record.fingerprint, catalog, pipeline)?;
+        record.ceiling.map_or(Ok(()), |ceiling| gap::not_moved(slot, ceiling, pipeline))?;
+    }
+    Ok((table, slot))
+}
+
+pub fn schema(version: Option<u32>) -> Result<()> {
+    let Some(version) = version.filter(|&version| version > SCHEMA_VERSION) else { return Ok(()) };
+    Err(Error::fatal(format!(
+        "the walpost schema has version {version}, and this release reads up to version {SCHEMA_VERSION}"
+    ))
+    .next("upgrade walpost"))
+}
+
+/// The record has what `feature` needs.
+pub fn supports(
+    catalog: &Catalog,
+    pipeline: &Pipeline,
+    feature: &str,
+    since_version: u32,
+) -> Result<()> {
+    let lack = match catalog.schema_version {
+        _ if catalog.record.is_none() => {
+            format!("a pipeline record, and slot \"{}\" has none", pipeline.slot)
+        }
+        Some(version) if version < since_version => {
+            format!("version {since_version} of the walpost schema, which has version {version}")
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::fatal(format!("{feature} needs {lack}"))
+        .next("walpost init, with the same --table, --publication and --slot; it adopts all three"))
+}
+
+/// The pipeline record, if there is one, fits the flags and still has its slot.
+pub fn record(catalog: &Catalog, pipeline: &Pipeline) -> Result<()> {
+    schema(catalog.schema_version)?;
+    let Some(record) = &catalog.record else { return Ok(()) };
+    gap::of_record(catalog, record, pipeline)?;
+    fits_flags(catalog, record, pipeline)
+}
+
+pub fn fits_flags(catalog: &Catalog, record: &Record, pipeline: &Pipeline) -> Result<()> {
+    let slot = &pipeline.slot;
+    let is_other = |table: &Table| table.oid != record.table_oid && table.sql_name != record.table;
+    let names_none = catalog.table.is_none() && !record.table.contains(&pipeline.table.name);
+    if names_none
+        || catalog.table.as_ref().is_some_and(is_other)
+        || record.publication != pipeline.publication.text
+    {
+        return Err(Error::fatal(format!(
+            "slot \"{slot}\" is recorded for table {} and publication {:?}",
+            record.table, record.publication
+        ))
+        .note("To read it for another table would pass over their events.")
+        .next("give those to --table and --publication, or use another --slot"));
+    }
+    Ok(())
+}
+
+pub fn table_exists<'a>(catalog: &'a Catalog, pipeline: &Pipeline) -> Result<&'a Table> {
+    catalog.table.as_ref().ok_or_else(|| {
+        Error::fatal(format!("table {} does not exist", pipeline.table))
+            .next("walpost init, or name the outbox with --table")
+    })
+}
+
+/// The table exists and its inserts are published.
+pub fn table<'a>(catalog: &'a Catalog, pipeline: &Pipeline) -> Result<&'a Table> {
+    table_faults(catalog, pipeline)
+        .into_iter()
+        .next()
+        .map_or_else(|| table_exists(catalog, pipeline), Err)
+}
+
+pub fn table_faults(catalog: &Catalog, pipeline: &Pipeline) -> Vec<Error> {
+    let name = &pipeline.publication;
+    let mut faults = Vec::from_iter(table_exists(catalog, pipeline).err());
+    if catalog.publication.is_none() {
+        faults.push(
+            Error::fatal(format!("publication {name} does not exist"))
+                .next("walpost init, or name it with --publication"),
+        );
+    }
+    faults.extend(family(catalog).err());
+    let (Some(table), Some(publication)) = (&catalog.table, &catalog.publication) else {
+        return faults;
+    };
+    if table.partitioned && !publication.via_root {
+        faults.push(Error::fatal(format!(
+            "table {table} is partitioned, and publication {name} does not publish it via its root"
+        ))
+        .next(format!("ALTER PUBLICATION {name} SET (publish_via_partition_root = true);")));
+    }
+    let unpublished = "Rows inserted until then are not in the stream.";
+    if !publication.has_table {
+        faults.push(
+            Error::fatal(format!("publication {name} does not include table {table}"))
+                .note(unpublished)
+                .next(format!("ALTER PUBLICATION {name} ADD TABLE {table};")),
+        );
+    }
+    if !publication.inserts {
+        faults.push(
+            Error::fatal(format!("publication {name} does not publish inserts"))
+                .note(unpublished)
+                .next(format!(
+                    "ALTER PUBLICATION {name} SET (publish = '{}');",
+                    publication.with_inserts
+                )),
+        );
+    }
+    faults
+}
+
+/// Every row that the table shows reaches the stream.
+pub fn family(catalog: &Catalog) -> Result<()> {
+    let (Some(table), Some((name, kind))) = (&catalog.table, &catalog.outsider) else {
+        return Ok(());
+    };
+    let (what, fix) = match kind {
+        Outsider::Unlogged => ("is unlogged".into(), format!("{name} SET LOGGED")),
+        Outsider::Foreign => {
+            ("is a foreign table".into(), format!("{table} DETACH PARTITION {name}"))
+        }
+        Outsider::Heir => (
+            format!("inherits from {table} and is no partition"),
+            format!("{name} NO INHERIT {table}"),
+        ),
+    };
+    Err(Error::fatal(format!("{name} {what}, so its rows are not streamed"))
+        .note("Those that it holds by now must be sent from the table.")
+        .next(format!("ALTER TABLE {fix};"))
+        .leaving_no_trace())
+}
+
+/// A warning, if the publication has tables that look like outboxes and that no pipeline is known to read.
+pub fn other_outboxes(lineage: &Lineage, table: &Table, pipeline: &Pipeline) -> Option<Error> {
+    const MOST_NAMED: usize = 5;
+    let passed_over = lineage.lookalikes.iter().filter(|lookalike| lookalike.is_passed_over);
+    let names: Vec<_> = passed_over.map(|lookalike| &*lookalike.sql_name).collect();
+    let more = match names.len() {
+        0 => return None,
+        1..=MOST_NAMED => String::new(),
+        count => format!(" and {} more", count - MOST_NAMED),
+    };
+    let cause = format!(
+        "publication {} has other tables with the columns of {table}, and this pipeline passes over their rows: {}{more}",
+        pipeline.publication,
+        names[..names.len().min(MOST_NAMED)].join(", ")
+    );
+    Some(Error::fatal(cause).next(
+        "if those rows are events, give each table a pipeline of its own, with walpost init --table, --slot and --backfill",
+    ))
+}
+
+/// The slot exists and gives what walpost reads.
+pub fn slot<'a>(catalog: &'a Catalog, pipeline: &Pipeline) -> Result<&'a Slot> {
+    let name = &pipeline.slot;
+    let slot = catalog.slot.as_ref().ok_or_else(|| {
+        Error::fatal(format!("replication slot \"{name}\" does not exist"))
+            .note("run never creates one: a new slot holds nothing that was committed before it.")
+            .next("walpost init, or name it with --slot")
+    })?;
+    is_usable(slot, pipeline)?;
+    gap::has_wal(slot, pipeline).map(|()| slot)
+}
+
+/// It is a slot that walpost could have made.
+pub fn is_usable(slot: &Slot, Pipeline { slot: name, .. }: &Pipeline) -> Result<()> {
+    let unfit = |why: String| {
+        Err(Error::fatal(format!("replication slot \"{name}\" {why}"))
+            .next("choose another name with --slot, and make it with walpost init"))
+    };
+    match (slot.plugin.as_deref(), &slot.database) {
+        (None, _) => unfit("is a physical slot".into()),
+        (_, Some(other)) if !slot.in_this_database => {
+            unfit(format!("belongs to database {other:?}"))
+        }
+        (Some(plugin), _) if plugin != "pgoutput" => unfit(format!("uses {plugin}, not pgoutput")),
+        _ if slot.two_phase => unfit("is two-phase, so it streams rows that may roll back".into()),
+        _ => Ok(()),
+    }
+}
+
+/// The slot holds a change from before its publication existed.
+pub fn publication_after_slot(Pipeline { slot, publication, .. }: &Pipeline) -> Error {
+    Error::fatal(format!("slot \"{slot}\" holds changes from a time without publication {publication}"))
+        .note("Postgres cannot publish those. A publication must be made before its slot.")
+        .next("name the slot's own publication with --publication, or make a new slot: with walpost recover where the pipeline is recorded, or else walpost init --slot NAME")
+        .leaving_no_trace()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn standby_names_are_read_in_each_form() {
+        for (list, names) in [
+            ("", &[][..]),
+            (" a,* ", &["a", "*"]),
+            ("2(a,b)", &["a", "b"]),
+            (r#"ANY 1 ( "*", "a, (""b"")", c )"#, &["*", r#"a, ("b")"#, "c"]),
+        ] {
+            assert_eq!(standby_names(list), names);
+        }
+    }
+}

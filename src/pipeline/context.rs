@@ -1,0 +1,97 @@
+//! What every command here begins with: a connection, and the catalog as it is now.
+
+use super::catalog::Catalog;
+use super::{checks, gap, horizon};
+use crate::kafka::KafkaConfig;
+use crate::model::error::{Error, Result};
+use crate::model::name::Pipeline;
+use crate::model::table::Table;
+use crate::postgres::{ConnInfo, Connection, NO_TIME_LIMITS, connect};
+use crate::source::Layout;
+
+/// An outbox, how its rows become records, and where those go.
+pub struct Outbox {
+    pub database: ConnInfo,
+    pub pipeline: Pipeline,
+    pub layout: Layout,
+    pub kafka: KafkaConfig,
+}
+
+pub struct Site<'a> {
+    pub db: Connection,
+    pub database: &'a ConnInfo,
+    pub pipeline: &'a Pipeline,
+    pub catalog: Catalog,
+}
+
+impl<'a> Site<'a> {
+    /// The flags must fit the slot's record, if it has one.
+    pub async fn open(database: &'a ConnInfo, pipeline: &'a Pipeline) -> Result<Self> {
+        let site = Self::connect(database, pipeline).await?;
+        if let Some(record) = &site.catalog.record {
+            checks::fits_flags(&site.catalog, record, pipeline)?;
+        }
+        Ok(site)
+    }
+
+    pub async fn connect(database: &'a ConnInfo, pipeline: &'a Pipeline) -> Result<Self> {
+        let mut db = connect(database).await?;
+        db.query(NO_TIME_LIMITS, &[]).await?;
+        let catalog = Catalog::read(&mut db, pipeline).await?;
+        checks::schema(catalog.schema_version)?;
+        if catalog.server.is_standby && catalog.slot.as_ref().is_none_or(|slot| slot.synced) {
+            return Err(checks::on_a_standby(&db.server()));
+        }
+        Ok(Self { db, database, pipeline, catalog })
+    }
+
+    pub async fn refresh(&mut self) -> Result<()> {
+        self.catalog = Catalog::read(&mut self.db, self.pipeline).await?;
+        Ok(())
+    }
+
+    pub fn table(&self) -> Result<&Table> {
+        checks::table_exists(&self.catalog, self.pipeline)
+    }
+
+    pub fn has_schema(&self, version: u32) -> bool {
+        self.catalog.schema_version >= Some(version)
+    }
+
+    /// Says so if the last leader made its records differently.
+    pub fn other_layout(&self, layout: &Layout) -> Option<String> {
+        let noted = self.catalog.record.as_ref()?.layout.as_ref()?;
+        (*noted != layout.flags()).then(|| {
+            format!("the pipeline was last run with other record flags, which come to: {noted}")
+        })
+    }
+
+    pub fn gap(&self) -> Option<String> {
+        gap::find(&self.catalog, self.catalog.record.as_ref()?, self.pipeline)
+    }
+
+    pub async fn horizon(&mut self) -> Result<Option<u64>> {
+        match self.has_schema(3) {
+            true => Ok(horizon::recorded(&mut self.db, &self.pipeline.slot).await?),
+            false => Ok(None),
+        }
+    }
+
+    /// Only one command at a time may replace or drop a slot. The turn lasts as long as the connection.
+    pub async fn take_turn(&mut self) -> Result<()> {
+        let slot = &self.pipeline.slot;
+        let sql = "
+            BEGIN; SET LOCAL lock_timeout = '3s';
+            SELECT pg_advisory_lock(hashtext('walpost slot'), hashtext($1)); COMMIT";
+        match self.db.query(sql, &[slot.as_str()]).await {
+            Err(error) if error.code() == "55P03" => Err(Error::transient(format!(
+                "another walpost recover, teardown or backfill is at work on slot \"{slot}\""
+            ))
+            .next("wait for it to end")),
+            taken => {
+                taken?;
+                self.refresh().await
+            }
+        }
+    }
+}

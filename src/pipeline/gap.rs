@@ -1,0 +1,137 @@
+//! Signs that events were committed which the stream does not hold, though all may look healthy.
+
+use super::catalog::{Catalog, Slot};
+use super::state::Record;
+use crate::kafka::checkpoint::{CHECKPOINT_TOPIC, Unfit};
+use crate::model::error::{Error, Result};
+use crate::model::event::Lsn;
+use crate::model::name::Pipeline;
+
+pub const RECOVER: &str = "walpost recover --dry-run";
+
+pub fn suspected(cause: String) -> Error {
+    Error::fatal(cause).note("Committed events may not have reached Kafka.").next(RECOVER)
+}
+
+/// On a pipeline that once worked, a fix does not bring back what was missed meanwhile.
+pub fn after_the_fix(error: Error, catalog: &Catalog, pipeline: &Pipeline) -> Error {
+    let fix = match (&catalog.table, &catalog.publication) {
+        (None, _) => "restore the table, or make it as walpost init --print-sql does;".into(),
+        (Some(table), None) => format!(
+            "CREATE PUBLICATION {} FOR TABLE {table} WITH (publish = 'insert', publish_via_partition_root = true);",
+            pipeline.publication
+        ),
+        _ => error.next.clone().unwrap_or_default(),
+    };
+    error.next(format!("{fix} then {RECOVER}"))
+}
+
+/// The table is published just as it was when `fingerprint` was taken.
+pub fn same_entry(fingerprint: &str, catalog: &Catalog, pipeline: &Pipeline) -> Result<()> {
+    let Pipeline { table, publication, .. } = pipeline;
+    let now = catalog.fingerprint();
+    if now == fingerprint {
+        return Ok(());
+    }
+    // A fingerprint begins with the table's oid.
+    Err(suspected(match now.split(' ').next() == fingerprint.split(' ').next() {
+        true => format!(
+            "publication {publication} has changed: {table} may have been out of it for a time"
+        ),
+        false => format!(
+            "table {table} was made again, and publication {publication} may have lacked it for a time"
+        ),
+    }))
+}
+
+/// `ceiling` is the furthest that walpost may have confirmed.
+pub fn not_moved(slot: &Slot, ceiling: Lsn, pipeline: &Pipeline) -> Result<()> {
+    if slot.confirmed <= ceiling {
+        return Ok(());
+    }
+    Err(suspected(format!(
+        "replication slot \"{}\" has moved without walpost, or is a new slot of that name",
+        pipeline.slot
+    ))
+    .note(format!("It is at {}, and walpost confirmed nothing past {ceiling}.", slot.confirmed)))
+}
+
+/// The first sign of a gap that the catalog shows of a recorded pipeline.
+pub fn find(catalog: &Catalog, record: &Record, pipeline: &Pipeline) -> Option<String> {
+    let found = || {
+        of_record(catalog, record, pipeline)?;
+        catalog.slot.iter().try_for_each(|slot| {
+            has_wal(slot, pipeline)?;
+            record.ceiling.map_or(Ok(()), |ceiling| not_moved(slot, ceiling, pipeline))
+        })?;
+        same_entry(&record.fingerprint, catalog, pipeline)
+    };
+    record.gap.clone().or(found().err().map(|error| error.cause))
+}
+
+pub fn backfilled(record: &Record, Pipeline { slot, .. }: &Pipeline) -> Result<()> {
+    if !record.awaits_backfill() {
+        return Ok(());
+    }
+    Err(Error::fatal(format!("the backfill of slot \"{slot}\" has not finished"))
+        .note(format!("Its condition is: {}", record.backfill.as_deref().unwrap_or_default()))
+        .next("walpost init --backfill, as before; or, to give it up, walpost teardown --force"))
+}
+
+pub(super) fn of_record(catalog: &Catalog, record: &Record, pipeline: &Pipeline) -> Result<()> {
+    backfilled(record, pipeline)?;
+    let slot = &pipeline.slot;
+    if let Some(cause) = &record.gap {
+        return Err(suspected(format!("slot \"{slot}\" has a gap that is not closed: {cause}")));
+    }
+    if !record.is_of_this_cluster {
+        return Err(suspected(format!(
+            "the pipeline of slot \"{slot}\" was recorded in another Postgres cluster: the system id has changed"
+        )));
+    }
+    if catalog.slot.is_none() {
+        return Err(suspected(format!(
+            "replication slot \"{slot}\" is gone, though its pipeline is recorded"
+        ))
+        .note("A new slot would hide that gap."));
+    }
+    Ok(())
+}
+
+pub(super) fn has_wal(slot: &Slot, pipeline: &Pipeline) -> Result<()> {
+    if !slot.lost {
+        return Ok(());
+    }
+    Err(suspected(format!("replication slot \"{}\" has lost its WAL", pipeline.slot)).note(
+        format!("It had confirmed {}. The usual cause is max_slot_wal_keep_size.", slot.confirmed),
+    ))
+}
+
+/// `what` names the checkpoint.
+pub fn unfit(what: &str, why: Unfit) -> Error {
+    match why {
+        Unfit::Newer(version) => {
+            Error::fatal(format!("{what} has version {version}, from a newer release")).next("upgrade walpost")
+        }
+        Unfit::Unreadable => Error::fatal(format!("{what} cannot be read")).next(RECOVER),
+        Unfit::OtherCluster { was, is } => suspected(format!(
+            "{what} is of another Postgres cluster: the system id has changed from {was} to {is}"
+        )),
+        Unfit::Forked(position) => Error::fatal(format!("Postgres's history has forked from that of {what}"))
+            .note(format!("Kafka has events up to {position}, and a failover or a restore has lost some of their commits."))
+            .next(RECOVER)
+            .leaving_no_trace(),
+    }
+}
+
+pub fn no_checkpoint(record: &Record) -> Error {
+    Error::fatal(format!(
+        "pipeline {} is exactly-once, and topic {CHECKPOINT_TOPIC:?} has no checkpoint for it",
+        record.id
+    ))
+    .note("Either --brokers names another cluster, or the topic was deleted.")
+    .next(
+        "correct --brokers; or accept that the last events may be repeated, and run once \
+                 with --delivery at-least-once --until-caught-up",
+    )
+}

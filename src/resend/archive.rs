@@ -1,0 +1,288 @@
+//! The retained rows, in the outbox and in the partitions that have left it, under one snapshot.
+
+use std::collections::HashMap;
+
+use tracing::warn;
+
+use super::facts::{Locator, Row, parse};
+use super::selection::{Range, Selection};
+use super::sources::{Source, sources};
+use super::wraparound::{PastHorizon, RowAge};
+use crate::model::error::{Error, Result};
+use crate::model::event::{Event, Span};
+use crate::model::table::Table;
+use crate::pipeline::context::Site;
+use crate::postgres::{Connection, NO_TIME_LIMITS, PgError, VALUE_SETTINGS, connect};
+use crate::source::{Clues, Handle, Layout, StoredRows};
+
+/// Which rows there are to read.
+#[derive(Default)]
+pub(super) struct Scope<'a> {
+    pub horizon: Option<u64>,
+    /// Rows below the horizon are left out.
+    pub is_past_horizon: bool,
+    /// A slot's, in place of the present one.
+    pub snapshot: Option<&'a str>,
+    /// A table that was the outbox before that was made again.
+    pub former: Option<u32>,
+}
+
+pub(super) struct Archive {
+    db: Connection,
+    rows: StoredRows,
+    sources: Vec<Source>,
+    /// What is selected after the layout's columns.
+    extras: String,
+    condition: String,
+    newest_first: String,
+    selection: Selection,
+    /// What follows from the table's having no time, and no order.
+    lacks: [Option<Error>; 2],
+    pub range: Range,
+    /// Every transaction below this one is visible, or has rolled back.
+    pub xmin: u64,
+    /// Postgres's clock, in milliseconds since 1970.
+    pub now: i64,
+}
+
+impl Archive {
+    pub async fn open(
+        site: &Site<'_>,
+        layout: &Layout,
+        selection: &Selection,
+        scope: Scope<'_>,
+    ) -> Result<Self> {
+        let table = site.table()?;
+        site.other_layout(layout).inspect(|difference| warn!("{difference}"));
+        let (rows, clues) = (StoredRows::new(layout, table)?, Clues::find(layout, table)?);
+        if let Some(lack) = clues.lack_of_time().filter(|_| selection.is_by_time()) {
+            return Err(lack);
+        }
+        let mut db = connect(site.database).await?;
+        let zone: String = db.query_one("SHOW TimeZone", &[]).await?.get(0)?;
+        let time = clues.time(&zone).unwrap_or("NULL::timestamptz".into());
+        let range = selection.range(&mut db).await?;
+        let mut conditions = selection.conditions(&rows, &time, &range)?;
+
+        // The lock keeps maintenance from moving rows between the tables.
+        let prepare = format!(
+            "{VALUE_SETTINGS} {NO_TIME_LIMITS}; SET row_security = off; SET jit = off;
+             SELECT pg_advisory_lock_shared(hashtext('walpost maintain'), $1::oid::int)"
+        );
+        db.query(&prepare, &[&table.oid.to_string()]).await?;
+        db.query("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY", &[]).await?;
+        if let Some(snapshot) = scope.snapshot {
+            db.query("SET TRANSACTION SNAPSHOT $1", &[snapshot]).await?;
+        }
+        let sql = "SELECT pg_snapshot_xmin(pg_current_snapshot()), (extract(epoch FROM now()) * 1000)::bigint";
+        let moment = db.query_one(sql, &[]).await?;
+
+        let delivered = scope.horizon.filter(|_| scope.is_past_horizon);
+        let sources = sources(&mut db, site, scope.former, delivered).await?;
+        let PastHorizon { is_past, is_doubtful } = match delivered.zip(site.catalog.record.as_ref())
+        {
+            Some((horizon, record)) => {
+                let number = clues.number().unwrap_or("NULL::bigint".into());
+                let age = RowAge { time: &time, number: &number };
+                (PastHorizon::find(&mut db, horizon, record.created_at, &sources, age).await)
+                    .map_err(|error| unreadable(&table.sql_name, error))?
+            }
+            None => PastHorizon::by_xmin(scope.horizon),
+        };
+        conditions.extend(scope.is_past_horizon.then(|| is_past.clone()));
+        conditions.extend(row_filter(&mut db, site, table).await?);
+        // A time that lies ahead is not when its row was written. Nor can any be held against records
+        // whose timestamps do not say when they were sent.
+        let millis = match layout.timestamp {
+            Some(_) => "NULL".into(),
+            None => format!(
+                "CASE WHEN {time} BETWEEN 'epoch' AND now() THEN (extract(epoch FROM {time}) * 1000)::bigint END"
+            ),
+        };
+        Ok(Self {
+            sources,
+            extras: format!(
+                "tableoid, ctid, {}, {millis}, {is_past}, {is_doubtful}",
+                clues.sequence()
+            ),
+            condition: if conditions.is_empty() { "true".into() } else { conditions.join(" AND ") },
+            newest_first: clues.newest_first(),
+            selection: selection.clone(),
+            lacks: [clues.lack_of_time(), clues.lack_of_order()],
+            xmin: moment.get(0)?,
+            now: moment.get(1)?,
+            db,
+            rows,
+            range,
+        })
+    }
+
+    pub fn has_ids(&self) -> bool {
+        self.rows.id != Handle::Absent
+    }
+
+    pub fn warn_if_undated(&self) {
+        self.lacks[0].iter().for_each(warn_of);
+    }
+
+    pub fn warn_if_unordered(&self) {
+        self.lacks[1].iter().for_each(warn_of);
+    }
+
+    fn select(&self, source: usize, condition: &str) -> String {
+        format!(
+            "SELECT {}, {} FROM {} WHERE {condition}",
+            self.rows.select_list(),
+            self.extras,
+            self.sources[source].from
+        )
+    }
+
+    /// The planner's guess at the number of rows.
+    pub async fn estimate(&mut self) -> Result<u64> {
+        let mut total = 0;
+        for source in 0..self.sources.len() {
+            let sql = format!("EXPLAIN (FORMAT JSON) {}", self.select(source, &self.condition));
+            let read = self.db.for_each(&sql, |text, spans| {
+                let plan = spans.first().cloned().flatten().map_or(&[][..], |span| &text[span]);
+                let plan: serde_json::Value = serde_json::from_slice(plan).unwrap_or_default();
+                total += plan[0]["Plan"]["Plan Rows"].as_f64().unwrap_or_default() as u64;
+                Ok::<_, Error>(())
+            });
+            read.await.map_err(|error| self.explain(source, error))??;
+        }
+        Ok(total)
+    }
+
+    /// Gives each selected row, in no order.
+    pub async fn scan(&mut self, mut see: impl FnMut(&Event, Row) -> Result<()>) -> Result<()> {
+        for source in 0..self.sources.len() {
+            self.read(source, &self.condition.clone(), &mut see).await?;
+        }
+        Ok(())
+    }
+
+    /// Of the outbox itself; the oldest of them first.
+    pub async fn newest(&mut self, count: usize) -> Result<Vec<Event>> {
+        let (tail, mut events) = (
+            format!("{} ORDER BY {} LIMIT {count}", self.condition, self.newest_first),
+            Vec::new(),
+        );
+        let mut keep = |event: &Event, _| {
+            events.insert(0, event.clone());
+            Ok(())
+        };
+        self.read(0, &tail, &mut keep).await?;
+        Ok(events)
+    }
+
+    /// Gives the rows in the order of `locators`.
+    pub async fn fetch(&mut self, locators: &[Locator]) -> Result<Vec<Event>> {
+        let mut by_leaf = HashMap::<_, Vec<_>>::new();
+        for Locator { source, leaf, block, item } in locators {
+            by_leaf.entry((*source, *leaf)).or_default().push(format!("\"({block},{item})\""));
+        }
+        self.db.query("SET LOCAL enable_seqscan = off", &[]).await?;
+        let mut found = HashMap::new();
+        for ((source, leaf), items) in by_leaf {
+            let condition =
+                format!("tableoid = {leaf} AND ctid = ANY ('{{{}}}'::tid[])", items.join(","));
+            let mut keep = |event: &Event, row: Row| {
+                found.insert(row.place.locator, event.clone());
+                Ok(())
+            };
+            self.read(source as usize, &condition, &mut keep).await?;
+        }
+        let changed = || {
+            Error::transient("the outbox's partitions have changed under this command")
+                .next("try again")
+        };
+        locators.iter().map(|locator| found.remove(locator).ok_or_else(changed)).collect()
+    }
+
+    async fn read(
+        &mut self,
+        source: usize,
+        condition: &str,
+        see: &mut impl FnMut(&Event, Row) -> Result<()>,
+    ) -> Result<()> {
+        let (sql, rows, mut event) = (self.select(source, condition), &self.rows, Event::default());
+        let selection = &self.selection;
+        let read = self.db.for_each(&sql, |text, spans| {
+            rows.map(text, spans, &mut event)?;
+            if !selection.admits(rows, &event) {
+                return Ok(());
+            }
+            let extras = spans.get(rows.columns.len()..).unwrap_or_default();
+            let row = describe(&event, source as u32, text, extras);
+            let flag = selection.condition_flag.unwrap_or("--where");
+            see(&event, row.ok_or_else(|| Error::usage(format!("{flag} is not just a condition")))?)
+        });
+        read.await.map_err(|error| self.explain(source, error))?
+    }
+
+    fn explain(&self, source: usize, error: PgError) -> Error {
+        let name = &self.sources[source].name;
+        match error.code() {
+            "42501" => unreadable(name, error),
+            "22P05" | "22021" => {
+                Error::fatal(format!("a row of {name} cannot be converted to UTF-8: {error}"))
+                    .next("correct that row")
+            }
+            code if !self.selection.is_everything() && code.starts_with(['2', '4']) => {
+                let flags = self.selection.condition_flag.unwrap_or("--event-id, --key or --where");
+                Error::usage(format!("the rows of {name} cannot be chosen that way: {error}"))
+                    .next(format!("correct {flags}"))
+            }
+            _ => error.into(),
+        }
+    }
+
+    pub async fn close(self) {
+        self.db.close().await;
+    }
+}
+
+fn unreadable(name: &str, error: PgError) -> Error {
+    match error.code() {
+        "42501" => Error::fatal(format!("cannot read {name}: {error}")).next(format!(
+            "use a role that sees all its rows, as after GRANT SELECT ON {name} TO that role"
+        )),
+        _ => error.into(),
+    }
+}
+
+fn warn_of(Error { cause, next, .. }: &Error) {
+    warn!("{cause}; {}", next.as_deref().unwrap_or_default());
+}
+
+/// `extras` are the values of [`Archive::extras`].
+fn describe(event: &Event, source: u32, text: &[u8], extras: &[Span]) -> Option<Row> {
+    let value = |index: usize| text.get(extras.get(index)?.clone()?);
+    let tid = str::from_utf8(value(1)?).ok()?;
+    let (block, item) = tid.trim_matches(['(', ')']).split_once(',')?;
+    let locator = Locator {
+        source,
+        leaf: parse(value(0)?)?,
+        block: block.parse().ok()?,
+        item: item.parse().ok()?,
+    };
+    Some(Row {
+        time: value(3).and_then(parse),
+        is_past_horizon: value(4)? == b"t",
+        may_have_wrapped: value(5)? == b"t",
+        ..Row::of(event, value(2).and_then(parse).unwrap_or(i64::MAX), locator)
+    })
+}
+
+/// What the publication leaves out of the stream is no event here either.
+async fn row_filter(db: &mut Connection, site: &Site<'_>, table: &Table) -> Result<Option<String>> {
+    if !site.catalog.publication.as_ref().is_some_and(|publication| publication.has_row_filter) {
+        return Ok(None);
+    }
+    let sql = "
+        SELECT '(' || pg_get_expr(prqual, prrelid) || ')' FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid
+        WHERE pubname = $1 AND prrelid = $2";
+    let row = db.query_one(sql, &[&site.pipeline.publication.text, &table.oid.to_string()]).await?;
+    Ok(row.get_opt(0)?)
+}

@@ -1,0 +1,81 @@
+//! An exactly-once pipeline's checkpoint, before and after a recovery.
+
+use std::time::{Duration, Instant};
+
+use tracing::warn;
+
+use crate::kafka::checkpoint::{CHECKPOINT_TOPIC, Checkpoint, History, Progress, Unfit};
+use crate::kafka::{KafkaConfig, Scanner, Transactions};
+use crate::model::error::{Class, Error, Result};
+use crate::model::event::{Mark, Position};
+use crate::pipeline::gap;
+use crate::pipeline::state::Record;
+
+const WHAT: &str = "the checkpoint in Kafka";
+
+type Stored = Result<Checkpoint, Unfit>;
+
+/// One of a newer release is an error. Any other that cannot be used is what a recovery replaces.
+fn parse(json: Option<Vec<u8>>) -> Result<Option<Stored>> {
+    match json.map(|json| Checkpoint::from_json(&json)) {
+        Some(Err(newer @ Unfit::Newer(_))) => Err(gap::unfit(WHAT, newer)),
+        stored => Ok(stored),
+    }
+}
+
+/// Reads it and fences nobody, since the pipeline may be healthy.
+pub fn peek(kafka: &KafkaConfig, record: &Record) -> Result<Option<Stored>> {
+    let (scanner, mut last) = (Scanner::new(kafka)?, None);
+    if let Ok(mut extent) = scanner.survey(CHECKPOINT_TOPIC, None)? {
+        scanner.scan(CHECKPOINT_TOPIC, &mut extent, |found| {
+            if found.key() == Some(record.id.as_bytes()) {
+                last = found.value().map(Vec::from);
+            }
+            Ok(())
+        })?;
+    }
+    parse(last)
+}
+
+/// Why `run` would not go on from it.
+pub fn misfit(stored: Stored, history: &History, record: &Record) -> Option<String> {
+    let check = |checkpoint: Checkpoint| match record.has_left_behind(&checkpoint) {
+        true => Ok(()),
+        false => checkpoint.check(history, record.epoch),
+    };
+    stored.and_then(check).err().map(|why| gap::unfit(WHAT, why).cause)
+}
+
+/// Reads it after the fence. Another pipeline's open transaction hides it until that times out.
+pub(super) async fn take(
+    transactions: &Transactions,
+    kafka: &KafkaConfig,
+) -> Result<Option<Checkpoint>> {
+    let deadline = Instant::now() + kafka.transaction_timeout() * 3 / 2;
+    loop {
+        match transactions.read_checkpoint().await {
+            Err(Error { class: Class::Transient, cause, .. }) if Instant::now() < deadline => {
+                warn!("{cause}; trying again");
+                tokio::time::sleep(Duration::from_secs(2)).await;
+            }
+            json => return Ok(parse(json?)?.and_then(Result::ok)),
+        }
+    }
+}
+
+/// A history that has forked may have used epochs that its record does not know of.
+pub(super) fn next_epoch(record: &Record, last: Option<&Checkpoint>) -> Result<u16> {
+    let used = last.map_or(0, |last| last.progress.delivered.position.epoch).max(record.epoch);
+    used.checked_add(1).ok_or_else(|| {
+        Error::fatal("the pipeline has used its last epoch").next("walpost init --slot NAME")
+    })
+}
+
+/// It hands on the parked events that are delivered and not yet deleted, unless a fork has lost them.
+pub(super) fn first(history: &History, epoch: u16, last: Option<Checkpoint>) -> Checkpoint {
+    let is_forked = |last: &Checkpoint| matches!(last.check(history, epoch), Err(Unfit::Forked(_)));
+    let released =
+        last.filter(|last| !is_forked(last)).map(|last| last.progress.released).unwrap_or_default();
+    let delivered = Mark { position: Position { epoch, ..Position::default() }, committed_at: 0 };
+    Checkpoint::new(history, Progress { delivered, revision: 0, released })
+}

@@ -1,0 +1,82 @@
+//! Signs that rows of a gap may no longer be in the outbox. A row that is gone leaves no record of
+//! itself, so each sign is of a way in which rows can go.
+
+use crate::model::error::Result;
+use crate::pipeline::context::Site;
+use crate::pipeline::lineage;
+use crate::source::XMIN_AGE;
+
+/// The table that the record names, if the outbox has been made again since.
+pub(super) fn former_table(site: &Site<'_>) -> Option<u32> {
+    let (record, table) = (site.catalog.record.as_ref()?, site.catalog.table.as_ref()?);
+    Some(record.table_oid).filter(|&oid| record.is_of_this_cluster && oid != table.oid)
+}
+
+pub(super) async fn losses(site: &mut Site<'_>, horizon: Option<u64>) -> Result<Vec<String>> {
+    let sql = format!("
+        WITH undelivered AS (
+            SELECT *, to_regclass(name) = relation AS is_there FROM walpost.partitions
+            WHERE outbox::oid IN ($1, $2) AND (left_by < nullif($3, '')::xid8) IS NOT TRUE
+        ), leaves AS (
+            SELECT c.oid, c.xmin, relfilenode, pg_stat_get_tuples_deleted(c.oid) - coalesce(moved, 0) AS deleted
+            FROM pg_class c LEFT JOIN undelivered ON relation = c.oid
+            WHERE relkind = 'r' AND (is_there OR c.oid IN ($1, $2) OR c.oid IN (
+                SELECT relid FROM pg_partition_tree($1::oid) UNION SELECT relid FROM pg_partition_tree($2::oid)))
+        )
+        SELECT format('partition %s was dropped or renamed before its rows were known to be delivered', name)
+        FROM undelivered WHERE relation NOT IN (SELECT oid FROM leaves)
+        UNION ALL
+        SELECT 'the table was dropped and made again' WHERE NOT EXISTS (SELECT FROM pg_class WHERE oid = $2)
+        UNION ALL
+        SELECT format('%s may have been truncated', oid::regclass) FROM leaves
+        WHERE relfilenode <> oid AND ({XMIN_AGE} > age(nullif($3, '')::xid8::xid)) IS NOT TRUE
+        UNION ALL
+        SELECT format('rows have been deleted from %s (%s since its statistics began)', oid::regclass, deleted)
+        FROM leaves WHERE deleted > 0
+        LIMIT 100");
+    let table = site.table()?.oid;
+    let params = [
+        table.to_string(),
+        former_table(site).unwrap_or(table).to_string(),
+        horizon.map(|xid| xid.to_string()).unwrap_or_default(),
+    ];
+    let rows = site.db.query(&sql, &params.each_ref().map(String::as_str)).await?;
+    let mut losses: Vec<_> = rows.iter().map(|row| row.get(0)).collect::<Result<_, _>>()?;
+    losses.extend(unseen_partitions(site, horizon).await?);
+    losses.extend(has_new_row_filter(site).then(|| {
+        "the publication's row filter is new, and leaves out rows that may have been written before it".into()
+    }));
+    Ok(losses)
+}
+
+/// A change of the filter replaces the table's entry, with which a fingerprint ends.
+fn has_new_row_filter(Site { catalog, .. }: &Site<'_>) -> bool {
+    let entry = |fingerprint: &str| fingerprint.splitn(4, ' ').nth(3).map(String::from);
+    catalog.publication.as_ref().is_some_and(|publication| publication.has_row_filter)
+        && catalog.record.as_ref().is_some_and(|record| {
+            record.is_of_this_cluster && entry(&record.fingerprint) != entry(catalog.fingerprint())
+        })
+}
+
+/// Tables that may have been made, filled and detached while no maintenance ran. To detach a table
+/// rewrites the catalog row of each of its columns.
+async fn unseen_partitions(site: &mut Site<'_>, horizon: Option<u64>) -> Result<Vec<String>> {
+    let table = site.table()?.clone();
+    if !table.partitioned {
+        return Ok(Vec::new());
+    }
+    let lookalikes =
+        lineage::lookalikes(&mut site.db, &site.catalog, site.pipeline, &table, true).await?;
+    let horizon = horizon.map(|xid| xid.to_string()).unwrap_or_default();
+    let moved = lookalikes.iter().filter(|lookalike| lookalike.has_changed_parent);
+    let moved: Vec<_> = moved.map(|lookalike| lookalike.oid.to_string()).collect();
+    let sql = format!(
+        "SELECT format('%s may be a partition that was detached before walpost had seen it, and is read once it is attached again',
+                       attrelid::regclass)
+         FROM pg_attribute WHERE attrelid = ANY ($1::oid[]) AND attnum > 0 AND NOT attisdropped
+         AND attrelid NOT IN (SELECT relation::oid FROM walpost.partitions)
+         GROUP BY attrelid HAVING bool_and({XMIN_AGE} <= age(nullif($2, '')::xid8::xid)) IS NOT FALSE LIMIT 100"
+    );
+    let rows = site.db.query(&sql, &[&format!("{{{}}}", moved.join(",")), &horizon]).await?;
+    Ok(rows.iter().map(|row| row.get(0)).collect::<Result<_, _>>()?)
+}

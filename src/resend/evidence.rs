@@ -1,0 +1,191 @@
+//! Gathers the selected rows, and each trace of them in the `walpost` schema and in Kafka.
+//!
+//! Why a live pipeline raises no false alarm: the rows come first, then the slot, then the schema,
+//! and Kafka last. An event moves through them in that order, so it cannot slip between two readings.
+
+use std::collections::{HashMap, HashSet};
+use std::time::{Duration, Instant};
+
+use tracing::warn;
+
+use super::archive::Archive;
+use super::facts::{Id, Row, Sighting, Standing, Trace, id_of};
+use super::progress;
+use super::sorter::Sorter;
+use super::survey::Survey;
+use crate::kafka::{NoTopic, Scanner};
+use crate::model::error::{Error, Result};
+use crate::parking::store::operator;
+use crate::pipeline::catalog;
+use crate::pipeline::context::{Outbox, Site};
+use crate::pipeline::horizon::Horizon;
+use crate::source::is_legal_topic;
+
+const MOST_TOPICS: usize = 100_000;
+/// Up to this many ids and keys, records of other events are passed over and never sorted.
+const FEW: usize = 200_000;
+/// How long before the oldest row's time a topic is read from, in milliseconds.
+const LEAD: i64 = 3_600_000;
+/// How long a running pipeline gets to deliver the rows that were read.
+const DELIVERY_WAIT: Duration = Duration::from_secs(10);
+
+pub(super) struct Topic {
+    pub name: String,
+    /// Of its oldest row. `None` when one has no time.
+    since: Option<i64>,
+    pub survey: Survey,
+}
+
+pub(super) struct Evidence {
+    pub rows: Sorter<(Option<Id>, Row)>,
+    pub count: u64,
+    /// How many of the rows have a version.
+    pub versioned: u64,
+    pub traces: Sorter<(Id, Trace)>,
+    pub topics: Vec<Topic>,
+    /// The stream may yet bring the rows past the horizon.
+    pub is_streaming: bool,
+    pub now: i64,
+    wanted: Option<HashSet<u64>>,
+}
+
+impl Evidence {
+    pub async fn of_rows(archive: &mut Archive) -> Result<Self> {
+        let bar = progress::bar("reading rows", archive.estimate().await?);
+        let mut evidence = Self {
+            rows: Sorter::ascending(),
+            count: 0,
+            versioned: 0,
+            traces: Sorter::ascending(),
+            topics: Vec::new(),
+            is_streaming: false,
+            now: archive.now,
+            wanted: Some(HashSet::new()),
+        };
+        let mut indexes = HashMap::new();
+        let scan = archive.scan(|event, row| {
+            let name = if is_legal_topic(&event.topic) { &event.topic } else { "" };
+            if !indexes.contains_key(name) {
+                indexes.insert(name.to_owned(), evidence.add_topic(name, row.time)?);
+            }
+            bar.inc(1);
+            let id = event
+                .get(&event.id)
+                .filter(|id| !id.is_empty())
+                .map(|id| id_of(event.topic.as_bytes(), id));
+            evidence.add_row(id, Row { topic: indexes[name], ..row })
+        });
+        scan.await?;
+        Ok(evidence)
+    }
+
+    fn add_topic(&mut self, name: &str, since: Option<i64>) -> Result<u32> {
+        if self.topics.len() == MOST_TOPICS {
+            return Err(Error::usage(format!("the rows name more than {MOST_TOPICS} topics"))
+                .next("check --topic-column and --topic-template"));
+        }
+        self.topics.push(Topic { name: name.into(), since, survey: Survey::Absent });
+        Ok(self.topics.len() as u32 - 1)
+    }
+
+    fn add_row(&mut self, id: Option<Id>, row: Row) -> Result<()> {
+        let topic = &mut self.topics[row.topic as usize];
+        topic.since = topic.since.min(row.time);
+        self.wanted.take_if(|wanted| {
+            wanted.extend(id.map(|id| id[0]).into_iter().chain(row.key));
+            wanted.len() > FEW
+        });
+        self.count += 1;
+        self.versioned += u64::from(row.place.version().is_some());
+        self.rows.push((id, row))
+    }
+
+    fn is_wanted(&self, hash: u64) -> bool {
+        self.wanted.as_ref().is_none_or(|wanted| wanted.contains(&hash))
+    }
+
+    /// Gives a running pipeline the time to confirm all that has been read.
+    pub async fn wait_for_delivery(&mut self, site: &mut Site<'_>) -> Result<()> {
+        let end = Horizon::flushed(&mut site.db, DELIVERY_WAIT).await?.lsn;
+        let began = Instant::now();
+        while let Some(slot) = catalog::slot(&mut site.db, &site.pipeline.slot).await?
+            && slot.holder.is_some()
+            && slot.confirmed < end
+            && began.elapsed() < DELIVERY_WAIT
+        {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        site.refresh().await?;
+        let is_behind =
+            site.catalog.slot.as_ref().is_some_and(|slot| !slot.lost && slot.confirmed < end);
+        self.is_streaming = is_behind && site.gap().is_none();
+        Ok(())
+    }
+
+    pub async fn read_schema(&mut self, site: &mut Site<'_>) -> Result<()> {
+        if !site.has_schema(2) {
+            return Ok(());
+        }
+        let read = operator::for_each_fate(&mut site.db, &site.pipeline.slot, |fate| {
+            let standing = match fate.outcome {
+                None => Standing::Parked,
+                Some(b"skip") => Standing::Skipped,
+                Some(b"replace") => Standing::Replaced,
+                Some(_) => Standing::DeadLettered,
+            };
+            match id_of(&fate.topic, &fate.event_id) {
+                id if self.is_wanted(id[0]) => {
+                    self.traces.push((id, Trace::Stored { standing, is_first: fate.is_first }))
+                }
+                _ => Ok(()),
+            }
+        });
+        read.await.map_err(|error| match error.code() {
+            "42501" => {
+                Error::fatal(format!("cannot see which events are parked or given up: {error}"))
+                    .next("GRANT SELECT ON walpost.parked, walpost.outcomes TO this role")
+            }
+            _ => error.into(),
+        })?
+    }
+
+    pub fn read_kafka(&mut self, Outbox { kafka, layout, .. }: &Outbox) -> Result<()> {
+        let scanner = Scanner::new(kafka)?;
+        for index in 0..self.topics.len() {
+            let Topic { name, since, .. } = &self.topics[index];
+            if name.is_empty() {
+                continue;
+            }
+            let name = name.clone();
+            let survey = match scanner.survey(&name, since.map(|since| since - LEAD))? {
+                Ok(mut extent) => {
+                    let bar = progress::bar(format!("reading topic {name}"), extent.offsets());
+                    let is_allowed = scanner.scan(&name, &mut extent, |record| {
+                        bar.inc(1);
+                        match Sighting::of(&name, &layout.style.id_header, record) {
+                            Some((id, seen))
+                                if self.is_wanted(id[0])
+                                    || seen.key.is_some_and(|key| self.is_wanted(key)) =>
+                            {
+                                self.traces.push((id, Trace::Record(seen)))
+                            }
+                            _ => Ok(()),
+                        }
+                    })?;
+                    if is_allowed { Survey::Read(extent) } else { Survey::Forbidden }
+                }
+                Err(NoTopic::Forbidden) => Survey::Forbidden,
+                Err(_) => Survey::Absent,
+            };
+            match survey {
+                Survey::Forbidden => {
+                    warn!("topic {name:?} is forbidden; it takes an ACL that allows Read")
+                }
+                Survey::Absent => warn!("Kafka has no topic {name:?}"),
+                Survey::Read(_) => {}
+            }
+            self.topics[index].survey = survey;
+        }
+        Ok(())
+    }
+}

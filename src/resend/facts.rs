@@ -1,0 +1,225 @@
+//! What is kept of each row and record while they are compared: hashes, and where to find them again.
+
+use borsh::{BorshDeserialize, BorshSerialize};
+use openssl::sha::Sha256;
+
+use crate::kafka::Record;
+use crate::kafka::router::partition_hash;
+use crate::model::event::{Event, Position};
+
+/// On records that are sent from the table, in place of their position.
+pub(super) const REPLAY_HEADER: &str = "walpost-replay";
+/// Its values from `recover` and from a backfill.
+pub(super) const RECOVERED: &str = "recover";
+pub(super) const BACKFILLED: &str = "backfill";
+const POSITION_HEADER: &str = "walpost-position";
+const REPLACED_HEADER: &str = "walpost-replaced";
+
+/// Of a topic and an event id. It is wide enough that no two events share one.
+pub(super) type Id = [u64; 2];
+
+/// A row under the archive's snapshot.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    BorshSerialize,
+    BorshDeserialize,
+)]
+pub(super) struct Locator {
+    pub source: u32,
+    pub leaf: u32,
+    pub block: u32,
+    pub item: u16,
+}
+
+/// A row's place among those of its key.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize,
+)]
+pub(super) struct Place {
+    /// Its version, or the version that it follows.
+    pub rank: Option<i64>,
+    is_unversioned: bool,
+    pub sequence: i64,
+    pub locator: Locator,
+}
+
+impl Place {
+    pub fn version(self) -> Option<i64> {
+        self.rank.filter(|_| !self.is_unversioned)
+    }
+}
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize,
+)]
+pub(super) struct Row {
+    pub place: Place,
+    pub key: Option<u64>,
+    pub digest: u64,
+    /// No later than it was sent, in milliseconds since 1970. `None` when nothing says so.
+    pub time: Option<i64>,
+    pub size: u32,
+    /// An index into the topics of the comparison.
+    pub topic: u32,
+    /// What picks its partition.
+    pub key_hash: Option<u32>,
+    pub is_past_horizon: bool,
+    /// Its `xmin` is past the horizon, and its date says that it is 2^32 transactions older.
+    pub may_have_wrapped: bool,
+}
+
+impl Row {
+    pub fn of(event: &Event, sequence: i64, locator: Locator) -> Self {
+        let (topic, key) = (event.topic.as_bytes(), event.get(&event.key));
+        let rank = event.get(&event.version).and_then(parse);
+        let headers = event.headers().map(|(name, value)| (name.as_bytes(), value));
+        Self {
+            key: key.map(|key| id_of(topic, key)[0]),
+            place: Place { rank, is_unversioned: rank.is_none(), sequence, locator },
+            digest: digest(key, event.get(&event.payload), headers),
+            size: event.size().try_into().unwrap_or(u32::MAX),
+            key_hash: partition_hash(event),
+            ..Self::default()
+        }
+    }
+}
+
+/// How a record got into Kafka.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
+pub(super) enum Origin {
+    /// With the parts of its position.
+    Stream(u16, u64, u32),
+    Recovered,
+    Replayed,
+    /// From another producer.
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
+pub(super) struct Sighting {
+    pub partition: u32,
+    pub offset: i64,
+    pub digest: u64,
+    pub key: Option<u64>,
+    pub version: Option<i64>,
+    pub time: i64,
+    pub origin: Origin,
+    pub is_replaced: bool,
+}
+
+impl Sighting {
+    /// `None` for a record with no id.
+    pub fn of(topic: &str, id_header: &str, record: &Record<'_>) -> Option<(Id, Self)> {
+        let (mut id, mut version, mut origin, mut is_replaced) =
+            (None, None, Origin::Unknown, false);
+        let headers = record.headers().inspect(|&(name, value)| {
+            match str::from_utf8(name).unwrap_or_default() {
+                name if name == id_header => id = value,
+                "aggregate-version" => version = value.and_then(parse),
+                POSITION_HEADER => {
+                    let stream = |at: Position| Origin::Stream(at.epoch, at.commit.0, at.ordinal);
+                    origin = value.and_then(parse).map_or(Origin::Unknown, stream);
+                }
+                REPLAY_HEADER
+                    if [RECOVERED, BACKFILLED]
+                        .iter()
+                        .any(|mark| value == Some(mark.as_bytes())) =>
+                {
+                    origin = Origin::Recovered
+                }
+                REPLAY_HEADER => origin = Origin::Replayed,
+                REPLACED_HEADER => is_replaced = true,
+                _ => {}
+            }
+        });
+        let digest = digest(record.key(), record.value(), headers);
+        let sighting = Self {
+            partition: record.partition(),
+            offset: record.offset(),
+            digest,
+            key: record.key().map(|key| id_of(topic.as_bytes(), key)[0]),
+            version,
+            time: record.timestamp().unwrap_or(i64::MAX),
+            origin,
+            is_replaced,
+        };
+        Some((id_of(topic.as_bytes(), id?), sighting))
+    }
+}
+
+/// What has become of an event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
+pub enum Standing {
+    Delivered,
+    /// It is in Kafka only because it was sent from the table afterwards.
+    Repaired,
+    Missing,
+    Changed,
+    OutOfOrder,
+    Parked,
+    Skipped,
+    DeadLettered,
+    Replaced,
+    OnItsWay,
+    /// It is not in Kafka, whose retention or compaction may have removed it.
+    MayBeRemoved,
+    /// Its topic is forbidden, or an open Kafka transaction hides the end of its partition.
+    Unreadable,
+    NoId,
+}
+
+/// Something that Kafka or the `walpost` schema has of an event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
+pub(super) enum Trace {
+    Record(Sighting),
+    /// `is_first` among the parked events of its key.
+    Stored {
+        standing: Standing,
+        is_first: bool,
+    },
+}
+
+pub(super) fn parse<T: std::str::FromStr>(text: &[u8]) -> Option<T> {
+    str::from_utf8(text).ok()?.parse().ok()
+}
+
+pub(super) fn id_of(topic: &[u8], name: &[u8]) -> Id {
+    hash([Some(topic), Some(name)])
+}
+
+/// Of all that a record must share with its row. The relay that walpost took over from may have put
+/// the headers in another order, and Debezium adds its own.
+fn digest<'a>(
+    key: Option<&'a [u8]>,
+    value: Option<&'a [u8]>,
+    headers: impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)>,
+) -> u64 {
+    let own = [POSITION_HEADER, REPLAY_HEADER, REPLACED_HEADER].map(str::as_bytes);
+    let is_the_rows = |name: &[u8]| !own.contains(&name) && !name.starts_with(b"__debezium.");
+    let mut headers: Vec<_> = headers.filter(|(name, _)| is_the_rows(name)).collect();
+    headers.sort_by_key(|&(name, _)| name);
+    hash(
+        [key, value]
+            .into_iter()
+            .chain(headers.into_iter().flat_map(|(name, value)| [Some(name), value])),
+    )[0]
+}
+
+fn hash<'a>(parts: impl IntoIterator<Item = Option<&'a [u8]>>) -> Id {
+    let mut hash = Sha256::new();
+    for part in parts {
+        hash.update(&part.map_or(u32::MAX, |bytes| bytes.len() as u32).to_be_bytes());
+        hash.update(part.unwrap_or_default());
+    }
+    let hash = hash.finish();
+    let (words, _) = hash.as_chunks();
+    [words[0], words[1]].map(u64::from_be_bytes)
+}

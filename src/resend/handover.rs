@@ -1,0 +1,322 @@
+//! Gives a pipeline a new slot, and first sends rows that were committed before it. `recover` and a
+//! backfill differ only in which rows those are.
+//!
+//! Why it is safe:
+//! - The new slot's snapshot meets its stream with no gap or overlap.
+//! - The record has a gap from before the start until the end, so no `run` starts in between. Kafka is
+//!   read only when the old slot is free and its producers are fenced.
+//! - What chooses the rows stays as it is until the end. So an attempt that dies is simply repeated, and
+//!   the next finds in Kafka, or parked, what this one has sent.
+//! - The new slot is a temporary one until all is sent. An attempt that is refused leaves the old one.
+
+use std::time::{Duration, Instant};
+
+use tracing::{info, warn};
+
+use super::archive::{Archive, Scope};
+use super::courier::Courier;
+use super::evidence::Evidence;
+use super::facts::{BACKFILLED, RECOVERED, Standing};
+use super::judge::judge;
+use super::policy::Resend;
+use super::queue::{Errands, Queue};
+use super::selection::Selection;
+use super::survey::Survey;
+use super::{checkpoint, coverage, recovery_writes};
+use crate::kafka::checkpoint::History;
+use crate::model::error::{Error, Result};
+use crate::model::event::Delivery;
+use crate::model::poison::Rules;
+use crate::pipeline::context::{Outbox, Site};
+use crate::pipeline::state::Record;
+use crate::pipeline::{catalog, checks, gap};
+use crate::postgres::{Walsender, naming_blockers};
+
+/// How long the slot's holder gets to notice the gap and leave.
+const RELEASE_WAIT: Duration = Duration::from_secs(30);
+
+/// What becomes of events of which Kafka cannot tell whether it has had them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Unsure {
+    Stop,
+    Send,
+    LeaveOut,
+}
+
+pub struct Options {
+    pub dry_run: bool,
+    pub unsure: Unsure,
+    /// The record flags differ from the leader's on purpose.
+    pub other_layout: bool,
+    pub force: bool,
+    /// The recorded mode, unless this names exactly-once.
+    pub delivery: Option<Delivery>,
+    pub lock_timeout: Duration,
+    pub rules: Rules,
+}
+
+pub(super) enum Purpose {
+    /// The rows past the horizon, for a gap of this cause.
+    Recover(String),
+    /// Kafka is read only when an earlier attempt may have sent some of the rows.
+    Backfill { selection: Selection, has_begun: bool },
+}
+
+#[derive(Debug, Default)]
+pub struct Report {
+    pub gap: Option<String>,
+    pub horizon: Option<u64>,
+    /// How many rows are past it.
+    pub rows: u64,
+    pub in_kafka: u64,
+    pub given_up: u64,
+    pub parked: u64,
+    pub sent: u64,
+    /// Behind a parked event, or poison themselves.
+    pub queued: u64,
+    /// Those that Kafka may have had. They are among the last two, unless they are left out.
+    pub unsure: u64,
+    /// Of those, the ones that may be from long before the gap.
+    pub wrapped: u64,
+    /// Of those that are sent or queued, the ones whose key has later events in Kafka.
+    pub late: u64,
+    /// Each is a sign that rows of the gap are gone.
+    pub losses: Vec<String>,
+    pub epoch: Option<u16>,
+}
+
+impl Report {
+    pub fn doubt_of_age(&self) -> Option<String> {
+        (self.wrapped > 0).then(|| {
+            format!(
+                "Rows dated long before the gap: {}. Transaction ids have wrapped around, so they may really be \
+                 that old. Unless your application backdates events, leave them out with --assume-delivered, \
+                 which also leaves out any other event that Kafka may have had.",
+                self.wrapped
+            )
+        })
+    }
+}
+
+impl Options {
+    pub(super) fn delivery_of(&self, record: &Record) -> Delivery {
+        self.delivery.filter(|&given| given == Delivery::ExactlyOnce).unwrap_or(record.delivery)
+    }
+}
+
+impl Purpose {
+    fn command(&self) -> &'static str {
+        if matches!(self, Self::Recover(_)) { "recover" } else { "init --backfill" }
+    }
+
+    fn mark(&self) -> &'static str {
+        if matches!(self, Self::Recover(_)) { RECOVERED } else { BACKFILLED }
+    }
+}
+
+/// Counts what would be done.
+pub(super) async fn rehearse(
+    site: &mut Site<'_>,
+    outbox: &Outbox,
+    record: &Record,
+    purpose: &Purpose,
+    options: &Options,
+) -> Result<Report> {
+    let (mut archive, queue, report) = plan(site, outbox, purpose, options, None).await?;
+    let mut resend = Resend::new(site, &options.rules, record.epoch, purpose.mark()).await?;
+    resend.run(site, &mut archive, queue, None).await?;
+    archive.close().await;
+    Ok(Report { sent: report.sent - resend.queued, queued: resend.queued, ..report })
+}
+
+/// The record must have its gap noted, and `site` its turn.
+pub(super) async fn carry_out(
+    mut site: Site<'_>,
+    outbox: &Outbox,
+    record: &Record,
+    (mut walsender, history): (Walsender, History),
+    purpose: &Purpose,
+    options: &Options,
+) -> Result<Report> {
+    let slot = &outbox.pipeline.slot;
+    let delivery = options.delivery_of(record);
+    wait_for_release(&mut site).await?;
+    let mut courier =
+        Courier::new(&outbox.kafka, (delivery == Delivery::ExactlyOnce).then_some(&*record.id));
+    let last = match courier.transactions().await? {
+        Some(transactions) => checkpoint::take(&transactions, &outbox.kafka).await?,
+        None => None,
+    };
+    let temporary = format!("walpost_recover_{}", walsender.pid());
+    let (pid, made) =
+        (walsender.pid(), walsender.make_temporary_slot(&temporary, options.lock_timeout));
+    let snapshot = naming_blockers(&outbox.database, pid, purpose.command(), made).await?;
+    let (mut archive, queue, mut report) =
+        plan(&mut site, outbox, purpose, options, Some(&snapshot)).await?;
+    require_consent(&report, options)?;
+
+    let epoch = checkpoint::next_epoch(record, last.as_ref())?;
+    let has_failover = site.catalog.slot.as_ref().is_some_and(|slot| slot.failover);
+    let failover = has_failover || recovery_writes::wants_failover(&mut site.db, slot).await?;
+    let failover = Some(failover).filter(|_| site.catalog.server.version >= 170_000);
+    recovery_writes::begin_epoch(&mut site.db, slot, epoch, failover).await?;
+    info!("sending {} events from the table", queue.count);
+    let mut resend = Resend::new(&mut site, &options.rules, epoch, purpose.mark()).await?;
+    resend.run(&mut site, &mut archive, queue, Some(&mut courier)).await?;
+    (report.sent, report.queued, report.epoch) = (courier.delivered, resend.queued, Some(epoch));
+
+    recovery_writes::replace_slot(&mut site.db, slot, &temporary).await?;
+    if failover == Some(true) {
+        walsender.make_failover_slot(slot).await?;
+    }
+    walsender.close().await;
+    if let Some(transactions) = courier.transactions().await? {
+        transactions.store(checkpoint::first(&history, epoch, last).to_json()).await?;
+    }
+    recovery_writes::close_gap(
+        &mut site.db,
+        &outbox.pipeline,
+        site.catalog.fingerprint(),
+        delivery,
+        archive.xmin,
+    )
+    .await?;
+    archive.close().await;
+    site.db.close().await;
+    Ok(report)
+}
+
+/// What made the gap is mended, and this role can do the rest.
+pub(super) async fn check(site: &mut Site<'_>, options: &Options) -> Result<()> {
+    let Site { catalog, pipeline, db, .. } = site;
+    checks::server(&catalog.server)?;
+    checks::table(catalog, pipeline)
+        .map_err(|error| gap::after_the_fix(error, catalog, pipeline))?;
+    catalog.slot.iter().try_for_each(|slot| checks::is_usable(slot, pipeline))?;
+    if options.dry_run {
+        return Ok(());
+    }
+    if let Some(owner) = recovery_writes::missing_owner(db).await? {
+        return Err(Error::fatal(
+            "only the owner of the walpost schema can give a pipeline a new slot",
+        )
+        .next(format!("the same command, as role {owner}")));
+    }
+    checks::free_slots(catalog::slots_in_use(db).await?, if catalog.slot.is_some() { 1 } else { 2 })
+}
+
+async fn wait_for_release(site: &mut Site<'_>) -> Result<()> {
+    let (slot, began) = (&site.pipeline.slot, Instant::now());
+    for round in 0u64.. {
+        let Some(holder) = catalog::slot(&mut site.db, slot).await?.and_then(|slot| slot.holder)
+        else {
+            break;
+        };
+        if began.elapsed() > RELEASE_WAIT {
+            return Err(Error::transient(format!(
+                "pid {holder} in Postgres still holds slot \"{slot}\""
+            ))
+            .next("stop whatever reads it, and try again"));
+        } else if round == 20 {
+            warn!("waiting for pid {holder} in Postgres to let go of slot \"{slot}\"");
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    Ok(())
+}
+
+/// Finds the rows, and those among them that are to be sent.
+async fn plan(
+    site: &mut Site<'_>,
+    outbox: &Outbox,
+    purpose: &Purpose,
+    options: &Options,
+    snapshot: Option<&str>,
+) -> Result<(Archive, Queue, Report)> {
+    let (mut report, mut scope) = (Report::default(), Scope { snapshot, ..Scope::default() });
+    let (selection, reads_kafka) = match purpose {
+        Purpose::Recover(gap) => {
+            (report.gap, report.horizon) = (Some(gap.clone()), site.horizon().await?);
+            (scope.horizon, scope.is_past_horizon) = (report.horizon, true);
+            scope.former = coverage::former_table(site);
+            (&Selection::default(), true)
+        }
+        Purpose::Backfill { selection, has_begun } => (selection, *has_begun),
+    };
+    let mut archive = Archive::open(site, &outbox.layout, selection, scope).await?;
+    archive.warn_if_unordered();
+    let mut evidence = Evidence::of_rows(&mut archive).await?;
+    report.rows = evidence.count;
+    if report.gap.is_some() {
+        report.losses = coverage::losses(site, report.horizon).await?;
+    }
+    evidence.read_schema(site).await?;
+    if reads_kafka {
+        archive.warn_if_undated();
+        evidence.read_kafka(outbox)?;
+    }
+
+    // A dead leader's open transaction hides the topics' ends until the fence, which a dry run leaves out.
+    let mode = site.catalog.record.as_ref().map(|record| record.delivery);
+    let awaits_fence = options.dry_run && mode == Some(Delivery::ExactlyOnce);
+    let mut errands = Errands::new();
+    // Records of other rows are from below the horizon, and have overtaken nothing that is missing.
+    judge(evidence, false, |verdict| {
+        let standing = match (verdict.standing, &verdict.topic.survey) {
+            (Standing::Unreadable, Survey::Read(_)) if awaits_fence => {
+                verdict.topic.survey.explain_once_visible(&verdict.row)
+            }
+            (standing, _) => standing,
+        };
+        match standing {
+            Standing::Delivered => report.in_kafka += 1,
+            // To send it would bring back a state that its key has left.
+            Standing::MayBeRemoved
+                if verdict.is_superseded && verdict.topic.survey.is_compacted() =>
+            {
+                report.in_kafka += 1
+            }
+            Standing::Skipped | Standing::Replaced | Standing::DeadLettered => report.given_up += 1,
+            Standing::Parked => report.parked += 1,
+            standing => {
+                let is_unsure = standing != Standing::Missing || verdict.row.may_have_wrapped;
+                report.unsure += u64::from(is_unsure);
+                report.wrapped += u64::from(verdict.row.may_have_wrapped);
+                if !is_unsure || options.unsure != Unsure::LeaveOut {
+                    report.sent += 1;
+                    report.late += u64::from(verdict.is_overtaken);
+                    errands.push(&verdict)?;
+                }
+            }
+        }
+        Ok(())
+    })?;
+    Ok((archive, errands.into_queue()?, report))
+}
+
+fn require_consent(report: &Report, options: &Options) -> Result<()> {
+    let mut refusals = Vec::new();
+    if !report.losses.is_empty() && !options.force {
+        refusals.push((
+            format!("rows of the gap may be gone: {}", report.losses.join("; ")),
+            "--force",
+        ));
+    }
+    if report.unsure > 0 && options.unsure == Unsure::Stop {
+        refusals.push((
+            format!(
+                "Kafka cannot tell whether it has had {} event{} of the gap",
+                report.unsure,
+                if report.unsure == 1 { "" } else { "s" }
+            ),
+            "--allow-duplicates",
+        ));
+    }
+    let (causes, flags): (Vec<_>, Vec<_>) = refusals.into_iter().unzip();
+    match flags.is_empty() {
+        true => Ok(()),
+        false => Err(report.doubt_of_age().into_iter().fold(Error::fatal(causes.join("; and ")), Error::note)
+            .note("Nothing was sent, and the slot is as it was. docs/runbook.md says what each flag costs, and when to --assume-delivered.")
+            .next(format!("with your other flags, walpost recover {}", flags.join(" ")))),
+    }
+}

@@ -1,0 +1,122 @@
+//! Gives each row its standing. Rows are walked key by key, from the last to the first, since what
+//! follows an event decides what its absence means.
+
+use super::evidence::{Evidence, Topic};
+use super::facts::{Row, Sighting, Standing};
+use super::matching::{Entry, Matched, match_by_id, rank_unversioned};
+use super::progress;
+use super::survey::SKEW;
+use crate::model::error::Result;
+
+pub(super) struct Verdict<'a> {
+    pub row: Row,
+    pub topic: &'a Topic,
+    pub standing: Standing,
+    /// Its first record, or one that differs from it.
+    pub first: Option<Sighting>,
+    pub copies: u32,
+    /// A later event of its key is in Kafka, or on its way there.
+    pub is_overtaken: bool,
+    /// Kafka has a selected event of its key with a higher version.
+    pub is_superseded: bool,
+    /// Its key has parked events, and all of them are later.
+    pub precedes_parked: bool,
+    /// Orders it among other keys' rows: by `id`, as far as its key's versions allow.
+    pub turn: i64,
+}
+
+/// What is known of the events that follow, in one key.
+#[derive(Default)]
+struct Later {
+    is_in_kafka: bool,
+    is_on_its_way: bool,
+    has_first_parked: bool,
+    highest_version: Option<i64>,
+    lowest_sequence: Option<i64>,
+    strangers: Records,
+    records: Records,
+}
+
+/// Sums up records of one key, whose order among its rows is known only by version and time.
+#[derive(Default)]
+struct Records {
+    highest_version: Option<i64>,
+    latest: Option<i64>,
+    latest_unversioned: Option<i64>,
+}
+
+impl Records {
+    fn add(&mut self, version: Option<i64>, time: i64) {
+        self.highest_version = self.highest_version.max(version);
+        self.latest = self.latest.max(Some(time));
+        self.latest_unversioned = self.latest_unversioned.max(version.is_none().then_some(time));
+    }
+
+    /// `skew` is how far a record's clock may be behind the row's.
+    fn may_follow(&self, row: &Row, skew: i64) -> bool {
+        let is_later =
+            |latest: Option<i64>| latest.is_some() && latest >= row.time.map(|time| time - skew);
+        match row.place.version() {
+            None => is_later(self.latest),
+            version => self.highest_version > version || is_later(self.latest_unversioned),
+        }
+    }
+}
+
+/// `heeds_strangers` says that an event that was not selected may have overtaken one that was.
+pub(super) fn judge(
+    evidence: Evidence,
+    heeds_strangers: bool,
+    mut see: impl FnMut(Verdict<'_>) -> Result<()>,
+) -> Result<()> {
+    let Evidence { rows, traces, topics, count, versioned, is_streaming, now, .. } = evidence;
+    let mut entries = match_by_id(rows.sorted()?, traces.sorted()?, count, &topics)?.sorted()?;
+    if (1..count).contains(&versioned) {
+        entries = rank_unversioned(entries)?.sorted()?;
+    }
+    let bar = progress::bar("judging", count);
+    let (mut key, mut later) = (None, Later::default());
+    while let Some((next_key, entry)) = entries.next()? {
+        if next_key.is_none() || next_key != key {
+            (key, later) = (next_key, Later::default());
+        }
+        let Matched { row, standing, first, copies, is_first_parked } = match entry {
+            Entry::Row(matched) => matched,
+            Entry::Record { version, time, is_stranger } => {
+                later.records.add(version, time);
+                if is_stranger && heeds_strangers {
+                    later.strangers.add(version, time);
+                }
+                continue;
+            }
+        };
+        let topic = &topics[row.topic as usize];
+        let is_overtaken = later.is_in_kafka || later.strangers.may_follow(&row, 0);
+        let standing = standing.unwrap_or_else(|| match is_streaming && row.is_past_horizon {
+            true => Standing::OnItsWay,
+            false => topic.survey.explain_absence(&row, later.records.may_follow(&row, SKEW), now),
+        });
+        let turn = later
+            .lowest_sequence
+            .map_or(row.place.sequence, |lowest| lowest.min(row.place.sequence));
+        see(Verdict {
+            row,
+            topic,
+            standing,
+            first,
+            copies,
+            is_overtaken: is_overtaken || later.is_on_its_way,
+            is_superseded: row.place.version().is_some()
+                && later.highest_version > row.place.version(),
+            precedes_parked: later.has_first_parked,
+            turn,
+        })?;
+        later.is_in_kafka |= first.is_some();
+        later.is_on_its_way |= standing == Standing::OnItsWay;
+        later.has_first_parked |= is_first_parked;
+        later.highest_version = later.highest_version.max(first.and(row.place.version()));
+        later.lowest_sequence = Some(turn);
+        bar.inc(1);
+    }
+    Ok(())
+}

@@ -1,0 +1,33 @@
+//! Works with the rows that the outbox retains: `verify`, `replay`, `recover`, a backfill, a sample
+//! and `teardown`.
+//!
+//! An `archive` reads rows under one snapshot. `evidence` gathers what Kafka and the `walpost` schema
+//! have of them, `judge` gives each its standing, and a `courier` sends those that are to be sent.
+//! What grows with the number of events goes through a `sorter`, and so to disk.
+
+mod archive;
+pub mod backfill;
+pub mod checkpoint;
+mod courier;
+mod coverage;
+mod evidence;
+mod facts;
+pub mod handover;
+mod judge;
+mod matching;
+mod policy;
+mod progress;
+mod queue;
+pub mod recover;
+pub mod recovery_writes;
+pub mod replay;
+pub mod sample;
+mod selection;
+mod sorter;
+mod sources;
+mod survey;
+pub mod verify;
+mod wraparound;
+
+pub use facts::Standing;
+pub use selection::{Moment, Range, Selection};

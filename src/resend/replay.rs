@@ -1,0 +1,183 @@
+//! `walpost replay`: sends retained rows again. It touches neither the slot nor the checkpoint.
+
+use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::num::NonZeroU32;
+use std::time::{Duration, Instant};
+
+use super::archive::{Archive, Scope};
+use super::courier::Courier;
+use super::evidence::Evidence;
+use super::facts::{REPLAY_HEADER, Standing};
+use super::judge::judge;
+use super::queue::{Errands, MOST_EVENTS, Queue};
+use super::selection::{Range, Selection};
+use super::{progress, verify};
+use crate::model::error::{Class, Error, Result};
+use crate::model::event::{Event, Label};
+use crate::model::parking::{Flaw, Unit};
+use crate::model::poison::Defect;
+use crate::parking::store::operator;
+use crate::pipeline::context::{Outbox, Site};
+
+const MOST_SHOWN: usize = 20;
+
+pub struct Options {
+    pub only_missing: bool,
+    pub out_of_order: bool,
+    pub dry_run: bool,
+    pub to_topic: Option<String>,
+    /// Events a second.
+    pub rate: Option<NonZeroU32>,
+    pub skip_events: Vec<String>,
+}
+
+#[derive(Debug, Default)]
+pub struct Report {
+    pub range: Range,
+    /// How many rows the filters chose.
+    pub selected: u64,
+    /// How many went to each topic, or would.
+    pub sent: BTreeMap<String, u64>,
+    /// The first few of them.
+    pub first: Vec<Label>,
+    /// Held back, since their key is parked.
+    pub behind_parked: u64,
+    /// Missing and held back, since their key has later events.
+    pub overtaken: u64,
+    /// Left out, since they were skipped, replaced or dead-lettered.
+    pub given_up: u64,
+    /// Left out, since nobody can tell whether they are missing.
+    pub unchecked: u64,
+}
+
+pub async fn replay(outbox: &Outbox, selection: &Selection, options: &Options) -> Result<Report> {
+    let mut site = Site::open(&outbox.database, &outbox.pipeline).await?;
+    let (mut archive, evidence) = match options.only_missing {
+        true => verify::gather(&mut site, outbox, selection).await?,
+        false => {
+            let mut archive =
+                Archive::open(&site, &outbox.layout, selection, Scope::default()).await?;
+            let mut evidence = Evidence::of_rows(&mut archive).await?;
+            evidence.read_schema(&mut site).await?;
+            (archive, evidence)
+        }
+    };
+    archive.warn_if_unordered();
+    let mut report =
+        Report { range: archive.range.clone(), selected: evidence.count, ..Report::default() };
+    let queue = choose(evidence, selection, options, &mut report)?;
+    let mut courier = Courier::new(&outbox.kafka, None);
+    let sent = send(&mut site, &mut archive, queue, &mut courier, options, &mut report).await;
+    sent.map_err(|error| {
+        error.note(format!("{} events were sent before that.", courier.delivered))
+    })?;
+    archive.close().await;
+    site.db.close().await;
+    Ok(report)
+}
+
+fn choose(
+    evidence: Evidence,
+    selection: &Selection,
+    options: &Options,
+    report: &mut Report,
+) -> Result<Queue> {
+    let is_elsewhere = options.to_topic.is_some();
+    let mut errands = Errands::new();
+    judge(evidence, true, |verdict| {
+        let is_given_up = matches!(
+            verdict.standing,
+            Standing::Skipped | Standing::Replaced | Standing::DeadLettered
+        );
+        match verdict.standing {
+            Standing::Missing
+                if options.only_missing
+                    && verdict.is_overtaken
+                    && !options.out_of_order
+                    && !is_elsewhere =>
+            {
+                report.overtaken += 1;
+            }
+            Standing::Missing => errands.push(&verdict)?,
+            other if options.only_missing => report.unchecked += u64::from(other.is_unchecked()),
+            Standing::Parked if !is_elsewhere => report.behind_parked += 1,
+            _ if is_given_up && selection.event_ids.is_empty() && !is_elsewhere => {
+                report.given_up += 1
+            }
+            _ => errands.push(&verdict)?,
+        }
+        Ok(())
+    })?;
+    errands.into_queue()
+}
+
+async fn send(
+    site: &mut Site<'_>,
+    archive: &mut Archive,
+    mut queue: Queue,
+    courier: &mut Courier<'_>,
+    options: &Options,
+    report: &mut Report,
+) -> Result<()> {
+    let rate = options.rate.filter(|_| !options.dry_run).map(NonZeroU32::get);
+    let most = rate.map_or(MOST_EVENTS, |rate| (rate as usize / 10).clamp(1, MOST_EVENTS));
+    let (bar, mut due_at) = (progress::bar("sending", queue.count), Instant::now());
+    loop {
+        let taken = queue.take(archive, most).await?;
+        if taken.is_empty() {
+            return Ok(());
+        }
+        bar.inc(taken.len() as u64);
+        tokio::time::sleep_until(due_at.into()).await;
+        // A key may be parked at any time.
+        let blocked = match site.has_schema(2) {
+            true => operator::units(&mut site.db, &site.pipeline.slot).await?,
+            false => HashSet::new(),
+        };
+        let mut events = VecDeque::new();
+        for (mut event, _) in taken {
+            address(&mut event, options);
+            if options.skip_events.iter().any(|name| event.is_named(name)) {
+                report.given_up += 1;
+            } else if [Unit::of_key(&event), Unit::of_topic(&event.topic)]
+                .iter()
+                .any(|unit| blocked.contains(unit))
+            {
+                report.behind_parked += 1;
+            } else {
+                *report.sent.entry(event.label().topic).or_default() += 1;
+                report.first.extend((report.first.len() < MOST_SHOWN).then(|| event.label()));
+                events.push_back(event);
+            }
+        }
+        due_at = Instant::now()
+            + rate.map_or(Duration::ZERO, |rate| Duration::from_secs(events.len() as u64) / rate);
+        if !options.dry_run
+            && let Some((event, defect)) = courier.deliver(&mut events).await?
+        {
+            return Err(refused(&event, &defect));
+        }
+    }
+}
+
+fn address(event: &mut Event, options: &Options) {
+    event.add_header(REPLAY_HEADER, if options.only_missing { b"missing" } else { b"replay" });
+    if let Some(topic) = &options.to_topic {
+        topic.clone_into(&mut event.topic);
+        event.defect.take_if(|defect| Flaw::of(defect) == Some(Flaw::Topic));
+    }
+}
+
+/// Kafka will not take an event that comes from the table.
+pub(super) fn refused(event: &Event, defect: &Defect) -> Error {
+    let label = event.label();
+    let cause = format!("{label} cannot be sent: {defect}");
+    match (defect.is_the_topics(), &label.id) {
+        (true, _) => {
+            Error::fatal(cause).next("create the topic or allow Write on it, and try again")
+        }
+        (false, Some(id)) => Error::new(Class::Poison, cause)
+            .next(format!("remove the cause, or add --skip-event {id}")),
+        (false, None) => Error::new(Class::Poison, cause).next("remove the cause"),
+    }
+}

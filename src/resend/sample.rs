@@ -1,0 +1,51 @@
+//! `walpost doctor --sample`: the records that the newest rows would become. It sends nothing.
+
+use std::time::Instant;
+
+use super::archive::{Archive, Scope};
+use super::selection::Selection;
+use crate::kafka::router::{Router, partition_hash};
+use crate::kafka::{KafkaConfig, Scanner};
+use crate::model::error::Result;
+use crate::model::event::{Event, Placement, TopicInfo};
+use crate::pipeline::context::Site;
+use crate::source::{Layout, is_legal_topic};
+
+pub struct Sample {
+    pub event: Event,
+    /// `None` when it has no key, or Kafka has not said how many partitions its topic has.
+    pub partition: Option<u32>,
+}
+
+/// The oldest of them first.
+pub async fn newest(site: &Site<'_>, layout: &Layout, count: usize) -> Result<Vec<Event>> {
+    let mut archive = Archive::open(site, layout, &Selection::default(), Scope::default()).await?;
+    let events = archive.newest(count).await?;
+    archive.close().await;
+    Ok(events)
+}
+
+pub fn place(events: Vec<Event>, kafka: Option<&KafkaConfig>) -> Result<Vec<Sample>> {
+    let (scanner, mut router) = (kafka.map(Scanner::new).transpose()?, Router::default());
+    // Nothing is sent, so a count of partitions never gets too old.
+    let now = Instant::now();
+    let place = |mut event: Event| {
+        if let Some(scanner) =
+            scanner.as_ref().filter(|_| !router.knows(&event.topic) && is_legal_topic(&event.topic))
+            && let Ok(facts) = scanner.inspect(&event.topic)?
+        {
+            let info =
+                TopicInfo { partitions: facts.partitions, counted_at: now, largest_batch: None };
+            router.learn(&event.topic, info, now);
+        }
+        let route = router.route(&event, now).filter(|_| partition_hash(&event).is_some());
+        let misfit = route.and_then(|route| router.misfit(&event, route, false));
+        event.defect = event.defect.take().or(misfit);
+        let partition = match event.placement {
+            Placement::Partition(partition) => Some(partition),
+            Placement::ByKey(_) => route.map(|route| route.partition),
+        };
+        Ok(Sample { event, partition })
+    };
+    events.into_iter().map(place).collect()
+}

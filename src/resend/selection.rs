@@ -1,0 +1,157 @@
+//! Which rows a command is about, as the user says it and as SQL.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use postgres_protocol::escape::escape_literal;
+
+use crate::model::error::{Error, Result};
+use crate::model::event::Event;
+use crate::postgres::Connection;
+use crate::source::{Handle, StoredRows};
+
+/// A time as people type it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Moment {
+    Ago(Duration),
+    /// Left to Postgres, which reads dates, RFC 3339 and its own output.
+    At(String),
+}
+
+impl FromStr for Moment {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim().trim_matches(['\'', '"']).trim();
+        let age = text.trim_start_matches('-').trim_end_matches("ago").trim();
+        match humantime::parse_duration(age) {
+            _ if text.is_empty() => {
+                Err("write an age such as 6h, or a time such as 2026-12-24".into())
+            }
+            Ok(age) => Ok(Self::Ago(age)),
+            Err(_) => Ok(Self::At(text.into())),
+        }
+    }
+}
+
+/// An empty list lets every row through.
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    pub event_ids: Vec<String>,
+    pub keys: Vec<String>,
+    pub topics: Vec<String>,
+    pub since: Option<Moment>,
+    pub until: Option<Moment>,
+    /// The user's own SQL.
+    pub condition: Option<String>,
+    /// Where that came from, unless it is `--where`.
+    pub condition_flag: Option<&'static str>,
+}
+
+/// The times that a selection came to, in RFC 3339.
+#[derive(Clone, Debug, Default)]
+pub struct Range {
+    pub since: Option<String>,
+    pub until: Option<String>,
+}
+
+impl Selection {
+    pub fn is_everything(&self) -> bool {
+        let lists = [&self.event_ids, &self.keys, &self.topics];
+        lists.iter().all(|list| list.is_empty()) && !self.is_by_time() && self.condition.is_none()
+    }
+
+    pub(super) fn is_by_time(&self) -> bool {
+        self.since.is_some() || self.until.is_some()
+    }
+
+    /// A time with no zone is in the session's, as in psql.
+    pub(super) async fn range(&self, db: &mut Connection) -> Result<Range> {
+        let range = Range {
+            since: resolve(db, &self.since, "--since").await?,
+            until: resolve(db, &self.until, "--until").await?,
+        };
+        if let Range { since: Some(since), until: Some(until) } = &range
+            && db
+                .query_one("SELECT $1::timestamptz >= $2::timestamptz", &[since, until])
+                .await?
+                .is_true(0)
+        {
+            return Err(Error::usage(format!("--since ({since}) is not before --until ({until})"))
+                .next("correct one of them; --until is the first moment that is left out"));
+        }
+        Ok(range)
+    }
+
+    /// The part of the choice that [`Self::conditions`] cannot make.
+    pub(super) fn admits(&self, rows: &StoredRows, event: &Event) -> bool {
+        let admits = |values: &[String], handle: &Handle, part: Option<&[u8]>| {
+            *handle != Handle::Mapped
+                || values.is_empty()
+                || values.iter().any(|value| part == Some(value.as_bytes()))
+        };
+        admits(&self.event_ids, &rows.id, event.get(&event.id))
+            && admits(&self.keys, &rows.key, event.get(&event.key))
+            && admits(&self.topics, &rows.topic, Some(event.topic.as_bytes()))
+    }
+
+    /// `time` is SQL for a row's time.
+    pub(super) fn conditions(
+        &self,
+        rows: &StoredRows,
+        time: &str,
+        range: &Range,
+    ) -> Result<Vec<String>> {
+        let mut conditions = Vec::new();
+        for (values, column, flag) in [
+            (&self.event_ids, &rows.id, "--event-id"),
+            (&self.keys, &rows.key, "--key"),
+            (&self.topics, &rows.topic, "--topic"),
+        ] {
+            let literals: Vec<_> = values.iter().map(|value| escape_literal(value)).collect();
+            match column {
+                _ if literals.is_empty() => {}
+                Handle::Mapped => {}
+                Handle::Sql(column) => {
+                    conditions.push(format!("{column} IN ({})", literals.join(", ")))
+                }
+                Handle::Absent => {
+                    return Err(Error::usage(format!("the table has no column for {flag}"))
+                        .next(format!("name it with {flag}-column")));
+                }
+            }
+        }
+        for (bound, operator) in [(&range.since, ">="), (&range.until, "<")] {
+            let compare = |bound: &String| {
+                format!("{time} {operator} {}::timestamptz", escape_literal(bound))
+            };
+            conditions.extend(bound.iter().map(compare));
+        }
+        // On a line of its own, in case it ends in a comment.
+        conditions.extend(
+            self.condition.iter().map(|sql| format!("(\n{}\n)", sql.trim().trim_end_matches(';'))),
+        );
+        Ok(conditions)
+    }
+}
+
+async fn resolve(
+    db: &mut Connection,
+    moment: &Option<Moment>,
+    flag: &str,
+) -> Result<Option<String>> {
+    let (time, text) = match moment {
+        Some(Moment::Ago(age)) => {
+            ("now() - $1::interval", format!("{} seconds", age.as_secs_f64()))
+        }
+        Some(Moment::At(text)) => ("$1::timestamptz", text.clone()),
+        None => return Ok(None),
+    };
+    match db.query_one(&format!("SELECT to_json({time}) #>> '{{}}'"), &[&text]).await {
+        Err(error) if error.code().starts_with("22") => Err(Error::usage(format!(
+            "{flag} is not a time: {error}"
+        ))
+        .next("write an age such as 6h, a date such as 2026-12-24, or 2026-12-24T09:30:00Z")),
+        row => Ok(Some(row?.get(0)?)),
+    }
+}

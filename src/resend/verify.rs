@@ -1,0 +1,241 @@
+//! `walpost verify`: compares rows with what Kafka has of them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use borsh::{BorshDeserialize, BorshSerialize};
+use tracing::warn;
+
+use super::archive::{Archive, Scope};
+use super::evidence::Evidence;
+use super::facts::{Origin, Place, Standing};
+use super::judge::{Verdict, judge};
+use super::selection::{Range, Selection};
+use super::sorter::Sorter;
+use crate::model::error::{Error, Result};
+use crate::model::event::Label;
+use crate::pipeline::context::{Outbox, Site};
+
+pub const MOST_LISTED: usize = 1_000;
+
+#[derive(Debug, Default)]
+pub struct Report {
+    pub range: Range,
+    pub counts: BTreeMap<Standing, u64>,
+    pub duplicates: u64,
+    /// The first problems, or every event that was asked for by its id.
+    pub listed: Vec<Finding>,
+    /// Ids that were asked for, and that no selected row has.
+    pub unknown: Vec<String>,
+    pub gap: Option<String>,
+}
+
+#[derive(Debug)]
+pub struct Finding {
+    pub event: Label,
+    pub version: Option<i64>,
+    pub standing: Standing,
+    /// The partition and offset of its first record.
+    pub record: Option<(u32, i64)>,
+    pub copies: u32,
+    /// The offset of a later event that came before it, and what shows that: its position or version.
+    pub overtaken: Option<(i64, &'static str)>,
+}
+
+impl Standing {
+    pub fn is_problem(self) -> bool {
+        matches!(self, Self::Missing | Self::Changed | Self::OutOfOrder)
+    }
+
+    pub fn is_unchecked(self) -> bool {
+        matches!(self, Self::OnItsWay | Self::MayBeRemoved | Self::Unreadable | Self::NoId)
+    }
+}
+
+impl Report {
+    pub fn count(&self, of: impl Fn(Standing) -> bool) -> u64 {
+        self.counts.iter().filter(|(standing, _)| of(**standing)).map(|(_, count)| count).sum()
+    }
+}
+
+/// An event's first record, in the order in which a consumer of its key gets them.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
+struct Arrival {
+    lane: (u64, u32),
+    offset: i64,
+    origin: Origin,
+    place: Place,
+    copies: u32,
+    /// Retention may have removed an earlier copy.
+    may_be_a_repeat: bool,
+    is_compacted: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Note {
+    /// Its `id` first, so that the oldest are listed.
+    sequence: i64,
+    place: Place,
+    standing: Standing,
+    record: Option<(u32, i64)>,
+    copies: u32,
+    overtaken: Option<(i64, &'static str)>,
+}
+
+#[derive(Default)]
+struct Tally {
+    counts: BTreeMap<Standing, u64>,
+    duplicates: u64,
+    lists_all: bool,
+    notes: BTreeSet<Note>,
+}
+
+impl Tally {
+    fn add(&mut self, note: Note) {
+        *self.counts.entry(note.standing).or_default() += 1;
+        self.duplicates += u64::from(note.copies.saturating_sub(1));
+        if (self.lists_all || note.standing.is_problem())
+            && self.notes.insert(note)
+            && self.notes.len() > MOST_LISTED
+        {
+            self.notes.pop_last();
+        }
+    }
+}
+
+/// Reads the rows, and all that tells what has become of them.
+pub(super) async fn gather(
+    site: &mut Site<'_>,
+    outbox: &Outbox,
+    selection: &Selection,
+) -> Result<(Archive, Evidence)> {
+    let scope = Scope { horizon: site.horizon().await?, ..Scope::default() };
+    let mut archive = Archive::open(site, &outbox.layout, selection, scope).await?;
+    if !archive.has_ids() {
+        return Err(Error::usage(format!(
+            "table {} has no column of event ids, by which rows are found in Kafka",
+            site.table()?
+        ))
+        .next("name one that is unique with --event-id-column, for run too"));
+    }
+    archive.warn_if_undated();
+    let mut evidence = Evidence::of_rows(&mut archive).await?;
+    if evidence.count > 0 {
+        evidence.wait_for_delivery(site).await?;
+        evidence.read_schema(site).await?;
+        evidence.read_kafka(outbox)?;
+    }
+    Ok((archive, evidence))
+}
+
+pub async fn verify(outbox: &Outbox, selection: &Selection) -> Result<Report> {
+    let mut site = Site::open(&outbox.database, &outbox.pipeline).await?;
+    let (mut archive, evidence) = gather(&mut site, outbox, selection).await?;
+    if site.catalog.record.is_none() {
+        warn!(
+            "slot \"{}\" has no pipeline record, so an event that was given up shows as missing",
+            outbox.pipeline.slot
+        );
+    }
+    let mut tally = Tally { lists_all: !selection.event_ids.is_empty(), ..Tally::default() };
+    let mut arrivals = Sorter::ascending();
+    judge(evidence, true, |Verdict { row, topic, standing, first, copies, .. }| {
+        let place = row.place;
+        let record = first.map(|first| (first.partition, first.offset));
+        let note =
+            Note { sequence: place.sequence, place, standing, record, copies, overtaken: None };
+        match (first.filter(|_| standing == Standing::Delivered), row.key) {
+            (Some(first), _) if first.origin == Origin::Replayed => {
+                tally.add(Note { standing: Standing::Repaired, ..note })
+            }
+            (Some(first), Some(key)) => arrivals.push(Arrival {
+                lane: (key, first.partition),
+                offset: first.offset,
+                origin: first.origin,
+                place,
+                copies,
+                may_be_a_repeat: topic.survey.may_have_cut(&row),
+                is_compacted: topic.survey.may_be_compacted(),
+            })?,
+            _ => tally.add(note),
+        }
+        Ok(())
+    })?;
+    let (mut arrivals, mut lane) = (arrivals.sorted()?, Lane::default());
+    while let Some(arrival) = arrivals.next()? {
+        tally.add(lane.admit(arrival));
+    }
+
+    let mut listed = Vec::new();
+    for Note { place, standing, record, copies, overtaken, .. } in tally.notes {
+        for event in archive.fetch(&[place.locator]).await? {
+            listed.push(Finding {
+                event: event.label(),
+                version: place.version(),
+                standing,
+                record,
+                copies,
+                overtaken,
+            });
+        }
+    }
+    let bare = |id: &str| id.replace(['-', '{', '}'], "").to_lowercase();
+    let known: BTreeSet<_> =
+        listed.iter().filter_map(|found| found.event.id.as_deref().map(bare)).collect();
+    let is_unknown = |id: &&String| listed.len() < MOST_LISTED && !known.contains(&bare(id));
+    let unknown = selection.event_ids.iter().filter(is_unknown).cloned().collect();
+    let (range, gap) = (archive.range.clone(), site.gap());
+    archive.close().await;
+    site.db.close().await;
+    Ok(Report { range, counts: tally.counts, duplicates: tally.duplicates, listed, unknown, gap })
+}
+
+/// The arrivals so far of one key in one partition: the highest by position, and by version.
+#[derive(Default)]
+struct Lane {
+    name: (u64, u32),
+    by_position: Option<Arrival>,
+    by_version: Option<Arrival>,
+}
+
+impl Lane {
+    fn admit(&mut self, arrival: Arrival) -> Note {
+        if self.name != arrival.lane {
+            *self = Self { name: arrival.lane, ..Self::default() };
+        }
+        let Arrival { origin, place, offset, copies, .. } = arrival;
+        let is_streamed = matches!(origin, Origin::Stream(..));
+        let by_position = self.by_position.filter(|highest| is_streamed && highest.origin > origin);
+        let by_version = self.by_version.filter(|highest| {
+            place.version().is_some() && highest.place.version() > place.version()
+        });
+        if is_streamed && by_position.is_none() {
+            self.by_position = Some(arrival);
+        }
+        if place.version().is_some() && by_version.is_none() {
+            self.by_version = Some(arrival);
+        }
+        // Of 6, 7, 6, 7, Kafka may have removed the first 6. The second 7 is then the sign.
+        let is_proof = |(earlier, _): &(Arrival, _)| {
+            earlier.copies == 1 || !(arrival.may_be_a_repeat || arrival.is_compacted)
+        };
+        let overtakers = [by_position.zip(Some("position")), by_version.zip(Some("version"))];
+        let overtaken = overtakers
+            .into_iter()
+            .flatten()
+            .find(is_proof)
+            .map(|(earlier, by)| (earlier.offset, by));
+        let standing = match overtaken {
+            None => Standing::Delivered,
+            Some(_) if origin == Origin::Recovered => Standing::Repaired,
+            Some(_) => Standing::OutOfOrder,
+        };
+        Note {
+            sequence: place.sequence,
+            place,
+            standing,
+            record: Some((arrival.lane.1, offset)),
+            copies,
+            overtaken,
+        }
+    }
+}

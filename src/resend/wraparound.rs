@@ -1,0 +1,80 @@
+//! Which rows are past the horizon, though a row keeps only 32 bits of its transaction id.
+//!
+//! A frozen row keeps those bits for good, and SQL does not show that it is frozen. So once a cluster has
+//! used 2^32 ids, a very old row can have the `xmin` of a transaction of the gap. Only the row's time and
+//! its place in the order column can tell, and an application may set both as it likes.
+//!
+//! Why it is safe: a row is left out only if both put it before a row that was written a billion
+//! transactions before the horizon. One that merely looks old is doubtful, and the operator decides.
+
+use postgres_protocol::escape::escape_literal;
+
+use super::sources::Source;
+use crate::postgres::{Connection, PgError};
+use crate::source::XMIN_AGE;
+
+const IDS: u64 = 1 << 32;
+const LONG_BEFORE: u64 = 1 << 30;
+
+/// SQL conditions on a row.
+pub(super) struct PastHorizon {
+    pub is_past: String,
+    /// It may as well be 2^32 transactions older.
+    pub is_doubtful: String,
+}
+
+/// SQL for what a row says of its own age. Each is NULL where the table has no such column.
+pub(super) struct RowAge<'a> {
+    pub time: &'a str,
+    pub number: &'a str,
+}
+
+impl PastHorizon {
+    /// With no horizon, any row may be undelivered.
+    pub fn by_xmin(horizon: Option<u64>) -> Self {
+        let is_past =
+            horizon.map_or("true".into(), |horizon| format!("{XMIN_AGE} <= {}", age_of(horizon)));
+        Self { is_past, is_doubtful: "false".into() }
+    }
+
+    /// Where ids have wrapped, this reads every source once. `recorded_at` is when the pipeline began, in
+    /// microseconds since 2000.
+    pub async fn find(
+        db: &mut Connection,
+        horizon: u64,
+        recorded_at: i64,
+        sources: &[Source],
+        RowAge { time, number }: RowAge<'_>,
+    ) -> Result<Self, PgError> {
+        let by_xmin = Self::by_xmin(Some(horizon));
+        let next_id = db.query_one("SELECT pg_snapshot_xmax(pg_current_snapshot())", &[]).await?;
+        if next_id.get::<u64>(0)? < IDS {
+            return Ok(by_xmin);
+        }
+        let select = |Source { from, .. }: &Source| {
+            format!("SELECT {XMIN_AGE} - {}, {time}, {number} FROM {from}", age_of(horizon))
+        };
+        let sql = format!(
+            "SELECT greatest(max(at) FILTER (WHERE at <= now()), to_timestamp(946684800 + {recorded_at} / 1e6)) - interval '1 day',
+                    max(at) FILTER (WHERE at <= now() AND distance > {LONG_BEFORE}), max(number) FILTER (WHERE distance > {LONG_BEFORE})
+             FROM ({}) rows(distance, at, number) WHERE distance > 0",
+            sources.iter().map(select).collect::<Vec<_>>().join(" UNION ALL ")
+        );
+        let row = db.query_one(&sql, &[]).await?;
+        let [lately, ancient_time, ancient_number] =
+            [0, 1, 2].map(|index| row.text(index).map_or("NULL".into(), escape_literal));
+        let is_before = format!("{number} < {ancient_number}");
+        Ok(Self {
+            is_past: format!(
+                "({} AND ({is_before} AND {time} < least({ancient_time}::timestamptz, {lately})
+                          AND {ancient_time} IS NOT NULL) IS NOT TRUE)",
+                by_xmin.is_past
+            ),
+            is_doubtful: format!("coalesce({time} < {lately}, {is_before}, false)"),
+        })
+    }
+}
+
+fn age_of(xid: u64) -> String {
+    format!("age('{xid}'::xid8::xid)")
+}

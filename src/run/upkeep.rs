@@ -1,0 +1,76 @@
+//! The leader's timer for partition maintenance, which runs beside the stream on a connection of its own.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::task::JoinSet;
+use tracing::{debug, info, warn};
+
+use super::Config;
+use crate::model::error::Result;
+use crate::model::name::TableName;
+use crate::observe::meters::Meters;
+use crate::pipeline::retention::{self, Step};
+use crate::pipeline::state;
+use crate::postgres::{ConnInfo, connect};
+
+/// The wait after a round that could not do its work.
+const RETRY_AFTER: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub(super) struct Upkeep {
+    due_at: Option<Instant>,
+    /// It says whether its work is done.
+    round: JoinSet<bool>,
+}
+
+impl Upkeep {
+    pub fn handle_time(&mut self, config: &Config, now: Instant) {
+        let Some(every) = config.maintain_every else { return };
+        if let Some(ended) = self.round.try_join_next() {
+            let wait = if ended.unwrap_or(false) { every } else { every.min(RETRY_AFTER) };
+            self.due_at = Some(now + wait);
+        }
+        if self.round.is_empty() && self.due_at.is_none_or(|at| now >= at) {
+            let (database, table) = (config.database.clone(), config.pipeline.table.clone());
+            let meters = Arc::clone(&config.meters);
+            self.round.spawn(async move { report(maintain(&database, &table).await, &meters) });
+        }
+    }
+
+    pub async fn finished(&mut self) {
+        self.round.join_next().await;
+    }
+}
+
+async fn maintain(database: &ConnInfo, table: &TableName) -> Result<Vec<Step>> {
+    let mut db = connect(database).await?;
+    let is_primary = db.query_one("SELECT NOT pg_is_in_recovery()", &[]).await?.is_true(0);
+    let steps = match state::schema_version(&mut db).await? {
+        Some(3..) if is_primary => retention::maintain(&mut db, table).await?,
+        _ => Vec::new(),
+    };
+    db.close().await;
+    Ok(steps)
+}
+
+fn report(round: Result<Vec<Step>>, meters: &Meters) -> bool {
+    let Ok(steps) =
+        round.inspect_err(|error| warn!("partition maintenance has failed: {}", error.cause))
+    else {
+        meters.maintenance_failed.add(1);
+        return false;
+    };
+    for Step { action, detail } in &steps {
+        match action.as_str() {
+            "unmanaged" | "kept" => debug!("{action}: {detail}"),
+            "held" => warn!("{detail}"),
+            "busy" => info!("partition maintenance is put off: {detail}"),
+            _ => info!("{action} {detail}"),
+        }
+    }
+    let is_put_off = steps.iter().any(Step::is_put_off);
+    let count = if is_put_off { &meters.maintenance_put_off } else { &meters.maintenance_done };
+    count.add(1);
+    !is_put_off
+}

@@ -1,0 +1,159 @@
+//! Finds the layout's columns in one shape of the table.
+//!
+//! The stream describes each relation as it was when the row was written, which may be before or
+//! after the catalog was read. A column is found by name. One that is not there was added later,
+//! dropped, or renamed, and its neighbours tell which, since columns never change their order.
+
+use tracing::warn;
+
+use super::layout::{Layout, Source, Style};
+use super::lineage::Kinship;
+use super::pgoutput::{Column, Relation};
+use super::template::Part;
+use crate::model::column_type::{Kind, Types};
+use crate::model::error::{Error, Result};
+use crate::model::table::{Table, TableColumn};
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Field {
+    pub index: usize,
+    pub kind: Kind,
+    pub modifier: i32,
+}
+
+#[derive(Debug)]
+pub(super) struct Binding {
+    pub width: usize,
+    /// Each column comes with its name, to say which one was NULL.
+    pub topic: Vec<Part<(Field, String)>>,
+    pub payload: Field,
+    pub id: Option<Field>,
+    pub key: Option<Field>,
+    pub headers: Option<Field>,
+    pub version: Option<Field>,
+    pub partition: Option<Field>,
+    pub timestamp: Option<Field>,
+    pub header_columns: Vec<(String, Option<Field>)>,
+    pub style: Style,
+}
+
+impl Binding {
+    /// The columns that an event's key may come from.
+    pub fn key_fields(&self) -> impl Iterator<Item = Field> {
+        let name = self.style.key_header.as_ref();
+        let named = self.header_columns.iter().filter(move |(known, _)| Some(known) == name);
+        named.map(|(_, field)| *field).chain([self.key, name.and(self.headers)]).flatten()
+    }
+}
+
+pub(super) struct Binder<'a> {
+    pub table: &'a Table,
+    pub relation: &'a Relation<'a>,
+    pub kinship: Kinship,
+    pub types: &'a Types,
+}
+
+impl Binder<'_> {
+    pub fn bind(&self, layout: &Layout) -> Result<Binding> {
+        let optional =
+            |source: &Option<Source>| source.as_ref().map_or(Ok(None), |s| self.field(s));
+        let topic = layout.topic.0.iter().map(|part| match part {
+            Part::Text(text) => Ok(Part::Text(text.clone())),
+            Part::Column(s) => Ok(Part::Column((self.essential(s)?, s.column.text.clone()))),
+        });
+        let header_columns =
+            layout.header_columns.iter().map(|h| Ok((h.name.clone(), self.field(&h.source)?)));
+        let key = optional(&layout.key)?;
+        if key.is_none()
+            && layout.key.as_ref().is_some_and(|key| self.table.column(&key.column).is_some())
+        {
+            warn!(
+                "some rows of {} are written without its key column, and have no order in Kafka",
+                self.table
+            );
+        }
+        Ok(Binding {
+            width: self.relation.columns.len(),
+            topic: topic.collect::<Result<_>>()?,
+            payload: self.essential(&layout.payload)?,
+            id: optional(&layout.id)?,
+            key,
+            headers: optional(&layout.headers)?,
+            version: optional(&layout.version)?,
+            partition: optional(&layout.partition)?,
+            timestamp: optional(&layout.timestamp)?,
+            header_columns: header_columns.collect::<Result<_>>()?,
+            style: layout.style.clone(),
+        })
+    }
+
+    fn essential(&self, source: &Source) -> Result<Field> {
+        self.field(source)?.ok_or_else(|| self.not_found(source))
+    }
+
+    /// `None` when these rows were written without the column.
+    fn field(&self, source: &Source) -> Result<Option<Field>> {
+        let names = self.relation.columns.iter().map(|column| column.name);
+        let index = match (source.column.find(names), self.table.column(&source.column)) {
+            (Some(index), _) => Some(index),
+            (None, Some((place, _))) => self.under_another_name(source, place)?,
+            (None, None) => None,
+        };
+        Ok(index.map(|index| {
+            let Column { type_oid, modifier, .. } = self.relation.columns[index];
+            Field { index, kind: self.types.kind(type_oid), modifier }
+        }))
+    }
+
+    fn index_of(&self, column: &Option<TableColumn>) -> Option<usize> {
+        let name = &column.as_ref()?.name;
+        self.relation.columns.iter().position(|other| other.name == name)
+    }
+
+    /// Compares the run of unmatched columns around `place` in the table with the run between the
+    /// same neighbours in the relation.
+    fn under_another_name(&self, source: &Source, place: usize) -> Result<Option<usize>> {
+        let unknown = |column: &Column<'_>| self.table.column_names().all(|n| n != column.name);
+        let streamed = &self.relation.columns;
+        if !streamed.iter().any(unknown) {
+            return Ok(None);
+        }
+        if self.kinship != Kinship::Itself {
+            // A partition may have its columns in any order.
+            return Err(self.not_found(source));
+        }
+        let columns = &self.table.columns;
+        let before = (0..place).rev().find_map(|p| Some((p + 1, self.index_of(&columns[p])? + 1)));
+        let (first_place, first_index) = before.unwrap_or((0, 0));
+        let run: Vec<_> =
+            columns[first_place..].iter().take_while(|c| self.index_of(c).is_none()).collect();
+        let candidates = streamed[first_index..].iter().take_while(|c| unknown(c)).count();
+        let aligned = run.len() == candidates || run.iter().all(|column| column.is_some());
+        let offset = place - first_place;
+        if candidates == 0 || (aligned && offset >= candidates) {
+            return Ok(None);
+        }
+        let index = first_index + offset;
+        let type_oid = columns[place].as_ref().map(|column| column.type_oid);
+        if !aligned || type_oid != Some(streamed[index].type_oid) {
+            return Err(self.not_found(source));
+        }
+        warn!(
+            "column {} is called {:?} in some rows, and is read under that name there; \
+             {} must give its present name at the next start",
+            source.column, streamed[index].name, source.flag
+        );
+        Ok(Some(index))
+    }
+
+    fn not_found(&self, Source { column, flag, .. }: &Source) -> Error {
+        let Relation { schema, name, columns, .. } = self.relation;
+        let names: Vec<_> = columns.iter().map(|column| column.name).collect();
+        Error::fatal(format!("rows were written to {schema}.{name} without a column {column}"))
+            .note(format!("Their columns are: {}. They were not confirmed.", names.join(", ")))
+            .next(format!(
+                "name one of these with {flag}; if the table has lost it, add a column of that \
+                 name until the rows are sent"
+            ))
+    }
+}

@@ -1,0 +1,197 @@
+//! Follows the stream's descriptions of relations, and picks out the outbox's rows.
+
+use foldhash::HashMap;
+use tracing::warn;
+
+use super::binding::{Binder, Binding};
+use super::layout::Layout;
+use super::lineage::{Kinship, Lineage, Membership, Transaction};
+use super::mapping::Values;
+use super::pgoutput::{Malformed, Relation, Tuple};
+use crate::model::column_type::Types;
+use crate::model::error::{Error, Result};
+use crate::model::event::{Event, Position, Span};
+use crate::model::parking::Flaw;
+use crate::model::poison::Defect;
+use crate::model::table::Table;
+use crate::postgres::Cut;
+
+pub struct Capture {
+    layout: Layout,
+    table: Table,
+    /// The outbox and its partitions; other tables cost no memory. A shape that does not fit the
+    /// layout is an error only once a row has it.
+    bindings: HashMap<u32, Result<Binding>>,
+    types: Types,
+    lineage: Lineage,
+    /// The other relations that are, or look like, the outbox's partitions.
+    relatives: HashMap<u32, Relative>,
+    transaction: Transaction,
+    /// The outbox or its partition, if that is what the stream's last message has described.
+    just_described: Option<u32>,
+    values: Vec<Span>,
+}
+
+struct Relative {
+    kinship: Kinship,
+    is_new_outbox: bool,
+    /// Until it has been logged.
+    name: Option<String>,
+}
+
+/// What an insert turned out to be.
+#[derive(Debug, PartialEq)]
+pub enum Row {
+    OfAnotherTable,
+    /// It is of another table too, and yet takes an ordinal.
+    Counted,
+    /// It is the outbox's, whose columns the stream has not told. Postgres 14 forgets to, when a
+    /// publication of all tables starts to publish via the root.
+    Undescribed,
+    /// It is the outbox's, and is published as a row of a table that the outbox was attached to. Later
+    /// ones cannot be told from that table's other rows.
+    OfAnAncestor,
+    Event,
+}
+
+impl Capture {
+    pub fn new(layout: Layout, table: Table, lineage: Lineage) -> Self {
+        Self {
+            layout,
+            table,
+            bindings: HashMap::default(),
+            types: Types::built_in(),
+            lineage,
+            relatives: HashMap::default(),
+            transaction: Transaction::default(),
+            just_described: None,
+            values: Vec::new(),
+        }
+    }
+
+    pub fn handle_type(&mut self, oid: u32, schema: &str, name: &str) {
+        // pgoutput writes pg_catalog as the empty string.
+        if schema.is_empty() {
+            self.types.learn_domain(oid, name);
+        }
+    }
+
+    pub fn handle_begin(&mut self, transaction: Transaction) {
+        self.transaction = transaction;
+    }
+
+    /// An update, a delete or a truncation.
+    pub fn handle_other_change(&mut self) {
+        self.just_described = None;
+    }
+
+    pub fn handle_relation(&mut self, relation: &Relation<'_>) {
+        let kinship = self.lineage.kinship(&self.table, relation);
+        let is_ours = relation.oid == self.table.oid || kinship == Kinship::Partition;
+        self.just_described = is_ours.then_some(relation.oid);
+        let may_have_events = match kinship {
+            Kinship::Itself => true,
+            Kinship::Partition | Kinship::MaybeFormerPartition { .. } => {
+                self.lineage.switch.is_some()
+            }
+            Kinship::Lookalike | Kinship::Unrelated => false,
+        };
+        if may_have_events {
+            let binder = Binder { table: &self.table, relation, kinship, types: &self.types };
+            self.bindings.insert(relation.oid, binder.bind(&self.layout));
+        } else {
+            self.bindings.remove(&relation.oid);
+        }
+        let before = self.relatives.remove(&relation.oid);
+        if !matches!(kinship, Kinship::Itself | Kinship::Unrelated) {
+            let is_logged = before.is_some_and(|before| before.name.is_none());
+            let name = (!is_logged).then(|| format!("{}.{}", relation.schema, relation.name));
+            let is_new_outbox = self.lineage.is_new_outbox(&self.table, relation);
+            self.relatives.insert(relation.oid, Relative { kinship, is_new_outbox, name });
+        }
+    }
+
+    /// Logs what is a guess, once for each relation.
+    fn membership(&mut self, relation: u32) -> Option<Membership> {
+        let Relative { kinship, is_new_outbox, name } = self.relatives.get_mut(&relation)?;
+        let (table, transaction) = (&self.table, self.transaction);
+        let membership = self.lineage.membership(relation, *kinship, transaction);
+        if !matches!(kinship, Kinship::MaybeFormerPartition { .. }) {
+            return Some(membership);
+        }
+        let is_in_backlog = self.lineage.switch_near(transaction).is_some()
+            && transaction.commit < self.lineage.backlog_end;
+        match name.take_if(|_| is_in_backlog || *is_new_outbox) {
+            None => {}
+            Some(name) if membership == Membership::Event => {
+                warn!("sending rows of {name}, which looks like a former partition of {table}");
+            }
+            Some(name) if is_in_backlog => warn!(
+                "passing over rows of {name}, which has the columns of {table}: if it was a \
+                 partition of it, attach it again and use walpost replay --missing"
+            ),
+            Some(name) => warn!(
+                "passing over rows of {name}, which has the columns of {table}: if they are \
+                 events, that table needs a pipeline of its own"
+            ),
+        }
+        Some(membership)
+    }
+
+    /// Fills `event` from an insert. `cut` is what was not kept of a row past the limit.
+    pub fn handle_insert(
+        &mut self,
+        relation: u32,
+        tuple: Tuple<'_>,
+        cut: Option<Cut>,
+        position: Position,
+        event: &mut Event,
+    ) -> Result<Row> {
+        // Postgres describes the table that a row is in last, after the ancestor that it publishes it as.
+        let described = self.just_described.take().filter(|&described| described != relation);
+        if described.is_some()
+            && relation != self.table.oid
+            && !self.table.descendants.contains(&relation)
+        {
+            // A partition may have left the outbox since the catalog was read. The next attempt knows.
+            return match described == Some(self.table.oid)
+                || position.commit < self.lineage.backlog_end
+            {
+                true => Ok(Row::OfAnAncestor),
+                false => {
+                    Err(Error::transient(format!("the partitions of {} have changed", self.table)))
+                }
+            };
+        }
+        match self.membership(relation) {
+            Some(Membership::None) => return Ok(Row::OfAnotherTable),
+            Some(Membership::Counted) => return Ok(Row::Counted),
+            Some(Membership::Event) | None => {}
+        }
+        let binding = match self.bindings.get(&relation) {
+            Some(binding) => binding.as_ref().map_err(Error::clone)?,
+            None if relation == self.table.oid => return Ok(Row::Undescribed),
+            None => return Ok(Row::OfAnotherTable),
+        };
+        let lost = match cut {
+            Some(cut) => tuple.locate_around(cut, &mut self.values),
+            None => tuple.locate(&mut self.values).map(|()| 0..0)?,
+        };
+        if cut.is_none() && self.values.len() != binding.width {
+            return Err(Malformed::Cut.into());
+        }
+        event.reset(position);
+        Values { text: tuple.0, spans: &self.values, binding }.map(event)?;
+        event.add_header("walpost-position", &position.to_text());
+        if let Some(cut) = cut {
+            let size = tuple.0.len() + cut.missing;
+            let has_topic = event.defect.as_ref().and_then(Flaw::of) != Some(Flaw::Topic);
+            let has_key = binding.key_fields().all(|key| !lost.contains(&key.index));
+            event.defect = Some(match has_topic && has_key {
+                true => Defect::RowTooLarge(size),
+                false => Defect::RowUnreadable(size),
+            });
+        }
+        Ok(Row::Event)
+    }
+}

@@ -1,0 +1,121 @@
+//! The columns that say when a row was written and in which order, for rows that are read back.
+
+use postgres_protocol::escape::{escape_identifier, escape_literal};
+
+use super::layout::Layout;
+use crate::model::column_type::Kind;
+use crate::model::error::{Error, Result};
+use crate::model::name::Name;
+use crate::model::table::{Table, TableColumn};
+
+/// SQL for how many transactions ago a row was written, modulo 2^32. `age` alone turns negative halfway.
+pub const XMIN_AGE: &str = "(age(xmin)::bigint & 4294967295)";
+
+pub struct Clues<'a> {
+    table: &'a Table,
+    has_version: bool,
+    time: Option<&'a TableColumn>,
+    order: Option<&'a TableColumn>,
+}
+
+impl<'a> Clues<'a> {
+    pub fn find(layout: &Layout, table: &'a Table) -> Result<Self> {
+        let fitting = |name: &Name, fits: fn(Kind) -> bool| {
+            table.column(name).map(|(_, column)| column).filter(|column| fits(column.kind))
+        };
+        let named = |name: &Name, fits, what: &str, flag: &str| {
+            let why = match table.column(name) {
+                Some(_) => "The column of that name has another type.".into(),
+                None => table.list_of_columns(),
+            };
+            fitting(name, fits).ok_or_else(|| {
+                Error::usage(format!("table {table} has no {what} column {name}"))
+                    .note(why)
+                    .next(format!("name the right one with {flag}"))
+            })
+        };
+        let time = match &layout.time {
+            Some(name) => Some(named(name, Kind::is_time, "timestamp", "--time-column")?),
+            None => fitting(&Name::exact("created_at"), Kind::is_time),
+        };
+        let order = match &layout.order {
+            Some(name) => {
+                let fits = |kind: Kind| kind == Kind::Integer || kind.is_time();
+                Some(named(name, fits, "integer or timestamp", "--order-column")?)
+            }
+            None => ["id", "offset"]
+                .into_iter()
+                .find_map(|name| fitting(&Name::exact(name), |kind| kind == Kind::Integer)),
+        };
+        let has_version =
+            layout.version.iter().any(|source| table.column(&source.column).is_some());
+        Ok(Self { table, has_version, time, order })
+    }
+
+    /// SQL for a row's time. One with no zone is taken to be in `zone`.
+    pub fn time(&self, zone: &str) -> Option<String> {
+        let TableColumn { name, kind, .. } = self.time?;
+        Some(match kind {
+            Kind::Timestamp => {
+                format!("({} AT TIME ZONE {})", escape_identifier(name), escape_literal(zone))
+            }
+            _ => escape_identifier(name),
+        })
+    }
+
+    /// SQL for the order column, if it is an integer and so says nothing of the time.
+    pub fn number(&self) -> Option<String> {
+        self.order
+            .filter(|column| column.kind == Kind::Integer)
+            .map(|column| escape_identifier(&column.name))
+    }
+
+    /// SQL for a number that rises from row to row.
+    pub fn sequence(&self) -> String {
+        match self.order.or(self.time).map(|column| (escape_identifier(&column.name), column.kind))
+        {
+            Some((name, Kind::Integer)) => name,
+            Some((name, _)) => format!(
+                "CASE WHEN isfinite({name}) THEN (extract(epoch FROM {name}) * 1000000)::bigint END"
+            ),
+            None => format!("-{XMIN_AGE}"),
+        }
+    }
+
+    /// SQL that puts the newest rows first.
+    pub fn newest_first(&self) -> String {
+        let table = escape_identifier(&self.table.name);
+        match self.order.or(self.time).map(|column| escape_identifier(&column.name)) {
+            Some(name) => format!("{table}.{name} DESC NULLS LAST, ctid DESC"),
+            None => format!("{XMIN_AGE}, ctid DESC"),
+        }
+    }
+
+    /// What follows, if nothing says when a row was written.
+    pub fn lack_of_time(&self) -> Option<Error> {
+        self.time.is_none().then(|| {
+            Error::usage(format!(
+                "table {} has no timestamp column \"created_at\", so rows cannot be chosen by time, \
+                 and where Kafka has expired any record, no event can be proved missing",
+                self.table
+            ))
+            .next("name the one that says when a row was written with --time-column")
+        })
+    }
+
+    /// What follows, if nothing says which of a key's rows came first.
+    pub fn lack_of_order(&self) -> Option<Error> {
+        let by = match self.time {
+            Some(column) => format!("column {:?}", column.name),
+            None => "transaction id, which an update changes".into(),
+        };
+        (self.order.is_none() && !self.has_version).then(|| {
+            Error::usage(format!(
+                "table {} has no version and no integer column \"id\" or \"offset\", so rows sent from it \
+                 go by {by}, and that can differ from commit order",
+                self.table
+            ))
+            .next("name a column that rises from row to row with --order-column")
+        })
+    }
+}

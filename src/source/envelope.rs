@@ -1,0 +1,54 @@
+//! Opens the envelope in which Watermill's forwarder stores a message.
+
+use std::borrow::Cow;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use crate::model::poison::Defect;
+
+#[derive(Deserialize)]
+struct Sealed<'a> {
+    #[serde(borrow)]
+    destination_topic: Cow<'a, str>,
+    #[serde(borrow, default)]
+    uuid: Cow<'a, str>,
+    payload: Option<&'a RawValue>,
+    metadata: Option<&'a RawValue>,
+}
+
+pub(super) struct Envelope<'a> {
+    pub topic: Cow<'a, str>,
+    pub id: Cow<'a, str>,
+    /// The error is one that is not in base64, as it is written.
+    pub payload: Result<Option<Vec<u8>>, &'a [u8]>,
+    /// A JSON object.
+    pub metadata: Option<&'a [u8]>,
+}
+
+impl<'a> Envelope<'a> {
+    /// A defect never quotes the payload, as the parser's own words may.
+    pub fn open(json: Option<&'a [u8]>) -> Result<Self, Defect> {
+        let sealed: Sealed<'a> = serde_json::from_slice(
+            json.ok_or(Defect::Envelope("it is NULL"))?,
+        )
+        .map_err(|error| match error.is_data() {
+            true => {
+                Defect::Envelope("it lacks destination_topic, or has a member of the wrong type")
+            }
+            false => Defect::Envelope("it is not JSON"),
+        })?;
+        let decode = |json: &'a RawValue| {
+            let text = String::deserialize(json).ok();
+            text.and_then(|text| BASE64_STANDARD.decode(text).ok()).ok_or(json.get().as_bytes())
+        };
+        Ok(Self {
+            topic: sealed.destination_topic,
+            id: sealed.uuid,
+            payload: sealed.payload.map(decode).transpose(),
+            metadata: sealed.metadata.map(|json| json.get().as_bytes()),
+        })
+    }
+}

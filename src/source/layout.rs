@@ -1,0 +1,268 @@
+//! Which column gives which part of the record.
+
+use std::str::FromStr;
+
+use clap::ValueEnum;
+
+use super::template::{Part, Template};
+use super::value::{Format, Spelling};
+use crate::model::column_type::Kind;
+use crate::model::error::{Error, Result};
+use crate::model::event::Partitioner;
+use crate::model::name::Name;
+use crate::model::table::Table;
+
+#[derive(Clone, Debug)]
+pub struct Layout {
+    pub topic: Template,
+    pub payload: Source,
+    pub id: Option<Source>,
+    pub key: Option<Source>,
+    pub headers: Option<Source>,
+    pub version: Option<Source>,
+    pub partition: Option<Source>,
+    pub timestamp: Option<Source>,
+    pub header_columns: Vec<HeaderColumn>,
+    pub style: Style,
+    /// These two are no part of the record: see [`super::Clues`].
+    pub time: Option<Name>,
+    pub order: Option<Name>,
+}
+
+/// How the columns' values are written.
+#[derive(Clone, Debug, Default)]
+pub struct Style {
+    pub topic_prefix: String,
+    /// The payload is Watermill's envelope, which has the topic, the id and headers too.
+    pub has_envelope: bool,
+    pub id_header: String,
+    /// The key is this header's value, and no column's.
+    pub key_header: Option<String>,
+    pub key_format: Format,
+    pub payload_format: Format,
+    pub spelling: Spelling,
+    pub tombstones_if_empty: bool,
+    pub partitioner: Partitioner,
+}
+
+/// A column that the layout reads.
+#[derive(Clone, Debug)]
+pub struct Source {
+    pub column: Name,
+    /// The flag that names it, for advice.
+    pub flag: &'static str,
+    /// Whether a table may lack it.
+    pub optional: bool,
+}
+
+impl Source {
+    pub fn required(column: Name, flag: &'static str) -> Self {
+        Self { column, flag, optional: false }
+    }
+}
+
+fn optional(name: &str, flag: &'static str) -> Option<Source> {
+    Some(Source { column: Name::exact(name), flag, optional: true })
+}
+
+impl Layout {
+    pub fn native() -> Self {
+        Self {
+            id: optional("event_id", "--event-id-column"),
+            key: optional("key", "--key-column"),
+            headers: optional("headers", "--headers-column"),
+            version: optional("aggregate_version", "--version-column"),
+            ..Self::bare(Template::column(Name::exact("topic")))
+        }
+    }
+
+    /// Of Debezium's outbox router, with StringConverter.
+    pub fn debezium() -> Self {
+        let Template(route) = Template::column(Name::exact("aggregatetype"));
+        let topic = [vec![Part::Text("outbox.event.".into())], route].concat();
+        let mut layout = Self::bare(Template(topic));
+        layout.id = optional("id", "--event-id-column");
+        layout.key = optional("aggregateid", "--key-column");
+        layout.style.spelling = Spelling::Debezium;
+        layout
+    }
+
+    /// Of Watermill's forwarder, with its Kafka publisher.
+    pub fn watermill() -> Self {
+        let mut layout = Self::bare(Template::default());
+        layout.id = optional("uuid", "--event-id-column");
+        layout.style.has_envelope = true;
+        layout.style.id_header = "_watermill_message_uuid".into();
+        layout.style.partitioner = Partitioner::Fnv1a;
+        layout
+    }
+
+    fn bare(topic: Template) -> Self {
+        Self {
+            topic,
+            payload: Source::required(Name::exact("payload"), "--payload-column"),
+            id: None,
+            key: None,
+            headers: None,
+            version: None,
+            partition: None,
+            timestamp: None,
+            header_columns: Vec::new(),
+            style: Style { id_header: "id".into(), ..Style::default() },
+            time: None,
+            order: None,
+        }
+    }
+
+    /// It gives the same topics, and reads no column that they can do without.
+    pub fn of_topics_alone(&self) -> Self {
+        let Self { topic, payload, style, .. } = self.clone();
+        Self { payload, style, ..Self::bare(topic) }
+    }
+
+    /// The topic, if it is the same for every row.
+    pub fn fixed_topic(&self) -> Option<String> {
+        self.topic.fixed().map(|name| self.prefixed(&name))
+    }
+
+    pub fn prefixed(&self, topic: &str) -> String {
+        format!("{}{topic}", self.style.topic_prefix)
+    }
+
+    pub(super) fn sources(&self) -> impl Iterator<Item = &Source> {
+        let optional =
+            [&self.id, &self.key, &self.headers, &self.version, &self.partition, &self.timestamp];
+        (self.topic.sources().chain([&self.payload]))
+            .chain(optional.into_iter().flatten())
+            .chain(self.header_columns.iter().map(|header| &header.source))
+    }
+
+    /// Flags that give this layout's records, in ASCII. It leaves out what is as in the nearest preset.
+    pub fn flags(&self) -> String {
+        let (name, preset) = match self.style {
+            Style { has_envelope: true, .. } => ("watermill", Self::watermill()),
+            Style { spelling: Spelling::Debezium, .. } => ("debezium", Self::debezium()),
+            _ => ("native", Self::native()),
+        };
+        let preset = preset.settings();
+        let own = self.settings().into_iter().filter(|setting| !preset.contains(setting));
+        let mut flags: Vec<_> =
+            own.map(|(flag, value)| format!("{flag} '{}'", value.escape_default())).collect();
+        flags.extend(self.style.tombstones_if_empty.then(|| "--tombstone-if-empty".into()));
+        if flags.is_empty() || name != "native" {
+            flags.insert(0, format!("--layout {name}"));
+        }
+        flags.join(" ")
+    }
+
+    fn settings(&self) -> Vec<(&'static str, String)> {
+        fn choice(value: impl ValueEnum) -> String {
+            value.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
+        }
+        let column = |source: Option<&Source>| {
+            source.map(|source| source.column.text.clone()).unwrap_or_default()
+        };
+        let style = self.style.clone();
+        let mut settings = vec![
+            ("--topic-template", self.topic.to_string()),
+            ("--topic-prefix", style.topic_prefix),
+            ("--payload-column", column(Some(&self.payload))),
+            ("--event-id-column", column(self.id.as_ref())),
+            ("--key-column", column(self.key.as_ref())),
+            ("--headers-column", column(self.headers.as_ref())),
+            ("--version-column", column(self.version.as_ref())),
+            ("--partition-column", column(self.partition.as_ref())),
+            ("--timestamp-column", column(self.timestamp.as_ref())),
+            ("--id-header", style.id_header),
+            ("--key-header", style.key_header.unwrap_or_default()),
+            ("--key-format", choice(style.key_format)),
+            ("--payload-format", choice(style.payload_format)),
+            ("--spelling", choice(style.spelling)),
+            ("--partitioner", choice(style.partitioner)),
+        ];
+        let header = |header: &HeaderColumn| {
+            ("--header", format!("{}={}", header.name, header.source.column.text))
+        };
+        settings.extend(self.header_columns.iter().map(header));
+        settings
+    }
+
+    /// What follows, if the table lacks the preset's key column.
+    pub fn lack_of_key(&self, table: &Table) -> Option<String> {
+        self.key.as_ref().filter(|key| table.column(&key.column).is_none()).map(|_| {
+            format!(
+                "{table} has no key column, so its events have no order in Kafka: see --key-column"
+            )
+        })
+    }
+
+    pub fn absent_columns(&self, table: &Table) -> Vec<&str> {
+        let absent = self.sources().filter(|source| table.column(&source.column).is_none());
+        absent.map(|source| source.column.text.as_str()).collect()
+    }
+
+    /// Checks that the table has, and publishes, the columns that the layout reads.
+    pub fn check(&self, table: &Table) -> Result<()> {
+        self.faults(table).next().map_or(Ok(()), Err)
+    }
+
+    /// The part of [`Self::check`] that holds while streaming, when a column may have been renamed.
+    pub fn check_published(&self, table: &Table) -> Result<()> {
+        self.unpublished(table).next().map_or(Ok(()), Err)
+    }
+
+    pub fn faults(&self, table: &Table) -> impl Iterator<Item = Error> {
+        let missing = self
+            .sources()
+            .filter(|source| !source.optional && table.column(&source.column).is_none());
+        let fault = move |Source { column, flag, .. }: &Source| {
+            Error::fatal(format!("table {table} has no column {column}"))
+                .note(table.list_of_columns())
+                .next(format!("name the right one with {flag}"))
+        };
+        missing.map(fault).chain(self.timeless(table)).chain(self.unpublished(table))
+    }
+
+    fn timeless(&self, table: &Table) -> Option<Error> {
+        let Source { column, flag, .. } = self.timestamp.as_ref()?;
+        let kind = table.column(column)?.1.kind;
+        (!kind.is_time() && kind != Kind::Integer).then(|| {
+            Error::fatal(format!(
+                "column {column} of {table} is neither a timestamp nor an integer"
+            ))
+            .next(format!("name another with {flag}"))
+        })
+    }
+
+    fn unpublished(&self, table: &Table) -> impl Iterator<Item = Error> {
+        let left_out = self.sources().filter(|source| {
+            table.column(&source.column).is_some_and(|(_, found)| !found.published)
+        });
+        left_out.map(move |Source { column, flag, .. }| {
+            Error::fatal(format!("column {column} of {table} is not published"))
+                .note("It is generated, or left out of the publication's column list.")
+                .next(format!("publish it, or name another with {flag}"))
+        })
+    }
+}
+
+/// `--header NAME=COLUMN`.
+#[derive(Clone, Debug)]
+pub struct HeaderColumn {
+    pub name: String,
+    pub source: Source,
+}
+
+impl FromStr for HeaderColumn {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.split_once('=') {
+            Some((name, column)) if !name.trim().is_empty() => Ok(Self {
+                name: name.trim().into(),
+                source: Source::required(column.parse()?, "--header"),
+            }),
+            _ => Err("write NAME=COLUMN, such as type=event_type".into()),
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! Which rows of the stream are the outbox's, though they name another relation.
+//!
+//! walpost needs `publish_via_partition_root`, with which every row names the outbox itself. But an
+//! adopted slot may have a backlog from before that was switched on, whose rows name partitions. The
+//! stream does not say whether a relation was a partition, so this goes by the catalog and by names.
+//!
+//! Why it is safe: the catalog can change between two readings of a transaction, and a position must not.
+//! So in a transaction from before the switch, each row with the outbox's columns takes an ordinal, whether
+//! or not it is sent. A slot's `catalog_xmin` stays below the switch for as long as it has such a transaction.
+
+use super::pgoutput::Relation;
+use crate::model::event::Lsn;
+use crate::model::table::Table;
+
+/// What the catalog said of the other relations when the stream began.
+#[derive(Clone, Debug, Default)]
+pub struct Lineage {
+    /// The end of the WAL when the catalog was read.
+    pub backlog_end: Lsn,
+    pub switch: Option<Switch>,
+    pub lookalikes: Vec<Lookalike>,
+}
+
+/// The last change of the publication, where the slot may have transactions from before it.
+#[derive(Clone, Debug)]
+pub struct Switch {
+    pub xid: u32,
+    /// No transaction from before the switch commits after this time, in microseconds since 2000. It keeps
+    /// `xid` from counting again when transaction ids have wrapped around.
+    pub over_at: i64,
+    /// The publication has no other table.
+    pub is_alone: bool,
+    /// The outbox's partitions that were attached before the switch.
+    pub old_partitions: Vec<u32>,
+}
+
+/// Another table that has most of the outbox's columns.
+#[derive(Clone, Debug)]
+pub struct Lookalike {
+    pub oid: u32,
+    pub sql_name: String,
+    /// It has been attached or detached since it was made. Any other has never left the outbox.
+    pub has_changed_parent: bool,
+    /// It is published and shaped like the outbox, and is no known partition, no template of pg_partman's, and no other pipeline's table.
+    pub is_passed_over: bool,
+}
+
+/// What a transaction's begin says of it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Transaction {
+    pub xid: u32,
+    pub commit: Lsn,
+    pub committed_at: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kinship {
+    Itself,
+    /// As the catalog has it.
+    Partition,
+    /// It has most of the outbox's columns, and has been detached or dropped.
+    MaybeFormerPartition {
+        is_named_so: bool,
+    },
+    /// It has most of the outbox's columns, and was never its partition.
+    Lookalike,
+    Unrelated,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Membership {
+    Event,
+    /// It is no event, and yet takes an ordinal.
+    Counted,
+    None,
+}
+
+impl Switch {
+    fn follows(&self, transaction: Transaction) -> bool {
+        self.xid.wrapping_sub(transaction.xid).cast_signed() >= 0
+    }
+}
+
+impl Lineage {
+    pub(super) fn kinship(&self, table: &Table, relation: &Relation<'_>) -> Kinship {
+        if relation.oid == table.oid
+            || (relation.schema == table.schema && relation.name == table.name)
+        {
+            return Kinship::Itself;
+        }
+        if table.descendants.contains(&relation.oid) {
+            return Kinship::Partition;
+        }
+        // Most, not all: the outbox may have gained or lost a column since.
+        let larger = table.column_names().count().max(relation.columns.len());
+        if 2 * shared_columns(table, relation) <= larger {
+            return Kinship::Unrelated;
+        }
+        match self.lookalike(relation.oid) {
+            Some(Lookalike { has_changed_parent: false, .. }) => Kinship::Lookalike,
+            _ => Kinship::MaybeFormerPartition { is_named_so: names_a_partition(table, relation) },
+        }
+    }
+
+    /// The switch, if the transaction may have been open before it was committed.
+    pub(super) fn switch_near(&self, transaction: Transaction) -> Option<&Switch> {
+        self.switch.as_ref().filter(|switch| transaction.committed_at < switch.over_at)
+    }
+
+    /// Of a row that names relation `oid`. A transaction with a later id than the switch's may still have
+    /// written before the switch was committed, so its row is an event where nothing else explains it.
+    pub(super) fn membership(
+        &self,
+        oid: u32,
+        kinship: Kinship,
+        transaction: Transaction,
+    ) -> Membership {
+        let Some(switch) = self.switch_near(transaction) else {
+            return if kinship == Kinship::Itself { Membership::Event } else { Membership::None };
+        };
+        let is_earlier = switch.follows(transaction);
+        let is_event = match kinship {
+            Kinship::Itself => true,
+            // Otherwise the row was written before its table was attached.
+            Kinship::Partition => is_earlier || switch.old_partitions.contains(&oid),
+            Kinship::MaybeFormerPartition { is_named_so } => {
+                transaction.commit < self.backlog_end
+                    && (switch.is_alone || (is_earlier && is_named_so))
+            }
+            Kinship::Lookalike => false,
+            Kinship::Unrelated => return Membership::None,
+        };
+        match (is_event, is_earlier) {
+            (true, _) => Membership::Event,
+            (false, true) => Membership::Counted,
+            (false, false) => Membership::None,
+        }
+    }
+
+    /// Whether it looks like another outbox that was made after the catalog was read.
+    pub(super) fn is_new_outbox(&self, table: &Table, relation: &Relation<'_>) -> bool {
+        let smaller = table.column_names().count().min(relation.columns.len());
+        self.lookalike(relation.oid).is_none()
+            && !names_a_partition(table, relation)
+            && shared_columns(table, relation) == smaller
+    }
+
+    fn lookalike(&self, oid: u32) -> Option<&Lookalike> {
+        self.lookalikes.iter().find(|lookalike| lookalike.oid == oid)
+    }
+}
+
+fn shared_columns(table: &Table, relation: &Relation<'_>) -> usize {
+    let is_shared = |name: &&str| relation.columns.iter().any(|column| column.name == *name);
+    table.column_names().filter(is_shared).count()
+}
+
+/// `outbox_default`, `outbox_p20260131`, `outbox_2026_01`, `outbox_y2026m01` and the like.
+fn names_a_partition(table: &Table, relation: &Relation<'_>) -> bool {
+    let suffix = relation.name.strip_prefix(&table.name).and_then(|rest| rest.strip_prefix('_'));
+    relation.schema == table.schema
+        && suffix.is_some_and(|suffix| {
+            let dated = suffix.bytes().all(|b| b.is_ascii_digit() || b"_pyqmwdh".contains(&b));
+            suffix == "default" || (dated && suffix.bytes().any(|b| b.is_ascii_digit()))
+        })
+}

@@ -1,0 +1,164 @@
+//! Fills an event from one row's values, which are in Postgres's text form.
+
+use std::borrow::Cow;
+
+use super::binding::{Binding, Field};
+use super::envelope::Envelope;
+use super::headers;
+use super::layout::Style;
+use super::pgoutput::Malformed;
+use super::template::{Part, is_legal_topic};
+use super::value::{Format, Value};
+use crate::kafka::checkpoint::CHECKPOINT_TOPIC;
+use crate::model::event::{Event, Placement, Span};
+use crate::model::poison::Defect;
+
+type Result<T, E = Malformed> = std::result::Result<T, E>;
+
+pub(super) struct Values<'a> {
+    pub text: &'a [u8],
+    pub spans: &'a [Span],
+    pub binding: &'a Binding,
+}
+
+impl<'a> Values<'a> {
+    pub fn map(&self, event: &mut Event) -> Result<()> {
+        let Binding { style, .. } = self.binding;
+        event.topic.push_str(&style.topic_prefix);
+        event.placement = Placement::ByKey(style.partitioner);
+        match style.has_envelope {
+            true => self.open_envelope(event)?,
+            false => {
+                event.id = self.header(self.binding.id, event)?;
+                event.defect = self.topic(event).err();
+                event.payload = self.payload()?.map(|payload| event.store(&payload));
+            }
+        }
+
+        // Consumers take the last header of a name, so walpost's own come last.
+        add_headers(self.get(self.binding.headers).map(|json| json.text), event);
+        for (name, field) in &self.binding.header_columns {
+            let value = self.header(*field, event)?;
+            event.push_header(name, value);
+        }
+        event.key = self.key(event)?.map(|key| event.store(&key));
+        if event.id.is_some() {
+            event.push_header(&style.id_header, event.id.clone());
+        }
+        event.version = self.header(self.binding.version, event)?;
+        if event.version.is_some() {
+            event.push_header("aggregate-version", event.version.clone());
+        }
+        self.place_and_date(event);
+        Ok(())
+    }
+
+    fn get(&self, field: Option<Field>) -> Option<Value<'a>> {
+        let Field { index, kind, modifier } = field?;
+        Some(Value { text: self.text.get(self.spans.get(index)?.clone()?)?, kind, modifier })
+    }
+
+    fn header(&self, field: Option<Field>, event: &mut Event) -> Result<Span> {
+        let value = self.get(field).map(|value| value.as_header(self.binding.style.spelling));
+        Ok(value.transpose()?.map(|value| event.store(&value)))
+    }
+
+    fn payload(&self) -> Result<Option<Cow<'a, [u8]>>> {
+        let Style { payload_format, tombstones_if_empty, .. } = self.binding.style;
+        match self.get(Some(self.binding.payload)) {
+            value if tombstones_if_empty && value.is_none_or(Value::is_empty) => Ok(None),
+            value if payload_format == Format::Json => as_json(value),
+            value => value.map(Value::bytes).transpose(),
+        }
+    }
+
+    fn key(&self, event: &Event) -> Result<Option<Cow<'a, [u8]>>> {
+        let Binding { key, style, .. } = self.binding;
+        if let Some(name) = &style.key_header {
+            let value = event.headers().filter(|(known, _)| known == name).last();
+            // Watermill reads an entry that is not there as the empty string.
+            let key = value.and_then(|(_, value)| value).or(style.has_envelope.then_some(b""));
+            return Ok(key.map(|key| key.to_vec().into()));
+        }
+        match style.key_format {
+            Format::Json if key.is_some() => as_json(self.get(*key)),
+            _ => self.get(*key).map(|value| value.as_key(style.spelling)).transpose(),
+        }
+    }
+
+    /// One that cannot be opened is kept as it is, under its row's id.
+    fn open_envelope(&self, event: &mut Event) -> Result<()> {
+        let sealed = self.get(Some(self.binding.payload)).map(Value::bytes).transpose()?;
+        match Envelope::open(sealed.as_deref()) {
+            Ok(Envelope { topic, id, payload, metadata }) => {
+                event.id = Some(event.store(id.as_bytes()));
+                if self.binding.topic.is_empty() {
+                    event.topic.push_str(&topic);
+                }
+                event.defect = self.topic(event).err();
+                event.payload = match payload {
+                    Ok(payload) => payload.map(|payload| event.store(&payload)),
+                    Err(unread) => {
+                        event.defect.get_or_insert(Defect::NotBase64);
+                        Some(event.store(unread))
+                    }
+                };
+                add_headers(metadata, event);
+            }
+            Err(defect) => {
+                event.id = self.header(self.binding.id, event)?;
+                event.defect = Some(defect);
+                event.payload = sealed.as_ref().map(|sealed| event.store(sealed));
+            }
+        }
+        Ok(())
+    }
+
+    fn topic(&self, Event { topic, .. }: &mut Event) -> Result<(), Defect> {
+        for part in &self.binding.topic {
+            match part {
+                Part::Text(text) => topic.push_str(text),
+                Part::Column((field, name)) => {
+                    let value = self.get(Some(*field));
+                    let value = value.ok_or_else(|| Defect::NullTopic(name.clone()))?;
+                    topic.push_str(&String::from_utf8_lossy(value.text));
+                }
+            }
+        }
+        match topic.as_str() {
+            CHECKPOINT_TOPIC => Err(Defect::ReservedTopic),
+            name if is_legal_topic(name) && name != self.binding.style.topic_prefix => Ok(()),
+            _ => Err(Defect::IllegalTopic),
+        }
+    }
+
+    fn place_and_date(&self, event: &mut Event) {
+        if let Some(value) = self.get(self.binding.partition) {
+            match value.number::<i32>().and_then(|number| number.try_into().ok()) {
+                Some(partition) => event.placement = Placement::Partition(partition),
+                None => _ = event.defect.get_or_insert(Defect::IllegalPartition),
+            }
+        }
+        if let Some(value) = self.get(self.binding.timestamp) {
+            // librdkafka takes 0 for the present time.
+            event.timestamp = value.millis().filter(|&millis| millis > 0);
+            if event.timestamp.is_none() {
+                event.defect.get_or_insert(Defect::IllegalTimestamp);
+            }
+        }
+    }
+}
+
+fn as_json(value: Option<Value<'_>>) -> Result<Option<Cow<'_, [u8]>>> {
+    value.map_or(Ok(b"null".into()), Value::as_json).map(Some)
+}
+
+fn add_headers(json: Option<&[u8]>, event: &mut Event) {
+    if let Some(json) = json
+        && let Err(defect) = headers::append(json, event)
+    {
+        event.defect.get_or_insert(defect);
+        event.clear_headers();
+        event.add_header("walpost-unread-headers", json);
+    }
+}

@@ -1,0 +1,87 @@
+//! Maps rows that are read back from the table, just as the stream's are mapped.
+
+use postgres_protocol::escape::{escape_identifier, escape_literal};
+
+use super::binding::{Binder, Binding};
+use super::layout::{Layout, Source};
+use super::lineage::Kinship;
+use super::mapping::Values;
+use super::pgoutput::{Column, Relation};
+use super::template::Part;
+use crate::model::column_type::Types;
+use crate::model::error::Result;
+use crate::model::event::{Event, Position, Span};
+use crate::model::table::{Table, TableColumn};
+
+/// How rows can be chosen by a part of their record.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Handle {
+    Sql(String),
+    /// It is inside another value, so only the mapped row shows it.
+    Mapped,
+    Absent,
+}
+
+pub struct StoredRows {
+    binding: Binding,
+    /// What a query must select first, in this order.
+    pub columns: Vec<TableColumn>,
+    pub topic: Handle,
+    pub key: Handle,
+    pub id: Handle,
+}
+
+impl StoredRows {
+    pub fn new(layout: &Layout, table: &Table) -> Result<Self> {
+        layout.check(table)?;
+        let find = |source: &Source| table.column(&source.column).map(|(_, column)| column);
+        let columns: Vec<_> = layout.sources().filter_map(find).cloned().collect();
+        let relation = Relation {
+            oid: table.oid,
+            schema: &table.schema,
+            name: &table.name,
+            columns: columns
+                .iter()
+                .map(|c| Column { name: &c.name, type_oid: c.type_oid, modifier: c.modifier })
+                .collect(),
+        };
+        let types = &Types(columns.iter().map(|column| (column.type_oid, column.kind)).collect());
+        let binder = Binder { table, relation: &relation, kinship: Kinship::Itself, types };
+        let quoted = |source: &Source| find(source).map(|column| escape_identifier(&column.name));
+        let handle = |source: &Option<Source>, is_inside| match is_inside {
+            true => Handle::Mapped,
+            false => source.as_ref().and_then(quoted).map_or(Handle::Absent, Handle::Sql),
+        };
+        let part = |part: &Part<Source>| match part {
+            Part::Text(text) => Some(escape_literal(text)),
+            Part::Column(source) => quoted(source),
+        };
+        let parts: Vec<_> = layout.topic.0.iter().filter_map(part).collect();
+        let prefix = escape_literal(&layout.style.topic_prefix);
+        Ok(Self {
+            binding: binder.bind(layout)?,
+            topic: match parts.is_empty() {
+                true => Handle::Mapped,
+                false => Handle::Sql(format!("concat({prefix}, {})", parts.join(", "))),
+            },
+            key: handle(&layout.key, layout.style.key_header.is_some()),
+            id: handle(&layout.id, layout.style.has_envelope),
+            columns,
+        })
+    }
+
+    /// [`Self::columns`], in SQL.
+    pub fn select_list(&self) -> String {
+        self.columns
+            .iter()
+            .map(|column| escape_identifier(&column.name))
+            .collect::<Vec<_>>()
+            .join(", ")
+    }
+
+    /// `spans` are the values' places in `text`.
+    pub fn map(&self, text: &[u8], spans: &[Span], event: &mut Event) -> Result<()> {
+        event.reset(Position::default());
+        Ok(Values { text, spans, binding: &self.binding }.map(event)?)
+    }
+}

@@ -1,0 +1,143 @@
+//! Writes one column's value into a record: as Postgres prints it, or as Kafka Connect would.
+
+use std::borrow::Cow;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use chrono::{DateTime, NaiveDate, NaiveDateTime};
+
+use super::pgoutput::Malformed;
+use crate::model::column_type::Kind;
+
+/// How a key or a payload is written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    /// The column's text, or a bytea's bytes
+    #[default]
+    Text,
+    /// As Kafka Connect's JsonConverter with no schemas: text is quoted
+    Json,
+}
+
+/// Whose spelling a boolean, a date or a time has in a key or a header.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Spelling {
+    /// t, 2026-12-24, 2026-12-24 09:30:00+00
+    #[default]
+    Postgres,
+    /// true, days since 1970, 2026-12-24T09:30:00.000000Z; a header's bytes in base64
+    Debezium,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Value<'a> {
+    pub text: &'a [u8],
+    pub kind: Kind,
+    /// For a time, the digits of its fraction; negative when the column does not say.
+    pub modifier: i32,
+}
+
+impl<'a> Value<'a> {
+    /// Its text, or a bytea's bytes.
+    pub fn bytes(self) -> Result<Cow<'a, [u8]>, Malformed> {
+        if self.kind != Kind::Bytes {
+            return Ok(self.text.into());
+        }
+        let digits = self.text.strip_prefix(b"\\x").ok_or(Malformed::NotHex)?;
+        let mut bytes = vec![0; digits.len() / 2];
+        hex::decode_to_slice(digits, &mut bytes).map_err(|_| Malformed::NotHex)?;
+        Ok(bytes.into())
+    }
+
+    pub fn as_key(self, spelling: Spelling) -> Result<Cow<'a, [u8]>, Malformed> {
+        let own = (spelling == Spelling::Debezium).then(|| self.as_debezium_spells_it());
+        own.flatten().map_or_else(|| self.bytes(), |text| Ok(text.into_bytes().into()))
+    }
+
+    pub fn as_header(self, spelling: Spelling) -> Result<Cow<'a, [u8]>, Malformed> {
+        match (spelling, self.kind) {
+            (Spelling::Debezium, Kind::Bytes) => {
+                Ok(BASE64_STANDARD.encode(self.bytes()?).into_bytes().into())
+            }
+            _ => self.as_key(spelling),
+        }
+    }
+
+    pub fn as_json(self) -> Result<Cow<'a, [u8]>, Malformed> {
+        let text = self.as_header(Spelling::Debezium)?;
+        let is_bare = match self.kind {
+            Kind::Boolean | Kind::Integer => true,
+            Kind::Date | Kind::Timestamp => self.time().is_some(),
+            Kind::Text | Kind::Bytes | Kind::Instant => false,
+        };
+        Ok(if is_bare { text } else { quoted(&text).into() })
+    }
+
+    /// `None` where that is Postgres's spelling.
+    fn as_debezium_spells_it(self) -> Option<String> {
+        let digits = usize::try_from(self.modifier).unwrap_or(6);
+        Some(match self.kind {
+            Kind::Text | Kind::Bytes | Kind::Integer => return None,
+            Kind::Boolean => (self.text == b"t").to_string(),
+            Kind::Date => (self.time()? - DateTime::UNIX_EPOCH.naive_utc()).num_days().to_string(),
+            Kind::Timestamp if digits <= 3 => self.millis()?.to_string(),
+            Kind::Timestamp => self.time()?.and_utc().timestamp_micros().to_string(),
+            Kind::Instant => {
+                let full = self.time()?.format("%Y-%m-%dT%H:%M:%S%.6f").to_string();
+                let kept = &full[..full.len() - 6usize.saturating_sub(digits)];
+                format!("{}Z", kept.trim_end_matches('.'))
+            }
+        })
+    }
+
+    /// In UTC. `None` for infinity, and for a year before 1 or after 9999.
+    fn time(self) -> Option<NaiveDateTime> {
+        let text = str::from_utf8(self.text).ok()?;
+        match self.kind {
+            Kind::Date => NaiveDate::parse_from_str(text, "%Y-%m-%d").ok().map(Into::into),
+            _ => {
+                NaiveDateTime::parse_from_str(text.trim_end_matches("+00"), "%Y-%m-%d %H:%M:%S%.f")
+                    .ok()
+            }
+        }
+    }
+
+    /// Since 1970. An integer is taken to be just that.
+    pub fn millis(self) -> Option<i64> {
+        match self.kind {
+            Kind::Integer => self.number(),
+            _ => Some(self.time()?.and_utc().timestamp_millis()),
+        }
+    }
+
+    pub fn number<T: std::str::FromStr>(self) -> Option<T> {
+        str::from_utf8(self.text).ok()?.parse().ok()
+    }
+
+    /// As Debezium has it: text of nothing but spaces and control characters.
+    pub fn is_empty(self) -> bool {
+        self.text.iter().all(|&byte| byte <= b' ')
+    }
+}
+
+/// Every byte decides a key's partition, so this escapes just as Java's Jackson does: in capitals,
+/// and a character past the basic plane as its two surrogates.
+fn quoted(text: &[u8]) -> Vec<u8> {
+    let mut json = String::from('"');
+    for c in String::from_utf8_lossy(text).chars() {
+        match c {
+            '"' | '\\' => json.extend(['\\', c]),
+            '\x08' => json.push_str("\\b"),
+            '\t' => json.push_str("\\t"),
+            '\n' => json.push_str("\\n"),
+            '\x0c' => json.push_str("\\f"),
+            '\r' => json.push_str("\\r"),
+            ' '..='\u{ffff}' => json.push(c),
+            _ => {
+                json.extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04X}")))
+            }
+        }
+    }
+    json.push('"');
+    json.into_bytes()
+}
