@@ -11,7 +11,7 @@ use crate::kafka::KafkaConfig;
 use crate::kafka::checkpoint::CHECKPOINT_TOPIC;
 use crate::model::error::Result;
 use crate::model::name::{Name, Pipeline, SlotName, TableName};
-use crate::model::poison::{Policy, Rules};
+use crate::model::poison::{PoisonRules, Policy};
 use crate::model::text_file;
 use crate::pipeline::context::Outbox;
 use crate::postgres::ConnInfo;
@@ -156,18 +156,18 @@ pub struct PolicyFlags {
     skip_event: Vec<String>,
     /// Halt rather than park more keys than this
     #[arg(long, env = "WALPOST_MAX_PARKED_KEYS", value_name = "COUNT")]
-    #[arg(default_value_t = Rules::default().most_parked_keys)]
+    #[arg(default_value_t = PoisonRules::default().most_parked_keys)]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=100_000))]
     max_parked_keys: usize,
 }
 
 impl PolicyFlags {
-    pub fn rules(self) -> Rules {
-        Rules {
+    pub fn rules(self) -> PoisonRules {
+        PoisonRules {
             policy: self.on_poison,
             skip_events: self.skip_event,
             most_parked_keys: self.max_parked_keys,
-            ..Rules::default()
+            ..PoisonRules::default()
         }
     }
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::flags::PostgresFlags;
 use super::{exit_on_signal, print};
 use crate::model::error::{Error, Printable, Result};
-use crate::pipeline::context::Site;
+use crate::pipeline::context::CommandContext;
 use crate::pipeline::gap;
 use crate::pipeline::retention::{self, Step};
 
@@ -22,16 +22,16 @@ pub struct Flags {
 pub async fn execute(flags: Flags) -> Result<()> {
     exit_on_signal()?;
     let (database, pipeline) = (flags.postgres.database()?, flags.postgres.pipeline());
-    let mut site = Site::connect(&database, &pipeline).await?;
-    let table = site.table()?.sql_name.clone();
-    let steps = match site.has_schema(3) {
-        true => retention::maintain(&mut site.db, &pipeline.table).await?,
+    let mut context = CommandContext::connect(&database, &pipeline).await?;
+    let table = context.table()?.sql_name.clone();
+    let steps = match context.has_schema(3) {
+        true => retention::maintain(&mut context.db, &pipeline.table).await?,
         false => {
             let detail = format!("{table} is left alone, as init did not partition it");
             vec![Step { action: "unmanaged".into(), detail }]
         }
     };
-    site.db.close().await;
+    context.db.close().await;
     let as_json = |Step { action, detail }: &Step| json!({ "action": action, "detail": detail });
     let as_text = |Step { action, detail }: &Step| format!("{action}: {}\n", Printable(detail));
     print(&match flags.json {

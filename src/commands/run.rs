@@ -11,7 +11,7 @@ use super::flags::{PipelineFlags, PolicyFlags, duration, duration_or_never, topi
 use super::on_signal;
 use crate::model::error::Result;
 use crate::model::event::{Delivery, Lsn};
-use crate::model::poison::Rules;
+use crate::model::poison::PoisonRules;
 use crate::observe::watcher::{Peek, Watcher};
 use crate::observe::web::{self, Subject};
 use crate::pipeline::context::Outbox;
@@ -61,7 +61,7 @@ struct PoisonFlags {
     policy: PolicyFlags,
     /// Where dead letters go
     #[arg(long, env = "WALPOST_DEAD_LETTER_TOPIC", value_name = "TOPIC", value_parser = topic)]
-    #[arg(default_value_t = Rules::default().dead_letter_topic)]
+    #[arg(default_value_t = PoisonRules::default().dead_letter_topic)]
     dead_letter_topic: String,
     /// How long park waits for a missing or forbidden topic, before it parks that topic
     #[arg(long, env = "WALPOST_TOPIC_WAIT", value_name = "TIME", default_value = "60s")]
@@ -94,7 +94,7 @@ pub async fn execute(flags: Flags) -> Result<()> {
         kafka,
         max_buffer: flags.max_buffer,
         until_caught_up: flags.until_caught_up,
-        rules: Rules {
+        rules: PoisonRules {
             dead_letter_topic,
             topic_wait: flags.poison.topic_wait,
             ..flags.poison.policy.rules()

@@ -9,24 +9,24 @@ use super::text::{counted, table};
 use super::{exit_on_signal, print};
 use crate::model::error::{Class, Error, Printable, Result};
 use crate::pipeline::gap;
-use crate::resend::Standing;
+use crate::resend::DeliveryStatus;
 use crate::resend::verify::{self, Finding, MOST_LISTED, Report};
 
 /// Each standing, with its name in JSON and in text.
-const NAMES: [(Standing, &str, &str); 13] = [
-    (Standing::Delivered, "delivered", "delivered"),
-    (Standing::Repaired, "repaired", "repaired"),
-    (Standing::Missing, "missing", "missing"),
-    (Standing::Changed, "changed", "changed"),
-    (Standing::OutOfOrder, "out_of_order", "out of order"),
-    (Standing::Parked, "parked", "parked"),
-    (Standing::Skipped, "skipped", "skipped"),
-    (Standing::DeadLettered, "dead_lettered", "dead-lettered"),
-    (Standing::Replaced, "replaced", "replaced"),
-    (Standing::OnItsWay, "on_its_way", "on its way"),
-    (Standing::MayBeRemoved, "may_be_removed", "may have been removed by Kafka"),
-    (Standing::Unreadable, "unreadable", "cannot be read in Kafka"),
-    (Standing::NoId, "no_id", "has no id"),
+const NAMES: [(DeliveryStatus, &str, &str); 13] = [
+    (DeliveryStatus::Delivered, "delivered", "delivered"),
+    (DeliveryStatus::Repaired, "repaired", "repaired"),
+    (DeliveryStatus::Missing, "missing", "missing"),
+    (DeliveryStatus::Changed, "changed", "changed"),
+    (DeliveryStatus::OutOfOrder, "out_of_order", "out of order"),
+    (DeliveryStatus::Parked, "parked", "parked"),
+    (DeliveryStatus::Skipped, "skipped", "skipped"),
+    (DeliveryStatus::DeadLettered, "dead_lettered", "dead-lettered"),
+    (DeliveryStatus::Replaced, "replaced", "replaced"),
+    (DeliveryStatus::OnItsWay, "on_its_way", "on its way"),
+    (DeliveryStatus::MayBeRemoved, "may_be_removed", "may have been removed by Kafka"),
+    (DeliveryStatus::Unreadable, "unreadable", "cannot be read in Kafka"),
+    (DeliveryStatus::NoId, "no_id", "has no id"),
 ];
 
 #[derive(Args)]
@@ -46,7 +46,7 @@ pub async fn execute(flags: Flags) -> Result<()> {
     let report = verify::verify(&flags.pipeline.outbox()?, &selection).await?;
     print(&if flags.json { as_json(&report) } else { as_text(&report) })?;
 
-    let problems = report.count(Standing::is_problem);
+    let problems = report.count(DeliveryStatus::is_problem);
     if problems > 0 {
         let error = Error::new(
             Class::Findings,
@@ -56,7 +56,7 @@ pub async fn execute(flags: Flags) -> Result<()> {
             Some(cause) => {
                 error.note(format!("The pipeline has a gap: {cause}.")).next(gap::RECOVER)
             }
-            None if report.counts.contains_key(&Standing::Missing) => {
+            None if report.counts.contains_key(&DeliveryStatus::Missing) => {
                 error.next("with the same flags, walpost replay --missing --dry-run")
             }
             None => {
@@ -71,14 +71,14 @@ pub async fn execute(flags: Flags) -> Result<()> {
         (None, 0) => {
             Err(Error::transient("nothing could be checked: no retained row was selected"))
         }
-        (None, all) if all == report.count(Standing::is_unchecked) => {
+        (None, all) if all == report.count(DeliveryStatus::is_unchecked) => {
             Err(Error::transient("none of the events could be checked"))
         }
         _ => Ok(()),
     }
 }
 
-fn names(standing: Standing) -> (&'static str, &'static str) {
+fn names(standing: DeliveryStatus) -> (&'static str, &'static str) {
     NAMES
         .iter()
         .find(|(known, ..)| *known == standing)
@@ -87,7 +87,7 @@ fn names(standing: Standing) -> (&'static str, &'static str) {
 }
 
 fn as_json(report: &Report) -> String {
-    let count = |&(standing, name, _): &(Standing, &str, &str)| {
+    let count = |&(standing, name, _): &(DeliveryStatus, &str, &str)| {
         (name.to_owned(), report.count(|other| other == standing).into())
     };
     let finding = |found: &Finding| {
@@ -108,7 +108,7 @@ fn as_json(report: &Report) -> String {
         "until": report.range.until,
         "rows": report.count(|_| true),
         "checked": report.count(|standing| !standing.is_unchecked()),
-        "unchecked": report.count(Standing::is_unchecked),
+        "unchecked": report.count(DeliveryStatus::is_unchecked),
         "duplicates": report.duplicates,
         "counts": NAMES.iter().map(count).collect::<Map<_, _>>(),
         "events": report.listed.iter().map(finding).collect::<Value>(),
@@ -129,11 +129,11 @@ fn as_text(report: &Report) -> String {
         }
         text += "\n\n";
     }
-    let (all, unchecked) = (report.count(|_| true), report.count(Standing::is_unchecked));
+    let (all, unchecked) = (report.count(|_| true), report.count(DeliveryStatus::is_unchecked));
     let counts = |is_unchecked: bool| {
         let shown =
             NAMES.iter().filter(move |(standing, ..)| standing.is_unchecked() == is_unchecked);
-        let count = |&(standing, _, name): &(Standing, &str, &str)| {
+        let count = |&(standing, _, name): &(DeliveryStatus, &str, &str)| {
             let count = report.counts.get(&standing).or(standing.is_problem().then_some(&0))?;
             Some([format!("  {name}"), count.to_string()])
         };

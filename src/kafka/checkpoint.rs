@@ -8,7 +8,7 @@ use std::str::FromStr;
 
 use serde_json::{Value, json};
 
-use crate::model::event::{Lsn, Mark, Position};
+use crate::model::event::{Lsn, Position, TimedPosition};
 
 /// The newest format of a stored checkpoint that this release reads.
 const VERSION: u64 = 2;
@@ -35,22 +35,22 @@ pub struct Checkpoint {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Progress {
     /// Every event up to this one is in Kafka, or stored in the `walpost` schema.
-    pub delivered: Mark,
+    pub delivered: TimedPosition,
     /// The last write to that schema that this relies on.
     pub revision: u64,
     /// The last parked event of each unit that is in Kafka, while its row may still be there.
     pub released: Vec<Position>,
 }
 
-impl From<Mark> for Progress {
-    fn from(delivered: Mark) -> Self {
+impl From<TimedPosition> for Progress {
+    fn from(delivered: TimedPosition) -> Self {
         Self { delivered, ..Self::default() }
     }
 }
 
 /// Why a checkpoint cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Unfit {
+pub enum CheckpointError {
     Newer(u64),
     Unreadable,
     OtherCluster {
@@ -68,9 +68,9 @@ impl Checkpoint {
 
     /// `epoch` is the one that the server's pipeline record has now. A copy that was restored on the
     /// same timeline can pass this; the relay's anchor gives it away.
-    pub fn check(&self, history: &History, epoch: u16) -> Result<(), Unfit> {
+    pub fn check(&self, history: &History, epoch: u16) -> Result<(), CheckpointError> {
         if self.system != history.system {
-            return Err(Unfit::OtherCluster { was: self.system, is: history.system });
+            return Err(CheckpointError::OtherCluster { was: self.system, is: history.system });
         }
         let shared_until = match history.ancestors.iter().find(|(id, _)| *id == self.timeline) {
             Some(&(_, left_at)) => Some(left_at),
@@ -79,7 +79,7 @@ impl Checkpoint {
         let position = self.progress.delivered.position;
         match shared_until > Some(position.commit) && position.epoch <= epoch {
             true => Ok(()),
-            false => Err(Unfit::Forked(position)),
+            false => Err(CheckpointError::Forked(position)),
         }
     }
 
@@ -97,20 +97,20 @@ impl Checkpoint {
         json.to_string()
     }
 
-    pub fn from_json(bytes: &[u8]) -> Result<Self, Unfit> {
-        fn parse<T: FromStr>(value: &Value) -> Result<T, Unfit> {
-            value.as_str().and_then(|text| text.parse().ok()).ok_or(Unfit::Unreadable)
+    pub fn from_json(bytes: &[u8]) -> Result<Self, CheckpointError> {
+        fn parse<T: FromStr>(value: &Value) -> Result<T, CheckpointError> {
+            value.as_str().and_then(|text| text.parse().ok()).ok_or(CheckpointError::Unreadable)
         }
-        let json: Value = serde_json::from_slice(bytes).map_err(|_| Unfit::Unreadable)?;
+        let json: Value = serde_json::from_slice(bytes).map_err(|_| CheckpointError::Unreadable)?;
         let (revision, released) = match (json["version"].as_u64(), json["released"].as_array()) {
             (Some(1), _) => (0, Vec::new()),
             (Some(VERSION), Some(released)) => {
                 (parse(&json["revision"])?, released.iter().map(parse).collect::<Result<_, _>>()?)
             }
-            (Some(version), _) if version > VERSION => return Err(Unfit::Newer(version)),
-            _ => return Err(Unfit::Unreadable),
+            (Some(version), _) if version > VERSION => return Err(CheckpointError::Newer(version)),
+            _ => return Err(CheckpointError::Unreadable),
         };
-        let delivered = Mark {
+        let delivered = TimedPosition {
             position: parse(&json["position"])?,
             committed_at: parse(&json["committed_at"])?,
         };
@@ -134,7 +134,7 @@ mod tests {
 
     #[test]
     fn each_version_reads_as_it_was_stored() {
-        let delivered = Mark {
+        let delivered = TimedPosition {
             position: Position { epoch: 1, commit: Lsn(100), ordinal: 2 },
             committed_at: 80,
         };
@@ -147,9 +147,9 @@ mod tests {
         assert_eq!(expected.to_json(), second);
         assert_eq!(Checkpoint::from_json(second.as_bytes()), Ok(expected));
 
-        assert_eq!(Checkpoint::from_json(br#"{"version":3}"#), Err(Unfit::Newer(3)));
+        assert_eq!(Checkpoint::from_json(br#"{"version":3}"#), Err(CheckpointError::Newer(3)));
         for damaged in ["", "[]", r#"{"version":1}"#, &STORED.replace("0001-", "")] {
-            assert_eq!(Checkpoint::from_json(damaged.as_bytes()), Err(Unfit::Unreadable));
+            assert_eq!(Checkpoint::from_json(damaged.as_bytes()), Err(CheckpointError::Unreadable));
         }
     }
 
@@ -171,6 +171,6 @@ mod tests {
         let history = History { system: 7, timeline: 2, flushed: Lsn(500), ancestors: vec![] };
         assert!(stored().check(&history, 0).is_err(), "an earlier epoch");
         let other = History { system: 8, ..history };
-        assert_eq!(stored().check(&other, 1), Err(Unfit::OtherCluster { was: 7, is: 8 }));
+        assert_eq!(stored().check(&other, 1), Err(CheckpointError::OtherCluster { was: 7, is: 8 }));
     }
 }

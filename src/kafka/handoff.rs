@@ -20,7 +20,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use super::batcher::Batch;
 use super::inbox::{DATED, FENCED, Inbox, Notice, PROBE};
 use super::native::{Doorbell, pause, resume};
-use crate::model::event::{Event, Report};
+use crate::model::event::{DeliveryReport, Event};
 
 /// A copy of an event, as librdkafka takes it.
 pub(super) struct OwnedRecord {
@@ -65,7 +65,7 @@ pub(super) fn hand_off(
         for (ticket, record) in records {
             outcome = outcome.and_then(|()| queue(client, record, route.partition, ticket));
             if outcome.is_err() {
-                client.context().notices().push(Notice::Report(ticket, Report::Withdrawn));
+                client.context().notices().push(Notice::Report(ticket, DeliveryReport::Withdrawn));
             }
         }
     }

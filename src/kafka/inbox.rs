@@ -11,7 +11,7 @@ use rdkafka::{ClientContext, Message};
 use tracing::debug;
 
 use crate::model::error::Error;
-use crate::model::event::Report;
+use crate::model::event::DeliveryReport;
 
 /// Tickets that no event reaches: a checkpoint among events, a record that is committed alone, and one
 /// that is never written.
@@ -28,8 +28,8 @@ pub(super) const FENCED: &str =
 #[derive(Debug)]
 pub enum Notice {
     /// About the event that was sent with this ticket.
-    Report(usize, Report),
-    CheckpointReport(Report),
+    Report(usize, DeliveryReport),
+    CheckpointReport(DeliveryReport),
     /// The producer is of no more use.
     Failed(String),
     /// The transaction has failed, for a topic that it may not write to. Nobody says which.
@@ -141,25 +141,27 @@ impl ProducerContext for Inbox {
     }
 }
 
-fn report(result: &DeliveryResult<'_>, is_dated: bool) -> Report {
+fn report(result: &DeliveryResult<'_>, is_dated: bool) -> DeliveryReport {
     let error = match result {
-        Ok(record) if record.offset() >= 0 => return Report::Acknowledged,
+        Ok(record) if record.offset() >= 0 => return DeliveryReport::Acknowledged,
         // librdkafka infers these from a later batch's success, and can be wrong.
-        Ok(_) => return Report::Failed("it was acknowledged without an offset".into()),
+        Ok(_) => return DeliveryReport::Failed("it was acknowledged without an offset".into()),
         Err((error, _)) => error,
     };
     match error.rdkafka_error_code() {
-        Some(Code::MessageSizeTooLarge | Code::MessageBatchTooLarge) => Report::TooLarge,
+        Some(Code::MessageSizeTooLarge | Code::MessageBatchTooLarge) => DeliveryReport::TooLarge,
         Some(code @ (Code::InvalidRecord | Code::InvalidMessage | Code::InvalidTopic)) => {
-            Report::Invalid(code.to_string())
+            DeliveryReport::Invalid(code.to_string())
         }
-        Some(code @ Code::InvalidTimestamp) if is_dated => Report::Invalid(code.to_string()),
+        Some(code @ Code::InvalidTimestamp) if is_dated => {
+            DeliveryReport::Invalid(code.to_string())
+        }
         Some(Code::PurgeQueue | Code::PurgeInflight | Code::InvalidDifferentRecord) => {
-            Report::Withdrawn
+            DeliveryReport::Withdrawn
         }
-        Some(Code::TopicAuthorizationFailed) => Report::Forbidden,
-        Some(code) => Report::Failed(code.to_string()),
-        None => Report::Failed(error.to_string()),
+        Some(Code::TopicAuthorizationFailed) => DeliveryReport::Forbidden,
+        Some(code) => DeliveryReport::Failed(code.to_string()),
+        None => DeliveryReport::Failed(error.to_string()),
     }
 }
 

@@ -16,6 +16,6 @@ mod transactions;
 pub use config::KafkaConfig;
 pub use inbox::{Notice, login_refused};
 pub use producer::{Producer, Unsent};
-pub use scanner::{Extent, Record, Scanner, Stretch, TopicFacts};
+pub use scanner::{PartitionRange, Record, Scanner, TopicFacts, TopicRange};
 pub use topics::{NoTopic, TopicAnswer, Topics};
 pub use transactions::{Transactions, uncompacted_checkpoints};

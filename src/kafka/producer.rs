@@ -15,7 +15,7 @@ use super::router::Route;
 use super::topics::Topics;
 use super::transactions::{Transactions, transactional_id};
 use crate::model::error::Result;
-use crate::model::event::{Event, Report};
+use crate::model::event::{DeliveryReport, Event};
 
 #[derive(Debug)]
 pub enum Unsent {
@@ -108,7 +108,7 @@ impl Producer {
         // A commit polls too, on another thread.
         for notice in self.client.context().notices().drain(..) {
             if let Notice::Report(ticket, report) = &notice {
-                self.batcher.handle_report(*ticket, *report == Report::Acknowledged, now);
+                self.batcher.handle_report(*ticket, *report == DeliveryReport::Acknowledged, now);
             }
             handle(notice);
         }
@@ -120,7 +120,7 @@ impl Producer {
 
     fn withdrawn(&mut self) -> impl Iterator<Item = Notice> + use<> {
         let tickets = self.batcher.poll_withdrawn().into_iter();
-        tickets.map(|ticket| Notice::Report(ticket, Report::Withdrawn))
+        tickets.map(|ticket| Notice::Report(ticket, DeliveryReport::Withdrawn))
     }
 
     /// Withdraws the records that have not left yet, and sends nothing more. One that comes back

@@ -26,8 +26,8 @@ const DEFAULT_TOMBSTONE_LIFE: Duration = Duration::from_secs(86_400);
 
 /// How much of a topic there is to read.
 #[derive(Debug)]
-pub struct Extent {
-    pub partitions: Vec<Stretch>,
+pub struct TopicRange {
+    pub partitions: Vec<PartitionRange>,
     /// `delete.retention.ms`, if the topic is compacted or the broker does not tell.
     pub tombstone_life: Option<Duration>,
     /// The broker has said so.
@@ -35,7 +35,7 @@ pub struct Extent {
 }
 
 #[derive(Clone, Debug)]
-pub struct Stretch {
+pub struct PartitionRange {
     start: i64,
     end: i64,
     /// Kafka has never cut off its head.
@@ -51,7 +51,7 @@ pub struct Stretch {
     pub is_hidden: bool,
 }
 
-impl Extent {
+impl TopicRange {
     pub fn offsets(&self) -> u64 {
         self.partitions
             .iter()
@@ -157,7 +157,7 @@ impl Scanner {
     }
 
     /// Leaves out what was written before `since`, in milliseconds since 1970.
-    pub fn survey(&self, topic: &str, since: Option<i64>) -> Result<Result<Extent, NoTopic>> {
+    pub fn survey(&self, topic: &str, since: Option<i64>) -> Result<Result<TopicRange, NoTopic>> {
         let Clients { committed, uncommitted } = self.clients();
         let (count, metadata) = match describe(committed.client(), topic, TIMEOUT) {
             Err(NoTopic::NoAnswer(reason)) => return Err(self.unreachable(&reason)),
@@ -180,7 +180,7 @@ impl Scanner {
         let stretch = |index: usize| {
             let (low, start, end) = (lows[index], starts[index].min(ends[index]), ends[index]);
             let is_hidden = stable[index] < end;
-            Stretch {
+            PartitionRange {
                 start,
                 end,
                 is_whole: low == 0,
@@ -214,14 +214,14 @@ impl Scanner {
                 Some(DEFAULT_TOMBSTONE_LIFE)
             }
         };
-        Ok(Ok(Extent { partitions, tombstone_life, is_compacted: is_compacted == Some(true) }))
+        Ok(Ok(TopicRange { partitions, tombstone_life, is_compacted: is_compacted == Some(true) }))
     }
 
     /// Says whether the topic may be read. It completes what `extent` says of Kafka's retention.
     pub fn scan(
         &self,
         topic: &str,
-        extent: &mut Extent,
+        extent: &mut TopicRange,
         mut see: impl FnMut(&Record<'_>) -> Result<()>,
     ) -> Result<bool> {
         let Clients { committed, uncommitted } = self.clients();

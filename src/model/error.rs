@@ -49,7 +49,7 @@ impl Error {
     }
 
     #[must_use]
-    pub fn leaving_no_trace(self) -> Self {
+    pub fn into_gap(self) -> Self {
         Self { class: Class::Gap, ..self }
     }
 

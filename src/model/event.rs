@@ -77,7 +77,7 @@ impl FromStr for Position {
 
 /// An event's position, and what tells its commit from another history's at the same LSN.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Mark {
+pub struct TimedPosition {
     pub position: Position,
     /// In microseconds since 2000.
     pub committed_at: i64,
@@ -274,7 +274,7 @@ pub struct Poison {
 
 /// What Kafka said about one record.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Report {
+pub enum DeliveryReport {
     Acknowledged,
     /// The broker refused the record's batch for its size.
     TooLarge,

@@ -6,6 +6,8 @@ pub mod event;
 pub mod name;
 pub mod parking;
 pub mod poison;
+#[cfg(test)]
+pub mod property_test;
 pub mod table;
 pub mod text_file;
 pub mod time;

@@ -14,9 +14,9 @@ pub const LARGEST: usize = 128 << 20;
 /// What is blocked and released as one: a key of a topic, an event with no key, or a whole topic.
 /// It is a hash, since a key can be of any size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Unit(pub [u8; 32]);
+pub struct ParkedQueueId(pub [u8; 32]);
 
-impl Unit {
+impl ParkedQueueId {
     pub fn of_key(event: &Event) -> Self {
         let topic = event.topic.as_bytes();
         match event.get(&event.key) {
@@ -36,13 +36,13 @@ impl Unit {
     }
 }
 
-impl fmt::Display for Unit {
+impl fmt::Display for ParkedQueueId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&hex::encode(self.0))
     }
 }
 
-impl FromStr for Unit {
+impl FromStr for ParkedQueueId {
     type Err = hex::FromHexError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -73,7 +73,7 @@ impl Action {
 
 /// What keeps a parked event from ever being sent as it is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Flaw {
+pub enum UnsendablePart {
     Topic,
     /// Its headers could not be read, or the payload in its envelope.
     Headers,
@@ -81,7 +81,7 @@ pub enum Flaw {
     Size,
 }
 
-impl Flaw {
+impl UnsendablePart {
     pub fn of(defect: &Defect) -> Option<Self> {
         match defect {
             Defect::NullTopic(_)
@@ -108,12 +108,12 @@ impl Flaw {
 }
 
 #[derive(Clone, Debug)]
-pub struct Parked {
+pub struct ParkedEvent {
     pub event: Event,
-    pub unit: Unit,
+    pub unit: ParkedQueueId,
     /// `None` for one that only waits behind another.
     pub cause: Option<String>,
-    pub flaw: Option<Flaw>,
+    pub flaw: Option<UnsendablePart>,
     pub action: Action,
 }
 
@@ -129,7 +129,7 @@ pub struct Dropped {
 /// How far the slot may go with no stored event at risk in a failover: to `now` at once, and to
 /// `next` when the stream has reached `until`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Leeway {
+pub struct ConfirmLimit {
     pub now: Lsn,
     pub next: Lsn,
     pub until: Lsn,
@@ -140,8 +140,8 @@ pub struct Leeway {
 pub struct Write {
     /// Every event up to this one is delivered or stored.
     pub settled: Option<Position>,
-    pub leeway: Leeway,
-    pub parked: Vec<Parked>,
+    pub leeway: ConfirmLimit,
+    pub parked: Vec<ParkedEvent>,
     pub dropped: Vec<Dropped>,
     /// The last released event of each unit. It goes, with all of the unit before it.
     pub released: Vec<Position>,
@@ -159,7 +159,7 @@ pub struct Written {
     pub flushed: Lsn,
     /// A unit that it touched has rows to release.
     pub has_work: bool,
-    pub emptied: Vec<Unit>,
+    pub emptied: Vec<ParkedQueueId>,
     /// How many of its events were not parked yet.
     pub new_rows: u64,
 }
@@ -173,9 +173,9 @@ pub struct Stored {
     pub newest: Option<Position>,
     /// Every write so far is in the WAL before this.
     pub flushed: Lsn,
-    pub leeway: Leeway,
+    pub leeway: ConfirmLimit,
     /// Each with its first event.
-    pub units: Vec<(Unit, Position)>,
+    pub units: Vec<(ParkedQueueId, Position)>,
     pub has_work: bool,
     /// Those that can stream again, with their causes.
     pub dropped: Vec<(Position, Action, String)>,
@@ -189,10 +189,10 @@ mod tests {
     fn units_keep_the_hashes_that_they_are_stored_under() {
         let mut event = Event::default();
         event.topic.push_str("orders");
-        let start = |unit: Unit| hex::encode(&unit.0[..6]);
-        assert_eq!(start(Unit::of_topic("orders")), "c4c0ff6dc897");
-        assert_eq!(start(Unit::of_key(&event)), "b10acbc15d38");
+        let start = |unit: ParkedQueueId| hex::encode(&unit.0[..6]);
+        assert_eq!(start(ParkedQueueId::of_topic("orders")), "c4c0ff6dc897");
+        assert_eq!(start(ParkedQueueId::of_key(&event)), "b10acbc15d38");
         event.key = Some(event.store(b"7"));
-        assert_eq!(start(Unit::of_key(&event)), "dc2236f1c484");
+        assert_eq!(start(ParkedQueueId::of_key(&event)), "dc2236f1c484");
     }
 }

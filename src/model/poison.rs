@@ -17,7 +17,7 @@ pub enum Policy {
 }
 
 #[derive(Clone, Debug)]
-pub struct Rules {
+pub struct PoisonRules {
     pub policy: Policy,
     /// Ids or positions of events to pass over.
     pub skip_events: Vec<String>,
@@ -26,7 +26,7 @@ pub struct Rules {
     pub most_parked_keys: usize,
 }
 
-impl Default for Rules {
+impl Default for PoisonRules {
     fn default() -> Self {
         Self {
             policy: Policy::default(),

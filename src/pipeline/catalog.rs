@@ -2,7 +2,7 @@
 //!
 //! [`Catalog::read`] runs every second beside the stream, so it takes no lock on any user's table.
 
-use super::state::{self, Record, SCHEMA_VERSION};
+use super::state::{self, PipelineState, SCHEMA_VERSION};
 use crate::model::column_type::Kind;
 use crate::model::event::Lsn;
 use crate::model::name::{Name, Pipeline, SlotName, TableName};
@@ -72,7 +72,7 @@ pub struct Catalog {
     pub publication: Option<Publication>,
     pub slot: Option<Slot>,
     pub schema_version: Option<u32>,
-    pub record: Option<Record>,
+    pub record: Option<PipelineState>,
 }
 
 impl Catalog {

@@ -2,7 +2,7 @@
 
 use super::catalog::{Catalog, Outsider, Server, Slot};
 use super::gap;
-use super::state::{Record, SCHEMA_VERSION};
+use super::state::{PipelineState, SCHEMA_VERSION};
 use crate::model::error::{Error, Result};
 use crate::model::name::Pipeline;
 use crate::model::table::Table;
@@ -123,7 +123,7 @@ pub fn record(catalog: &Catalog, pipeline: &Pipeline) -> Result<()> {
     fits_flags(catalog, record, pipeline)
 }
 
-pub fn fits_flags(catalog: &Catalog, record: &Record, pipeline: &Pipeline) -> Result<()> {
+pub fn fits_flags(catalog: &Catalog, record: &PipelineState, pipeline: &Pipeline) -> Result<()> {
     let slot = &pipeline.slot;
     let is_other = |table: &Table| table.oid != record.table_oid && table.sql_name != record.table;
     let names_none = catalog.table.is_none() && !record.table.contains(&pipeline.table.name);
@@ -214,7 +214,7 @@ pub fn family(catalog: &Catalog) -> Result<()> {
     Err(Error::fatal(format!("{name} {what}, so its rows are not streamed"))
         .note("Those that it holds by now must be sent from the table.")
         .next(format!("ALTER TABLE {fix};"))
-        .leaving_no_trace())
+        .into_gap())
 }
 
 /// A warning, if the publication has tables that look like outboxes and that no pipeline is known to read.
@@ -271,7 +271,7 @@ pub fn publication_after_slot(Pipeline { slot, publication, .. }: &Pipeline) -> 
     Error::fatal(format!("slot \"{slot}\" holds changes from a time without publication {publication}"))
         .note("Postgres cannot publish those. A publication must be made before its slot.")
         .next("name the slot's own publication with --publication, or make a new slot: with walpost recover where the pipeline is recorded, or else walpost init --slot NAME")
-        .leaving_no_trace()
+        .into_gap()
 }
 
 #[cfg(test)]

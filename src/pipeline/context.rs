@@ -17,21 +17,21 @@ pub struct Outbox {
     pub kafka: KafkaConfig,
 }
 
-pub struct Site<'a> {
+pub struct CommandContext<'a> {
     pub db: Connection,
     pub database: &'a ConnInfo,
     pub pipeline: &'a Pipeline,
     pub catalog: Catalog,
 }
 
-impl<'a> Site<'a> {
+impl<'a> CommandContext<'a> {
     /// The flags must fit the slot's record, if it has one.
     pub async fn open(database: &'a ConnInfo, pipeline: &'a Pipeline) -> Result<Self> {
-        let site = Self::connect(database, pipeline).await?;
-        if let Some(record) = &site.catalog.record {
-            checks::fits_flags(&site.catalog, record, pipeline)?;
+        let context = Self::connect(database, pipeline).await?;
+        if let Some(record) = &context.catalog.record {
+            checks::fits_flags(&context.catalog, record, pipeline)?;
         }
-        Ok(site)
+        Ok(context)
     }
 
     pub async fn connect(database: &'a ConnInfo, pipeline: &'a Pipeline) -> Result<Self> {

@@ -1,8 +1,8 @@
 //! Signs that events were committed which the stream does not hold, though all may look healthy.
 
 use super::catalog::{Catalog, Slot};
-use super::state::Record;
-use crate::kafka::checkpoint::{CHECKPOINT_TOPIC, Unfit};
+use super::state::PipelineState;
+use crate::kafka::checkpoint::{CHECKPOINT_TOPIC, CheckpointError};
 use crate::model::error::{Error, Result};
 use crate::model::event::Lsn;
 use crate::model::name::Pipeline;
@@ -57,7 +57,7 @@ pub fn not_moved(slot: &Slot, ceiling: Lsn, pipeline: &Pipeline) -> Result<()> {
 }
 
 /// The first sign of a gap that the catalog shows of a recorded pipeline.
-pub fn find(catalog: &Catalog, record: &Record, pipeline: &Pipeline) -> Option<String> {
+pub fn find(catalog: &Catalog, record: &PipelineState, pipeline: &Pipeline) -> Option<String> {
     let found = || {
         of_record(catalog, record, pipeline)?;
         catalog.slot.iter().try_for_each(|slot| {
@@ -69,7 +69,7 @@ pub fn find(catalog: &Catalog, record: &Record, pipeline: &Pipeline) -> Option<S
     record.gap.clone().or(found().err().map(|error| error.cause))
 }
 
-pub fn backfilled(record: &Record, Pipeline { slot, .. }: &Pipeline) -> Result<()> {
+pub fn backfilled(record: &PipelineState, Pipeline { slot, .. }: &Pipeline) -> Result<()> {
     if !record.awaits_backfill() {
         return Ok(());
     }
@@ -78,7 +78,11 @@ pub fn backfilled(record: &Record, Pipeline { slot, .. }: &Pipeline) -> Result<(
         .next("walpost init --backfill, as before; or, to give it up, walpost teardown --force"))
 }
 
-pub(super) fn of_record(catalog: &Catalog, record: &Record, pipeline: &Pipeline) -> Result<()> {
+pub(super) fn of_record(
+    catalog: &Catalog,
+    record: &PipelineState,
+    pipeline: &Pipeline,
+) -> Result<()> {
     backfilled(record, pipeline)?;
     let slot = &pipeline.slot;
     if let Some(cause) = &record.gap {
@@ -108,23 +112,23 @@ pub(super) fn has_wal(slot: &Slot, pipeline: &Pipeline) -> Result<()> {
 }
 
 /// `what` names the checkpoint.
-pub fn unfit(what: &str, why: Unfit) -> Error {
+pub fn unfit(what: &str, why: CheckpointError) -> Error {
     match why {
-        Unfit::Newer(version) => {
+        CheckpointError::Newer(version) => {
             Error::fatal(format!("{what} has version {version}, from a newer release")).next("upgrade walpost")
         }
-        Unfit::Unreadable => Error::fatal(format!("{what} cannot be read")).next(RECOVER),
-        Unfit::OtherCluster { was, is } => suspected(format!(
+        CheckpointError::Unreadable => Error::fatal(format!("{what} cannot be read")).next(RECOVER),
+        CheckpointError::OtherCluster { was, is } => suspected(format!(
             "{what} is of another Postgres cluster: the system id has changed from {was} to {is}"
         )),
-        Unfit::Forked(position) => Error::fatal(format!("Postgres's history has forked from that of {what}"))
+        CheckpointError::Forked(position) => Error::fatal(format!("Postgres's history has forked from that of {what}"))
             .note(format!("Kafka has events up to {position}, and a failover or a restore has lost some of their commits."))
             .next(RECOVER)
-            .leaving_no_trace(),
+            .into_gap(),
     }
 }
 
-pub fn no_checkpoint(record: &Record) -> Error {
+pub fn no_checkpoint(record: &PipelineState) -> Error {
     Error::fatal(format!(
         "pipeline {} is exactly-once, and topic {CHECKPOINT_TOPIC:?} has no checkpoint for it",
         record.id

@@ -13,7 +13,7 @@ pub const SCHEMA_VERSION: u32 = 4;
 pub const UNFINISHED_BACKFILL: &str = "its backfill has not finished";
 
 #[derive(Clone, Debug)]
-pub struct Record {
+pub struct PipelineState {
     pub id: String,
     /// Of the schema that it is in.
     pub version: u32,
@@ -63,7 +63,7 @@ pub(super) async fn read(
     db: &mut Connection,
     slot: &SlotName,
     version: u32,
-) -> Result<Option<Record>, PgError> {
+) -> Result<Option<PipelineState>, PgError> {
     let (parking, join) = match version {
         1 => ("NULL, 0", ""),
         _ => (
@@ -80,7 +80,7 @@ pub(super) async fn read(
          WHERE slot = $1"
     );
     let Some(row) = db.query_opt(&sql, &[slot.as_str()]).await? else { return Ok(None) };
-    Ok(Some(Record {
+    Ok(Some(PipelineState {
         id: row.get(0)?,
         version,
         epoch: row.get(1)?,
@@ -108,7 +108,7 @@ pub async fn note_gap(db: &mut Connection, slot: &SlotName, cause: &str) -> Resu
     db.query(sql, &[slot.as_str(), &ascii(cause)]).await.map(drop)
 }
 
-impl Record {
+impl PipelineState {
     pub fn awaits_backfill(&self) -> bool {
         self.gap.as_deref() == Some(UNFINISHED_BACKFILL)
     }

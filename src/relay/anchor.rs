@@ -4,17 +4,17 @@
 //! timeline. So a stream that starts before the last delivered commit must show that very commit, with
 //! its time. Nothing is confirmed until it has.
 
-use crate::model::event::{Lsn, Mark, Position};
+use crate::model::event::{Lsn, Position, TimedPosition};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Anchor {
     Holds,
-    Awaited(Mark),
+    Awaited(TimedPosition),
     Missed(Position),
 }
 
 impl Anchor {
-    pub fn new(delivered: Option<Mark>, confirmed: Lsn) -> Self {
+    pub fn new(delivered: Option<TimedPosition>, confirmed: Lsn) -> Self {
         delivered
             .filter(|mark| mark.position.commit >= confirmed)
             .map_or(Self::Holds, Self::Awaited)
@@ -33,7 +33,7 @@ impl Anchor {
 
     /// The stream has shown every commit before `lsn`.
     pub fn handle_boundary(&mut self, lsn: Lsn) {
-        if let Self::Awaited(Mark { position, .. }) = *self
+        if let Self::Awaited(TimedPosition { position, .. }) = *self
             && position.commit < lsn
         {
             *self = Self::Missed(position);

@@ -5,7 +5,7 @@ use super::anchor::Anchor;
 use super::policy::Lessons;
 use super::topics::Obstacles;
 use super::transaction::{Barrier, Phase};
-use crate::model::event::{Delivery, Lsn, Mark, Poison, Position};
+use crate::model::event::{Delivery, Lsn, Poison, Position, TimedPosition};
 
 /// The reasons to send nothing more. None is ever taken back.
 #[derive(Debug, Default)]
@@ -38,7 +38,7 @@ pub enum Outcome {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Resume {
     /// Every event up to this one is delivered.
-    pub(super) delivered: Option<Mark>,
+    pub(super) delivered: Option<TimedPosition>,
     /// While the slot is held, this spares reading again what is delivered.
     pub(super) start: Lsn,
     /// The last write to Postgres that the two above rely on.
@@ -69,7 +69,7 @@ impl Resume {
         self.start
     }
 
-    pub fn delivered(&self) -> Option<Mark> {
+    pub fn delivered(&self) -> Option<TimedPosition> {
         self.delivered
     }
 }

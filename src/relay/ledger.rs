@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use crate::kafka::router::Route;
-use crate::model::event::{Lsn, Mark, Position};
-use crate::model::parking::Unit;
+use crate::model::event::{Lsn, Position, TimedPosition};
+use crate::model::parking::ParkedQueueId;
 
 /// A position that Postgres may forget. Only the ledger can make one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,7 +20,7 @@ impl Confirmable {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Prefix {
     pub confirmable: Lsn,
-    pub delivered: Option<Mark>,
+    pub delivered: Option<TimedPosition>,
 }
 
 impl Prefix {
@@ -41,7 +41,7 @@ pub struct Ticket(pub usize);
 #[derive(Clone, Copy, Debug)]
 enum Origin {
     Stream { committed_at: i64 },
-    Parked(Unit),
+    Parked(ParkedQueueId),
 }
 
 #[derive(Debug)]
@@ -73,7 +73,7 @@ pub(super) struct Ledger {
     bytes: usize,
     pub prefix: Prefix,
     /// How far the released events of each unit are acknowledged.
-    pub released: BTreeMap<Unit, Position>,
+    pub released: BTreeMap<ParkedQueueId, Position>,
 }
 
 impl Ledger {
@@ -115,7 +115,7 @@ impl Ledger {
 
     pub fn push(
         &mut self,
-        Mark { position, committed_at }: Mark,
+        TimedPosition { position, committed_at }: TimedPosition,
         route: Option<Route>,
         cost: usize,
     ) -> Ticket {
@@ -131,7 +131,7 @@ impl Ledger {
     pub fn push_released(
         &mut self,
         position: Position,
-        unit: Unit,
+        unit: ParkedQueueId,
         route: Option<Route>,
         cost: usize,
     ) -> Ticket {
@@ -182,7 +182,7 @@ impl Ledger {
             self.bytes -= cost;
             match origin {
                 Origin::Stream { committed_at } => {
-                    self.prefix.delivered = Some(Mark { position, committed_at })
+                    self.prefix.delivered = Some(TimedPosition { position, committed_at })
                 }
                 Origin::Parked(unit) => drop(self.released.insert(unit, position)),
             }

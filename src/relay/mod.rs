@@ -47,9 +47,9 @@ pub use self::transaction::Step;
 use self::transaction::{Barrier, Phase, Transaction};
 use crate::kafka::checkpoint::Progress;
 use crate::kafka::router::{Route, Router};
-use crate::model::event::{Delivery, Lsn, Mark, Position, Report};
+use crate::model::event::{Delivery, DeliveryReport, Lsn, Position, TimedPosition};
 use crate::model::parking::{Action, Stored};
-use crate::model::poison::Rules;
+use crate::model::poison::PoisonRules;
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -74,7 +74,7 @@ pub struct Options {
 #[derive(Debug)]
 pub struct Relay {
     options: Options,
-    rules: Rules,
+    rules: PoisonRules,
     ledger: Ledger,
     router: Router,
     lessons: Lessons,
@@ -112,7 +112,7 @@ pub struct Relay {
 
 impl Relay {
     /// The stream begins at the slot, or at [`Resume::start`] if that is later.
-    pub fn new(options: Options, rules: Rules, mut resume: Resume, stored: Stored) -> Self {
+    pub fn new(options: Options, rules: PoisonRules, mut resume: Resume, stored: Stored) -> Self {
         let mut ending = Ending::default();
         // A restore has lost what was stored. The stream may have begun past it, so that starts again.
         if resume.revision > stored.revision {
@@ -234,8 +234,8 @@ impl Relay {
         self.ledger.prefix.covers(position) || Some(position) <= self.shelf.settled
     }
 
-    fn mark(&self, position: Position) -> Mark {
-        Mark { position, committed_at: self.committed_at }
+    fn mark(&self, position: Position) -> TimedPosition {
+        TimedPosition { position, committed_at: self.committed_at }
     }
 
     fn is_full(&self, open: &Transaction) -> bool {
@@ -317,14 +317,14 @@ impl Relay {
         Some(step)
     }
 
-    pub fn handle_checkpoint_report(&mut self, report: Report, now: Instant) {
+    pub fn handle_checkpoint_report(&mut self, report: DeliveryReport, now: Instant) {
         self.count_report(false, now);
         match report {
-            Report::Acknowledged => {}
-            Report::Invalid(reason) | Report::Failed(reason) => {
+            DeliveryReport::Acknowledged => {}
+            DeliveryReport::Invalid(reason) | DeliveryReport::Failed(reason) => {
                 self.handle_producer_failure(&format!("its checkpoint was refused: {reason}"));
             }
-            Report::TooLarge | Report::Forbidden | Report::Withdrawn => {
+            DeliveryReport::TooLarge | DeliveryReport::Forbidden | DeliveryReport::Withdrawn => {
                 self.handle_producer_failure("it could not write its checkpoint");
             }
         }

@@ -10,7 +10,7 @@ use super::sending::{Accused, Role, Verdict, cost};
 use super::shelf::Item;
 use super::transaction::{Phase, Transaction};
 use crate::model::event::{Event, Label, Poison, Position};
-use crate::model::parking::{self, Action, Dropped, Flaw, Parked, Unit};
+use crate::model::parking::{self, Action, Dropped, ParkedEvent, ParkedQueueId, UnsendablePart};
 use crate::model::poison::{Defect, Policy};
 
 /// What failed attempts have found out about single events.
@@ -34,7 +34,7 @@ enum Fate {
     Send,
     Letter(Letter),
     Skip(String),
-    Park(Unit, Option<Defect>),
+    Park(ParkedQueueId, Option<Defect>),
     Halt(Defect),
 }
 
@@ -91,7 +91,8 @@ impl Relay {
             return Fate::Skip("--skip-event names it".into());
         }
         let letter = |cause: String| {
-            let is_pointer = event.defect.as_ref().and_then(Flaw::of) == Some(Flaw::Size);
+            let is_pointer =
+                event.defect.as_ref().and_then(UnsendablePart::of) == Some(UnsendablePart::Size);
             Fate::Letter(Letter { cause, is_pointer })
         };
         let sentence = self.lessons.sentences.get(&event.position);
@@ -131,13 +132,13 @@ impl Relay {
         }
     }
 
-    fn park(&mut self, event: &Event, unit: Unit, defect: Option<Defect>) -> Item {
+    fn park(&mut self, event: &Event, unit: ParkedQueueId, defect: Option<Defect>) -> Item {
         if defect.as_ref().is_some_and(Defect::is_the_topics) {
             self.obstacles.remove(&event.topic);
         }
         let (cause, flaw) =
-            (defect.as_ref().map(Defect::to_string), defect.as_ref().and_then(Flaw::of));
-        let parked = Parked { event: event.clone(), unit, cause, flaw, action: Action::Send };
+            (defect.as_ref().map(Defect::to_string), defect.as_ref().and_then(UnsendablePart::of));
+        let parked = ParkedEvent { event: event.clone(), unit, cause, flaw, action: Action::Send };
         Item::Parked { parked, splits: self.blocks.add(unit, event) }
     }
 

@@ -21,7 +21,7 @@ use super::policy::{Lessons, Sentence};
 use super::sending::{Role, Verdict};
 use super::shelf::Job;
 use crate::model::event::{Event, Position};
-use crate::model::parking::{Action, Flaw, Parked, Unit, Write, Written};
+use crate::model::parking::{Action, ParkedEvent, ParkedQueueId, UnsendablePart, Write, Written};
 use crate::model::poison::Defect;
 
 const PAGE_BYTES: usize = 2 << 20;
@@ -44,9 +44,9 @@ enum Turn {
 
 #[derive(Debug, Default)]
 struct Page {
-    rows: VecDeque<Parked>,
+    rows: VecDeque<ParkedEvent>,
     /// The units that are stuck again, and what says so.
-    closed: BTreeSet<Unit>,
+    closed: BTreeSet<ParkedQueueId>,
     write: Write,
     absent_topics: BTreeMap<String, Defect>,
 }
@@ -136,7 +136,7 @@ impl Relay {
     }
 
     /// `rows` are in the order of their positions.
-    pub fn handle_page(&mut self, mut rows: Vec<Parked>, now: Instant) {
+    pub fn handle_page(&mut self, mut rows: Vec<ParkedEvent>, now: Instant) {
         if rows.is_empty() {
             self.release.lessons = Lessons::default();
             return self.release.rest(now + REST);
@@ -176,7 +176,7 @@ impl Relay {
             (sentence, None) => {
                 let letter = is_letter.then(|| Letter {
                     cause: row.cause.clone().unwrap_or_else(|| "an operator chose to".into()),
-                    is_pointer: sentence.is_some() || row.flaw == Some(Flaw::Size),
+                    is_pointer: sentence.is_some() || row.flaw == Some(UnsendablePart::Size),
                 });
                 let (record, role) = match letter {
                     Some(letter) => self.write_letter(&row.event, letter),
@@ -196,7 +196,10 @@ impl Relay {
         let Some(row) = page.rows.front() else { return };
         let event: Event = row.event.stub();
         let has_room = self.blocks.len() < self.rules.most_parked_keys;
-        if !defect.is_the_topics() && has_room && self.blocks.add(Unit::of_key(&event), &event) {
+        if !defect.is_the_topics()
+            && has_room
+            && self.blocks.add(ParkedQueueId::of_key(&event), &event)
+        {
             page.write.splits.push(event.clone());
         }
         page.closed.insert(row.unit);
@@ -246,7 +249,7 @@ impl Relay {
     }
 }
 
-fn end_units_at_given_up_rows(rows: &mut Vec<Parked>) {
+fn end_units_at_given_up_rows(rows: &mut Vec<ParkedEvent>) {
     let (mut given_up, mut ended) = (BTreeSet::new(), BTreeSet::new());
     rows.retain(|row| {
         if row.action != Action::Send {

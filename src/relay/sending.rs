@@ -8,8 +8,8 @@ use super::ledger::{self, Ticket};
 use super::letter::Letter;
 use super::transaction::{Barrier, Transaction};
 use crate::kafka::router::Route;
-use crate::model::event::{Delivery, Event, Label, Position, Report};
-use crate::model::parking::{Action, Dropped, Unit};
+use crate::model::event::{Delivery, DeliveryReport, Event, Label, Position};
+use crate::model::parking::{Action, Dropped, ParkedQueueId};
 use crate::model::poison::{Defect, Policy};
 
 /// What the producer allocates beside the bytes of a record, and of each of its headers.
@@ -54,7 +54,7 @@ pub enum Nature {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Role {
     /// The unit in which it was parked.
-    pub released: Option<Unit>,
+    pub released: Option<ParkedQueueId>,
     /// For a dead letter: the event that it stands for, without payload and headers.
     pub letter: Option<Box<(Event, Letter)>>,
 }
@@ -177,15 +177,15 @@ impl Relay {
         self.condemn(Accused::new(&record, role), Defect::TooLargeForProducer(record.size()));
     }
 
-    pub fn handle_report(&mut self, ticket: Ticket, report: Report, now: Instant) {
+    pub fn handle_report(&mut self, ticket: Ticket, report: DeliveryReport, now: Instant) {
         let &ledger::Entry { position, route, .. } = self.ledger.entry(ticket);
         let route = route.expect("only what was sent gets a report");
         self.count_report(self.ledger.oldest().is_some_and(|old| old.position == position), now);
-        if report == Report::Forbidden {
+        if report == DeliveryReport::Forbidden {
             self.handle_forbidden_write(now);
         }
         match (report, self.alone.take()) {
-            (Report::Acknowledged, alone) => {
+            (DeliveryReport::Acknowledged, alone) => {
                 if alone.is_some() {
                     self.lessons_mut().suspects.remove(&position);
                 }
@@ -196,30 +196,33 @@ impl Relay {
                     false => self.ledger.acknowledge(ticket),
                 }
             }
-            (Report::TooLarge, Some(accused)) => {
+            (DeliveryReport::TooLarge, Some(accused)) => {
                 let defect = Defect::TooLargeForTopic(accused.size);
                 self.handle_refusal(accused, defect);
             }
-            (Report::Invalid(reason), Some(accused)) => {
+            (DeliveryReport::Invalid(reason), Some(accused)) => {
                 self.handle_refusal(accused, Defect::Invalid(reason));
             }
-            (Report::TooLarge, None) => {
+            (DeliveryReport::TooLarge, None) => {
                 // The limit is unknown or has been lowered, and no single event need be at fault.
                 if !std::mem::replace(&mut self.ending.again, true) {
                     self.batch_bytes = self.batch_bytes.div_ceil(2);
                 }
                 self.narrow_down(position, route, "a batch is too large");
             }
-            (Report::Invalid(reason), None) => self.narrow_down(position, route, &reason),
+            (DeliveryReport::Invalid(reason), None) => self.narrow_down(position, route, &reason),
             // Should it fail again, nothing behind it is sent, and so nothing is repeated.
-            (Report::Failed(reason), _) if self.ending.refusal.is_none() => {
+            (DeliveryReport::Failed(reason), _) if self.ending.refusal.is_none() => {
                 self.suspect(position, route, &reason);
             }
-            (Report::Forbidden, _) if self.ending.refusal.is_none() => {
+            (DeliveryReport::Forbidden, _) if self.ending.refusal.is_none() => {
                 let reason = "writing to it is forbidden; waiting for an ACL that allows it";
                 self.suspect(position, route, reason);
             }
-            (Report::Failed(_) | Report::Forbidden | Report::Withdrawn, _) => {
+            (
+                DeliveryReport::Failed(_) | DeliveryReport::Forbidden | DeliveryReport::Withdrawn,
+                _,
+            ) => {
                 // A partition that a transaction may not write to fails it with no report of that.
                 if self.first_tickets.get(&route) == Some(&ticket) {
                     self.lessons_mut().suspects.insert(position);

@@ -15,7 +15,7 @@ use super::Relay;
 use super::anchor::Anchor;
 use super::ledger::Ticket;
 use crate::model::event::{Lsn, Position};
-use crate::model::parking::{Dropped, Leeway, Parked, Stored, Write, Written};
+use crate::model::parking::{ConfirmLimit, Dropped, ParkedEvent, Stored, Write, Written};
 
 const WRITE_BYTES: usize = 1 << 20;
 /// While the slot is held, this bounds what a crash repeats.
@@ -32,7 +32,7 @@ pub enum Job {
 
 #[derive(Debug)]
 pub(super) enum Item {
-    Parked { parked: Parked, splits: bool },
+    Parked { parked: ParkedEvent, splits: bool },
     Dropped(Dropped),
 }
 
@@ -75,7 +75,7 @@ impl Shelf {
         // A former leader's writes are relied on too. Were each new leader to wait for the end of
         // the WAL, the slot would never move under a backlog that outlasts a leader.
         if stored.newest.is_some_and(|newest| newest.commit >= confirmed) {
-            let Leeway { now, next, until } = stored.leeway;
+            let ConfirmLimit { now, next, until } = stored.leeway;
             shelf.hold(Hold { floor: now.max(confirmed), until });
             shelf.hold(Hold { floor: next.max(confirmed), until: stored.flushed });
         }
@@ -138,12 +138,12 @@ impl Shelf {
     }
 
     /// Every event before `confirmable` is delivered or stored, and the holds cover those writes.
-    fn leeway(&self, confirmable: Lsn) -> Leeway {
+    fn leeway(&self, confirmable: Lsn) -> ConfirmLimit {
         let now = self.floor().unwrap_or(confirmable);
         let next = self.holds.get(1).map_or(confirmable.max(now), |second| second.floor);
         let until = self.holds.front().map_or(Lsn::default(), |first| first.until);
         let most = if self.has_unwritten_events() { confirmable } else { next };
-        Leeway { now: now.min(most), next: next.min(most), until }
+        ConfirmLimit { now: now.min(most), next: next.min(most), until }
     }
 
     fn take_write(&mut self) -> Write {
@@ -240,7 +240,7 @@ mod tests {
 
     #[test]
     fn the_slot_advances_though_no_leader_lives_to_see_the_end_of_the_wal() {
-        let (mut leeway, mut confirmed) = (Leeway::default(), Lsn(1));
+        let (mut leeway, mut confirmed) = (ConfirmLimit::default(), Lsn(1));
         for turn in 1..=20 {
             let (reached, flushed) = (Lsn(turn * 100), Lsn(turn * 100 + 250));
             let newest = Some(Position { epoch: 0, commit: reached, ordinal: 0 });

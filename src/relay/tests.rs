@@ -22,7 +22,7 @@ impl Story {
             table: "outbox".into(),
         };
         let mut story = Self {
-            relay: Relay::new(options, Rules::default(), resume, Stored::default()),
+            relay: Relay::new(options, PoisonRules::default(), resume, Stored::default()),
             now: Instant::now(),
         };
         story.topic("t", None);
@@ -37,7 +37,7 @@ impl Story {
     fn warm() -> Self {
         let mut story = Self::new();
         let first = story.transaction(8);
-        story.report(first, Report::Acknowledged);
+        story.report(first, DeliveryReport::Acknowledged);
         story
     }
 
@@ -71,7 +71,7 @@ impl Story {
         ticket
     }
 
-    fn report(&mut self, ticket: Ticket, report: Report) {
+    fn report(&mut self, ticket: Ticket, report: DeliveryReport) {
         self.relay.handle_report(ticket, report, self.now);
     }
 
@@ -85,9 +85,9 @@ fn only_the_acknowledged_prefix_is_confirmed() {
     let mut story = Story::warm();
     let [first, second] = [10, 20].map(|commit| story.transaction(commit));
     story.relay.handle_keepalive(Lsn(30));
-    story.report(second, Report::Acknowledged);
+    story.report(second, DeliveryReport::Acknowledged);
     assert_eq!(story.confirmable(), 9);
-    story.report(first, Report::Acknowledged);
+    story.report(first, DeliveryReport::Acknowledged);
     assert_eq!(story.confirmable(), 30);
 }
 
@@ -99,7 +99,7 @@ fn a_keepalive_counts_only_between_transactions_and_never_goes_back() {
     story.relay.handle_begin(Lsn(10), 0);
     let ticket = story.send(1).unwrap();
     story.relay.handle_keepalive(Lsn(50));
-    story.report(ticket, Report::Acknowledged);
+    story.report(ticket, DeliveryReport::Acknowledged);
     assert_eq!(story.confirmable(), 5);
     story.relay.handle_commit(Lsn(11));
     assert_eq!(story.confirmable(), 11);
@@ -112,7 +112,7 @@ fn the_buffer_is_bounded_but_takes_any_one_event() {
     // The producer holds two copies of each.
     let tickets = [story.send(2_000).unwrap(), story.send(2_000).unwrap()];
     assert_eq!(story.send(2_000), None);
-    tickets.into_iter().for_each(|ticket| story.report(ticket, Report::Acknowledged));
+    tickets.into_iter().for_each(|ticket| story.report(ticket, DeliveryReport::Acknowledged));
     assert!(story.send(50_000).is_some());
 }
 
@@ -120,7 +120,7 @@ fn the_buffer_is_bounded_but_takes_any_one_event() {
 fn of_a_refused_batch_only_the_event_refused_alone_is_poison() {
     let mut story = Story::warm();
     for ticket in [10, 20, 30].map(|commit| story.transaction(commit)) {
-        story.report(ticket, Report::Invalid("no".into()));
+        story.report(ticket, DeliveryReport::Invalid("no".into()));
     }
     assert!(matches!(story.relay.poll_outcome(), Some(Outcome::Failed(_))));
 
@@ -128,19 +128,21 @@ fn of_a_refused_batch_only_the_event_refused_alone_is_poison() {
     story.relay.handle_begin(Lsn(8), 0);
     assert!(matches!(story.relay.offer(&story.event(1), story.now), Verdict::Taken));
     let innocent = story.transaction(10);
-    story.report(innocent, Report::Acknowledged);
+    story.report(innocent, DeliveryReport::Acknowledged);
     let guilty = story.transaction(20);
     story.relay.handle_begin(Lsn(30), 0);
     assert_eq!(story.send(1), None);
     story.relay.handle_producer_failure("fatal");
-    story.report(guilty, Report::Invalid("no".into()));
+    story.report(guilty, DeliveryReport::Invalid("no".into()));
     let Some(Outcome::Halted(poison)) = story.relay.poll_outcome() else { panic!("not halted") };
     assert_eq!((poison.event.position.commit, story.confirmable()), (Lsn(20), 11));
 }
 
 #[test]
 fn a_defect_halts_only_after_all_before_it_are_acknowledged() {
-    for (report, halts) in [(Report::Acknowledged, true), (Report::Failed("down".into()), false)] {
+    for (report, halts) in
+        [(DeliveryReport::Acknowledged, true), (DeliveryReport::Failed("down".into()), false)]
+    {
         let mut story = Story::warm();
         let earlier = story.transaction(10);
         story.relay.handle_begin(Lsn(20), 0);
@@ -157,11 +159,11 @@ fn finishing_waits_for_the_end_of_a_transaction_that_has_begun_to_be_sent() {
     story.relay.handle_begin(Lsn(10), 0);
     let first = story.send(1).unwrap();
     story.relay.finish();
-    story.report(first, Report::Acknowledged);
+    story.report(first, DeliveryReport::Acknowledged);
     let second = story.send(1).unwrap();
     story.relay.handle_commit(Lsn(11));
     assert_eq!((story.relay.wants_events(), story.relay.poll_outcome()), (false, None));
-    story.report(second, Report::Acknowledged);
+    story.report(second, DeliveryReport::Acknowledged);
     assert_eq!((story.relay.poll_outcome(), story.confirmable()), (Some(Outcome::Finished), 11));
 }
 
@@ -174,9 +176,9 @@ fn batches_shrink_to_a_known_limit_and_halve_for_an_unknown_one() {
     let mut story = Story::resume(story.relay.into_resume());
     story.relay.handle_begin(Lsn(8), 0);
     let first = story.transaction(10);
-    story.report(first, Report::Acknowledged);
+    story.report(first, DeliveryReport::Acknowledged);
     for ticket in [20, 30].map(|commit| story.transaction(commit)) {
-        story.report(ticket, Report::TooLarge);
+        story.report(ticket, DeliveryReport::TooLarge);
     }
     assert_eq!(story.relay.into_resume().batch_bytes, 1_000);
 }
@@ -203,7 +205,7 @@ fn a_kafka_transaction_stops_waiting_for_a_slow_postgres_before_it_would_time_ou
     story.relay.options.delivery = Delivery::ExactlyOnce;
     story.relay.handle_begin(Lsn(10), 0);
     let ticket = story.send(1).unwrap();
-    story.report(ticket, Report::Acknowledged);
+    story.report(ticket, DeliveryReport::Acknowledged);
     for (seconds, splits) in [(29, false), (30, true)] {
         let now = story.now + Duration::from_secs(seconds);
         story.relay.handle_time(now);

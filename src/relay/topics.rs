@@ -7,7 +7,7 @@ use super::Relay;
 use super::policy::Sentence;
 use super::transaction::{Barrier, Phase};
 use crate::model::event::{Label, Refresh, TopicInfo};
-use crate::model::parking::Unit;
+use crate::model::parking::ParkedQueueId;
 use crate::model::poison::{Defect, Policy};
 
 /// The topics that are waited for, under `park`.
@@ -106,7 +106,7 @@ impl Relay {
         refuses_writes: bool,
         now: Instant,
     ) -> bool {
-        let is_parked = self.blocks.has(Unit::of_topic(name));
+        let is_parked = self.blocks.has(ParkedQueueId::of_topic(name));
         if self.rules.policy != Policy::Park && !is_parked {
             return false;
         }

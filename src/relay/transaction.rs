@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::ledger::Prefix;
 use crate::kafka::checkpoint::Progress;
-use crate::model::event::{Lsn, Mark, Position};
+use crate::model::event::{Lsn, Position, TimedPosition};
 
 /// A busy stream commits this often. A consumer sees nothing of a transaction before that.
 const LONGEST: Duration = Duration::from_millis(100);
@@ -84,14 +84,14 @@ impl Transaction {
         }
     }
 
-    pub fn push(&mut self, Mark { position, committed_at }: Mark, size: usize) {
+    pub fn push(&mut self, TimedPosition { position, committed_at }: TimedPosition, size: usize) {
         self.last_bytes = if position.commit == self.last.commit { self.last_bytes } else { 0 };
         self.last_bytes += size;
         (self.last, self.last_committed_at) = (position, committed_at);
     }
 
-    pub fn mark(&self) -> Mark {
-        Mark { position: self.last, committed_at: self.last_committed_at }
+    pub fn mark(&self) -> TimedPosition {
+        TimedPosition { position: self.last, committed_at: self.last_committed_at }
     }
 
     pub fn handle_time(&mut self, now: Instant) {

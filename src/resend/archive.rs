@@ -11,9 +11,9 @@ use super::wraparound::{PastHorizon, RowAge};
 use crate::model::error::{Error, Result};
 use crate::model::event::{Event, Span};
 use crate::model::table::Table;
-use crate::pipeline::context::Site;
+use crate::pipeline::context::CommandContext;
 use crate::postgres::{Connection, NO_TIME_LIMITS, PgError, VALUE_SETTINGS, connect};
-use crate::source::{Clues, Handle, Layout, StoredRows};
+use crate::source::{Handle, Layout, OrderColumns, StoredRows};
 
 /// Which rows there are to read.
 #[derive(Default)]
@@ -27,7 +27,7 @@ pub(super) struct Scope<'a> {
     pub former: Option<u32>,
 }
 
-pub(super) struct Archive {
+pub(super) struct TableSnapshot {
     db: Connection,
     rows: StoredRows,
     sources: Vec<Source>,
@@ -45,20 +45,20 @@ pub(super) struct Archive {
     pub now: i64,
 }
 
-impl Archive {
+impl TableSnapshot {
     pub async fn open(
-        site: &Site<'_>,
+        context: &CommandContext<'_>,
         layout: &Layout,
         selection: &Selection,
         scope: Scope<'_>,
     ) -> Result<Self> {
-        let table = site.table()?;
-        site.other_layout(layout).inspect(|difference| warn!("{difference}"));
-        let (rows, clues) = (StoredRows::new(layout, table)?, Clues::find(layout, table)?);
+        let table = context.table()?;
+        context.other_layout(layout).inspect(|difference| warn!("{difference}"));
+        let (rows, clues) = (StoredRows::new(layout, table)?, OrderColumns::find(layout, table)?);
         if let Some(lack) = clues.lack_of_time().filter(|_| selection.is_by_time()) {
             return Err(lack);
         }
-        let mut db = connect(site.database).await?;
+        let mut db = connect(context.database).await?;
         let zone: String = db.query_one("SHOW TimeZone", &[]).await?.get(0)?;
         let time = clues.time(&zone).unwrap_or("NULL::timestamptz".into());
         let range = selection.range(&mut db).await?;
@@ -78,19 +78,19 @@ impl Archive {
         let moment = db.query_one(sql, &[]).await?;
 
         let delivered = scope.horizon.filter(|_| scope.is_past_horizon);
-        let sources = sources(&mut db, site, scope.former, delivered).await?;
-        let PastHorizon { is_past, is_doubtful } = match delivered.zip(site.catalog.record.as_ref())
-        {
-            Some((horizon, record)) => {
-                let number = clues.number().unwrap_or("NULL::bigint".into());
-                let age = RowAge { time: &time, number: &number };
-                (PastHorizon::find(&mut db, horizon, record.created_at, &sources, age).await)
-                    .map_err(|error| unreadable(&table.sql_name, error))?
-            }
-            None => PastHorizon::by_xmin(scope.horizon),
-        };
+        let sources = sources(&mut db, context, scope.former, delivered).await?;
+        let PastHorizon { is_past, is_doubtful } =
+            match delivered.zip(context.catalog.record.as_ref()) {
+                Some((horizon, record)) => {
+                    let number = clues.number().unwrap_or("NULL::bigint".into());
+                    let age = RowAge { time: &time, number: &number };
+                    (PastHorizon::find(&mut db, horizon, record.created_at, &sources, age).await)
+                        .map_err(|error| unreadable(&table.sql_name, error))?
+                }
+                None => PastHorizon::by_xmin(scope.horizon),
+            };
         conditions.extend(scope.is_past_horizon.then(|| is_past.clone()));
-        conditions.extend(row_filter(&mut db, site, table).await?);
+        conditions.extend(row_filter(&mut db, context, table).await?);
         // A time that lies ahead is not when its row was written. Nor can any be held against records
         // whose timestamps do not say when they were sent.
         let millis = match layout.timestamp {
@@ -256,7 +256,7 @@ fn warn_of(Error { cause, next, .. }: &Error) {
     warn!("{cause}; {}", next.as_deref().unwrap_or_default());
 }
 
-/// `extras` are the values of [`Archive::extras`].
+/// `extras` are the values of [`TableSnapshot::extras`].
 fn describe(event: &Event, source: u32, text: &[u8], extras: &[Span]) -> Option<Row> {
     let value = |index: usize| text.get(extras.get(index)?.clone()?);
     let tid = str::from_utf8(value(1)?).ok()?;
@@ -276,13 +276,18 @@ fn describe(event: &Event, source: u32, text: &[u8], extras: &[Span]) -> Option<
 }
 
 /// What the publication leaves out of the stream is no event here either.
-async fn row_filter(db: &mut Connection, site: &Site<'_>, table: &Table) -> Result<Option<String>> {
-    if !site.catalog.publication.as_ref().is_some_and(|publication| publication.has_row_filter) {
+async fn row_filter(
+    db: &mut Connection,
+    context: &CommandContext<'_>,
+    table: &Table,
+) -> Result<Option<String>> {
+    if !context.catalog.publication.as_ref().is_some_and(|publication| publication.has_row_filter) {
         return Ok(None);
     }
     let sql = "
         SELECT '(' || pg_get_expr(prqual, prrelid) || ')' FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid
         WHERE pubname = $1 AND prrelid = $2";
-    let row = db.query_one(sql, &[&site.pipeline.publication.text, &table.oid.to_string()]).await?;
+    let row =
+        db.query_one(sql, &[&context.pipeline.publication.text, &table.oid.to_string()]).await?;
     Ok(row.get_opt(0)?)
 }

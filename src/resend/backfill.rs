@@ -2,13 +2,13 @@
 
 use tracing::warn;
 
-use super::archive::{Archive, Scope};
+use super::archive::{Scope, TableSnapshot};
 use super::handover::{self, Options, Purpose, Report};
 use super::recovery_writes;
 use super::selection::Selection;
 use crate::kafka::Scanner;
 use crate::model::error::{Error, Result};
-use crate::pipeline::context::{Outbox, Site};
+use crate::pipeline::context::{CommandContext, Outbox};
 use crate::postgres::connect_walsender;
 
 fn selection(condition: &str) -> Selection {
@@ -21,12 +21,12 @@ fn selection(condition: &str) -> Selection {
 
 /// Finds a wrong flag before `init` has changed anything.
 pub async fn check(outbox: &Outbox, condition: &str) -> Result<()> {
-    let site = Site::open(&outbox.database, &outbox.pipeline).await?;
-    site.table().map_err(|error| error.next("name the table that has the rows with --table"))?;
-    let record = site.catalog.record.as_ref();
-    if record.is_none_or(|record| !record.awaits_backfill()) && site.catalog.slot.is_some() {
+    let context = CommandContext::open(&outbox.database, &outbox.pipeline).await?;
+    context.table().map_err(|error| error.next("name the table that has the rows with --table"))?;
+    let record = context.catalog.record.as_ref();
+    if record.is_none_or(|record| !record.awaits_backfill()) && context.catalog.slot.is_some() {
         let is_done = record.is_some_and(|record| record.backfill.as_deref() == Some(condition));
-        site.db.close().await;
+        context.db.close().await;
         let slot = &outbox.pipeline.slot;
         return is_done.then_some(()).ok_or_else(|| {
             Error::fatal(format!("slot \"{slot}\" exists, and a backfill must come before its slot"))
@@ -34,15 +34,16 @@ pub async fn check(outbox: &Outbox, condition: &str) -> Result<()> {
         });
     }
     let mut archive =
-        Archive::open(&site, &outbox.layout, &selection(condition), Scope::default()).await?;
+        TableSnapshot::open(&context, &outbox.layout, &selection(condition), Scope::default())
+            .await?;
     archive.estimate().await?;
     archive.close().await;
     // What a backfill has sent cannot be taken back, so here this is more than a warning.
-    if let Some(lack) = outbox.layout.lack_of_key(site.table()?) {
+    if let Some(lack) = outbox.layout.lack_of_key(context.table()?) {
         return Err(Error::usage(lack)
             .next("name the key's column, or confirm that there is none with --key-column ''"));
     }
-    site.db.close().await;
+    context.db.close().await;
     Scanner::new(&outbox.kafka)?.brokers().map(drop)
 }
 
@@ -52,29 +53,31 @@ pub async fn backfill(
     condition: &str,
     options: &Options,
 ) -> Result<Option<Report>> {
-    let mut site = Site::open(&outbox.database, &outbox.pipeline).await?;
-    site.take_turn().await?;
-    let Some(record) = site.catalog.record.clone().filter(|record| record.awaits_backfill()) else {
-        site.db.close().await;
+    let mut context = CommandContext::open(&outbox.database, &outbox.pipeline).await?;
+    context.take_turn().await?;
+    let Some(record) = context.catalog.record.clone().filter(|record| record.awaits_backfill())
+    else {
+        context.db.close().await;
         return Ok(None);
     };
-    handover::check(&mut site, options).await?;
+    handover::check(&mut context, options).await?;
     let delivery = options.delivery_of(&record);
     recovery_writes::note_intent(
-        &mut site.db,
+        &mut context.db,
         &outbox.pipeline.slot,
         delivery,
         &outbox.layout.flags(),
     )
     .await?;
-    site.refresh().await?;
+    context.refresh().await?;
     // Each attempt begins an epoch just before it sends.
     let purpose =
         Purpose::Backfill { selection: selection(condition), has_begun: record.epoch > 1 };
-    let mut walsender = connect_walsender(&outbox.database, &site.db).await?;
+    let mut walsender = connect_walsender(&outbox.database, &context.db).await?;
     let history = walsender.history().await?;
     let report =
-        handover::carry_out(site, outbox, &record, (walsender, history), &purpose, options).await?;
+        handover::carry_out(context, outbox, &record, (walsender, history), &purpose, options)
+            .await?;
     if report.unsure > 0 && record.epoch > 1 {
         warn!("the attempt before may have sent up to {} of these events", report.unsure);
     }

@@ -4,27 +4,27 @@ use std::time::{Duration, Instant};
 
 use tracing::warn;
 
-use crate::kafka::checkpoint::{CHECKPOINT_TOPIC, Checkpoint, History, Progress, Unfit};
+use crate::kafka::checkpoint::{CHECKPOINT_TOPIC, Checkpoint, CheckpointError, History, Progress};
 use crate::kafka::{KafkaConfig, Scanner, Transactions};
 use crate::model::error::{Class, Error, Result};
-use crate::model::event::{Mark, Position};
+use crate::model::event::{Position, TimedPosition};
 use crate::pipeline::gap;
-use crate::pipeline::state::Record;
+use crate::pipeline::state::PipelineState;
 
 const WHAT: &str = "the checkpoint in Kafka";
 
-type Stored = Result<Checkpoint, Unfit>;
+type Stored = Result<Checkpoint, CheckpointError>;
 
 /// One of a newer release is an error. Any other that cannot be used is what a recovery replaces.
 fn parse(json: Option<Vec<u8>>) -> Result<Option<Stored>> {
     match json.map(|json| Checkpoint::from_json(&json)) {
-        Some(Err(newer @ Unfit::Newer(_))) => Err(gap::unfit(WHAT, newer)),
+        Some(Err(newer @ CheckpointError::Newer(_))) => Err(gap::unfit(WHAT, newer)),
         stored => Ok(stored),
     }
 }
 
 /// Reads it and fences nobody, since the pipeline may be healthy.
-pub fn peek(kafka: &KafkaConfig, record: &Record) -> Result<Option<Stored>> {
+pub fn peek(kafka: &KafkaConfig, record: &PipelineState) -> Result<Option<Stored>> {
     let (scanner, mut last) = (Scanner::new(kafka)?, None);
     if let Ok(mut extent) = scanner.survey(CHECKPOINT_TOPIC, None)? {
         scanner.scan(CHECKPOINT_TOPIC, &mut extent, |found| {
@@ -38,7 +38,7 @@ pub fn peek(kafka: &KafkaConfig, record: &Record) -> Result<Option<Stored>> {
 }
 
 /// Why `run` would not go on from it.
-pub fn misfit(stored: Stored, history: &History, record: &Record) -> Option<String> {
+pub fn misfit(stored: Stored, history: &History, record: &PipelineState) -> Option<String> {
     let check = |checkpoint: Checkpoint| match record.has_left_behind(&checkpoint) {
         true => Ok(()),
         false => checkpoint.check(history, record.epoch),
@@ -64,7 +64,7 @@ pub(super) async fn take(
 }
 
 /// A history that has forked may have used epochs that its record does not know of.
-pub(super) fn next_epoch(record: &Record, last: Option<&Checkpoint>) -> Result<u16> {
+pub(super) fn next_epoch(record: &PipelineState, last: Option<&Checkpoint>) -> Result<u16> {
     let used = last.map_or(0, |last| last.progress.delivered.position.epoch).max(record.epoch);
     used.checked_add(1).ok_or_else(|| {
         Error::fatal("the pipeline has used its last epoch").next("walpost init --slot NAME")
@@ -73,9 +73,11 @@ pub(super) fn next_epoch(record: &Record, last: Option<&Checkpoint>) -> Result<u
 
 /// It hands on the parked events that are delivered and not yet deleted, unless a fork has lost them.
 pub(super) fn first(history: &History, epoch: u16, last: Option<Checkpoint>) -> Checkpoint {
-    let is_forked = |last: &Checkpoint| matches!(last.check(history, epoch), Err(Unfit::Forked(_)));
+    let is_forked =
+        |last: &Checkpoint| matches!(last.check(history, epoch), Err(CheckpointError::Forked(_)));
     let released =
         last.filter(|last| !is_forked(last)).map(|last| last.progress.released).unwrap_or_default();
-    let delivered = Mark { position: Position { epoch, ..Position::default() }, committed_at: 0 };
+    let delivered =
+        TimedPosition { position: Position { epoch, ..Position::default() }, committed_at: 0 };
     Checkpoint::new(history, Progress { delivered, revision: 0, released })
 }

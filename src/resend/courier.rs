@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout_at};
 use crate::kafka::router::{Route, Router};
 use crate::kafka::{KafkaConfig, NoTopic, Notice, Producer, Transactions, Unsent, login_refused};
 use crate::model::error::{Error, Result};
-use crate::model::event::{Event, Report, TopicInfo};
+use crate::model::event::{DeliveryReport, Event, TopicInfo};
 use crate::model::poison::Defect;
 
 /// A topic that the broker makes on demand takes a moment.
@@ -224,16 +224,18 @@ impl<'a> Courier<'a> {
         producer.poll(Instant::now(), |notice| {
             flight.unreported -= usize::from(matches!(notice, Notice::Report(..)));
             let refusal = match notice {
-                Notice::Report(ticket, Report::Acknowledged) => {
+                Notice::Report(ticket, DeliveryReport::Acknowledged) => {
                     flight.is_acknowledged[ticket] = true;
                     return;
                 }
-                Notice::Report(ticket, Report::TooLarge) => {
+                Notice::Report(ticket, DeliveryReport::TooLarge) => {
                     Defect::TooLargeForTopic(events[ticket].size())
                 }
-                Notice::Report(_, Report::Invalid(reason)) => Defect::Invalid(reason),
-                Notice::Report(_, Report::Forbidden) | Notice::Forbidden => Defect::ForbiddenTopic,
-                Notice::Report(_, Report::Failed(reason)) | Notice::Failed(reason) => {
+                Notice::Report(_, DeliveryReport::Invalid(reason)) => Defect::Invalid(reason),
+                Notice::Report(_, DeliveryReport::Forbidden) | Notice::Forbidden => {
+                    Defect::ForbiddenTopic
+                }
+                Notice::Report(_, DeliveryReport::Failed(reason)) | Notice::Failed(reason) => {
                     flight.failure.get_or_insert_with(|| failed(&reason));
                     return;
                 }
@@ -243,7 +245,7 @@ impl<'a> Courier<'a> {
                 Notice::ConnectionFailed(reason) | Notice::HungUp(reason) => {
                     return flight.trouble = Some(reason);
                 }
-                Notice::Report(_, Report::Withdrawn)
+                Notice::Report(_, DeliveryReport::Withdrawn)
                 | Notice::CheckpointReport(_)
                 | Notice::AllBrokersDown => return,
             };

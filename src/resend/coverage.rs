@@ -2,17 +2,20 @@
 //! itself, so each sign is of a way in which rows can go.
 
 use crate::model::error::Result;
-use crate::pipeline::context::Site;
+use crate::pipeline::context::CommandContext;
 use crate::pipeline::lineage;
 use crate::source::XMIN_AGE;
 
 /// The table that the record names, if the outbox has been made again since.
-pub(super) fn former_table(site: &Site<'_>) -> Option<u32> {
-    let (record, table) = (site.catalog.record.as_ref()?, site.catalog.table.as_ref()?);
+pub(super) fn former_table(context: &CommandContext<'_>) -> Option<u32> {
+    let (record, table) = (context.catalog.record.as_ref()?, context.catalog.table.as_ref()?);
     Some(record.table_oid).filter(|&oid| record.is_of_this_cluster && oid != table.oid)
 }
 
-pub(super) async fn losses(site: &mut Site<'_>, horizon: Option<u64>) -> Result<Vec<String>> {
+pub(super) async fn losses(
+    context: &mut CommandContext<'_>,
+    horizon: Option<u64>,
+) -> Result<Vec<String>> {
     let sql = format!("
         WITH undelivered AS (
             SELECT *, to_regclass(name) = relation AS is_there FROM walpost.partitions
@@ -34,23 +37,23 @@ pub(super) async fn losses(site: &mut Site<'_>, horizon: Option<u64>) -> Result<
         SELECT format('rows have been deleted from %s (%s since its statistics began)', oid::regclass, deleted)
         FROM leaves WHERE deleted > 0
         LIMIT 100");
-    let table = site.table()?.oid;
+    let table = context.table()?.oid;
     let params = [
         table.to_string(),
-        former_table(site).unwrap_or(table).to_string(),
+        former_table(context).unwrap_or(table).to_string(),
         horizon.map(|xid| xid.to_string()).unwrap_or_default(),
     ];
-    let rows = site.db.query(&sql, &params.each_ref().map(String::as_str)).await?;
+    let rows = context.db.query(&sql, &params.each_ref().map(String::as_str)).await?;
     let mut losses: Vec<_> = rows.iter().map(|row| row.get(0)).collect::<Result<_, _>>()?;
-    losses.extend(unseen_partitions(site, horizon).await?);
-    losses.extend(has_new_row_filter(site).then(|| {
+    losses.extend(unseen_partitions(context, horizon).await?);
+    losses.extend(has_new_row_filter(context).then(|| {
         "the publication's row filter is new, and leaves out rows that may have been written before it".into()
     }));
     Ok(losses)
 }
 
 /// A change of the filter replaces the table's entry, with which a fingerprint ends.
-fn has_new_row_filter(Site { catalog, .. }: &Site<'_>) -> bool {
+fn has_new_row_filter(CommandContext { catalog, .. }: &CommandContext<'_>) -> bool {
     let entry = |fingerprint: &str| fingerprint.splitn(4, ' ').nth(3).map(String::from);
     catalog.publication.as_ref().is_some_and(|publication| publication.has_row_filter)
         && catalog.record.as_ref().is_some_and(|record| {
@@ -60,13 +63,17 @@ fn has_new_row_filter(Site { catalog, .. }: &Site<'_>) -> bool {
 
 /// Tables that may have been made, filled and detached while no maintenance ran. To detach a table
 /// rewrites the catalog row of each of its columns.
-async fn unseen_partitions(site: &mut Site<'_>, horizon: Option<u64>) -> Result<Vec<String>> {
-    let table = site.table()?.clone();
+async fn unseen_partitions(
+    context: &mut CommandContext<'_>,
+    horizon: Option<u64>,
+) -> Result<Vec<String>> {
+    let table = context.table()?.clone();
     if !table.partitioned {
         return Ok(Vec::new());
     }
     let lookalikes =
-        lineage::lookalikes(&mut site.db, &site.catalog, site.pipeline, &table, true).await?;
+        lineage::lookalikes(&mut context.db, &context.catalog, context.pipeline, &table, true)
+            .await?;
     let horizon = horizon.map(|xid| xid.to_string()).unwrap_or_default();
     let moved = lookalikes.iter().filter(|lookalike| lookalike.has_changed_parent);
     let moved: Vec<_> = moved.map(|lookalike| lookalike.oid.to_string()).collect();
@@ -77,6 +84,6 @@ async fn unseen_partitions(site: &mut Site<'_>, horizon: Option<u64>) -> Result<
          AND attrelid NOT IN (SELECT relation::oid FROM walpost.partitions)
          GROUP BY attrelid HAVING bool_and({XMIN_AGE} <= age(nullif($2, '')::xid8::xid)) IS NOT FALSE LIMIT 100"
     );
-    let rows = site.db.query(&sql, &[&format!("{{{}}}", moved.join(",")), &horizon]).await?;
+    let rows = context.db.query(&sql, &[&format!("{{{}}}", moved.join(",")), &horizon]).await?;
     Ok(rows.iter().map(|row| row.get(0)).collect::<Result<_, _>>()?)
 }

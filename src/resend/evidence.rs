@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use tracing::warn;
 
-use super::archive::Archive;
-use super::facts::{Id, Row, Sighting, Standing, Trace, id_of};
+use super::archive::TableSnapshot;
+use super::facts::{DeliveryStatus, Id, RecordDigest, Row, Trace, id_of};
 use super::progress;
 use super::sorter::Sorter;
 use super::survey::Survey;
@@ -17,7 +17,7 @@ use crate::kafka::{NoTopic, Scanner};
 use crate::model::error::{Error, Result};
 use crate::parking::store::operator;
 use crate::pipeline::catalog;
-use crate::pipeline::context::{Outbox, Site};
+use crate::pipeline::context::{CommandContext, Outbox};
 use crate::pipeline::horizon::Horizon;
 use crate::source::is_legal_topic;
 
@@ -50,7 +50,7 @@ pub(super) struct Evidence {
 }
 
 impl Evidence {
-    pub async fn of_rows(archive: &mut Archive) -> Result<Self> {
+    pub async fn of_rows(archive: &mut TableSnapshot) -> Result<Self> {
         let bar = progress::bar("reading rows", archive.estimate().await?);
         let mut evidence = Self {
             rows: Sorter::ascending(),
@@ -105,33 +105,33 @@ impl Evidence {
     }
 
     /// Gives a running pipeline the time to confirm all that has been read.
-    pub async fn wait_for_delivery(&mut self, site: &mut Site<'_>) -> Result<()> {
-        let end = Horizon::flushed(&mut site.db, DELIVERY_WAIT).await?.lsn;
+    pub async fn wait_for_delivery(&mut self, context: &mut CommandContext<'_>) -> Result<()> {
+        let end = Horizon::flushed(&mut context.db, DELIVERY_WAIT).await?.lsn;
         let began = Instant::now();
-        while let Some(slot) = catalog::slot(&mut site.db, &site.pipeline.slot).await?
+        while let Some(slot) = catalog::slot(&mut context.db, &context.pipeline.slot).await?
             && slot.holder.is_some()
             && slot.confirmed < end
             && began.elapsed() < DELIVERY_WAIT
         {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
-        site.refresh().await?;
+        context.refresh().await?;
         let is_behind =
-            site.catalog.slot.as_ref().is_some_and(|slot| !slot.lost && slot.confirmed < end);
-        self.is_streaming = is_behind && site.gap().is_none();
+            context.catalog.slot.as_ref().is_some_and(|slot| !slot.lost && slot.confirmed < end);
+        self.is_streaming = is_behind && context.gap().is_none();
         Ok(())
     }
 
-    pub async fn read_schema(&mut self, site: &mut Site<'_>) -> Result<()> {
-        if !site.has_schema(2) {
+    pub async fn read_schema(&mut self, context: &mut CommandContext<'_>) -> Result<()> {
+        if !context.has_schema(2) {
             return Ok(());
         }
-        let read = operator::for_each_fate(&mut site.db, &site.pipeline.slot, |fate| {
+        let read = operator::for_each_fate(&mut context.db, &context.pipeline.slot, |fate| {
             let standing = match fate.outcome {
-                None => Standing::Parked,
-                Some(b"skip") => Standing::Skipped,
-                Some(b"replace") => Standing::Replaced,
-                Some(_) => Standing::DeadLettered,
+                None => DeliveryStatus::Parked,
+                Some(b"skip") => DeliveryStatus::Skipped,
+                Some(b"replace") => DeliveryStatus::Replaced,
+                Some(_) => DeliveryStatus::DeadLettered,
             };
             match id_of(&fate.topic, &fate.event_id) {
                 id if self.is_wanted(id[0]) => {
@@ -162,7 +162,7 @@ impl Evidence {
                     let bar = progress::bar(format!("reading topic {name}"), extent.offsets());
                     let is_allowed = scanner.scan(&name, &mut extent, |record| {
                         bar.inc(1);
-                        match Sighting::of(&name, &layout.style.id_header, record) {
+                        match RecordDigest::of(&name, &layout.style.id_header, record) {
                             Some((id, seen))
                                 if self.is_wanted(id[0])
                                     || seen.key.is_some_and(|key| self.is_wanted(key)) =>

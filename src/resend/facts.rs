@@ -104,7 +104,7 @@ pub(super) enum Origin {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
-pub(super) struct Sighting {
+pub(super) struct RecordDigest {
     pub partition: u32,
     pub offset: i64,
     pub digest: u64,
@@ -115,7 +115,7 @@ pub(super) struct Sighting {
     pub is_replaced: bool,
 }
 
-impl Sighting {
+impl RecordDigest {
     /// `None` for a record with no id.
     pub fn of(topic: &str, id_header: &str, record: &Record<'_>) -> Option<(Id, Self)> {
         let (mut id, mut version, mut origin, mut is_replaced) =
@@ -157,7 +157,7 @@ impl Sighting {
 
 /// What has become of an event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
-pub enum Standing {
+pub enum DeliveryStatus {
     Delivered,
     /// It is in Kafka only because it was sent from the table afterwards.
     Repaired,
@@ -179,10 +179,10 @@ pub enum Standing {
 /// Something that Kafka or the `walpost` schema has of an event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
 pub(super) enum Trace {
-    Record(Sighting),
+    Record(RecordDigest),
     /// `is_first` among the parked events of its key.
     Stored {
-        standing: Standing,
+        standing: DeliveryStatus,
         is_first: bool,
     },
 }

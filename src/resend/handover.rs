@@ -13,10 +13,10 @@ use std::time::{Duration, Instant};
 
 use tracing::{info, warn};
 
-use super::archive::{Archive, Scope};
+use super::archive::{Scope, TableSnapshot};
 use super::courier::Courier;
 use super::evidence::Evidence;
-use super::facts::{BACKFILLED, RECOVERED, Standing};
+use super::facts::{BACKFILLED, DeliveryStatus, RECOVERED};
 use super::judge::judge;
 use super::policy::Resend;
 use super::queue::{Errands, Queue};
@@ -26,9 +26,9 @@ use super::{checkpoint, coverage, recovery_writes};
 use crate::kafka::checkpoint::History;
 use crate::model::error::{Error, Result};
 use crate::model::event::Delivery;
-use crate::model::poison::Rules;
-use crate::pipeline::context::{Outbox, Site};
-use crate::pipeline::state::Record;
+use crate::model::poison::PoisonRules;
+use crate::pipeline::context::{CommandContext, Outbox};
+use crate::pipeline::state::PipelineState;
 use crate::pipeline::{catalog, checks, gap};
 use crate::postgres::{Walsender, naming_blockers};
 
@@ -52,7 +52,7 @@ pub struct Options {
     /// The recorded mode, unless this names exactly-once.
     pub delivery: Option<Delivery>,
     pub lock_timeout: Duration,
-    pub rules: Rules,
+    pub rules: PoisonRules,
 }
 
 pub(super) enum Purpose {
@@ -99,7 +99,7 @@ impl Report {
 }
 
 impl Options {
-    pub(super) fn delivery_of(&self, record: &Record) -> Delivery {
+    pub(super) fn delivery_of(&self, record: &PipelineState) -> Delivery {
         self.delivery.filter(|&given| given == Delivery::ExactlyOnce).unwrap_or(record.delivery)
     }
 }
@@ -116,31 +116,31 @@ impl Purpose {
 
 /// Counts what would be done.
 pub(super) async fn rehearse(
-    site: &mut Site<'_>,
+    context: &mut CommandContext<'_>,
     outbox: &Outbox,
-    record: &Record,
+    record: &PipelineState,
     purpose: &Purpose,
     options: &Options,
 ) -> Result<Report> {
-    let (mut archive, queue, report) = plan(site, outbox, purpose, options, None).await?;
-    let mut resend = Resend::new(site, &options.rules, record.epoch, purpose.mark()).await?;
-    resend.run(site, &mut archive, queue, None).await?;
+    let (mut archive, queue, report) = plan(context, outbox, purpose, options, None).await?;
+    let mut resend = Resend::new(context, &options.rules, record.epoch, purpose.mark()).await?;
+    resend.run(context, &mut archive, queue, None).await?;
     archive.close().await;
     Ok(Report { sent: report.sent - resend.queued, queued: resend.queued, ..report })
 }
 
-/// The record must have its gap noted, and `site` its turn.
+/// The record must have its gap noted, and `context` its turn.
 pub(super) async fn carry_out(
-    mut site: Site<'_>,
+    mut context: CommandContext<'_>,
     outbox: &Outbox,
-    record: &Record,
+    record: &PipelineState,
     (mut walsender, history): (Walsender, History),
     purpose: &Purpose,
     options: &Options,
 ) -> Result<Report> {
     let slot = &outbox.pipeline.slot;
     let delivery = options.delivery_of(record);
-    wait_for_release(&mut site).await?;
+    wait_for_release(&mut context).await?;
     let mut courier =
         Courier::new(&outbox.kafka, (delivery == Delivery::ExactlyOnce).then_some(&*record.id));
     let last = match courier.transactions().await? {
@@ -152,20 +152,20 @@ pub(super) async fn carry_out(
         (walsender.pid(), walsender.make_temporary_slot(&temporary, options.lock_timeout));
     let snapshot = naming_blockers(&outbox.database, pid, purpose.command(), made).await?;
     let (mut archive, queue, mut report) =
-        plan(&mut site, outbox, purpose, options, Some(&snapshot)).await?;
+        plan(&mut context, outbox, purpose, options, Some(&snapshot)).await?;
     require_consent(&report, options)?;
 
     let epoch = checkpoint::next_epoch(record, last.as_ref())?;
-    let has_failover = site.catalog.slot.as_ref().is_some_and(|slot| slot.failover);
-    let failover = has_failover || recovery_writes::wants_failover(&mut site.db, slot).await?;
-    let failover = Some(failover).filter(|_| site.catalog.server.version >= 170_000);
-    recovery_writes::begin_epoch(&mut site.db, slot, epoch, failover).await?;
+    let has_failover = context.catalog.slot.as_ref().is_some_and(|slot| slot.failover);
+    let failover = has_failover || recovery_writes::wants_failover(&mut context.db, slot).await?;
+    let failover = Some(failover).filter(|_| context.catalog.server.version >= 170_000);
+    recovery_writes::begin_epoch(&mut context.db, slot, epoch, failover).await?;
     info!("sending {} events from the table", queue.count);
-    let mut resend = Resend::new(&mut site, &options.rules, epoch, purpose.mark()).await?;
-    resend.run(&mut site, &mut archive, queue, Some(&mut courier)).await?;
+    let mut resend = Resend::new(&mut context, &options.rules, epoch, purpose.mark()).await?;
+    resend.run(&mut context, &mut archive, queue, Some(&mut courier)).await?;
     (report.sent, report.queued, report.epoch) = (courier.delivered, resend.queued, Some(epoch));
 
-    recovery_writes::replace_slot(&mut site.db, slot, &temporary).await?;
+    recovery_writes::replace_slot(&mut context.db, slot, &temporary).await?;
     if failover == Some(true) {
         walsender.make_failover_slot(slot).await?;
     }
@@ -174,21 +174,21 @@ pub(super) async fn carry_out(
         transactions.store(checkpoint::first(&history, epoch, last).to_json()).await?;
     }
     recovery_writes::close_gap(
-        &mut site.db,
+        &mut context.db,
         &outbox.pipeline,
-        site.catalog.fingerprint(),
+        context.catalog.fingerprint(),
         delivery,
         archive.xmin,
     )
     .await?;
     archive.close().await;
-    site.db.close().await;
+    context.db.close().await;
     Ok(report)
 }
 
 /// What made the gap is mended, and this role can do the rest.
-pub(super) async fn check(site: &mut Site<'_>, options: &Options) -> Result<()> {
-    let Site { catalog, pipeline, db, .. } = site;
+pub(super) async fn check(context: &mut CommandContext<'_>, options: &Options) -> Result<()> {
+    let CommandContext { catalog, pipeline, db, .. } = context;
     checks::server(&catalog.server)?;
     checks::table(catalog, pipeline)
         .map_err(|error| gap::after_the_fix(error, catalog, pipeline))?;
@@ -205,10 +205,10 @@ pub(super) async fn check(site: &mut Site<'_>, options: &Options) -> Result<()> 
     checks::free_slots(catalog::slots_in_use(db).await?, if catalog.slot.is_some() { 1 } else { 2 })
 }
 
-async fn wait_for_release(site: &mut Site<'_>) -> Result<()> {
-    let (slot, began) = (&site.pipeline.slot, Instant::now());
+async fn wait_for_release(context: &mut CommandContext<'_>) -> Result<()> {
+    let (slot, began) = (&context.pipeline.slot, Instant::now());
     for round in 0u64.. {
-        let Some(holder) = catalog::slot(&mut site.db, slot).await?.and_then(|slot| slot.holder)
+        let Some(holder) = catalog::slot(&mut context.db, slot).await?.and_then(|slot| slot.holder)
         else {
             break;
         };
@@ -227,59 +227,61 @@ async fn wait_for_release(site: &mut Site<'_>) -> Result<()> {
 
 /// Finds the rows, and those among them that are to be sent.
 async fn plan(
-    site: &mut Site<'_>,
+    context: &mut CommandContext<'_>,
     outbox: &Outbox,
     purpose: &Purpose,
     options: &Options,
     snapshot: Option<&str>,
-) -> Result<(Archive, Queue, Report)> {
+) -> Result<(TableSnapshot, Queue, Report)> {
     let (mut report, mut scope) = (Report::default(), Scope { snapshot, ..Scope::default() });
     let (selection, reads_kafka) = match purpose {
         Purpose::Recover(gap) => {
-            (report.gap, report.horizon) = (Some(gap.clone()), site.horizon().await?);
+            (report.gap, report.horizon) = (Some(gap.clone()), context.horizon().await?);
             (scope.horizon, scope.is_past_horizon) = (report.horizon, true);
-            scope.former = coverage::former_table(site);
+            scope.former = coverage::former_table(context);
             (&Selection::default(), true)
         }
         Purpose::Backfill { selection, has_begun } => (selection, *has_begun),
     };
-    let mut archive = Archive::open(site, &outbox.layout, selection, scope).await?;
+    let mut archive = TableSnapshot::open(context, &outbox.layout, selection, scope).await?;
     archive.warn_if_unordered();
     let mut evidence = Evidence::of_rows(&mut archive).await?;
     report.rows = evidence.count;
     if report.gap.is_some() {
-        report.losses = coverage::losses(site, report.horizon).await?;
+        report.losses = coverage::losses(context, report.horizon).await?;
     }
-    evidence.read_schema(site).await?;
+    evidence.read_schema(context).await?;
     if reads_kafka {
         archive.warn_if_undated();
         evidence.read_kafka(outbox)?;
     }
 
     // A dead leader's open transaction hides the topics' ends until the fence, which a dry run leaves out.
-    let mode = site.catalog.record.as_ref().map(|record| record.delivery);
+    let mode = context.catalog.record.as_ref().map(|record| record.delivery);
     let awaits_fence = options.dry_run && mode == Some(Delivery::ExactlyOnce);
     let mut errands = Errands::new();
     // Records of other rows are from below the horizon, and have overtaken nothing that is missing.
     judge(evidence, false, |verdict| {
         let standing = match (verdict.standing, &verdict.topic.survey) {
-            (Standing::Unreadable, Survey::Read(_)) if awaits_fence => {
+            (DeliveryStatus::Unreadable, Survey::Read(_)) if awaits_fence => {
                 verdict.topic.survey.explain_once_visible(&verdict.row)
             }
             (standing, _) => standing,
         };
         match standing {
-            Standing::Delivered => report.in_kafka += 1,
+            DeliveryStatus::Delivered => report.in_kafka += 1,
             // To send it would bring back a state that its key has left.
-            Standing::MayBeRemoved
+            DeliveryStatus::MayBeRemoved
                 if verdict.is_superseded && verdict.topic.survey.is_compacted() =>
             {
                 report.in_kafka += 1
             }
-            Standing::Skipped | Standing::Replaced | Standing::DeadLettered => report.given_up += 1,
-            Standing::Parked => report.parked += 1,
+            DeliveryStatus::Skipped | DeliveryStatus::Replaced | DeliveryStatus::DeadLettered => {
+                report.given_up += 1
+            }
+            DeliveryStatus::Parked => report.parked += 1,
             standing => {
-                let is_unsure = standing != Standing::Missing || verdict.row.may_have_wrapped;
+                let is_unsure = standing != DeliveryStatus::Missing || verdict.row.may_have_wrapped;
                 report.unsure += u64::from(is_unsure);
                 report.wrapped += u64::from(verdict.row.may_have_wrapped);
                 if !is_unsure || options.unsure != Unsure::LeaveOut {

@@ -2,7 +2,7 @@
 //! follows an event decides what its absence means.
 
 use super::evidence::{Evidence, Topic};
-use super::facts::{Row, Sighting, Standing};
+use super::facts::{DeliveryStatus, RecordDigest, Row};
 use super::matching::{Entry, Matched, match_by_id, rank_unversioned};
 use super::progress;
 use super::survey::SKEW;
@@ -11,9 +11,9 @@ use crate::model::error::Result;
 pub(super) struct Verdict<'a> {
     pub row: Row,
     pub topic: &'a Topic,
-    pub standing: Standing,
+    pub standing: DeliveryStatus,
     /// Its first record, or one that differs from it.
-    pub first: Option<Sighting>,
+    pub first: Option<RecordDigest>,
     pub copies: u32,
     /// A later event of its key is in Kafka, or on its way there.
     pub is_overtaken: bool,
@@ -93,7 +93,7 @@ pub(super) fn judge(
         let topic = &topics[row.topic as usize];
         let is_overtaken = later.is_in_kafka || later.strangers.may_follow(&row, 0);
         let standing = standing.unwrap_or_else(|| match is_streaming && row.is_past_horizon {
-            true => Standing::OnItsWay,
+            true => DeliveryStatus::OnItsWay,
             false => topic.survey.explain_absence(&row, later.records.may_follow(&row, SKEW), now),
         });
         let turn = later
@@ -112,7 +112,7 @@ pub(super) fn judge(
             turn,
         })?;
         later.is_in_kafka |= first.is_some();
-        later.is_on_its_way |= standing == Standing::OnItsWay;
+        later.is_on_its_way |= standing == DeliveryStatus::OnItsWay;
         later.has_first_parked |= is_first_parked;
         later.highest_version = later.highest_version.max(first.and(row.place.version()));
         later.lowest_sequence = Some(turn);

@@ -3,7 +3,7 @@
 use borsh::{BorshDeserialize, BorshSerialize};
 
 use super::evidence::Topic;
-use super::facts::{Id, Origin, Row, Sighting, Standing, Trace};
+use super::facts::{DeliveryStatus, Id, Origin, RecordDigest, Row, Trace};
 use super::progress;
 use super::sorter::{Sorted, Sorter};
 use crate::model::error::{Error, Result};
@@ -15,8 +15,8 @@ const MOST_NAMESAKES: usize = 10_000;
 pub(super) struct Matched {
     pub row: Row,
     /// `None` for a row with no trace.
-    pub standing: Option<Standing>,
-    pub first: Option<Sighting>,
+    pub standing: Option<DeliveryStatus>,
+    pub first: Option<RecordDigest>,
     pub copies: u32,
     pub is_first_parked: bool,
 }
@@ -56,7 +56,7 @@ pub(super) fn match_by_id(
         }
         while let Some((_, trace)) = traces.next_if(|(other, _)| Some(*other) == id)? {
             let is_stranger = namesakes.is_empty();
-            if let Trace::Record(Sighting { key: key @ Some(_), version, time, .. }) = trace
+            if let Trace::Record(RecordDigest { key: key @ Some(_), version, time, .. }) = trace
                 && (is_stranger || topics[namesakes[0].topic as usize].survey.may_be_compacted())
             {
                 by_key.push((key, Entry::Record { version, time, is_stranger }))?;
@@ -90,10 +90,10 @@ fn within_bounds(count: usize) -> Result<()> {
 #[derive(Default)]
 struct Found {
     /// The first record of each content, and how many there are.
-    records: Vec<(Sighting, u32)>,
+    records: Vec<(RecordDigest, u32)>,
     /// Those that no row has the content of.
-    unlike: Vec<(Sighting, u32)>,
-    stored: Vec<(Standing, bool)>,
+    unlike: Vec<(RecordDigest, u32)>,
+    stored: Vec<(DeliveryStatus, bool)>,
 }
 
 impl Found {
@@ -118,7 +118,7 @@ impl Found {
 
     fn set_apart(&mut self, rows: &[Row]) {
         let is_unlike =
-            |(seen, _): &mut (Sighting, u32)| rows.iter().all(|row| row.digest != seen.digest);
+            |(seen, _): &mut (RecordDigest, u32)| rows.iter().all(|row| row.digest != seen.digest);
         self.unlike.extend(self.records.extract_if(.., is_unlike));
     }
 
@@ -140,10 +140,10 @@ impl Found {
             (*seen, taken)
         });
         match (same, self.unlike.pop()) {
-            _ if !has_id => Matched { standing: Some(Standing::NoId), ..absent },
-            (_, Some(other)) if other.0.is_replaced => seen(Standing::Replaced, other),
-            (_, Some(other)) => seen(Standing::Changed, other),
-            (Some(same), None) => seen(Standing::Delivered, same),
+            _ if !has_id => Matched { standing: Some(DeliveryStatus::NoId), ..absent },
+            (_, Some(other)) if other.0.is_replaced => seen(DeliveryStatus::Replaced, other),
+            (_, Some(other)) => seen(DeliveryStatus::Changed, other),
+            (Some(same), None) => seen(DeliveryStatus::Delivered, same),
             (None, None) => match self.stored.pop() {
                 Some((standing, is_first_parked)) => {
                     Matched { standing: Some(standing), is_first_parked, ..absent }

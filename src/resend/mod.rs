@@ -29,5 +29,5 @@ mod survey;
 pub mod verify;
 mod wraparound;
 
-pub use facts::Standing;
+pub use facts::DeliveryStatus;
 pub use selection::{Moment, Range, Selection};

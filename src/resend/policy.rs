@@ -4,7 +4,7 @@ use std::collections::{HashSet, VecDeque};
 
 use tracing::warn;
 
-use super::archive::Archive;
+use super::archive::TableSnapshot;
 use super::courier::Courier;
 use super::facts::REPLAY_HEADER;
 use super::queue::{MOST_EVENTS, Queue};
@@ -12,28 +12,28 @@ use super::replay::refused;
 use super::{progress, recovery_writes};
 use crate::model::error::{Error, Result};
 use crate::model::event::{Event, Lsn, Position};
-use crate::model::parking::{Action, Flaw, LARGEST, Parked, Unit};
-use crate::model::poison::{Defect, Policy, Rules};
+use crate::model::parking::{Action, LARGEST, ParkedEvent, ParkedQueueId, UnsendablePart};
+use crate::model::poison::{Defect, PoisonRules, Policy};
 use crate::parking::store::operator;
-use crate::pipeline::context::Site;
+use crate::pipeline::context::CommandContext;
 
 pub(super) struct Resend<'a> {
-    rules: &'a Rules,
+    rules: &'a PoisonRules,
     /// The value of [`REPLAY_HEADER`].
     mark: &'static str,
     /// Before every position of the epoch's stream, and after all of earlier epochs.
     next: Position,
-    blocked: HashSet<Unit>,
+    blocked: HashSet<ParkedQueueId>,
     /// Blocked by an event of the gap, so that nothing of them precedes what is parked.
-    newly_blocked: HashSet<Unit>,
-    waiting: Vec<Parked>,
+    newly_blocked: HashSet<ParkedQueueId>,
+    waiting: Vec<ParkedEvent>,
     pub queued: u64,
 }
 
 impl<'a> Resend<'a> {
     pub async fn new(
-        site: &mut Site<'_>,
-        rules: &'a Rules,
+        context: &mut CommandContext<'_>,
+        rules: &'a PoisonRules,
         epoch: u16,
         mark: &'static str,
     ) -> Result<Self> {
@@ -41,7 +41,7 @@ impl<'a> Resend<'a> {
             rules,
             mark,
             next: Position { epoch, commit: Lsn(0), ordinal: 0 },
-            blocked: operator::units(&mut site.db, &site.pipeline.slot).await?,
+            blocked: operator::units(&mut context.db, &context.pipeline.slot).await?,
             newly_blocked: HashSet::new(),
             waiting: Vec::new(),
             queued: 0,
@@ -51,8 +51,8 @@ impl<'a> Resend<'a> {
     /// With no courier it only counts.
     pub async fn run(
         &mut self,
-        site: &mut Site<'_>,
-        archive: &mut Archive,
+        context: &mut CommandContext<'_>,
+        archive: &mut TableSnapshot,
         mut queue: Queue,
         mut courier: Option<&mut Courier<'_>>,
     ) -> Result<()> {
@@ -80,14 +80,14 @@ impl<'a> Resend<'a> {
                 self.condemn(event, &defect)?;
                 events = self.sift(events, &precede)?;
             }
-            recovery_writes::queue(&mut site.db, &site.pipeline.slot, &self.waiting).await?;
+            recovery_writes::queue(&mut context.db, &context.pipeline.slot, &self.waiting).await?;
             self.waiting.clear();
         }
     }
 
-    fn unit_of(&self, event: &Event) -> Option<Unit> {
-        let units =
-            (!self.blocked.is_empty()).then(|| [Unit::of_key(event), Unit::of_topic(&event.topic)]);
+    fn unit_of(&self, event: &Event) -> Option<ParkedQueueId> {
+        let units = (!self.blocked.is_empty())
+            .then(|| [ParkedQueueId::of_key(event), ParkedQueueId::of_topic(&event.topic)]);
         units?.into_iter().find(|unit| self.blocked.contains(unit))
     }
 
@@ -95,7 +95,7 @@ impl<'a> Resend<'a> {
     fn sift(&mut self, events: VecDeque<Event>, precede: &HashSet<u32>) -> Result<VecDeque<Event>> {
         let mut free = VecDeque::new();
         for event in events {
-            let may_pass = |unit: &Unit| {
+            let may_pass = |unit: &ParkedQueueId| {
                 precede.contains(&event.position.ordinal) && !self.newly_blocked.contains(unit)
             };
             match self.unit_of(&event).filter(|unit| !may_pass(unit)) {
@@ -134,8 +134,13 @@ impl<'a> Resend<'a> {
         action: Action,
         is_the_topics: bool,
     ) -> Result<()> {
-        let fresh =
-            || if is_the_topics { Unit::of_topic(&event.topic) } else { Unit::of_key(&event) };
+        let fresh = || {
+            if is_the_topics {
+                ParkedQueueId::of_topic(&event.topic)
+            } else {
+                ParkedQueueId::of_key(&event)
+            }
+        };
         let unit = self.unit_of(&event).unwrap_or_else(fresh);
         if self.blocked.insert(unit) && self.blocked.len() > self.rules.most_parked_keys {
             return Err(Error::fatal(format!(
@@ -147,13 +152,13 @@ impl<'a> Resend<'a> {
         if cause.is_some() {
             self.newly_blocked.insert(unit);
         }
-        let (mut flaw, mut cause) = (event.defect.as_ref().and_then(Flaw::of), cause);
+        let (mut flaw, mut cause) = (event.defect.as_ref().and_then(UnsendablePart::of), cause);
         if event.size() > LARGEST {
             cause = Some(Defect::RowTooLarge(event.size()).to_string());
-            (flaw, event.payload) = (flaw.or(Some(Flaw::Size)), None);
+            (flaw, event.payload) = (flaw.or(Some(UnsendablePart::Size)), None);
         }
         self.queued += 1;
-        self.waiting.push(Parked { event, unit, cause, flaw, action });
+        self.waiting.push(ParkedEvent { event, unit, cause, flaw, action });
         Ok(())
     }
 }

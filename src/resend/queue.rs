@@ -2,7 +2,7 @@
 
 use borsh::{BorshDeserialize, BorshSerialize};
 
-use super::archive::Archive;
+use super::archive::TableSnapshot;
 use super::facts::Place;
 use super::judge::Verdict;
 use super::sorter::{Sorted, Sorter};
@@ -13,14 +13,14 @@ pub(super) const MOST_EVENTS: usize = 5_000;
 const MOST_BYTES: usize = 4 << 20;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
-struct Errand {
+struct PendingRow {
     turn: i64,
     place: Place,
     size: u32,
     precedes_parked: bool,
 }
 
-pub(super) struct Errands(Sorter<Errand>, u64);
+pub(super) struct Errands(Sorter<PendingRow>, u64);
 
 impl Errands {
     pub fn new() -> Self {
@@ -32,7 +32,7 @@ impl Errands {
         &Verdict { row, turn, precedes_parked, .. }: &Verdict<'_>,
     ) -> Result<()> {
         self.1 += 1;
-        self.0.push(Errand { turn, place: row.place, size: row.size, precedes_parked })
+        self.0.push(PendingRow { turn, place: row.place, size: row.size, precedes_parked })
     }
 
     pub fn into_queue(self) -> Result<Queue> {
@@ -41,14 +41,18 @@ impl Errands {
 }
 
 pub(super) struct Queue {
-    errands: Sorted<Errand>,
+    errands: Sorted<PendingRow>,
     /// At the start.
     pub count: u64,
 }
 
 impl Queue {
     /// The next events, each with its [`Verdict::precedes_parked`]. None are left when it is empty.
-    pub async fn take(&mut self, archive: &mut Archive, most: usize) -> Result<Vec<(Event, bool)>> {
+    pub async fn take(
+        &mut self,
+        archive: &mut TableSnapshot,
+        most: usize,
+    ) -> Result<Vec<(Event, bool)>> {
         let (mut locators, mut flags, mut bytes) = (Vec::new(), Vec::new(), 0);
         while locators.len() < most
             && bytes < MOST_BYTES

@@ -4,27 +4,27 @@ use super::checkpoint;
 use super::handover::{self, Options, Purpose, Report};
 use crate::model::error::{Error, Result};
 use crate::model::event::Delivery;
-use crate::pipeline::context::{Outbox, Site};
-use crate::pipeline::state::{self, Record};
+use crate::pipeline::context::{CommandContext, Outbox};
+use crate::pipeline::state::{self, PipelineState};
 use crate::pipeline::{checks, gap};
 use crate::postgres::connect_walsender;
 
 pub async fn recover(outbox: &Outbox, options: &Options) -> Result<Report> {
-    let mut site = Site::open(&outbox.database, &outbox.pipeline).await?;
+    let mut context = CommandContext::open(&outbox.database, &outbox.pipeline).await?;
     if !options.dry_run {
-        site.take_turn().await?;
+        context.take_turn().await?;
     }
-    let record = recorded(&site)?;
+    let record = recorded(&context)?;
     // The checkpoint before the history, or a leader could write one that the history lacks.
-    let stored = match options.delivery_of(&record) == Delivery::ExactlyOnce && site.gap().is_none()
-    {
-        true => checkpoint::peek(&outbox.kafka, &record)?,
-        false => None,
-    };
-    let mut walsender = connect_walsender(&outbox.database, &site.db).await?;
+    let stored =
+        match options.delivery_of(&record) == Delivery::ExactlyOnce && context.gap().is_none() {
+            true => checkpoint::peek(&outbox.kafka, &record)?,
+            false => None,
+        };
+    let mut walsender = connect_walsender(&outbox.database, &context.db).await?;
     let history = walsender.history().await?;
     let Some(gap) =
-        site.gap().or(stored.and_then(|stored| checkpoint::misfit(stored, &history, &record)))
+        context.gap().or(stored.and_then(|stored| checkpoint::misfit(stored, &history, &record)))
     else {
         walsender.close().await;
         return match options.dry_run {
@@ -36,31 +36,32 @@ pub async fn recover(outbox: &Outbox, options: &Options) -> Result<Report> {
             .next("walpost run; or, to look for missing events, walpost verify")),
         };
     };
-    handover::check(&mut site, options).await?;
-    if let Some(difference) = site.other_layout(&outbox.layout).filter(|_| !options.other_layout) {
+    handover::check(&mut context, options).await?;
+    if let Some(difference) = context.other_layout(&outbox.layout).filter(|_| !options.other_layout)
+    {
         return Err(Error::fatal(difference)
             .next("give recover the same, or add --other-layout if that is meant"));
     }
     let purpose = Purpose::Recover(gap.clone());
     if options.dry_run {
         walsender.close().await;
-        return handover::rehearse(&mut site, outbox, &record, &purpose, options).await;
+        return handover::rehearse(&mut context, outbox, &record, &purpose, options).await;
     }
-    state::note_gap(&mut site.db, &outbox.pipeline.slot, &gap).await?;
-    handover::carry_out(site, outbox, &record, (walsender, history), &purpose, options).await
+    state::note_gap(&mut context.db, &outbox.pipeline.slot, &gap).await?;
+    handover::carry_out(context, outbox, &record, (walsender, history), &purpose, options).await
 }
 
-fn recorded(site: &Site<'_>) -> Result<Record> {
-    let Some(record) = site.catalog.record.clone() else {
+fn recorded(context: &CommandContext<'_>) -> Result<PipelineState> {
+    let Some(record) = context.catalog.record.clone() else {
         return Err(Error::fatal(format!(
             "slot \"{}\" has no pipeline record, which recover needs",
-            site.pipeline.slot
+            context.pipeline.slot
         ))
         .next(
             "check --slot; or drop the slot if it is of no more use, and then walpost init, \
                    walpost replay --missing --since TIME and walpost run",
         ));
     };
-    gap::backfilled(&record, site.pipeline)?;
-    checks::supports(&site.catalog, site.pipeline, "recover", 3).map(|()| record)
+    gap::backfilled(&record, context.pipeline)?;
+    checks::supports(&context.catalog, context.pipeline, "recover", 3).map(|()| record)
 }

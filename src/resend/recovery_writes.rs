@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::model::event::{Delivery, Position};
 use crate::model::name::{Pipeline, SlotName};
-use crate::model::parking::Parked;
+use crate::model::parking::ParkedEvent;
 use crate::parking::store::row;
 use crate::postgres::Connection;
 use crate::postgres::PgError;
@@ -55,7 +55,7 @@ pub async fn note_intent(
     db.query(sql, &[slot.as_str(), delivery.name(), layout]).await.map(drop)
 }
 
-pub async fn queue(db: &mut Connection, slot: &SlotName, events: &[Parked]) -> Result<()> {
+pub async fn queue(db: &mut Connection, slot: &SlotName, events: &[ParkedEvent]) -> Result<()> {
     if events.is_empty() {
         return Ok(());
     }
@@ -68,7 +68,7 @@ pub async fn queue(db: &mut Connection, slot: &SlotName, events: &[Parked]) -> R
              e(position text, unit text, topic text, key text, id text, headers text, payload text, cause text, flaw text, action text)
         WHERE slot = $1;
         COMMIT";
-    let row = |parked: &Parked| {
+    let row = |parked: &ParkedEvent| {
         let mut row = row::whole(parked);
         row["action"] = parked.action.name().into();
         row

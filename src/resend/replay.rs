@@ -4,20 +4,20 @@ use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::num::NonZeroU32;
 use std::time::{Duration, Instant};
 
-use super::archive::{Archive, Scope};
+use super::archive::{Scope, TableSnapshot};
 use super::courier::Courier;
 use super::evidence::Evidence;
-use super::facts::{REPLAY_HEADER, Standing};
+use super::facts::{DeliveryStatus, REPLAY_HEADER};
 use super::judge::judge;
 use super::queue::{Errands, MOST_EVENTS, Queue};
 use super::selection::{Range, Selection};
 use super::{progress, verify};
 use crate::model::error::{Class, Error, Result};
 use crate::model::event::{Event, Label};
-use crate::model::parking::{Flaw, Unit};
+use crate::model::parking::{ParkedQueueId, UnsendablePart};
 use crate::model::poison::Defect;
 use crate::parking::store::operator;
-use crate::pipeline::context::{Outbox, Site};
+use crate::pipeline::context::{CommandContext, Outbox};
 
 const MOST_SHOWN: usize = 20;
 
@@ -51,14 +51,14 @@ pub struct Report {
 }
 
 pub async fn replay(outbox: &Outbox, selection: &Selection, options: &Options) -> Result<Report> {
-    let mut site = Site::open(&outbox.database, &outbox.pipeline).await?;
+    let mut context = CommandContext::open(&outbox.database, &outbox.pipeline).await?;
     let (mut archive, evidence) = match options.only_missing {
-        true => verify::gather(&mut site, outbox, selection).await?,
+        true => verify::gather(&mut context, outbox, selection).await?,
         false => {
             let mut archive =
-                Archive::open(&site, &outbox.layout, selection, Scope::default()).await?;
+                TableSnapshot::open(&context, &outbox.layout, selection, Scope::default()).await?;
             let mut evidence = Evidence::of_rows(&mut archive).await?;
-            evidence.read_schema(&mut site).await?;
+            evidence.read_schema(&mut context).await?;
             (archive, evidence)
         }
     };
@@ -67,12 +67,12 @@ pub async fn replay(outbox: &Outbox, selection: &Selection, options: &Options) -
         Report { range: archive.range.clone(), selected: evidence.count, ..Report::default() };
     let queue = choose(evidence, selection, options, &mut report)?;
     let mut courier = Courier::new(&outbox.kafka, None);
-    let sent = send(&mut site, &mut archive, queue, &mut courier, options, &mut report).await;
+    let sent = send(&mut context, &mut archive, queue, &mut courier, options, &mut report).await;
     sent.map_err(|error| {
         error.note(format!("{} events were sent before that.", courier.delivered))
     })?;
     archive.close().await;
-    site.db.close().await;
+    context.db.close().await;
     Ok(report)
 }
 
@@ -87,10 +87,10 @@ fn choose(
     judge(evidence, true, |verdict| {
         let is_given_up = matches!(
             verdict.standing,
-            Standing::Skipped | Standing::Replaced | Standing::DeadLettered
+            DeliveryStatus::Skipped | DeliveryStatus::Replaced | DeliveryStatus::DeadLettered
         );
         match verdict.standing {
-            Standing::Missing
+            DeliveryStatus::Missing
                 if options.only_missing
                     && verdict.is_overtaken
                     && !options.out_of_order
@@ -98,9 +98,9 @@ fn choose(
             {
                 report.overtaken += 1;
             }
-            Standing::Missing => errands.push(&verdict)?,
+            DeliveryStatus::Missing => errands.push(&verdict)?,
             other if options.only_missing => report.unchecked += u64::from(other.is_unchecked()),
-            Standing::Parked if !is_elsewhere => report.behind_parked += 1,
+            DeliveryStatus::Parked if !is_elsewhere => report.behind_parked += 1,
             _ if is_given_up && selection.event_ids.is_empty() && !is_elsewhere => {
                 report.given_up += 1
             }
@@ -112,8 +112,8 @@ fn choose(
 }
 
 async fn send(
-    site: &mut Site<'_>,
-    archive: &mut Archive,
+    context: &mut CommandContext<'_>,
+    archive: &mut TableSnapshot,
     mut queue: Queue,
     courier: &mut Courier<'_>,
     options: &Options,
@@ -130,8 +130,8 @@ async fn send(
         bar.inc(taken.len() as u64);
         tokio::time::sleep_until(due_at.into()).await;
         // A key may be parked at any time.
-        let blocked = match site.has_schema(2) {
-            true => operator::units(&mut site.db, &site.pipeline.slot).await?,
+        let blocked = match context.has_schema(2) {
+            true => operator::units(&mut context.db, &context.pipeline.slot).await?,
             false => HashSet::new(),
         };
         let mut events = VecDeque::new();
@@ -139,7 +139,7 @@ async fn send(
             address(&mut event, options);
             if options.skip_events.iter().any(|name| event.is_named(name)) {
                 report.given_up += 1;
-            } else if [Unit::of_key(&event), Unit::of_topic(&event.topic)]
+            } else if [ParkedQueueId::of_key(&event), ParkedQueueId::of_topic(&event.topic)]
                 .iter()
                 .any(|unit| blocked.contains(unit))
             {
@@ -164,7 +164,7 @@ fn address(event: &mut Event, options: &Options) {
     event.add_header(REPLAY_HEADER, if options.only_missing { b"missing" } else { b"replay" });
     if let Some(topic) = &options.to_topic {
         topic.clone_into(&mut event.topic);
-        event.defect.take_if(|defect| Flaw::of(defect) == Some(Flaw::Topic));
+        event.defect.take_if(|defect| UnsendablePart::of(defect) == Some(UnsendablePart::Topic));
     }
 }
 

@@ -2,13 +2,13 @@
 
 use std::time::Instant;
 
-use super::archive::{Archive, Scope};
+use super::archive::{Scope, TableSnapshot};
 use super::selection::Selection;
 use crate::kafka::router::{Router, partition_hash};
 use crate::kafka::{KafkaConfig, Scanner};
 use crate::model::error::Result;
 use crate::model::event::{Event, Placement, TopicInfo};
-use crate::pipeline::context::Site;
+use crate::pipeline::context::CommandContext;
 use crate::source::{Layout, is_legal_topic};
 
 pub struct Sample {
@@ -18,8 +18,13 @@ pub struct Sample {
 }
 
 /// The oldest of them first.
-pub async fn newest(site: &Site<'_>, layout: &Layout, count: usize) -> Result<Vec<Event>> {
-    let mut archive = Archive::open(site, layout, &Selection::default(), Scope::default()).await?;
+pub async fn newest(
+    context: &CommandContext<'_>,
+    layout: &Layout,
+    count: usize,
+) -> Result<Vec<Event>> {
+    let mut archive =
+        TableSnapshot::open(context, layout, &Selection::default(), Scope::default()).await?;
     let events = archive.newest(count).await?;
     archive.close().await;
     Ok(events)

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use postgres_protocol::escape::escape_identifier;
 
 use crate::model::error::Result;
-use crate::pipeline::context::Site;
+use crate::pipeline::context::CommandContext;
 use crate::postgres::Connection;
 
 pub(super) struct Source {
@@ -18,11 +18,11 @@ pub(super) struct Source {
 /// The outbox comes first. A partition that left it below the horizon `delivered` is left out.
 pub(super) async fn sources(
     db: &mut Connection,
-    site: &Site<'_>,
+    context: &CommandContext<'_>,
     former: Option<u32>,
     delivered: Option<u64>,
 ) -> Result<Vec<Source>> {
-    let table = site.table()?;
+    let table = context.table()?;
     let left = "
         UNION SELECT relation::oid FROM walpost.partitions
         WHERE outbox::oid IN ($1, $2) AND to_regclass(name) = relation AND (left_by < nullif($3, '')::xid8) IS NOT TRUE";
@@ -34,7 +34,7 @@ pub(super) async fn sources(
                 concat_ws(' ', c.oid, (SELECT string_agg(relid::oid::text, ' ') FROM pg_partition_tree(c.oid)))
          FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
          WHERE c.oid IN (SELECT $1::oid UNION SELECT $2::oid {}) ORDER BY c.oid <> $1, c.oid <> $2, 1",
-        if site.has_schema(3) { left } else { "" }
+        if context.has_schema(3) { left } else { "" }
     );
     let params = [
         table.oid.to_string(),

@@ -5,22 +5,22 @@ use std::collections::{BTreeMap, BTreeSet};
 use borsh::{BorshDeserialize, BorshSerialize};
 use tracing::warn;
 
-use super::archive::{Archive, Scope};
+use super::archive::{Scope, TableSnapshot};
 use super::evidence::Evidence;
-use super::facts::{Origin, Place, Standing};
+use super::facts::{DeliveryStatus, Origin, Place};
 use super::judge::{Verdict, judge};
 use super::selection::{Range, Selection};
 use super::sorter::Sorter;
 use crate::model::error::{Error, Result};
 use crate::model::event::Label;
-use crate::pipeline::context::{Outbox, Site};
+use crate::pipeline::context::{CommandContext, Outbox};
 
 pub const MOST_LISTED: usize = 1_000;
 
 #[derive(Debug, Default)]
 pub struct Report {
     pub range: Range,
-    pub counts: BTreeMap<Standing, u64>,
+    pub counts: BTreeMap<DeliveryStatus, u64>,
     pub duplicates: u64,
     /// The first problems, or every event that was asked for by its id.
     pub listed: Vec<Finding>,
@@ -33,7 +33,7 @@ pub struct Report {
 pub struct Finding {
     pub event: Label,
     pub version: Option<i64>,
-    pub standing: Standing,
+    pub standing: DeliveryStatus,
     /// The partition and offset of its first record.
     pub record: Option<(u32, i64)>,
     pub copies: u32,
@@ -41,7 +41,7 @@ pub struct Finding {
     pub overtaken: Option<(i64, &'static str)>,
 }
 
-impl Standing {
+impl DeliveryStatus {
     pub fn is_problem(self) -> bool {
         matches!(self, Self::Missing | Self::Changed | Self::OutOfOrder)
     }
@@ -52,7 +52,7 @@ impl Standing {
 }
 
 impl Report {
-    pub fn count(&self, of: impl Fn(Standing) -> bool) -> u64 {
+    pub fn count(&self, of: impl Fn(DeliveryStatus) -> bool) -> u64 {
         self.counts.iter().filter(|(standing, _)| of(**standing)).map(|(_, count)| count).sum()
     }
 }
@@ -75,7 +75,7 @@ struct Note {
     /// Its `id` first, so that the oldest are listed.
     sequence: i64,
     place: Place,
-    standing: Standing,
+    standing: DeliveryStatus,
     record: Option<(u32, i64)>,
     copies: u32,
     overtaken: Option<(i64, &'static str)>,
@@ -83,7 +83,7 @@ struct Note {
 
 #[derive(Default)]
 struct Tally {
-    counts: BTreeMap<Standing, u64>,
+    counts: BTreeMap<DeliveryStatus, u64>,
     duplicates: u64,
     lists_all: bool,
     notes: BTreeSet<Note>,
@@ -104,33 +104,33 @@ impl Tally {
 
 /// Reads the rows, and all that tells what has become of them.
 pub(super) async fn gather(
-    site: &mut Site<'_>,
+    context: &mut CommandContext<'_>,
     outbox: &Outbox,
     selection: &Selection,
-) -> Result<(Archive, Evidence)> {
-    let scope = Scope { horizon: site.horizon().await?, ..Scope::default() };
-    let mut archive = Archive::open(site, &outbox.layout, selection, scope).await?;
+) -> Result<(TableSnapshot, Evidence)> {
+    let scope = Scope { horizon: context.horizon().await?, ..Scope::default() };
+    let mut archive = TableSnapshot::open(context, &outbox.layout, selection, scope).await?;
     if !archive.has_ids() {
         return Err(Error::usage(format!(
             "table {} has no column of event ids, by which rows are found in Kafka",
-            site.table()?
+            context.table()?
         ))
         .next("name one that is unique with --event-id-column, for run too"));
     }
     archive.warn_if_undated();
     let mut evidence = Evidence::of_rows(&mut archive).await?;
     if evidence.count > 0 {
-        evidence.wait_for_delivery(site).await?;
-        evidence.read_schema(site).await?;
+        evidence.wait_for_delivery(context).await?;
+        evidence.read_schema(context).await?;
         evidence.read_kafka(outbox)?;
     }
     Ok((archive, evidence))
 }
 
 pub async fn verify(outbox: &Outbox, selection: &Selection) -> Result<Report> {
-    let mut site = Site::open(&outbox.database, &outbox.pipeline).await?;
-    let (mut archive, evidence) = gather(&mut site, outbox, selection).await?;
-    if site.catalog.record.is_none() {
+    let mut context = CommandContext::open(&outbox.database, &outbox.pipeline).await?;
+    let (mut archive, evidence) = gather(&mut context, outbox, selection).await?;
+    if context.catalog.record.is_none() {
         warn!(
             "slot \"{}\" has no pipeline record, so an event that was given up shows as missing",
             outbox.pipeline.slot
@@ -143,9 +143,9 @@ pub async fn verify(outbox: &Outbox, selection: &Selection) -> Result<Report> {
         let record = first.map(|first| (first.partition, first.offset));
         let note =
             Note { sequence: place.sequence, place, standing, record, copies, overtaken: None };
-        match (first.filter(|_| standing == Standing::Delivered), row.key) {
+        match (first.filter(|_| standing == DeliveryStatus::Delivered), row.key) {
             (Some(first), _) if first.origin == Origin::Replayed => {
-                tally.add(Note { standing: Standing::Repaired, ..note })
+                tally.add(Note { standing: DeliveryStatus::Repaired, ..note })
             }
             (Some(first), Some(key)) => arrivals.push(Arrival {
                 lane: (key, first.partition),
@@ -183,9 +183,9 @@ pub async fn verify(outbox: &Outbox, selection: &Selection) -> Result<Report> {
         listed.iter().filter_map(|found| found.event.id.as_deref().map(bare)).collect();
     let is_unknown = |id: &&String| listed.len() < MOST_LISTED && !known.contains(&bare(id));
     let unknown = selection.event_ids.iter().filter(is_unknown).cloned().collect();
-    let (range, gap) = (archive.range.clone(), site.gap());
+    let (range, gap) = (archive.range.clone(), context.gap());
     archive.close().await;
-    site.db.close().await;
+    context.db.close().await;
     Ok(Report { range, counts: tally.counts, duplicates: tally.duplicates, listed, unknown, gap })
 }
 
@@ -225,9 +225,9 @@ impl Lane {
             .find(is_proof)
             .map(|(earlier, by)| (earlier.offset, by));
         let standing = match overtaken {
-            None => Standing::Delivered,
-            Some(_) if origin == Origin::Recovered => Standing::Repaired,
-            Some(_) => Standing::OutOfOrder,
+            None => DeliveryStatus::Delivered,
+            Some(_) if origin == Origin::Recovered => DeliveryStatus::Repaired,
+            Some(_) => DeliveryStatus::OutOfOrder,
         };
         Note {
             sequence: place.sequence,

@@ -71,7 +71,7 @@ pub(super) fn undescribed(position: Position) -> Error {
             "Postgres 14 does so in a transaction that was open while the publication was altered.",
         )
         .next(gap::RECOVER)
-        .leaving_no_trace()
+        .into_gap()
 }
 
 pub(super) fn published_as_another(position: Position, Pipeline { table, .. }: &Pipeline) -> Error {
@@ -79,7 +79,7 @@ pub(super) fn published_as_another(position: Position, Pipeline { table, .. }: &
         "at {}, rows of {table} were published as those of a table that it was a partition of",
         position.commit
     ))
-    .leaving_no_trace()
+    .into_gap()
 }
 
 pub(super) fn stream_error(error: PgError, pipeline: &Pipeline) -> Error {

@@ -8,7 +8,7 @@ use tracing::{info, warn};
 use super::depot::Depot;
 use super::feed::Feed;
 use super::guard::Guard;
-use super::health::Nag;
+use super::health::ThrottledWarning;
 use super::memory::Memory;
 use super::outlet::Outlet;
 use super::start::Opened;
@@ -39,7 +39,7 @@ pub(super) struct Attempt<'a> {
     status: (Lsn, Instant),
     /// Since when it has been waiting for the stream in vain.
     silent_since: Option<Instant>,
-    silence: Nag,
+    silence: ThrottledWarning,
 }
 
 impl<'a> Attempt<'a> {
@@ -63,7 +63,7 @@ impl<'a> Attempt<'a> {
             holding: false,
             status: (confirmed, now),
             silent_since: None,
-            silence: Nag::default(),
+            silence: ThrottledWarning::default(),
         })
     }
 

@@ -11,7 +11,7 @@ use super::Config;
 use super::guard::Watch;
 use super::tally::Tally;
 use crate::model::error::{Error, Result};
-use crate::model::parking::{Parked, Write, Written};
+use crate::model::parking::{ParkedEvent, Write, Written};
 use crate::parking::store::leader::Store;
 use crate::postgres::connect;
 use crate::relay::{Job, Relay};
@@ -21,7 +21,7 @@ const LONGEST: Duration = Duration::from_secs(60);
 
 pub(super) enum Done {
     Written(Box<Write>, Written),
-    Page(Vec<Parked>),
+    Page(Vec<ParkedEvent>),
 }
 
 struct Clerk<'a> {

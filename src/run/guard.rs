@@ -11,12 +11,12 @@ use std::time::{Duration, Instant};
 use tracing::info;
 
 use super::Config;
-use super::health::Nag;
+use super::health::ThrottledWarning;
 use crate::model::error::{Error, Result};
 use crate::model::event::{Delivery, Lsn};
 use crate::pipeline::catalog::Catalog;
 use crate::pipeline::horizon::Horizon;
-use crate::pipeline::state::{Progress, Record};
+use crate::pipeline::state::{PipelineState, Progress};
 use crate::pipeline::{checks, gap};
 use crate::postgres::{Connection, renew};
 use crate::relay::Confirmable;
@@ -50,7 +50,7 @@ pub(super) struct Inspector<'a> {
     pub watch: Watch<'a>,
     pub walsender: i32,
     /// As at the last check.
-    pub record: Option<Record>,
+    pub record: Option<PipelineState>,
     pub fingerprint: String,
     /// The next to be noted, once its position is cleared.
     pub horizon: Option<Horizon>,
@@ -63,7 +63,7 @@ impl Inspector<'_> {
         checks::not_synchronous(&catalog.server)?;
         let (table, slot) = checks::pipeline(&catalog, pipeline)?;
         layout.check_published(table)?;
-        let identity = |record: &Record| (record.id.clone(), record.epoch, record.version);
+        let identity = |record: &PipelineState| (record.id.clone(), record.epoch, record.version);
         if catalog.record.as_ref().map(identity) != self.record.as_ref().map(identity) {
             return Err(Error::transient("the pipeline record has changed"));
         }
@@ -153,7 +153,7 @@ pub(super) struct Guard<'a> {
     /// When the last round began that found the slot ours.
     passed_at: Instant,
     lease: Duration,
-    waiting: Nag,
+    waiting: ThrottledWarning,
 }
 
 impl<'a> Guard<'a> {
@@ -167,7 +167,7 @@ impl<'a> Guard<'a> {
             is_released: false,
             began_at: now,
             passed_at: now,
-            waiting: Nag::default(),
+            waiting: ThrottledWarning::default(),
         }
     }
 

@@ -9,9 +9,9 @@ const REPEAT_AFTER: Duration = Duration::from_secs(30);
 const SLOW: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
-pub(super) struct Nag(Option<(String, Instant)>);
+pub(super) struct ThrottledWarning(Option<(String, Instant)>);
 
-impl Nag {
+impl ThrottledWarning {
     pub fn warn(&mut self, message: String) {
         match &self.0 {
             Some((last, at)) if *last == message && at.elapsed() < REPEAT_AFTER => {

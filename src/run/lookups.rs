@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use tokio::task::JoinSet;
 use tracing::info;
 
-use super::health::Nag;
+use super::health::ThrottledWarning;
 use crate::kafka::{NoTopic, TopicAnswer, Topics};
 use crate::model::event::Label;
 
@@ -24,7 +24,7 @@ pub(super) struct Lookups {
     running: JoinSet<TopicAnswer>,
     /// The stream's topic, and a release's. One that is not asked for again is forgotten.
     awaited: HashMap<String, Wait>,
-    trouble: Nag,
+    trouble: ThrottledWarning,
     /// How the warning about an absent topic ends.
     consequence: &'static str,
 }
@@ -34,7 +34,7 @@ impl Lookups {
         Self {
             running: JoinSet::new(),
             awaited: HashMap::new(),
-            trouble: Nag::default(),
+            trouble: ThrottledWarning::default(),
             consequence,
         }
     }

@@ -7,9 +7,9 @@ use super::health::KafkaHealth;
 use super::partition_counts::PartitionCounts;
 use super::tally::Tally;
 use super::upkeep::Upkeep;
-use crate::kafka::checkpoint::{Checkpoint, History, Unfit};
+use crate::kafka::checkpoint::{Checkpoint, CheckpointError, History};
 use crate::model::error::Result;
-use crate::model::event::{Lsn, Mark, Position};
+use crate::model::event::{Lsn, Position, TimedPosition};
 use crate::model::table::Table;
 use crate::observe::versions::Versions;
 use crate::pipeline::catalog::Catalog;
@@ -91,7 +91,7 @@ impl Memory {
             let is_recovered = record_id == known.record_id && epoch > known.epoch;
             let what = config.witness();
             match known.checkpoint.check(history, epoch) {
-                Err(other @ Unfit::OtherCluster { .. }) if !is_recovered => {
+                Err(other @ CheckpointError::OtherCluster { .. }) if !is_recovered => {
                     return Err(gap::unfit(what, other));
                 }
                 _ if is_fresh || is_recovered => {
@@ -115,7 +115,7 @@ impl Memory {
                     epoch,
                     fingerprint: catalog.fingerprint().into(),
                     table: table.clone(),
-                    checkpoint: Checkpoint::new(history, Mark::default()),
+                    checkpoint: Checkpoint::new(history, TimedPosition::default()),
                     timeline: history.timeline,
                     confirmed: None,
                     walsender: None,

@@ -24,15 +24,15 @@ use std::time::{Duration, Instant};
 use tracing::{debug, info, warn};
 
 use self::attempt::Attempt;
-use self::health::Nag;
+use self::health::ThrottledWarning;
 use self::memory::Memory;
 pub use self::shutdown::Shutdown;
 use crate::kafka::KafkaConfig;
-use crate::kafka::checkpoint::Unfit;
+use crate::kafka::checkpoint::CheckpointError;
 use crate::model::error::{Class, Error, Result};
 use crate::model::event::{Delivery, Lsn, Poison};
 use crate::model::name::Pipeline;
-use crate::model::poison::{Defect, Rules};
+use crate::model::poison::{Defect, PoisonRules};
 use crate::observe::meters::{Meters, State};
 use crate::pipeline::{gap, state};
 use crate::postgres::{ConnInfo, connect};
@@ -52,7 +52,7 @@ pub struct Config {
     pub leader_timeout: Duration,
     pub maintain_every: Option<Duration>,
     pub until_caught_up: bool,
-    pub rules: Rules,
+    pub rules: PoisonRules,
     pub meters: Arc<Meters>,
     /// Commits that are sent as they are stored, if Postgres cannot convert them.
     pub unconverted: Vec<Lsn>,
@@ -105,7 +105,7 @@ async fn note_gap(config: &Config, cause: &str) {
 
 async fn keep_trying(config: &Config, memory: &mut Memory, shutdown: &Shutdown) -> Result<()> {
     let mut backoff = FIRST_BACKOFF;
-    let mut trouble = Nag::default();
+    let mut trouble = ThrottledWarning::default();
     let mut announce = true;
     while shutdown.deadline().is_none() {
         let opened = tokio::select! {
@@ -114,7 +114,7 @@ async fn keep_trying(config: &Config, memory: &mut Memory, shutdown: &Shutdown) 
         };
         let began = Instant::now();
         if take(&mut memory.stood_by) {
-            (announce, backoff, trouble) = (true, FIRST_BACKOFF, Nag::default());
+            (announce, backoff, trouble) = (true, FIRST_BACKOFF, ThrottledWarning::default());
         }
         let ended = match opened {
             Ok(Some(opened)) => {
@@ -148,12 +148,12 @@ async fn keep_trying(config: &Config, memory: &mut Memory, shutdown: &Shutdown) 
             }
             Ok(Outcome::Halted(poison)) => return Err(advice::halted(&poison, config)),
             Ok(Outcome::Forked(position)) => {
-                return Err(gap::unfit(config.witness(), Unfit::Forked(position)));
+                return Err(gap::unfit(config.witness(), CheckpointError::Forked(position)));
             }
             Ok(Outcome::Failed(cause)) => {
                 config.meters.kafka_reconnects.add(1);
                 if !replace(&mut memory.is_stuck, true) {
-                    trouble = Nag::default();
+                    trouble = ThrottledWarning::default();
                 }
                 cause
             }
@@ -163,7 +163,7 @@ async fn keep_trying(config: &Config, memory: &mut Memory, shutdown: &Shutdown) 
             {
                 config.meters.postgres_reconnects.add(1);
                 if !replace(&mut announce, true) {
-                    trouble = Nag::default();
+                    trouble = ThrottledWarning::default();
                 }
                 cause
             }

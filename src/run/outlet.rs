@@ -17,7 +17,7 @@ use super::throughput::Throughput;
 use crate::kafka::checkpoint::{Checkpoint, History};
 use crate::kafka::{NoTopic, Notice, Producer, TopicAnswer, Unsent, login_refused};
 use crate::model::error::{Class, Error, Result};
-use crate::model::event::{Delivery, Event, Report, TopicInfo};
+use crate::model::event::{Delivery, DeliveryReport, Event, TopicInfo};
 use crate::model::poison::{Defect, Policy};
 use crate::relay::{Relay, Step, Ticket, Verdict};
 
@@ -96,10 +96,11 @@ impl Outlet {
         let mut refusal = None;
         self.producer.poll(now, |notice| match (notice, held) {
             (Notice::Report(ticket, report), _) => {
-                if report == Report::Acknowledged {
+                if report == DeliveryReport::Acknowledged {
                     self.health.handle_answer(now);
                 }
-                self.throughput.handle_report(Ticket(ticket), report == Report::Acknowledged);
+                self.throughput
+                    .handle_report(Ticket(ticket), report == DeliveryReport::Acknowledged);
                 relay.handle_report(Ticket(ticket), report, now);
             }
             (Notice::CheckpointReport(report), _) => relay.handle_checkpoint_report(report, now),
@@ -187,7 +188,7 @@ impl Outlet {
             Some(Step::Checkpoint(progress)) => {
                 let checkpoint = Checkpoint::new(&self.history, progress).to_json();
                 if let Err(reason) = transactions.send_checkpoint(&checkpoint) {
-                    relay.handle_checkpoint_report(Report::Failed(reason), now);
+                    relay.handle_checkpoint_report(DeliveryReport::Failed(reason), now);
                 }
             }
             Some(Step::Commit) => {

@@ -19,7 +19,7 @@ use crate::observe::meters::State;
 use crate::parking::store::leader::Store;
 use crate::pipeline::catalog::{self, Catalog};
 use crate::pipeline::horizon::Horizon;
-use crate::pipeline::state::Record;
+use crate::pipeline::state::PipelineState;
 use crate::pipeline::{checks, gap, lineage};
 use crate::postgres::{Connection, Stream, StreamOptions, connect, connect_walsender};
 use crate::relay::Options;
@@ -36,7 +36,7 @@ pub(super) struct Opened<'a> {
     pub table: Table,
     pub lineage: Lineage,
     pub history: History,
-    pub record: Option<Record>,
+    pub record: Option<PipelineState>,
     pub options: Options,
     pub store: Option<Store>,
     pub stored: Stored,

@@ -5,11 +5,11 @@ use crate::kafka::checkpoint::{Checkpoint, History, Progress};
 use crate::model::error::Result;
 use crate::model::event::Delivery;
 use crate::pipeline::gap;
-use crate::pipeline::state::Record;
+use crate::pipeline::state::PipelineState;
 
 pub(super) struct Takeover {
     pub transactions: Transactions,
-    pub record: Record,
+    pub record: PipelineState,
     pub history: History,
 }
 

@@ -11,7 +11,7 @@ use super::pgoutput::{Malformed, Relation, Tuple};
 use crate::model::column_type::Types;
 use crate::model::error::{Error, Result};
 use crate::model::event::{Event, Position, Span};
-use crate::model::parking::Flaw;
+use crate::model::parking::UnsendablePart;
 use crate::model::poison::Defect;
 use crate::model::table::Table;
 use crate::postgres::Cut;
@@ -185,7 +185,8 @@ impl Capture {
         event.add_header("walpost-position", &position.to_text());
         if let Some(cut) = cut {
             let size = tuple.0.len() + cut.missing;
-            let has_topic = event.defect.as_ref().and_then(Flaw::of) != Some(Flaw::Topic);
+            let has_topic =
+                event.defect.as_ref().and_then(UnsendablePart::of) != Some(UnsendablePart::Topic);
             let has_key = binding.key_fields().all(|key| !lost.contains(&key.index));
             event.defect = Some(match has_topic && has_key {
                 true => Defect::RowTooLarge(size),

@@ -11,14 +11,14 @@ use crate::model::table::{Table, TableColumn};
 /// SQL for how many transactions ago a row was written, modulo 2^32. `age` alone turns negative halfway.
 pub const XMIN_AGE: &str = "(age(xmin)::bigint & 4294967295)";
 
-pub struct Clues<'a> {
+pub struct OrderColumns<'a> {
     table: &'a Table,
     has_version: bool,
     time: Option<&'a TableColumn>,
     order: Option<&'a TableColumn>,
 }
 
-impl<'a> Clues<'a> {
+impl<'a> OrderColumns<'a> {
     pub fn find(layout: &Layout, table: &'a Table) -> Result<Self> {
         let fitting = |name: &Name, fits: fn(Kind) -> bool| {
             table.column(name).map(|(_, column)| column).filter(|column| fits(column.kind))

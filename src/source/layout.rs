@@ -24,7 +24,7 @@ pub struct Layout {
     pub timestamp: Option<Source>,
     pub header_columns: Vec<HeaderColumn>,
     pub style: Style,
-    /// These two are no part of the record: see [`super::Clues`].
+    /// These two are no part of the record: see [`super::OrderColumns`].
     pub time: Option<Name>,
     pub order: Option<Name>,
 }

@@ -14,7 +14,7 @@ mod template;
 mod value;
 
 pub use capture::{Capture, Row};
-pub use clues::{Clues, XMIN_AGE};
+pub use clues::{OrderColumns, XMIN_AGE};
 pub use layout::{HeaderColumn, Layout, Source};
 pub use lineage::{Lineage, Lookalike, Switch, Transaction};
 pub use stored::{Handle, StoredRows};

@@ -1,13 +1,14 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
 
-use super::pgoutput::tests::{seeded, tuple};
+use super::pgoutput::tests::tuple;
 use super::pgoutput::{Column, Relation, Tuple};
 use super::*;
 use crate::model::column_type::Kind;
 use crate::model::error::Result;
 use crate::model::event::{Event, Lsn, Position};
 use crate::model::poison::Defect;
+use crate::model::property_test::seeded;
 use crate::model::table::{Table, TableColumn};
 use crate::postgres::Cut;
 

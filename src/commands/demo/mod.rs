@@ -19,7 +19,7 @@ use crate::kafka::KafkaConfig;
 use crate::model::error::{Error, Result};
 use crate::model::event::Delivery;
 use crate::model::name::Pipeline;
-use crate::model::poison::Rules;
+use crate::model::poison::PoisonRules;
 use crate::postgres::{ConnInfo, connect};
 use crate::run::{self, Config, Shutdown};
 use crate::source::Layout;
@@ -49,7 +49,7 @@ pub(crate) async fn run(pg_bin: Option<PathBuf>, keep: bool, shutdown: &Shutdown
         max_buffer: 16 << 20,
         until_caught_up: false,
         meters: Default::default(),
-        rules: Rules::default(),
+        rules: PoisonRules::default(),
         unconverted: Vec::new(),
         delivery: Delivery::AtLeastOnce,
         leader_timeout: Duration::from_secs(15),

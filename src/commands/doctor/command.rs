@@ -10,7 +10,7 @@ use crate::commands::text::counted;
 use crate::commands::{exit_on_signal, print};
 use crate::model::error::{Class, Error, Result};
 use crate::model::event::Delivery;
-use crate::model::poison::{Policy, Rules};
+use crate::model::poison::{PoisonRules, Policy};
 
 #[derive(Args)]
 pub struct Flags {
@@ -22,7 +22,7 @@ pub struct Flags {
     on_poison: Policy,
     /// Where dead letters go
     #[arg(long, env = "WALPOST_DEAD_LETTER_TOPIC", value_name = "TOPIC", value_parser = topic)]
-    #[arg(default_value_t = Rules::default().dead_letter_topic)]
+    #[arg(default_value_t = PoisonRules::default().dead_letter_topic)]
     dead_letter_topic: String,
     /// Check this topic, beside those of the last day's rows; repeatable
     #[arg(long, value_parser = topic)]

@@ -8,7 +8,7 @@ use crate::model::poison::Policy;
 use crate::observe::backlog;
 use crate::pipeline::catalog::{self, Catalog};
 use crate::pipeline::context::Outbox;
-use crate::pipeline::state::Record;
+use crate::pipeline::state::PipelineState;
 use crate::pipeline::{checks, gap, lineage};
 use crate::postgres::{Connection, connect, connect_walsender};
 
@@ -17,7 +17,7 @@ use crate::postgres::{Connection, connect, connect_walsender};
 pub(super) struct Facts {
     /// `None` when the table could not be read.
     pub topics: Option<Vec<String>>,
-    pub record: Option<Record>,
+    pub record: Option<PipelineState>,
     pub history: Option<History>,
 }
 

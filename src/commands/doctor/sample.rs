@@ -6,7 +6,7 @@ use crate::commands::flags::PipelineFlags;
 use crate::commands::print;
 use crate::commands::text::{contents, counted, headers_as_json, preview, table};
 use crate::model::error::{Class, Error, Result};
-use crate::pipeline::context::Site;
+use crate::pipeline::context::CommandContext;
 use crate::resend::sample::{self, Sample};
 
 pub async fn show(flags: PipelineFlags, count: usize, json: bool) -> Result<()> {
@@ -14,9 +14,9 @@ pub async fn show(flags: PipelineFlags, count: usize, json: bool) -> Result<()> 
     let (database, pipeline) = (flags.postgres.database()?, flags.postgres.pipeline());
     let layout = flags.layout.layout()?;
     let read = async {
-        let site = Site::connect(&database, &pipeline).await?;
-        let events = sample::newest(&site, &layout, count).await?;
-        site.db.close().await;
+        let context = CommandContext::connect(&database, &pipeline).await?;
+        let events = sample::newest(&context, &layout, count).await?;
+        context.db.close().await;
         sample::place(events, kafka.as_ref())
     };
     // Whatever keeps the doctor from its work is a finding.

@@ -12,7 +12,7 @@ use crate::observe::status;
 use crate::pipeline::context::Outbox;
 use crate::pipeline::state::SCHEMA_VERSION;
 use crate::postgres::VALUE_SETTINGS;
-use crate::source::{Clues, Handle, Layout, StoredRows};
+use crate::source::{Handle, Layout, OrderColumns, StoredRows};
 
 const MOST_TOPICS: usize = 100;
 
@@ -40,7 +40,7 @@ impl Exam<'_> {
                 );
             }
         }
-        let clues = findings.require("columns", Clues::find(layout, table));
+        let clues = findings.require("columns", OrderColumns::find(layout, table));
         for lack in
             clues.iter().flat_map(|clues| [clues.lack_of_time(), clues.lack_of_order()]).flatten()
         {
@@ -172,7 +172,7 @@ impl Exam<'_> {
             Some((table, StoredRows::new(&layout.of_topics_alone(), table).ok()?))
         });
         let Some((table, rows)) = found else { return Ok(None) };
-        let time = Clues::find(layout, table).ok().and_then(|clues| clues.time("UTC"));
+        let time = OrderColumns::find(layout, table).ok().and_then(|clues| clues.time("UTC"));
         let recent =
             time.map(|time| format!("WHERE {time} > now() - interval '1 day'")).unwrap_or_default();
         let sql = match &rows.topic {

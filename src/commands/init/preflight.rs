@@ -4,7 +4,7 @@ use super::script::Plan;
 use crate::model::error::{Error, Result};
 use crate::pipeline::catalog::{self, Catalog};
 use crate::pipeline::checks;
-use crate::pipeline::state::{Record, SCHEMA_VERSION};
+use crate::pipeline::state::{PipelineState, SCHEMA_VERSION};
 use crate::postgres::Connection;
 
 pub(super) async fn server_and_schema(db: &mut Connection, catalog: &Catalog) -> Result<()> {
@@ -16,7 +16,7 @@ pub(super) async fn server_and_schema(db: &mut Connection, catalog: &Catalog) ->
 
 pub(super) async fn check(db: &mut Connection, catalog: &Catalog, plan: &Plan) -> Result<()> {
     checks::schema(catalog.schema_version)?;
-    let goes_on = |record: &Record| record.awaits_backfill() && plan.backfill.is_some();
+    let goes_on = |record: &PipelineState| record.awaits_backfill() && plan.backfill.is_some();
     if catalog.record.as_ref().is_some_and(|record| !goes_on(record)) {
         checks::pipeline(catalog, &plan.pipeline)?;
     }

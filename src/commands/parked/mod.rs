@@ -15,7 +15,7 @@ use super::flags::PostgresFlags;
 use super::{failed, print};
 use crate::model::error::{Error, Result};
 use crate::model::name::SlotName;
-use crate::model::parking::{Flaw, LARGEST, Parked};
+use crate::model::parking::{LARGEST, ParkedEvent, UnsendablePart};
 use crate::parking::store::operator::{self, Block, Decision, Target};
 use crate::pipeline::{catalog, checks, state};
 use crate::postgres::{Connection, connect};
@@ -173,7 +173,7 @@ impl Desk {
         }
     }
 
-    async fn find(&mut self, name: &str) -> Result<(Parked, Block)> {
+    async fn find(&mut self, name: &str) -> Result<(ParkedEvent, Block)> {
         let unknown = || {
             Error::usage(format!(
                 "no parked event of slot \"{}\" has the id or position {name:?}",
@@ -254,14 +254,14 @@ fn forbidden(role: &str) -> Error {
 }
 
 /// Why a decision did not apply to an event.
-fn refusal(decision: &Decision, row: &Parked, block: &Block) -> Error {
+fn refusal(decision: &Decision, row: &ParkedEvent, block: &Block) -> Error {
     let (event, position) = (row.event.label(), row.event.position);
     let others = format!("walpost parked skip --event-id {position}, or dead-letter");
     let (why, next) = match (row.flaw, decision) {
         _ if !block.is_stuck || position < block.event.position => {
             ("it is released already".into(), "walpost parked list".into())
         }
-        (Some(Flaw::Topic), _) => ("no topic can have that name".into(), others),
+        (Some(UnsendablePart::Topic), _) => ("no topic can have that name".into(), others),
         (Some(_), Decision::Retry) => (
             format!(
                 "as it is stored it can never be sent: {}",

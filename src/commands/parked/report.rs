@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::commands::text::{contents, counted, headers_as_json, table};
-use crate::model::parking::{Action, Parked};
+use crate::model::parking::{Action, ParkedEvent};
 use crate::observe::status::age;
 use crate::parking::store::operator::{Block, Decision};
 
@@ -58,7 +58,7 @@ pub(super) fn list(blocks: &[Block], json: bool) -> String {
 }
 
 pub(super) fn event(
-    Parked { event, cause, action, .. }: &Parked,
+    ParkedEvent { event, cause, action, .. }: &ParkedEvent,
     block: &Block,
     json: bool,
 ) -> String {

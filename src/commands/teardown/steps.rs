@@ -5,9 +5,9 @@ use crate::model::name::Pipeline;
 use crate::observe::backlog;
 use crate::parking::store::operator;
 use crate::pipeline::checks;
-use crate::pipeline::context::Site;
+use crate::pipeline::context::CommandContext;
 use crate::pipeline::horizon::Horizon;
-use crate::pipeline::state::Record;
+use crate::pipeline::state::PipelineState;
 use crate::postgres::ConnInfo;
 use crate::resend::recovery_writes;
 
@@ -41,10 +41,10 @@ pub async fn teardown(
     options: Options,
 ) -> Result<Report> {
     let Options { force, keeps_slot } = options;
-    let mut site = Site::open(database, pipeline).await?;
-    site.take_turn().await?;
+    let mut context = CommandContext::open(database, pipeline).await?;
+    context.take_turn().await?;
     let name = &pipeline.slot;
-    if let Some(slot) = &site.catalog.slot {
+    if let Some(slot) = &context.catalog.slot {
         checks::is_usable(slot, pipeline)?;
         if let Some(holder) = slot.holder {
             return Err(Error::fatal(format!(
@@ -53,13 +53,13 @@ pub async fn teardown(
             .next("stop the writers, let walpost run catch up, and stop it and its standbys"));
         }
     }
-    if site.catalog.record.is_some()
-        && let Some(owner) = recovery_writes::missing_owner(&mut site.db).await?
+    if context.catalog.record.is_some()
+        && let Some(owner) = recovery_writes::missing_owner(&mut context.db).await?
     {
         return Err(Error::fatal("only the owner of the walpost schema can remove a pipeline")
             .next(format!("walpost teardown, as role {owner}")));
     }
-    let objections = objections(&mut site, keeps_slot).await?;
+    let objections = objections(&mut context, keeps_slot).await?;
     if let Some((_, next)) = objections.first().filter(|_| !force) {
         let causes: Vec<_> = objections.iter().map(|(cause, _)| cause.as_str()).collect();
         return Err(Error::fatal(causes.join("; and "))
@@ -69,12 +69,12 @@ pub async fn teardown(
 
     // Dropping a slot cannot be undone, so it comes last in the transaction that does the rest.
     let fate = |exists| if exists { Fate::Dropped } else { Fate::Absent };
-    let (slot, publication) = match site.catalog.slot.is_some() {
+    let (slot, publication) = match context.catalog.slot.is_some() {
         true if keeps_slot => (Fate::Kept("--keep-slot"), Fate::Kept("--keep-slot")),
-        has_slot => (fate(has_slot), fate_of_publication(&mut site).await?),
+        has_slot => (fate(has_slot), fate_of_publication(&mut context).await?),
     };
-    let has_record = site.catalog.record.is_some();
-    let db = &mut site.db;
+    let has_record = context.catalog.record.is_some();
+    let db = &mut context.db;
     db.query("BEGIN READ WRITE; SET LOCAL lock_timeout = '10s'", &[]).await?;
     if matches!(publication, Fate::Dropped) {
         db.query(&format!("DROP PUBLICATION {}", pipeline.publication), &[]).await?;
@@ -86,54 +86,63 @@ pub async fn teardown(
         db.query("SELECT pg_drop_replication_slot($1)", &[name.as_str()]).await?;
     }
     db.query("COMMIT", &[]).await?;
-    site.db.close().await;
+    context.db.close().await;
     let objections = objections.into_iter().map(|(cause, _)| cause).collect();
     Ok(Report { slot, publication, record: fate(has_record), objections })
 }
 
 /// Each with what to do about it.
-async fn objections(site: &mut Site<'_>, keeps_slot: bool) -> Result<Vec<(String, &'static str)>> {
-    let (name, mut found) = (&site.pipeline.slot, Vec::new());
-    if let Some(gap) = site.gap() {
-        let awaits_backfill = site.catalog.record.as_ref().is_some_and(Record::awaits_backfill);
+async fn objections(
+    context: &mut CommandContext<'_>,
+    keeps_slot: bool,
+) -> Result<Vec<(String, &'static str)>> {
+    let (name, mut found) = (&context.pipeline.slot, Vec::new());
+    if let Some(gap) = context.gap() {
+        let awaits_backfill =
+            context.catalog.record.as_ref().is_some_and(PipelineState::awaits_backfill);
         let next = if awaits_backfill { "walpost init --backfill" } else { "walpost recover" };
         found.push((format!("events may be undelivered, as {gap}"), next));
-    } else if site.catalog.slot.is_some() {
-        match checks::pipeline(&site.catalog, site.pipeline).map(drop) {
+    } else if context.catalog.slot.is_some() {
+        match checks::pipeline(&context.catalog, context.pipeline).map(drop) {
             Err(error) => found.push((
                 format!("events may be undelivered, as {}", error.cause),
                 "check the flags",
             )),
             Ok(()) if keeps_slot => {}
-            Ok(()) => found.extend(backlog_objection(site).await?),
+            Ok(()) => found.extend(backlog_objection(context).await?),
         }
     }
-    if site.catalog.record.is_some()
-        && site.has_schema(2)
-        && !operator::units(&mut site.db, name).await?.is_empty()
+    if context.catalog.record.is_some()
+        && context.has_schema(2)
+        && !operator::units(&mut context.db, name).await?.is_empty()
     {
         found.push((format!("slot \"{name}\" has parked events"), "walpost parked list"));
     }
     Ok(found)
 }
 
-async fn backlog_objection(site: &mut Site<'_>) -> Result<Option<(String, &'static str)>> {
-    Horizon::flushed(&mut site.db, site.database.connect_timeout).await?;
-    let (name, next) = (&site.pipeline.slot, "walpost run --until-caught-up");
-    let cause = match backlog::first_event_at_rest(site.database, site.pipeline, site.table()?)
-        .await?
-    {
-        Ok(first) => first.map(|_| format!("slot \"{name}\" holds events that are not confirmed")),
-        // A slot that cannot be decoded is one that --force must get past.
-        Err(error) => {
-            Some(format!("events may be undelivered, as slot \"{name}\" cannot be read: {error}"))
-        }
-    };
+async fn backlog_objection(
+    context: &mut CommandContext<'_>,
+) -> Result<Option<(String, &'static str)>> {
+    Horizon::flushed(&mut context.db, context.database.connect_timeout).await?;
+    let (name, next) = (&context.pipeline.slot, "walpost run --until-caught-up");
+    let cause =
+        match backlog::first_event_at_rest(context.database, context.pipeline, context.table()?)
+            .await?
+        {
+            Ok(first) => {
+                first.map(|_| format!("slot \"{name}\" holds events that are not confirmed"))
+            }
+            // A slot that cannot be decoded is one that --force must get past.
+            Err(error) => Some(format!(
+                "events may be undelivered, as slot \"{name}\" cannot be read: {error}"
+            )),
+        };
     Ok(cause.map(|cause| (cause, next)))
 }
 
-async fn fate_of_publication(site: &mut Site<'_>) -> Result<Fate> {
-    let Site { db, catalog, pipeline, .. } = site;
+async fn fate_of_publication(context: &mut CommandContext<'_>) -> Result<Fate> {
+    let CommandContext { db, catalog, pipeline, .. } = context;
     let name = &pipeline.publication.text;
     if catalog.publication.is_none() {
         return Ok(Fate::Absent);

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::row::{self, COLUMNS, ascii};
 use crate::model::event::{Lsn, Position};
-use crate::model::parking::{Action, Dropped, Leeway, Parked, Stored, Write, Written};
+use crate::model::parking::{Action, ConfirmLimit, Dropped, ParkedEvent, Stored, Write, Written};
 use crate::postgres::Connection;
 use crate::postgres::PgError;
 
@@ -38,7 +38,11 @@ impl Store {
             settled: totals.get_opt(1)?,
             newest: totals.get_opt(2)?,
             flushed: totals.get(3)?,
-            leeway: Leeway { now: totals.get(4)?, next: totals.get(5)?, until: totals.get(6)? },
+            leeway: ConfirmLimit {
+                now: totals.get(4)?,
+                next: totals.get(5)?,
+                until: totals.get(6)?,
+            },
             ..Stored::default()
         };
         for row in rows {
@@ -56,7 +60,7 @@ impl Store {
         Ok(stored)
     }
 
-    pub async fn read(&self, db: &mut Connection, most_bytes: usize) -> Result<Vec<Parked>> {
+    pub async fn read(&self, db: &mut Connection, most_bytes: usize) -> Result<Vec<ParkedEvent>> {
         db.allow_long_rows();
         let sql = format!(
             "SELECT {COLUMNS} FROM walpost.read_parked($1, $2, $3) ORDER BY position COLLATE \"C\""
@@ -74,7 +78,7 @@ impl Store {
             row::name(event, json!({ "outcome": action.name(), "cause": ascii(cause) }))
         };
         let released: Vec<_> = write.released.iter().map(Position::to_string).collect();
-        let Leeway { now, next, until } = write.leeway;
+        let ConfirmLimit { now, next, until } = write.leeway;
         let params = [
             &*self.pipeline,
             &self.walsender.to_string(),

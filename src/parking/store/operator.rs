@@ -7,7 +7,7 @@ use postgres_protocol::escape::escape_literal;
 use super::row::{self, COLUMNS, ascii};
 use crate::model::event::{Event, Label, Position, is_hex_name};
 use crate::model::name::SlotName;
-use crate::model::parking::{Parked, Unit};
+use crate::model::parking::{ParkedEvent, ParkedQueueId};
 use crate::postgres::Connection;
 use crate::postgres::PgError;
 
@@ -56,7 +56,7 @@ const OF_SLOT: &str = "pipeline = (SELECT pipeline FROM walpost.parking WHERE sl
 pub async fn blocks(
     db: &mut Connection,
     slot: &SlotName,
-    only: Option<Unit>,
+    only: Option<ParkedQueueId>,
 ) -> Result<Vec<Block>> {
     let sql = format!(
         "SELECT position, encode(substr(topic, 1, 257), 'hex'), encode(substr(key, 1, 257), 'hex'),
@@ -88,7 +88,7 @@ pub async fn blocks(
 }
 
 /// Every key and topic that is blocked, at one probe of the index each.
-pub async fn units(db: &mut Connection, slot: &SlotName) -> Result<HashSet<Unit>> {
+pub async fn units(db: &mut Connection, slot: &SlotName) -> Result<HashSet<ParkedQueueId>> {
     let sql = format!(
         "WITH RECURSIVE found(last) AS (
              SELECT ''::bytea UNION ALL
@@ -165,7 +165,7 @@ pub async fn event(
     db: &mut Connection,
     slot: &SlotName,
     position: Position,
-) -> Result<Option<Parked>> {
+) -> Result<Option<ParkedEvent>> {
     db.allow_long_rows();
     let sql = format!("SELECT {COLUMNS} FROM walpost.parked WHERE {OF_SLOT} AND position = $2");
     let row = db.query_opt(&sql, &[slot.as_str(), &position.to_string()]).await?;

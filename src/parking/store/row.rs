@@ -4,7 +4,7 @@ use bytes::BufMut;
 use serde_json::{Value, json};
 
 use crate::model::event::{Event, Partitioner, Placement, Span};
-use crate::model::parking::{Action, Flaw, Parked, Unit};
+use crate::model::parking::{Action, ParkedEvent, ParkedQueueId, UnsendablePart};
 use crate::postgres::PgError;
 use crate::postgres::{Row, take_counted};
 
@@ -15,7 +15,7 @@ pub const COLUMNS: &str = "
     encode(CASE action WHEN 'send' THEN coalesce(replacement, payload) ELSE payload END, 'hex'),
     action = 'send' AND replacement IS NOT NULL, cause, flaw, action";
 
-pub fn read(row: &Row) -> Result<Parked, PgError> {
+pub fn read(row: &Row) -> Result<ParkedEvent, PgError> {
     let damaged = || PgError::protocol("a parked event that is damaged");
     let mut event = Event::default();
     event.reset(row.get(0)?);
@@ -27,11 +27,11 @@ pub fn read(row: &Row) -> Result<Parked, PgError> {
     if row.is_true(7) {
         event.add_header("walpost-replaced", b"true");
     }
-    Ok(Parked {
+    Ok(ParkedEvent {
         event,
         unit: row.get(1)?,
         cause: row.get_opt(8)?,
-        flaw: row.text(9).and_then(Flaw::named),
+        flaw: row.text(9).and_then(UnsendablePart::named),
         action: row.text(10).and_then(Action::named).ok_or_else(damaged)?,
     })
 }
@@ -45,19 +45,19 @@ pub fn name(event: &Event, mut rest: Value) -> Value {
     rest
 }
 
-pub fn whole(Parked { event, unit, cause, flaw, .. }: &Parked) -> Value {
+pub fn whole(ParkedEvent { event, unit, cause, flaw, .. }: &ParkedEvent) -> Value {
     let mut row = json!({
         "unit": unit.to_string(),
         "headers": hex::encode(pack_headers(event)),
         "cause": cause.as_deref().map(ascii),
-        "flaw": flaw.map(Flaw::name),
+        "flaw": flaw.map(UnsendablePart::name),
     });
     row["payload"] = in_hex(event, &event.payload);
     name(event, row)
 }
 
 pub fn split(event: &Event) -> Value {
-    let (old, new) = (Unit::of_topic(&event.topic), Unit::of_key(event));
+    let (old, new) = (ParkedQueueId::of_topic(&event.topic), ParkedQueueId::of_key(event));
     name(event, json!({ "old": old.to_string(), "new": new.to_string() }))
 }
 

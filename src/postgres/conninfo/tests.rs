@@ -2,7 +2,7 @@ use proptest::prelude::*;
 use secrecy::ExposeSecret;
 
 use super::*;
-use crate::source::pgoutput::tests::seeded;
+use crate::model::property_test::seeded;
 
 fn parse(text: &str, env: &[(&str, &str)]) -> Result<ConnInfo> {
     ConnInfo::parse(text, &|name| env.iter().find(|(n, _)| *n == name).map(|(_, v)| v.to_string()))

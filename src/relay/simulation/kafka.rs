@@ -6,9 +6,9 @@ use std::time::Instant;
 use fastrand::Rng;
 
 use super::World;
-use super::postgres::{Flaw, Row};
+use super::postgres::{Row, UnsendablePart};
 use crate::kafka::checkpoint::Progress;
-use crate::model::event::{Event, Report, TopicInfo};
+use crate::model::event::{DeliveryReport, Event, TopicInfo};
 use crate::relay::Ticket;
 
 pub const DEAD_LETTERS: usize = 2;
@@ -29,7 +29,8 @@ pub struct Record {
 impl Record {
     pub fn new(row: Row, sent: &Event) -> Self {
         let is_letter = sent.topic == DEAD_LETTERS.to_string();
-        let is_invalid = row.flaw == Some(Flaw::Invalid) && !is_letter && sent.payload.is_some();
+        let is_invalid =
+            row.flaw == Some(UnsendablePart::Invalid) && !is_letter && sent.payload.is_some();
         Self { row, is_letter, size: sent.size(), is_invalid }
     }
 }
@@ -43,8 +44,8 @@ pub enum Request {
 }
 
 pub enum Reply {
-    Reports(Vec<Ticket>, Report),
-    Checkpoint(Report),
+    Reports(Vec<Ticket>, DeliveryReport),
+    Checkpoint(DeliveryReport),
     Fenced(Progress),
     Committed,
     Failed,
@@ -123,7 +124,7 @@ impl World {
         let is_refused = self.fault() || (is_exactly_once && self.kafka.unfenced != Some(producer));
         // Done, but the sender hears otherwise.
         let seems_failed = self.fault() && self.rng.bool();
-        let failure = Report::Failed("no".into());
+        let failure = DeliveryReport::Failed("no".into());
         let reply = match request {
             Request::Produce { lane, sequence, records } => {
                 let (tickets, rows): (_, Vec<_>) = records.into_iter().unzip();
@@ -137,7 +138,7 @@ impl World {
             Request::Checkpoint(_) if is_refused => Reply::Checkpoint(failure),
             Request::Checkpoint(position) => {
                 self.kafka.uncommitted_checkpoint = Some(position);
-                Reply::Checkpoint(if seems_failed { failure } else { Report::Acknowledged })
+                Reply::Checkpoint(if seems_failed { failure } else { DeliveryReport::Acknowledged })
             }
             Request::Fence => {
                 self.kafka.abort_and_fence();
@@ -179,15 +180,15 @@ impl World {
         sequence: usize,
         rows: &[Record],
         in_transaction: bool,
-    ) -> Report {
+    ) -> DeliveryReport {
         if self.kafka.sequences.get(&writer).is_some_and(|&next| next != sequence) {
-            return Report::Withdrawn;
+            return DeliveryReport::Withdrawn;
         }
         if rows.iter().map(|record| record.size).sum::<usize>() > self.kafka.largest_batch {
-            return Report::TooLarge;
+            return DeliveryReport::TooLarge;
         }
         if rows.iter().any(|record| record.is_invalid) {
-            return Report::Invalid("no".into());
+            return DeliveryReport::Invalid("no".into());
         }
         self.kafka.sequences.insert(writer, sequence + rows.len());
         match in_transaction {
@@ -198,6 +199,6 @@ impl World {
                     .for_each(|record| self.promises.handle_visible(record, is_late, &self.store));
             }
         }
-        Report::Acknowledged
+        DeliveryReport::Acknowledged
     }
 }

@@ -6,7 +6,7 @@ use crate::model::event::{Event, Lsn, Position};
 use crate::model::poison::Defect;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Flaw {
+pub enum UnsendablePart {
     /// walpost sees it.
     Defect,
     /// The broker refuses every batch that has it.
@@ -20,7 +20,7 @@ pub struct Row {
     pub topic: usize,
     pub key: u8,
     pub payload: usize,
-    pub flaw: Option<Flaw>,
+    pub flaw: Option<UnsendablePart>,
 }
 
 impl Row {
@@ -30,7 +30,8 @@ impl Row {
         event.topic = self.topic.to_string();
         event.key = Some(event.store(&[self.key]));
         event.payload = Some(event.store(&vec![0; self.payload]));
-        event.defect = (self.flaw == Some(Flaw::Defect)).then(|| Defect::Headers(String::new()));
+        event.defect =
+            (self.flaw == Some(UnsendablePart::Defect)).then(|| Defect::Headers(String::new()));
         event
     }
 }
@@ -61,13 +62,21 @@ impl Postgres {
         for commit in (1..=25).map(|n| Lsn(n * 100)) {
             wal.push((commit, Message::Begin(commit)));
             for ordinal in 0..rng.choice([0, 1, 1, 2, 5, 12]).unwrap() {
-                let flaw = rng.choice([Flaw::Defect, Flaw::Invalid, Flaw::Oversized]);
+                let flaw = rng.choice([
+                    UnsendablePart::Defect,
+                    UnsendablePart::Invalid,
+                    UnsendablePart::Oversized,
+                ]);
                 let flaw = flaw.filter(|_| rng.u32(..flaw_odds) == 0);
                 let row = Row {
                     position: Position { epoch: 1, commit, ordinal },
                     topic: rng.choice([0, 0, 0, 1]).unwrap(),
                     key: rng.u8(..4),
-                    payload: if flaw == Some(Flaw::Oversized) { 1_500 } else { rng.usize(..200) },
+                    payload: if flaw == Some(UnsendablePart::Oversized) {
+                        1_500
+                    } else {
+                        rng.usize(..200)
+                    },
                     flaw,
                 };
                 wal.push((commit, Message::Insert(row)));

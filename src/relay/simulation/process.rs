@@ -8,9 +8,9 @@ use super::postgres::Message;
 use super::{Planted, World};
 use crate::kafka::batcher::{Amount, Batch, Batcher, Limits};
 use crate::kafka::checkpoint::Progress;
-use crate::model::event::{Delivery, Lsn, Mark, Report};
-use crate::model::parking::{Parked, Written};
-use crate::model::poison::{Defect, Policy, Rules};
+use crate::model::event::{Delivery, DeliveryReport, Lsn, TimedPosition};
+use crate::model::parking::{ParkedEvent, Written};
+use crate::model::poison::{Defect, PoisonRules, Policy};
 use crate::relay::{Job, Options, Outcome, Relay, Resume, Step, Ticket, Verdict};
 
 const BATCH_BYTES: usize = 3_000;
@@ -24,10 +24,10 @@ pub struct Process {
     attempt: Option<Attempt>,
 }
 
-enum Errand {
+enum PendingRow {
     Asked(Job),
     Written(Written),
-    Read(Vec<Parked>),
+    Read(Vec<ParkedEvent>),
 }
 
 struct Attempt {
@@ -38,9 +38,9 @@ struct Attempt {
     batcher: Batcher<(Lane, Record)>,
     /// The next sequence number of each partition.
     sequences: BTreeMap<Lane, usize>,
-    errand: Option<Errand>,
+    errand: Option<PendingRow>,
     decisions: u64,
-    last_sent: Option<Mark>,
+    last_sent: Option<TimedPosition>,
 }
 
 impl Process {
@@ -123,12 +123,12 @@ impl Process {
             compresses: world.rng.u32(..4) == 0,
             table: "outbox".into(),
         };
-        let rules = Rules {
+        let rules = PoisonRules {
             policy: *self.policy.get_or_insert_with(|| *world.rng.choice(world.policies).unwrap()),
             skip_events: world.skip_events.clone(),
             dead_letter_topic: DEAD_LETTERS.to_string(),
             topic_wait: Duration::from_millis(50),
-            ..Rules::default()
+            ..PoisonRules::default()
         };
         if std::mem::replace(&mut self.timeline, world.postgres.timeline) != self.timeline {
             self.resume.handle_failover();
@@ -239,7 +239,7 @@ impl Attempt {
                 let lane = (sent.topic.parse().unwrap(), route.partition);
                 let record = Record::new(world.promises.row(sent.position), sent);
                 self.batcher.push(route, dispatch.ticket.0, record.size, (lane, record), world.now);
-                self.last_sent = Some(Mark { position: sent.position, committed_at: 0 });
+                self.last_sent = Some(TimedPosition { position: sent.position, committed_at: 0 });
                 relay.handle_sent(dispatch, world.now);
                 return true;
             }
@@ -250,17 +250,19 @@ impl Attempt {
     /// Postgres serves only the leader, and its answer takes a step of its own.
     fn run_errand(&mut self, is_leader: bool, world: &mut World) {
         self.errand = match self.errand.take() {
-            None => self.relay.poll_job(world.now).map(Errand::Asked),
-            Some(Errand::Asked(job)) if !is_leader => Some(Errand::Asked(job)),
-            Some(Errand::Asked(Job::Write(write))) => Some(Errand::Written(world.write(write))),
-            Some(Errand::Asked(Job::Read(_))) => {
-                Some(Errand::Read(world.store.read(world.rng.usize(1..8))))
+            None => self.relay.poll_job(world.now).map(PendingRow::Asked),
+            Some(PendingRow::Asked(job)) if !is_leader => Some(PendingRow::Asked(job)),
+            Some(PendingRow::Asked(Job::Write(write))) => {
+                Some(PendingRow::Written(world.write(write)))
             }
-            Some(Errand::Written(written)) => {
+            Some(PendingRow::Asked(Job::Read(_))) => {
+                Some(PendingRow::Read(world.store.read(world.rng.usize(1..8))))
+            }
+            Some(PendingRow::Written(written)) => {
                 self.relay.handle_written(&written, world.now);
                 None
             }
-            Some(Errand::Read(rows)) => {
+            Some(PendingRow::Read(rows)) => {
                 self.relay.handle_page(rows, world.now);
                 None
             }
@@ -296,13 +298,17 @@ impl Attempt {
             self.batcher.stop();
         }
         for ticket in self.batcher.poll_withdrawn() {
-            relay.handle_report(Ticket(ticket), Report::Withdrawn, now);
+            relay.handle_report(Ticket(ticket), DeliveryReport::Withdrawn, now);
         }
         let Some(index) = replies.iter().position(|(to, _)| *to == self.producer) else { return };
         match replies.remove(index).1 {
             Reply::Reports(tickets, report) => {
                 for ticket in tickets {
-                    self.batcher.handle_report(ticket.0, report == Report::Acknowledged, now);
+                    self.batcher.handle_report(
+                        ticket.0,
+                        report == DeliveryReport::Acknowledged,
+                        now,
+                    );
                     relay.handle_report(ticket, report.clone(), now);
                 }
             }

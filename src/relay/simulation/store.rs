@@ -3,14 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::World;
-use super::postgres::{Flaw, Row};
+use super::postgres::{Row, UnsendablePart};
 use crate::model::event::{Lsn, Position};
-use crate::model::parking::{Action, Leeway, Parked, Stored, Unit, Write, Written};
+use crate::model::parking::{
+    Action, ConfirmLimit, ParkedEvent, ParkedQueueId, Stored, Write, Written,
+};
 
 #[derive(Clone)]
 pub struct Stay {
     row: Row,
-    unit: Unit,
+    unit: ParkedQueueId,
     is_stuck: bool,
     pub action: Action,
     is_replaced: bool,
@@ -25,13 +27,13 @@ pub struct Store {
     settled: Option<Position>,
     newest: Option<Position>,
     flushed: Lsn,
-    leeway: Leeway,
+    leeway: ConfirmLimit,
     pub parked: BTreeMap<Position, Stay>,
     outcomes: BTreeMap<Position, Action>,
 }
 
 impl Store {
-    fn heads(&self) -> BTreeMap<Unit, &Stay> {
+    fn heads(&self) -> BTreeMap<ParkedQueueId, &Stay> {
         self.parked.values().rev().map(|stay| (stay.unit, stay)).collect()
     }
 
@@ -60,14 +62,14 @@ impl Store {
         })
     }
 
-    pub fn read(&self, most_rows: usize) -> Vec<Parked> {
+    pub fn read(&self, most_rows: usize) -> Vec<ParkedEvent> {
         let parked = |(stay, _): (&Stay, bool)| {
             let mut event = stay.row.event();
             event.defect = None;
             if stay.is_replaced && stay.action == Action::Send {
                 event = event.stub();
             }
-            Parked { event, unit: stay.unit, cause: None, flaw: None, action: stay.action }
+            ParkedEvent { event, unit: stay.unit, cause: None, flaw: None, action: stay.action }
         };
         self.holdings().filter(|(_, is_held)| !is_held).take(most_rows).map(parked).collect()
     }
@@ -86,7 +88,7 @@ impl World {
             false => self.losable.clear(),
         }
         let (store, mut touched) = (&mut self.store, BTreeSet::new());
-        for Parked { event, unit, cause, .. } in &write.parked {
+        for ParkedEvent { event, unit, cause, .. } in &write.parked {
             let row = self.promises.row(event.position);
             assert!(
                 cause.is_none() || row.flaw.is_some() || row.topic == 1,
@@ -115,9 +117,10 @@ impl World {
             store.settled = store.settled.max(Some(last));
         }
         for event in &write.splits {
-            let (old, new) = (Unit::of_topic(&event.topic), Unit::of_key(event));
-            let moves =
-                |stay: &&mut Stay| stay.unit == old && Unit::of_key(&stay.row.event()) == new;
+            let (old, new) = (ParkedQueueId::of_topic(&event.topic), ParkedQueueId::of_key(event));
+            let moves = |stay: &&mut Stay| {
+                stay.unit == old && ParkedQueueId::of_key(&stay.row.event()) == new
+            };
             store.parked.values_mut().filter(moves).for_each(|stay| stay.unit = new);
             touched.extend([old, new]);
         }
@@ -152,7 +155,7 @@ impl World {
             0 => stay.action = Action::Skip,
             1 => stay.action = Action::DeadLetter,
             2 => (stay.action, stay.is_replaced) = (Action::Send, true),
-            _ if stay.row.flaw == Some(Flaw::Defect) && !stay.is_replaced => return,
+            _ if stay.row.flaw == Some(UnsendablePart::Defect) && !stay.is_replaced => return,
             _ => stay.action = Action::Send,
         }
         stay.is_stuck = false;

@@ -1,12 +1,8 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
-
-pub fn seeded(cases: u32) -> Config {
-    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
-}
+use crate::model::property_test::seeded;
 
 pub fn tuple<V: AsRef<[u8]>>(values: &[Option<V>]) -> Vec<u8> {
     let mut bytes = (values.len() as u16).to_be_bytes().to_vec();
