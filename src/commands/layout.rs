@@ -7,6 +7,7 @@ use clap::{Args, ValueEnum};
 
 use crate::model::error::{Error, Result};
 use crate::model::event::Partitioner;
+use crate::model::header;
 use crate::model::name::Name;
 use crate::source::{Format, HeaderColumn, Layout, Source, Spelling, Template, is_legal_topic};
 
@@ -112,7 +113,7 @@ fn prefix(text: &str) -> Result<String, &'static str> {
 fn header_name(text: &str) -> Result<String, &'static str> {
     match text.trim() {
         "" => Err("a header needs a name"),
-        name if name.starts_with("walpost-") || name == "aggregate-version" => {
+        name if name.starts_with(header::RESERVED_PREFIX) || name == header::AGGREGATE_VERSION => {
             Err("that is the name of another of walpost's headers")
         }
         name => Ok(name.into()),

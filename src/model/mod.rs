@@ -3,6 +3,7 @@
 pub mod column_type;
 pub mod error;
 pub mod event;
+pub mod header;
 pub mod name;
 pub mod parking;
 pub mod poison;

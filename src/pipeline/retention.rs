@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use super::state;
+use crate::model::error::Result;
 use crate::model::name::TableName;
-use crate::postgres::Connection;
-use crate::postgres::PgError;
+use crate::postgres::{ConnInfo, Connection, PgError, connect};
 
 /// Between two rounds, for the inserts that the first has held up.
 const REST: Duration = Duration::from_millis(250);
@@ -47,5 +48,17 @@ pub async fn maintain(db: &mut Connection, table: &TableName) -> Result<Vec<Step
         }
         tokio::time::sleep(REST).await;
     }
+    Ok(steps)
+}
+
+/// For the leader's timer. It does nothing on a standby, or before `init`.
+pub async fn maintain_if_primary(database: &ConnInfo, table: &TableName) -> Result<Vec<Step>> {
+    let mut db = connect(database).await?;
+    let is_primary = db.query_one("SELECT NOT pg_is_in_recovery()", &[]).await?.is_true(0);
+    let steps = match state::schema_version(&mut db).await? {
+        Some(3..) if is_primary => maintain(&mut db, table).await?,
+        _ => Vec::new(),
+    };
+    db.close().await;
     Ok(steps)
 }

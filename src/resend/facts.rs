@@ -6,14 +6,11 @@ use openssl::sha::Sha256;
 use crate::kafka::Record;
 use crate::kafka::router::partition_hash;
 use crate::model::event::{Event, Position};
+use crate::model::header;
 
-/// On records that are sent from the table, in place of their position.
-pub(super) const REPLAY_HEADER: &str = "walpost-replay";
-/// Its values from `recover` and from a backfill.
+/// The values of [`header::REPLAY`] from `recover` and from a backfill.
 pub(super) const RECOVERED: &str = "recover";
 pub(super) const BACKFILLED: &str = "backfill";
-const POSITION_HEADER: &str = "walpost-position";
-const REPLACED_HEADER: &str = "walpost-replaced";
 
 /// Of a topic and an event id. It is wide enough that no two events share one.
 pub(super) type Id = [u64; 2];
@@ -123,20 +120,20 @@ impl RecordDigest {
         let headers = record.headers().inspect(|&(name, value)| {
             match str::from_utf8(name).unwrap_or_default() {
                 name if name == id_header => id = value,
-                "aggregate-version" => version = value.and_then(parse),
-                POSITION_HEADER => {
+                header::AGGREGATE_VERSION => version = value.and_then(parse),
+                header::POSITION => {
                     let stream = |at: Position| Origin::Stream(at.epoch, at.commit.0, at.ordinal);
                     origin = value.and_then(parse).map_or(Origin::Unknown, stream);
                 }
-                REPLAY_HEADER
+                header::REPLAY
                     if [RECOVERED, BACKFILLED]
                         .iter()
                         .any(|mark| value == Some(mark.as_bytes())) =>
                 {
                     origin = Origin::Recovered
                 }
-                REPLAY_HEADER => origin = Origin::Replayed,
-                REPLACED_HEADER => is_replaced = true,
+                header::REPLAY => origin = Origin::Replayed,
+                header::REPLACED => is_replaced = true,
                 _ => {}
             }
         });
@@ -202,7 +199,7 @@ fn digest<'a>(
     value: Option<&'a [u8]>,
     headers: impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)>,
 ) -> u64 {
-    let own = [POSITION_HEADER, REPLAY_HEADER, REPLACED_HEADER].map(str::as_bytes);
+    let own = [header::POSITION, header::REPLAY, header::REPLACED].map(str::as_bytes);
     let is_the_rows = |name: &[u8]| !own.contains(&name) && !name.starts_with(b"__debezium.");
     let mut headers: Vec<_> = headers.filter(|(name, _)| is_the_rows(name)).collect();
     headers.sort_by_key(|&(name, _)| name);

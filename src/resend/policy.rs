@@ -6,12 +6,12 @@ use tracing::warn;
 
 use super::archive::TableSnapshot;
 use super::courier::Courier;
-use super::facts::REPLAY_HEADER;
 use super::queue::{MOST_EVENTS, Queue};
 use super::replay::refused;
 use super::{progress, recovery_writes};
 use crate::model::error::{Error, Result};
 use crate::model::event::{Event, Lsn, Position};
+use crate::model::header;
 use crate::model::parking::{Action, LARGEST, ParkedEvent, ParkedQueueId, UnsendablePart};
 use crate::model::poison::{Defect, PoisonRules, Policy};
 use crate::parking::store::operator;
@@ -19,7 +19,7 @@ use crate::pipeline::context::CommandContext;
 
 pub(super) struct Resend<'a> {
     rules: &'a PoisonRules,
-    /// The value of [`REPLAY_HEADER`].
+    /// The value of [`header::REPLAY`].
     mark: &'static str,
     /// Before every position of the epoch's stream, and after all of earlier epochs.
     next: Position,
@@ -63,7 +63,7 @@ impl<'a> Resend<'a> {
                 let too_many = || Error::fatal("there are more than four billion events to send");
                 self.next.ordinal = self.next.ordinal.checked_add(1).ok_or_else(too_many)?;
                 event.position = self.next;
-                event.add_header(REPLAY_HEADER, self.mark.as_bytes());
+                event.add_header(header::REPLAY, self.mark.as_bytes());
                 precede.extend(precedes_parked.then_some(self.next.ordinal));
                 events.push_back(event);
             }

@@ -7,13 +7,14 @@ use std::time::{Duration, Instant};
 use super::archive::{Scope, TableSnapshot};
 use super::courier::Courier;
 use super::evidence::Evidence;
-use super::facts::{DeliveryStatus, REPLAY_HEADER};
+use super::facts::DeliveryStatus;
 use super::judge::judge;
 use super::queue::{Errands, MOST_EVENTS, Queue};
 use super::selection::{Range, Selection};
 use super::{progress, verify};
 use crate::model::error::{Class, Error, Result};
 use crate::model::event::{Event, Label};
+use crate::model::header;
 use crate::model::parking::{ParkedQueueId, UnsendablePart};
 use crate::model::poison::Defect;
 use crate::parking::store::operator;
@@ -161,7 +162,7 @@ async fn send(
 }
 
 fn address(event: &mut Event, options: &Options) {
-    event.add_header(REPLAY_HEADER, if options.only_missing { b"missing" } else { b"replay" });
+    event.add_header(header::REPLAY, if options.only_missing { b"missing" } else { b"replay" });
     if let Some(topic) = &options.to_topic {
         topic.clone_into(&mut event.topic);
         event.defect.take_if(|defect| UnsendablePart::of(defect) == Some(UnsendablePart::Topic));

@@ -8,11 +8,8 @@ use tracing::{debug, info, warn};
 
 use super::Config;
 use crate::model::error::Result;
-use crate::model::name::TableName;
 use crate::observe::meters::Meters;
 use crate::pipeline::retention::{self, Step};
-use crate::pipeline::state;
-use crate::postgres::{ConnInfo, connect};
 
 /// The wait after a round that could not do its work.
 const RETRY_AFTER: Duration = Duration::from_secs(30);
@@ -34,24 +31,15 @@ impl Upkeep {
         if self.round.is_empty() && self.due_at.is_none_or(|at| now >= at) {
             let (database, table) = (config.database.clone(), config.pipeline.table.clone());
             let meters = Arc::clone(&config.meters);
-            self.round.spawn(async move { report(maintain(&database, &table).await, &meters) });
+            self.round.spawn(async move {
+                report(retention::maintain_if_primary(&database, &table).await, &meters)
+            });
         }
     }
 
     pub async fn finished(&mut self) {
         self.round.join_next().await;
     }
-}
-
-async fn maintain(database: &ConnInfo, table: &TableName) -> Result<Vec<Step>> {
-    let mut db = connect(database).await?;
-    let is_primary = db.query_one("SELECT NOT pg_is_in_recovery()", &[]).await?.is_true(0);
-    let steps = match state::schema_version(&mut db).await? {
-        Some(3..) if is_primary => retention::maintain(&mut db, table).await?,
-        _ => Vec::new(),
-    };
-    db.close().await;
-    Ok(steps)
 }
 
 fn report(round: Result<Vec<Step>>, meters: &Meters) -> bool {

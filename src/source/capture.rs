@@ -11,6 +11,7 @@ use super::pgoutput::{Malformed, Relation, Tuple};
 use crate::model::column_type::Types;
 use crate::model::error::{Error, Result};
 use crate::model::event::{Event, Position, Span};
+use crate::model::header;
 use crate::model::parking::UnsendablePart;
 use crate::model::poison::Defect;
 use crate::model::table::Table;
@@ -182,7 +183,7 @@ impl Capture {
         }
         event.reset(position);
         Values { text: tuple.0, spans: &self.values, binding }.map(event)?;
-        event.add_header("walpost-position", &position.to_text());
+        event.add_header(header::POSITION, &position.to_text());
         if let Some(cut) = cut {
             let size = tuple.0.len() + cut.missing;
             let has_topic =

@@ -9,6 +9,7 @@ use super::value::{Format, Spelling};
 use crate::model::column_type::Kind;
 use crate::model::error::{Error, Result};
 use crate::model::event::Partitioner;
+use crate::model::header;
 use crate::model::name::Name;
 use crate::model::table::Table;
 
@@ -108,7 +109,7 @@ impl Layout {
             partition: None,
             timestamp: None,
             header_columns: Vec::new(),
-            style: Style { id_header: "id".into(), ..Style::default() },
+            style: Style { id_header: header::ID.into(), ..Style::default() },
             time: None,
             order: None,
         }

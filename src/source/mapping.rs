@@ -11,6 +11,7 @@ use super::template::{Part, is_legal_topic};
 use super::value::{Format, Value};
 use crate::kafka::checkpoint::CHECKPOINT_TOPIC;
 use crate::model::event::{Event, Placement, Span};
+use crate::model::header;
 use crate::model::poison::Defect;
 
 type Result<T, E = Malformed> = std::result::Result<T, E>;
@@ -47,7 +48,7 @@ impl<'a> Values<'a> {
         }
         event.version = self.header(self.binding.version, event)?;
         if event.version.is_some() {
-            event.push_header("aggregate-version", event.version.clone());
+            event.push_header(header::AGGREGATE_VERSION, event.version.clone());
         }
         self.place_and_date(event);
         Ok(())

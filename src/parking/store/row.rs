@@ -4,6 +4,7 @@ use bytes::BufMut;
 use serde_json::{Value, json};
 
 use crate::model::event::{Event, Partitioner, Placement, Span};
+use crate::model::header;
 use crate::model::parking::{Action, ParkedEvent, ParkedQueueId, UnsendablePart};
 use crate::postgres::PgError;
 use crate::postgres::{Row, take_counted};
@@ -25,7 +26,7 @@ pub fn read(row: &Row) -> Result<ParkedEvent, PgError> {
     event.payload = row.hex(6)?.map(|payload| event.store(&payload));
     unpack_headers(&row.hex(5)?.unwrap_or_default(), &mut event).ok_or_else(damaged)?;
     if row.is_true(7) {
-        event.add_header("walpost-replaced", b"true");
+        event.add_header(header::REPLACED, b"true");
     }
     Ok(ParkedEvent {
         event,
