@@ -64,7 +64,7 @@ need_postgres() {
 cached() {
   local path=$cache/$1
   [ ! -e "$path/.complete" ] || return 0
-  echo "./dev: fetching $1 into $cache" >&2
+  echo "./dev: installing $1 into $cache" >&2
   rm -rf "$path"
   mkdir -p "$cache"
   "${@:2}" "$path"
@@ -82,6 +82,25 @@ need_jars() {
   name=$1-$(cksum <"$2" | cut -d ' ' -f 1)
   cached "$name" fetch_jars "$2"
   export "$3=$cache/$name"
+}
+
+# build_release COMMIT PATH
+build_release() {
+  git cat-file -e "$1^{commit}" 2>/dev/null ||
+    fail "this checkout lacks the released commit $1, which ./dev compat builds.
+In a shallow clone, run git fetch --unshallow. Otherwise use a full git clone of the repository."
+  mkdir -p "$2/source"
+  git archive "$1" | tar -x -C "$2/source"
+  (cd "$2/source" && cargo build --locked --release --target-dir "$2/target")
+  mv "$2/target/release/walpost" "$2/walpost"
+  rm -rf "$2/source" "$2/target"
+}
+
+# The released binary, whose pipelines today's binary must be able to go on with.
+need_release() {
+  local commit=0c46af56cdc8e8641da4587ccc12a9d86e0977e7
+  cached "release-${commit:0:7}" build_release $commit
+  export WALPOST_TEST_RELEASE=$cache/release-${commit:0:7}/walpost
 }
 
 need_connect() {

@@ -4,6 +4,7 @@ mod architecture;
 mod backfill;
 mod backpressure;
 mod cli;
+mod compat;
 mod connecting;
 mod demo;
 mod deploy;

@@ -39,7 +39,7 @@ fn it_catches_a_missing_a_changed_and_a_reordered_event() {
     records.swap(swapped, swapped + 1);
     (swapped..).zip(positions).for_each(|(index, position)| records[index].headers.push(position));
     let copy = outbox.kafka.create_topic(3, &[]);
-    outbox.kafka.plant(&copy, &records);
+    outbox.kafka.produce_records(&copy, &records);
 
     let exit = outbox.verify(&["--json", "--topic-template", &copy]);
     exit.exits(1, &["4 events missing, changed or out of order", "replay --missing"]);
@@ -121,7 +121,7 @@ fn what_retention_may_have_removed_is_not_missing() {
 
     // The head goes, with the first copy of 3.
     let cut = outbox.kafka.create_topic(3, &[]);
-    outbox.kafka.plant(&cut, &pick(&[1, 2, 3, 4, 3, 4, 5, 6]));
+    outbox.kafka.produce_records(&cut, &pick(&[1, 2, 3, 4, 3, 4, 5, 6]));
     outbox.kafka.delete_records(&cut, records[0].partition, 3);
     assert_eq!(counts(verify(&cut).succeeds()), json!({ "delivered": 4, "may_be_removed": 2 }));
 
@@ -132,13 +132,13 @@ fn what_retention_may_have_removed_is_not_missing() {
         ..records[0].clone()
     };
     let deep = outbox.kafka.create_topic(3, &[]);
-    outbox.kafka.plant(&deep, &[vec![old; 2], pick(&[2, 3, 4, 5, 6])].concat());
+    outbox.kafka.produce_records(&deep, &[vec![old; 2], pick(&[2, 3, 4, 5, 6])].concat());
     outbox.kafka.delete_records(&deep, records[0].partition, 1);
     assert_eq!(counts(verify(&deep).exits(1, &[])), json!({ "delivered": 5, "missing": 1 }));
 
     // No offset lacks a record, so compaction has not been here.
     let compacted = outbox.kafka.create_topic(3, &[("cleanup.policy", "compact")]);
-    outbox.kafka.plant(&compacted, &pick(&[2, 5]));
+    outbox.kafka.produce_records(&compacted, &pick(&[2, 5]));
     assert_eq!(counts(verify(&compacted).exits(1, &[])), json!({ "delivered": 2, "missing": 4 }));
 }
 

@@ -317,12 +317,22 @@ impl Kafka {
 
     /// Replaces all of a topic's own settings with this one.
     pub fn set_topic(&self, topic: &str, setting: &str, value: &str) {
-        let change = AlterConfig::new(ResourceSpecifier::Topic(topic)).set(setting, value);
+        self.set_topic_settings(topic, &[(setting, value)]);
+    }
+
+    /// Replaces all of a topic's own settings with these.
+    pub fn set_topic_settings(&self, topic: &str, settings: &[(&str, &str)]) {
+        let change = AlterConfig {
+            specifier: ResourceSpecifier::Topic(topic),
+            entries: settings.iter().copied().collect(),
+        };
         block_on(self.admin().alter_configs([&change], &AdminOptions::new()))
             .unwrap()
             .remove(0)
             .unwrap();
-        wait_until("the setting applies", || self.topic_setting(topic, setting) == value);
+        wait_until("the settings apply", || {
+            settings.iter().all(|&(setting, value)| self.topic_setting(topic, setting) == value)
+        });
     }
 
     pub fn topic_setting(&self, topic: &str, setting: &str) -> String {
@@ -341,7 +351,7 @@ impl Kafka {
     }
 
     /// Writes the records as they are, each to its partition.
-    pub fn plant(&self, topic: &str, records: &[Record]) {
+    pub fn produce_records(&self, topic: &str, records: &[Record]) {
         let producer: BaseProducer =
             self.client_config().set("enable.idempotence", "true").create().unwrap();
         for record in records {
@@ -391,10 +401,10 @@ impl Kafka {
         self.tool("AclCommand", &acl, "");
     }
 
-    /// Runs one of Kafka's own command-line tools.
-    pub fn tool(&self, name: &str, arguments: &[&str], input: &str) {
+    /// Runs one of Kafka's own command-line tools, and returns its standard output.
+    pub fn tool(&self, name: &str, arguments: &[&str], input: &str) -> String {
         let class = format!("org.apache.kafka.tools.{name}");
-        java(&class, &[&["--bootstrap-server", &self.brokers()], arguments].concat(), input);
+        java(&class, &[&["--bootstrap-server", &self.brokers()], arguments].concat(), input)
     }
 
     pub fn reader(&self, topic: &str) -> Reader {
@@ -437,7 +447,7 @@ fn java_command(class: &str, arguments: &[&str]) -> Vec<String> {
     java.iter().chain(arguments).map(|argument| argument.to_string()).collect()
 }
 
-fn java(class: &str, arguments: &[&str], input: &str) {
+fn java(class: &str, arguments: &[&str], input: &str) -> String {
     let command = java_command(class, arguments);
     let mut java = Command::new(&command[0]);
     java.args(&command[1..]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -449,6 +459,7 @@ fn java(class: &str, arguments: &[&str], input: &str) {
         "{class}: {}",
         String::from_utf8_lossy(&[output.stdout, output.stderr].concat())
     );
+    String::from_utf8_lossy(&output.stdout).into_owned()
 }
 
 pub fn block_on<T>(future: impl Future<Output = T>) -> T {

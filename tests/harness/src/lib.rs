@@ -67,7 +67,7 @@ pub fn succeeds(command: &mut std::process::Command) -> String {
 pub fn installed(variable: &str) -> PathBuf {
     let path = std::env::var_os(variable).map(PathBuf::from).filter(|path| path.exists());
     path.unwrap_or_else(|| {
-        panic!("{variable} names no server: ./dev test installs it and sets this")
+        panic!("{variable} names nothing that exists: run the test through ./dev, which sets it")
     })
 }
 
