@@ -8,15 +8,16 @@ fn a_backlog_waits_for_a_broker_that_is_down_at_the_start() {
     let kafka = Kafka::start(1, "");
     let outbox = Outbox::on(Postgres::start(""), &kafka);
     kafka.kill(0);
-    outbox.insert(1..=1_000, 10);
+    // The backlog is small enough for the socket's buffer, so Postgres can send all of it.
+    outbox.insert(1..=100, 10);
     let committed = outbox.db.lsn();
     let mut walpost = outbox.run(&["--until-caught-up"]).spawn();
     walpost.wait_for_log("cannot reach Kafka");
-    assert!(!outbox.db.has_confirmed(&committed));
+    outbox.db.assert_stays_unconfirmed(&committed);
 
     kafka.revive(0);
     walpost.wait().exits(0, &["Kafka answers again"]);
-    assert_eq!(assert_complete_and_ordered(&outbox.records(), 1_000), 0);
+    assert_eq!(assert_complete_and_ordered(&outbox.records(), 100), 0);
 }
 
 #[test]
@@ -54,7 +55,7 @@ fn a_missing_topic_is_waited_for_loudly() {
     let committed = outbox.db.lsn();
     let mut walpost = outbox.stream(&[]);
     walpost.wait_for_log(&format!("topic \"{}\" does not exist", outbox.topic));
-    assert!(!outbox.db.has_confirmed(&committed));
+    outbox.db.assert_stays_unconfirmed(&committed);
 
     outbox.kafka.create_topic_named(&outbox.topic, 3, &[]);
     outbox.db.wait_for_slot();

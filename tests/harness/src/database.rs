@@ -185,6 +185,15 @@ impl Database {
         ));
     }
 
+    /// Checks that walpost does not confirm this position, although it has had the chance: Postgres
+    /// has sent it the WAL up to there, and has since had status updates from it for three seconds.
+    #[track_caller]
+    pub fn assert_stays_unconfirmed(&self, lsn: &str) {
+        self.wait_until(&format!("bool_or(sent_lsn >= '{lsn}') FROM pg_stat_replication"));
+        self.wait_for_statuses();
+        assert!(!self.has_confirmed(lsn), "walpost has confirmed {lsn}");
+    }
+
     #[track_caller]
     pub fn wait_for_release(&self) {
         self.wait_until(&format!("NOT active {SLOT}"));
