@@ -5,6 +5,8 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
+use crate::environment::succeeds;
+
 pub struct Authority(TempDir);
 
 impl Authority {
@@ -39,8 +41,6 @@ impl Authority {
     }
 
     pub fn openssl(&self, arguments: &str) {
-        crate::succeeds(
-            Command::new("openssl").args(arguments.split_whitespace()).current_dir(&self.0),
-        );
+        succeeds(Command::new("openssl").args(arguments.split_whitespace()).current_dir(&self.0));
     }
 }

@@ -6,7 +6,12 @@ use nix::unistd::Pid;
 use serde_json::{Map, Value};
 use tempfile::TempDir;
 
-use crate::{Kafka, Postgres, Tethered, free_port, http, http_with_json, installed, wait_until};
+use crate::background::Tethered;
+use crate::database::Postgres;
+use crate::environment::{free_port, installed};
+use crate::kafka::Kafka;
+use crate::wait::wait_until;
+use crate::web::{http, http_with_json};
 
 /// The heap and the collector of Kafka's own script.
 const USUAL_JAVA: &[&str] = &["-Xms256M", "-Xmx2G", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20"];

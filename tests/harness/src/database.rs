@@ -9,7 +9,8 @@ use std::process::Command;
 use postgres::{Client, NoTls, SimpleQueryMessage};
 use walpost::commands::demo::ScratchPostgres;
 
-use crate::{free_port, installed, succeeds, wait_until};
+use crate::environment::{free_port, installed, succeeds};
+use crate::wait::wait_until;
 
 pub struct Postgres {
     pub server: ScratchPostgres,

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use crate::{Kafka, Record, in_repository, is_blessing};
+use crate::environment::{in_repository, is_blessing};
+use crate::kafka::Kafka;
+use crate::reader::Record;
 
 /// Of each topic that a capture was made on.
 const PARTITIONS: i32 = 5;

@@ -1,8 +1,8 @@
 //! Apache Kafka in KRaft mode.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Write};
-use std::path::{Path, PathBuf};
+use std::io::Write;
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
@@ -18,38 +18,14 @@ use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
-use crate::{Authority, Reader, Record, free_port, installed, unique, wait_until};
+use crate::background::Tethered;
+use crate::certificates::Authority;
+use crate::environment::{free_port, installed, unique};
+use crate::reader::{Reader, Record};
+use crate::wait::{PATIENCE, wait_until};
 
 /// Of the SASL users: `relay`, and for PLAIN also `newcomer`.
 pub const PASSWORD: &str = "kafka-hunter2";
-
-/// A process that ends when its standard input closes, so that it cannot outlive the tests.
-pub struct Tethered {
-    shell: Child,
-    pub pid: Pid,
-}
-
-impl Tethered {
-    pub fn spawn(log: &Path, arguments: &[String]) -> Self {
-        let script = r#"log=$1; shift; "$@" >>"$log" 2>&1 & echo $!; read -r _; kill -9 $!; wait"#;
-        let mut shell = Command::new("sh");
-        shell.args(["-c", script, "tether"]).arg(log).args(arguments);
-        let mut shell = shell
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null())
-            .spawn()
-            .unwrap();
-        let pid = BufReader::new(shell.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-        Self { shell, pid: Pid::from_raw(pid.parse().unwrap()) }
-    }
-}
-
-impl Drop for Tethered {
-    fn drop(&mut self) {
-        self.shell.wait().unwrap();
-    }
-}
 
 struct Node {
     port: u16,
@@ -239,7 +215,7 @@ impl Kafka {
     }
 
     pub fn topics(&self) -> Vec<String> {
-        let metadata = self.admin().inner().fetch_metadata(None, crate::PATIENCE).unwrap();
+        let metadata = self.admin().inner().fetch_metadata(None, PATIENCE).unwrap();
         metadata
             .topics()
             .iter()
@@ -347,7 +323,7 @@ impl Kafka {
         for (key, value) in records {
             producer.send(BaseRecord::to(topic).partition(0).key(*key).payload(*value)).unwrap();
         }
-        producer.flush(crate::PATIENCE).unwrap();
+        producer.flush(PATIENCE).unwrap();
     }
 
     /// Writes the records as they are, each to its partition.
@@ -368,23 +344,20 @@ impl Kafka {
                 .send(planted.headers(record.headers.iter().fold(OwnedHeaders::new(), add)))
                 .unwrap();
         }
-        producer.flush(crate::PATIENCE).unwrap();
+        producer.flush(PATIENCE).unwrap();
     }
 
     /// Leaves a transaction open on three partitions, as a leader that was killed may.
     pub fn open_transaction(&self, id: &str, topic: &str) -> BaseProducer {
         let producer: BaseProducer =
             self.client_config().set("transactional.id", id).create().unwrap();
-        producer
-            .init_transactions(crate::PATIENCE)
-            .and_then(|()| producer.begin_transaction())
-            .unwrap();
+        producer.init_transactions(PATIENCE).and_then(|()| producer.begin_transaction()).unwrap();
         for partition in 0..3 {
             producer
                 .send(BaseRecord::to(topic).partition(partition).key("open").payload(""))
                 .unwrap();
         }
-        producer.flush(crate::PATIENCE).unwrap();
+        producer.flush(PATIENCE).unwrap();
         producer
     }
 

@@ -11,7 +11,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tempfile::TempDir;
 
-use crate::wait_until;
+use crate::wait::wait_until;
 
 /// The binary under test: `WALPOST_TEST_BINARY`, or else the one that Cargo built for this run.
 pub fn binary() -> PathBuf {

@@ -8,7 +8,7 @@ use rdkafka::error::KafkaError;
 use rdkafka::message::Headers;
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
-use crate::{PATIENCE, wait_until};
+use crate::wait::{PATIENCE, wait_until};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Record {

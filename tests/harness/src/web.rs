@@ -3,7 +3,8 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use crate::{Outbox, Running, free_port, wait_until};
+use crate::process::Running;
+use crate::wait::wait_until;
 
 /// The status and the body, or `None` while nothing listens.
 pub fn http(port: u16, method: &str, path: &str) -> Option<(u16, String)> {
@@ -23,15 +24,6 @@ pub fn http_with_json(port: u16, method: &str, path: &str, json: &str) -> Option
 pub struct Listening {
     pub process: Running,
     pub port: u16,
-}
-
-impl Outbox<'_> {
-    pub fn listening(&self, flags: &[&str]) -> Listening {
-        let port = free_port();
-        let mut process = self.run(flags).args(&["--listen", &format!("127.0.0.1:{port}")]).spawn();
-        process.wait_for_log("listening on");
-        Listening { process, port }
-    }
 }
 
 impl Listening {

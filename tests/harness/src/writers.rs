@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::thread::{JoinHandle, sleep, spawn};
 use std::time::Duration;
 
-use crate::{Postgres, wait_until};
+use crate::database::Postgres;
+use crate::wait::wait_until;
 
 /// Each has keys of its own, so a key's numbers rise in commit order.
 pub struct Writers {

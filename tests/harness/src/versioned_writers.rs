@@ -1,4 +1,4 @@
-//! Gaps, old partitions and concurrent writers, for the commands that work with retained rows.
+//! Concurrent writers of events that have aggregate versions.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,92 +6,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread::{JoinHandle, sleep, spawn};
 use std::time::Duration;
 
-use crate::{Exit, Outbox, Walpost, wait_until};
-
-impl Outbox<'_> {
-    /// A command that takes brokers.
-    pub fn command(&self, name: &str, flags: &[&str]) -> Walpost {
-        Walpost::new(&[name, "--database-url", &self.db.url, "--brokers", &self.kafka.brokers()])
-            .args(flags)
-    }
-
-    pub fn verify(&self, flags: &[&str]) -> Exit {
-        self.command("verify", flags).finish()
-    }
-
-    pub fn replay(&self, flags: &[&str]) -> Exit {
-        self.command("replay", flags).finish()
-    }
-
-    pub fn recover(&self, flags: &[&str]) -> Exit {
-        self.command("recover", flags).finish()
-    }
-
-    pub fn maintain(&self) -> Exit {
-        Walpost::new(&["maintain", "--database-url", &self.db.url]).finish()
-    }
-
-    pub fn drop_slot(&self) {
-        self.db.wait_for_release();
-        self.sql("SELECT pg_drop_replication_slot('walpost')");
-    }
-
-    /// The server must have a small `max_slot_wal_keep_size`.
-    pub fn outrun_slot(&self) {
-        wait_until("the slot has lost its WAL", || {
-            self.sql(
-                "SELECT pg_logical_emit_message(false, 'p', 'm'), pg_switch_wal(); CHECKPOINT",
-            );
-            self.db.value("SELECT wal_status FROM pg_replication_slots WHERE slot_name = 'walpost'")
-                == "lost"
-        });
-    }
-
-    /// Makes the partition of that many days ago, and gives its name.
-    pub fn old_partition(&self, days: u32) -> String {
-        let day = format!("date_trunc('day', now() - interval '{days} days')");
-        self.sql(&format!("SELECT partman.create_partition_time('public.outbox', ARRAY[{day}])"));
-        self.db.value(&format!(
-            "SELECT partition_table FROM partman.show_partition_name('public.outbox', {day}::text)"
-        ))
-    }
-
-    /// As [`Outbox::insert`] on one key, dated that many days ago.
-    pub fn insert_aged(&self, numbers: std::ops::RangeInclusive<u32>, days: i32) {
-        self.sql(&format!(
-            "INSERT INTO outbox (topic, key, payload, created_at)
-             SELECT $topic, 'k0', to_json(n), now() - interval '{days} days' FROM generate_series({}, {}) n",
-            numbers.start(),
-            numbers.end()
-        ));
-    }
-
-    /// Moves to a topic of one partition that is compacted as soon as [`Self::compact_until`] asks.
-    pub fn use_compacted_topic(&mut self) {
-        let settings = [
-            ("cleanup.policy", "compact"),
-            ("segment.ms", "100"),
-            ("min.cleanable.dirty.ratio", "0"),
-        ];
-        self.topic = self.kafka.create_topic(1, &settings);
-    }
-
-    /// Waits until this many events are left. Only a segment that a later record has closed is compacted.
-    pub fn compact_until(&self, events: usize) {
-        wait_until("the topic is compacted", || {
-            self.kafka.produce(&self.topic, &[("filler", "")]);
-            self.records().iter().filter(|record| record.header("id").is_some()).count() == events
-        });
-    }
-
-    pub fn attached(&self) -> Vec<String> {
-        self.db.column("SELECT inhrelid::regclass::text FROM pg_inherits WHERE inhparent = 'outbox'::regclass ORDER BY 1")
-    }
-
-    pub fn has_table(&self, name: &str) -> bool {
-        self.db.value(&format!("SELECT to_regclass('{name}') IS NOT NULL")) == "t"
-    }
-}
+use crate::outbox::Outbox;
+use crate::wait::wait_until;
 
 /// Writers of versioned aggregates. A row's `id` is drawn before its version, so the two disagree.
 /// An insert that waits a second for a lock is an error.

@@ -1,0 +1,35 @@
+//! Servers and other programs that run in the background during a test.
+
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+
+use nix::unistd::Pid;
+
+/// A process that ends when its standard input closes, so that it cannot outlive the tests.
+pub struct Tethered {
+    shell: Child,
+    pub pid: Pid,
+}
+
+impl Tethered {
+    pub fn spawn(log: &Path, arguments: &[String]) -> Self {
+        let script = r#"log=$1; shift; "$@" >>"$log" 2>&1 & echo $!; read -r _; kill -9 $!; wait"#;
+        let mut shell = Command::new("sh");
+        shell.args(["-c", script, "tether"]).arg(log).args(arguments);
+        let mut shell = shell
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        let pid = BufReader::new(shell.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+        Self { shell, pid: Pid::from_raw(pid.parse().unwrap()) }
+    }
+}
+
+impl Drop for Tethered {
+    fn drop(&mut self) {
+        self.shell.wait().unwrap();
+    }
+}
