@@ -8,6 +8,7 @@ use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 
 use crate::contender::{Contender, baseline};
+use crate::topics::Topics;
 use crate::{checker, distance};
 
 const POSTGRES: &str = "
@@ -35,13 +36,6 @@ pub struct Arena {
     /// The same broker, five milliseconds away.
     pub distant_broker: String,
     admin: AdminClient<DefaultClientContext>,
-}
-
-/// A row's topic is `t` and a number, and each run puts its own prefix before that.
-pub struct Topics {
-    pub prefix: String,
-    pub names: Vec<String>,
-    pub partitions: i32,
 }
 
 impl Arena {

@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 use nix::unistd::Pid;
 
 use crate::arena::Arena;
-use crate::contender::{Contender, Course, Entrant};
+use crate::contender::Contender;
 use crate::figures::{Figure, Results};
+use crate::launch::{self, Course, Entrant};
 use crate::{checker, usage};
 
 #[derive(Clone, Copy)]
@@ -116,11 +117,11 @@ fn drain(arena: &Arena, contender: Contender, work: &Work, end: &str) -> Vec<(Fi
         end: Some(end),
     };
     arena.db.execute("SELECT pg_copy_logical_replication_slot('backlog', 'copy')");
-    contender.prepare(arena, &course);
+    launch::prepare(contender, arena, &course);
     let postgres = usage::cpu_of_postgres(arena);
     let (ours, mut began) = (usage::cpu_of_children(Pid::this()), Instant::now());
 
-    let mut entrant = contender.start(arena, &course);
+    let mut entrant = launch::start(contender, arena, &course);
     let pid = entrant.pid();
     if contender.is_debezium() {
         arena.db.wait_until("active FROM pg_replication_slots WHERE slot_name = 'copy'");

@@ -8,7 +8,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
-use crate::arena::Topics;
+use crate::topics::Topics;
 
 const PATIENCE: Duration = Duration::from_secs(300);
 

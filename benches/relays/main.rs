@@ -11,9 +11,11 @@ mod contender;
 mod distance;
 mod figures;
 mod goals;
+mod launch;
 mod poller;
 mod slots;
 mod steady;
+mod topics;
 mod usage;
 
 use arena::Arena;

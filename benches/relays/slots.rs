@@ -4,8 +4,9 @@ use std::time::Instant;
 
 use crate::arena::Arena;
 use crate::backlog::{self, TEN_ROWS, Work};
-use crate::contender::{Contender, Course, Entrant};
+use crate::contender::Contender;
 use crate::figures::{Figure, Results};
+use crate::launch::{self, Course, Entrant};
 use crate::{checker, usage};
 
 const WORK: Work = TEN_ROWS;
@@ -47,12 +48,12 @@ fn drain(arena: &Arena, publications: &[&str], end: &str) -> [(Figure, f64); 2] 
     };
     for name in publications {
         arena.db.execute(&format!("SELECT pg_copy_logical_replication_slot('backlog', '{name}')"));
-        Contender::AtLeastOnce.prepare(arena, &course(name));
+        launch::prepare(Contender::AtLeastOnce, arena, &course(name));
     }
     let (postgres, began) = (usage::cpu_of_postgres(arena), Instant::now());
     let mut entrants: Vec<_> = publications
         .iter()
-        .map(|name| Contender::AtLeastOnce.start(arena, &course(name)))
+        .map(|name| launch::start(Contender::AtLeastOnce, arena, &course(name)))
         .collect();
     for entrant in &mut entrants {
         let pid = entrant.pid();

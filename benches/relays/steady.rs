@@ -3,9 +3,11 @@
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use crate::arena::{Arena, Topics};
-use crate::contender::{Contender, Course, Entrant};
+use crate::arena::Arena;
+use crate::contender::Contender;
 use crate::figures::{Figure, Results};
+use crate::launch::{self, Course, Entrant};
+use crate::topics::Topics;
 use crate::{checker, usage};
 
 pub const SLOW: &str = "200 a second";
@@ -26,8 +28,8 @@ fn start<'a>(arena: &'a Arena, contender: Contender, slot: &str, topics: &Topics
         prefix: &topics.prefix,
         end: None,
     };
-    contender.prepare(arena, &course);
-    let entrant = contender.start(arena, &course);
+    launch::prepare(contender, arena, &course);
+    let entrant = launch::start(contender, arena, &course);
     arena.db.wait_until(&match contender {
         Contender::Poller => format!("true FROM cursors WHERE name = '{}'", topics.prefix),
         _ => format!("active FROM pg_replication_slots WHERE slot_name = '{slot}'"),

@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 
-use harness::{Database, Kafka, Postgres, Record};
+use harness::{Database, Kafka, Postgres};
 
+use crate::event::{Seen, uuid};
 use crate::pipeline::Pipeline;
 
 pub struct Witness;
@@ -22,25 +23,6 @@ pub struct Findings {
     pub skipped: u64,
     pub dead_lettered: u64,
     pub replaced: u64,
-}
-
-/// What the checker needs of a record.
-#[derive(Clone, Copy)]
-pub struct Seen {
-    id: u128,
-    aggregate: u32,
-    place: u32,
-}
-
-impl Seen {
-    pub fn of(record: &Record) -> Self {
-        let aggregate = String::from_utf8_lossy(record.key.as_ref().unwrap()).parse().unwrap();
-        Self { id: uuid(record.header("id").unwrap()), aggregate, place: record.number() }
-    }
-}
-
-fn uuid(text: &str) -> u128 {
-    u128::from_str_radix(&text.replace('-', ""), 16).unwrap()
 }
 
 impl Witness {
@@ -127,7 +109,7 @@ impl Expected {
 #[test]
 fn the_checker_finds_each_kind_of_harm() {
     let expected = Expected((1..=4).map(|n| (n.into(), (7, n))).collect());
-    let record = |n: u32| Record {
+    let record = |n: u32| harness::Record {
         partition: 0,
         timestamp: 0,
         key: Some(b"7".into()),

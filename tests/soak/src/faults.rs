@@ -7,7 +7,7 @@ use harness::*;
 use nix::sys::signal::Signal;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
-use crate::checker::Seen;
+use crate::event::Seen;
 use crate::pipeline::{Pipeline, create_topic, wait_for_slots};
 use crate::writers::Writers;
 
@@ -113,7 +113,6 @@ impl Fault {
             Self::MakeTopicAgain => unreachable!("it strikes earlier"),
         }
         for (pipeline, leader) in pipelines.iter_mut().zip(leaders) {
-            *pipeline.faults.entry(self).or_default() += 1;
             if matches!(self, Self::KillLeader | Self::StopLeader) {
                 let exit = pipeline.connectors.remove(leader).wait();
                 assert_eq!(exit.code, (self == Self::StopLeader).then_some(0), "{}", exit.stderr);
@@ -150,7 +149,6 @@ fn make_topic_again(
     sleep(absence);
     for pipeline in pipelines {
         create_topic(kafka, &pipeline.topics[0]);
-        *pipeline.faults.entry(Fault::MakeTopicAgain).or_default() += 1;
     }
 }
 

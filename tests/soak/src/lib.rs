@@ -4,6 +4,7 @@
 //! park what their topics refuse, and an operator releases it.
 
 mod checker;
+mod event;
 mod faults;
 mod operator;
 mod pipeline;
@@ -53,28 +54,24 @@ pub fn run(goal: &Goal) {
 
     let (mut random, began) = (fastrand::Rng::with_seed(goal.seed), Instant::now());
     let mut deck = Fault::WEIGHTS.map(|(fault, _)| fault).to_vec();
-    let is_met = |pipeline: &Pipeline| {
-        pipeline.faults.len() == Fault::WEIGHTS.len()
-            && pipeline.faults.values().sum::<usize>() >= goal.faults
-    };
-    while !pipelines.iter().all(is_met)
+    let mut injected = BTreeMap::<Fault, usize>::new();
+    while injected.len() < Fault::WEIGHTS.len()
+        || injected.values().sum::<usize>() < goal.faults
         || writers.events.load(Ordering::Relaxed) < goal.events
         || began.elapsed() < goal.time
     {
         if deck.is_empty() {
             deck.extend(Fault::WEIGHTS.iter().flat_map(|&(fault, weight)| vec![fault; weight]));
-            println!(
-                "{} s: {:?} events, {:?}",
-                began.elapsed().as_secs(),
-                writers.events,
-                pipelines[0].faults
-            );
+            println!("{} s: {:?} events, {injected:?}", began.elapsed().as_secs(), writers.events);
         }
         assert!(operators.iter().all(Operator::is_at_work), "an operator's command has failed");
         let fault = deck.swap_remove(random.usize(..deck.len()));
         if !fault.inject(&mut pipelines, &postgres, &kafka, &writers, &mut random) {
             deck.push(fault);
-        } else if deck.len() % BURST == 0 {
+            continue;
+        }
+        *injected.entry(fault).or_default() += 1;
+        if deck.len() % BURST == 0 {
             writers.pause_for(|| wait_for_slots(&mut pipelines, &postgres.connect("postgres")));
         }
     }
@@ -87,7 +84,7 @@ pub fn run(goal: &Goal) {
     faults::wait_until_in_sync(&kafka);
     let expected = witness.read(&postgres);
     let findings = pipelines.each_ref().map(|pipeline| expected.compare(&kafka, pipeline, &db));
-    report(&mut pipelines, &findings, began.elapsed());
+    report(&mut pipelines, &findings, &injected, began.elapsed());
     for (pipeline, found) in pipelines.iter().zip(findings) {
         assert!(found.events >= goal.events, "{found:?}");
         assert!(found.skipped + found.dead_lettered + found.replaced > 0, "{found:?}");
@@ -96,7 +93,12 @@ pub fn run(goal: &Goal) {
     }
 }
 
-fn report(pipelines: &mut [Pipeline; 2], findings: &[Findings; 2], took: Duration) {
+fn report(
+    pipelines: &mut [Pipeline; 2],
+    findings: &[Findings; 2],
+    faults: &BTreeMap<Fault, usize>,
+    took: Duration,
+) {
     println!("\n{} s\n\n| | {} | {} |\n|---|---|---|", took.as_secs(), MODES[0][1], MODES[1][1]);
     let row = |name: &str, [left, right]: [u64; 2]| println!("| {name} | {left} | {right} |");
     row("events", findings.map(|found| found.events));
@@ -106,12 +108,9 @@ fn report(pipelines: &mut [Pipeline; 2], findings: &[Findings; 2], took: Duratio
     row("poison, skipped", findings.map(|found| found.skipped));
     row("poison, dead-lettered", findings.map(|found| found.dead_lettered));
     row("poison, replaced", findings.map(|found| found.replaced));
-    let count = |of: &dyn Fn(&BTreeMap<Fault, usize>) -> usize| {
-        pipelines.each_ref().map(|p| of(&p.faults) as u64)
-    };
-    row("faults", count(&|faults| faults.values().sum()));
-    for (fault, _) in Fault::WEIGHTS {
-        row(&format!("{fault:?}"), count(&|faults| faults[&fault]));
+    row("faults", [faults.values().sum::<usize>() as u64; 2]);
+    for (fault, &count) in faults {
+        row(&format!("{fault:?}"), [count as u64; 2]);
     }
     pipelines.iter_mut().for_each(|pipeline| pipeline.takeovers.sort());
     for (name, share) in [("median", 0.5), ("longest", 1.0)] {

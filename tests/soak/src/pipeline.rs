@@ -1,6 +1,5 @@
 //! One mode's slot, topics and two connectors, and a consumer that tells whether events are moving.
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -8,8 +7,7 @@ use harness::*;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
 
-use crate::checker::Seen;
-use crate::faults::Fault;
+use crate::event::Seen;
 use crate::writers::{LIMIT, TOPICS};
 
 const PARTITIONS: i32 = 3;
@@ -22,7 +20,6 @@ pub struct Pipeline {
     pub dead_letters: String,
     pub proxy: Proxy,
     pub connectors: Vec<Running>,
-    pub faults: BTreeMap<Fault, usize>,
     /// From the kill of a leader until a waiting standby held the slot.
     pub takeovers: Vec<Duration>,
     pub slot: String,
@@ -47,7 +44,6 @@ impl Pipeline {
             dead_letters: kafka.create_topic(1, &[]),
             proxy: Proxy::to(postgres.port),
             connectors: Vec::new(),
-            faults: BTreeMap::new(),
             takeovers: Vec::new(),
             slot,
             brokers: kafka.brokers(),
