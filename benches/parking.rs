@@ -17,7 +17,7 @@ fn main() {
     }
 }
 
-/// Gives up only when no event is parked or released any more, however slow the machine.
+/// Fails only when no more events are being parked or released, however slow the machine is.
 fn wait_while_parking_moves(outbox: &Outbox, is_done: impl Fn() -> bool) {
     let moved = "SELECT pg_stat_get_tuples_inserted(t) + pg_stat_get_tuples_deleted(t)
                  FROM to_regclass('walpost.parked') t";

@@ -6,5 +6,5 @@ fn main() {
     let mut numbers = arguments.map(|text| text.parse::<u64>().expect("the arguments are numbers"));
     let (seed, faults) = (numbers.next().unwrap_or(1), numbers.next().unwrap_or(500));
     let (faults, events) = (faults as usize, faults * 10_000);
-    soak::run(&soak::Goal { seed, faults, events, time: Default::default() });
+    soak::run(&soak::Settings { seed, faults, events, time: Default::default() });
 }

@@ -3,15 +3,15 @@
 use std::fmt::Write;
 
 use crate::backlog::TEN_ROWS;
-use crate::contender::Contender;
-use crate::figures::{Figure, Results};
+use crate::results::{Figure, Results};
 use crate::steady::SLOW;
+use crate::tool::Tool;
 
 const PANELS: [(&str, &str, Figure); 4] = [
     ("Backlog, thousand events/s", TEN_ROWS.name, Figure::Rate),
     ("CPU for an event, µs", TEN_ROWS.name, Figure::Cpu),
     ("Peak memory, MB", TEN_ROWS.name, Figure::Memory),
-    ("p99 at 200/s, ms", SLOW, Figure::Tail),
+    ("p99 at 200/s, ms", SLOW, Figure::LatencyP99),
 ];
 const NAMES: usize = 160;
 const PANEL: usize = 185;
@@ -19,8 +19,7 @@ const LONGEST_BAR: f64 = 130.0;
 const ROW: usize = 26;
 
 pub fn draw(results: &Results) {
-    let relays: Vec<_> =
-        Contender::ALL.into_iter().filter(|contender| contender.reaches_kafka()).collect();
+    let relays: Vec<_> = Tool::ALL.into_iter().filter(|tool| tool.reaches_kafka()).collect();
     let (width, height) = (NAMES + PANELS.len() * PANEL, (relays.len() + 2) * ROW);
     let mut svg = format!(
         "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width}\" height=\"{height}\" font-family=\"sans-serif\" font-size=\"12\">\n\
@@ -32,10 +31,10 @@ pub fn draw(results: &Results) {
     for (row, relay) in relays.iter().enumerate() {
         svg += &text(10.0, row + 1, relay.name());
     }
-    for (index, (title, work, figure)) in PANELS.into_iter().enumerate() {
+    for (index, (title, workload, figure)) in PANELS.into_iter().enumerate() {
         let left = (NAMES + index * PANEL) as f64;
         let values: Vec<_> =
-            relays.iter().map(|&relay| results.median(work, relay, figure).unwrap()).collect();
+            relays.iter().map(|&relay| results.median(workload, relay, figure).unwrap()).collect();
         let most = values.iter().copied().fold(0.0, f64::max);
         svg += &text(left, 0, title);
         for (row, (relay, value)) in relays.iter().zip(values).enumerate() {

@@ -1,4 +1,5 @@
-//! Reads a run's topics as a `read_committed` consumer: every event once, and each key's in order.
+//! Checks, as a `read_committed` consumer, that a run delivered every event once and each key in
+//! order.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -10,7 +11,7 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 
 use crate::topics::Topics;
 
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 
 fn partitions(topics: &Topics, offset: Offset) -> TopicPartitionList {
     let mut list = TopicPartitionList::new();
@@ -34,7 +35,8 @@ fn consumer(kafka: &Kafka) -> BaseConsumer {
     config.create().unwrap()
 }
 
-/// Until each partition has a leader, and together they have this many records. It reads none.
+/// Waits until each partition has a leader and together they hold this many records. It compares
+/// offsets, and reads no records.
 pub fn wait_for_records(kafka: &Kafka, topics: &Topics, count: u32) -> Instant {
     let (consumer, began) = (consumer(kafka), Instant::now());
     loop {
@@ -48,12 +50,13 @@ pub fn wait_for_records(kafka: &Kafka, topics: &Topics, count: u32) -> Instant {
         {
             return Instant::now();
         }
-        assert!(began.elapsed() < PATIENCE, "the topics never had {count} records");
+        assert!(began.elapsed() < TIMEOUT, "the topics never had {count} records");
         std::thread::sleep(Duration::from_millis(50));
     }
 }
 
-/// Each payload begins with its event's number, from 1 to `count`. `see` gets its words as it arrives.
+/// Each payload begins with its event's number, from 1 to `count`. `see` is called with the start
+/// of each payload as it arrives.
 pub fn check(kafka: &Kafka, topics: &Topics, count: u32, mut see: impl FnMut(&str)) {
     let consumer = consumer(kafka);
     let assignment = partitions(topics, Offset::Beginning);
@@ -61,7 +64,7 @@ pub fn check(kafka: &Kafka, topics: &Topics, count: u32, mut see: impl FnMut(&st
     let (mut seen, mut latest) = (vec![false; count as usize + 1], HashMap::<Vec<u8>, u32>::new());
     let (mut left, began) = (count, Instant::now());
     while left > 0 {
-        assert!(began.elapsed() < PATIENCE, "{left} events never came");
+        assert!(began.elapsed() < TIMEOUT, "{left} events never came");
         let record = match consumer.poll(Duration::from_millis(100)) {
             None | Some(Err(KafkaError::PartitionEOF(_))) => continue,
             Some(record) => record.unwrap(),

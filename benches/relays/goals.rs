@@ -1,9 +1,10 @@
-//! Holds the results against the goals. One that a part of the run cannot judge is left out.
+//! Compares the results with the goals. A goal is left out if its parts of the benchmark were not
+//! run.
 
 use crate::backlog::{LARGE, ONE_ROW, SMALL, TEN_ROWS, WORKLOADS};
-use crate::contender::Contender::{self, AtLeastOnce, ExactlyOnce, Limit, Recvlogical, Tuned};
-use crate::figures::{Figure, Results};
+use crate::results::{Figure, Results};
 use crate::steady::{IDLE, SLOW};
+use crate::tool::Tool::{self, AtLeastOnce, DebeziumTuned, DecodingOnly, ExactlyOnce, Recvlogical};
 
 enum Bound {
     AtLeast(f64),
@@ -14,7 +15,7 @@ use Bound::{AtLeast, AtMost};
 
 pub fn print(results: &Results) {
     println!("\n| Goal | Bound | Measured | |\n|---|---|---|---|");
-    let judge = |goal: &str, bound, value: Option<f64>| {
+    let print_goal = |goal: &str, bound, value: Option<f64>| {
         let Some(value) = value else { return };
         let (words, is_met) = match bound {
             AtLeast(least) => (format!("at least {least}"), value >= least),
@@ -25,55 +26,67 @@ pub fn print(results: &Results) {
             if is_met { "met" } else { "**missed**" }
         );
     };
-    let ours = |work, figure| results.median(work, AtLeastOnce, figure);
-    let against = |work, other: Contender, figure| {
-        Some(ours(work, figure)? / results.median(work, other, figure)?)
+    let ours = |workload, figure| results.median(workload, AtLeastOnce, figure);
+    let against = |workload, other: Tool, figure| {
+        Some(ours(workload, figure)? / results.median(workload, other, figure)?)
     };
-    for (work, times) in [(TEN_ROWS, 4.0), (ONE_ROW, 3.0)] {
-        let (name, title) = (work.name, work.title);
-        judge(
+    for (workload, times) in [(TEN_ROWS, 4.0), (ONE_ROW, 3.0)] {
+        let (name, title) = (workload.name, workload.title);
+        print_goal(
             &format!("{title}: rate, to tuned Debezium's"),
             AtLeast(times),
-            against(name, Tuned, Figure::Rate),
+            against(name, DebeziumTuned, Figure::Rate),
         );
-        judge("rate, to pg_recvlogical's", AtLeast(1.5), against(name, Recvlogical, Figure::Rate));
-        judge("rate, to that of decoding alone", AtLeast(0.6), against(name, Limit, Figure::Rate));
-        judge(
+        print_goal(
+            "rate, to pg_recvlogical's",
+            AtLeast(1.5),
+            against(name, Recvlogical, Figure::Rate),
+        );
+        print_goal(
+            "rate, to that of decoding alone",
+            AtLeast(0.6),
+            against(name, DecodingOnly, Figure::Rate),
+        );
+        print_goal(
             "exactly-once's rate, to at-least-once's",
             AtLeast(0.85),
             against(name, ExactlyOnce, Figure::Rate).map(f64::recip),
         );
-        judge(
+        print_goal(
             "CPU for an event, to tuned Debezium's",
             AtMost(0.125),
-            against(name, Tuned, Figure::Cpu),
+            against(name, DebeziumTuned, Figure::Cpu),
         );
-        judge(
+        print_goal(
             "peak memory, to tuned Debezium's",
             AtMost(0.1),
-            against(name, Tuned, Figure::Memory),
+            against(name, DebeziumTuned, Figure::Memory),
         );
     }
-    let peaks = WORKLOADS.iter().flat_map(|work| {
-        [AtLeastOnce, ExactlyOnce].map(|mode| results.median(work.name, mode, Figure::Memory))
+    let peaks = WORKLOADS.iter().flat_map(|workload| {
+        [AtLeastOnce, ExactlyOnce].map(|mode| results.median(workload.name, mode, Figure::Memory))
     });
-    judge(
+    print_goal(
         "Peak memory in any backlog and either mode, MB",
         AtMost(64.0),
         peaks.flatten().reduce(f64::max),
     );
-    judge(
+    print_goal(
         "Latency at 200 a second: p50, to tuned Debezium's",
         AtMost(0.5),
-        against(SLOW, Tuned, Figure::Median),
+        against(SLOW, DebeziumTuned, Figure::LatencyP50),
     );
-    judge("p99, to tuned Debezium's", AtMost(0.5), against(SLOW, Tuned, Figure::Tail));
-    judge("Idle, per cent of a core", AtMost(0.5), ours(IDLE, Figure::Idle));
+    print_goal(
+        "p99, to tuned Debezium's",
+        AtMost(0.5),
+        against(SLOW, DebeziumTuned, Figure::LatencyP99),
+    );
+    print_goal("Idle, per cent of a core", AtMost(0.5), ours(IDLE, Figure::Idle));
     let grown = |figure| Some(ours(LARGE.name, figure)? / ours(SMALL.name, figure)?);
-    judge(
+    print_goal(
         "Ten times the backlog: time",
         AtMost(11.0),
         grown(Figure::Rate).map(|ratio| 10.0 / ratio),
     );
-    judge("memory", AtMost(1.1), grown(Figure::Memory));
+    print_goal("memory", AtMost(1.1), grown(Figure::Memory));
 }

@@ -5,11 +5,11 @@ use std::process::{Child, Command, Stdio};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::arena::Arena;
-use crate::contender::{Contender, baseline};
 use crate::poller;
+use crate::testbed::Testbed;
+use crate::tool::{Tool, baseline};
 
-/// Both give the headers that walpost gives, but for its position.
+/// With these settings Debezium sends the same headers as walpost, except `walpost-position`.
 const ROUTER: &str = "
     table.include.list=public.outbox
     publication.name=walpost
@@ -27,55 +27,56 @@ const TUNED: &str = "
 const FOR_A_BACKLOG: &str = "poll.interval.ms=20\nproducer.override.linger.ms=20";
 const FOR_LATENCY: &str = "poll.interval.ms=1\nproducer.override.linger.ms=0";
 
-/// What a contender is to read, and where to.
-pub struct Course<'a> {
+/// What a tool reads, and where it sends the events.
+pub struct RunSettings<'a> {
     pub slot: &'a str,
     pub publication: &'a str,
     pub brokers: &'a str,
     pub prefix: &'a str,
-    /// It ends at this position of the WAL, which is past the last row.
+    /// The tool stops at this WAL position, which is after the last row. With `None` it keeps
+    /// running.
     pub end: Option<&'a str>,
 }
 
-pub enum Entrant<'a> {
+pub enum RunningTool<'a> {
     Process(Child),
     Connector(&'a harness::Connect, String),
 }
 
-/// What is not timed.
-pub fn prepare(contender: Contender, arena: &Arena, Course { slot, publication, .. }: &Course) {
-    if contender.is_walpost() {
-        arena.init(&["--slot", slot, "--publication", publication]);
+/// Does the setup that is not timed.
+pub fn prepare(tool: Tool, testbed: &Testbed, RunSettings { slot, publication, .. }: &RunSettings) {
+    if tool.is_walpost() {
+        testbed.init(&["--slot", slot, "--publication", publication]);
     }
 }
 
-pub fn start<'a>(contender: Contender, arena: &'a Arena, course: &Course) -> Entrant<'a> {
-    let &Course { slot, publication, brokers, prefix, end } = course;
-    let url = arena.db.url.as_str();
+pub fn start<'a>(tool: Tool, testbed: &'a Testbed, settings: &RunSettings) -> RunningTool<'a> {
+    let &RunSettings { slot, publication, brokers, prefix, end } = settings;
+    let url = testbed.db.url.as_str();
     let mut command;
-    match contender {
-        Contender::Tuned | Contender::Defaults => {
+    match tool {
+        Tool::DebeziumTuned | Tool::DebeziumDefaults => {
             let pace = if end.is_some() { FOR_A_BACKLOG } else { FOR_LATENCY };
-            let tuning = if contender == Contender::Tuned {
+            let tuning = if tool == Tool::DebeziumTuned {
                 format!("{TUNED}\n{pace}")
             } else {
                 String::new()
             };
             let (worker, name) =
-                (arena.worker(contender == Contender::Tuned), harness::unique("connector"));
+                (testbed.worker(tool == Tool::DebeziumTuned), harness::unique("connector"));
             let own = format!(
                 "slot.name={slot}
                      producer.override.bootstrap.servers={brokers}
                      transforms.outbox.route.topic.replacement={prefix}${{routedByValue}}"
             );
             worker.add(&name, &[ROUTER, &tuning, &own].join("\n"));
-            return Entrant::Connector(worker, name);
+            return RunningTool::Connector(worker, name);
         }
-        Contender::AtLeastOnce
-        | Contender::ExactlyOnce
-        | Contender::BaselineAtLeastOnce
-        | Contender::BaselineExactlyOnce => {
-            let binary = baseline().filter(|_| contender.is_baseline());
+        Tool::AtLeastOnce
+        | Tool::ExactlyOnce
+        | Tool::BaselineAtLeastOnce
+        | Tool::BaselineExactlyOnce => {
+            let binary = baseline().filter(|_| tool.is_baseline());
             command = Command::new(binary.as_deref().unwrap_or(env!("CARGO_BIN_EXE_walpost")));
             command.args([
                 "run",
@@ -87,17 +88,16 @@ pub fn start<'a>(contender: Contender, arena: &'a Arena, course: &Course) -> Ent
                 prefix,
             ]);
             command.args(["--slot", slot, "--publication", publication, "--log-level", "warn"]);
-            let is_exactly_once =
-                matches!(contender, Contender::ExactlyOnce | Contender::BaselineExactlyOnce);
+            let is_exactly_once = matches!(tool, Tool::ExactlyOnce | Tool::BaselineExactlyOnce);
             command.args(is_exactly_once.then_some("--delivery=exactly-once"));
-            command.args(end.map(|_| "--until-caught-up")).args(&arena.flags);
+            command.args(end.map(|_| "--until-caught-up")).args(&testbed.flags);
         }
-        Contender::Poller => {
+        Tool::Poller => {
             command = Command::new(std::env::current_exe().unwrap());
-            command.args([poller::ROLE, url, brokers, prefix]).args(end);
+            command.args([poller::SUBCOMMAND, url, brokers, prefix]).args(end);
         }
-        Contender::Recvlogical => {
-            command = arena.postgres.program("pg_recvlogical");
+        Tool::Recvlogical => {
+            command = testbed.postgres.program("pg_recvlogical");
             command.args([
                 "-d",
                 url,
@@ -111,20 +111,20 @@ pub fn start<'a>(contender: Contender, arena: &'a Arena, course: &Course) -> Ent
             command.args(["-f", "/dev/null", "-F", "0", "-o", "proto_version=1"]);
             command.args(["-o", &format!("publication_names={publication}")]);
         }
-        Contender::Limit => {
+        Tool::DecodingOnly => {
             // The function keeps its whole result, which must not go to disk.
             let sql = format!(
                     "SET work_mem = '2047MB'; SELECT count(*) FROM pg_logical_slot_peek_binary_changes(
                      '{slot}', NULL, NULL, 'proto_version', '1', 'publication_names', '{publication}')"
                 );
-            command = arena.postgres.program("psql");
+            command = testbed.postgres.program("psql");
             command.args(["-X", "-d", url, "-c", &sql]);
         }
     }
-    Entrant::Process(command.stdout(Stdio::null()).spawn().unwrap())
+    RunningTool::Process(command.stdout(Stdio::null()).spawn().unwrap())
 }
 
-impl Entrant<'_> {
+impl RunningTool<'_> {
     pub fn pid(&self) -> Pid {
         match self {
             Self::Process(child) => Pid::from_raw(child.id() as i32),
@@ -133,7 +133,7 @@ impl Entrant<'_> {
     }
 }
 
-impl Drop for Entrant<'_> {
+impl Drop for RunningTool<'_> {
     fn drop(&mut self) {
         let pid = self.pid();
         match self {

@@ -1,65 +1,64 @@
 //! walpost beside Debezium, a poller and Postgres's own readers, on one table and one broker.
 //!
-//! Words name the parts to run, and from the first flag on all goes to `walpost run`.
-//! `WALPOST_BENCH_ONLY` has words of the contenders' names, and `WALPOST_BENCH_RUNS` the number of runs.
+//! The first arguments name the parts to run. The first flag and all after it go to `walpost run`.
+//! `WALPOST_BENCH_ONLY` selects tools by parts of their names, separated by commas.
+//! `WALPOST_BENCH_RUNS` is the number of runs.
 
-mod arena;
 mod backlog;
 mod chart;
 mod checker;
-mod contender;
-mod distance;
-mod figures;
+mod delay_proxy;
 mod goals;
 mod launch;
 mod poller;
+mod results;
 mod slots;
 mod steady;
+mod testbed;
+mod tool;
 mod topics;
 mod usage;
 
-use arena::Arena;
 use backlog::WORKLOADS;
-use contender::Contender;
+use testbed::Testbed;
+use tool::Tool;
 
 fn main() {
     let mut words: Vec<_> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
-    if words.first().is_some_and(|word| word == poller::ROLE) {
+    if words.first().is_some_and(|word| word == poller::SUBCOMMAND) {
         return poller::run(&words[1..]);
     }
     let flags =
         words.split_off(words.iter().position(|word| word.starts_with('-')).unwrap_or(words.len()));
     let parts: Vec<_> =
-        WORKLOADS.iter().map(|work| work.name).chain(["steady", "idle", "slots"]).collect();
+        WORKLOADS.iter().map(|workload| workload.name).chain(["steady", "idle", "slots"]).collect();
     assert!(words.iter().all(|word| parts.contains(&word.as_str())), "the parts are {parts:?}");
     let wants = |part: &str| words.is_empty() || words.iter().any(|word| word == part);
     let only = std::env::var("WALPOST_BENCH_ONLY").unwrap_or_default();
-    let is_named =
-        |contender: &Contender| only.split(',').any(|word| contender.name().contains(word));
-    let is_there =
-        |contender: &Contender| !contender.is_baseline() || contender::baseline().is_some();
-    let contenders = Contender::ALL.into_iter().filter(is_there).filter(is_named).collect();
+    let is_named = |tool: &Tool| only.split(',').any(|word| tool.name().contains(word));
+    let is_there = |tool: &Tool| !tool.is_baseline() || tool::baseline().is_some();
+    let tools = Tool::ALL.into_iter().filter(is_there).filter(is_named).collect();
     let runs = std::env::var("WALPOST_BENCH_RUNS").map_or(3, |runs| runs.parse().unwrap());
 
-    let arena = Arena::new(contenders, runs, flags);
+    let testbed = Testbed::new(tools, runs, flags);
     println!(
         "Each figure is the median of {runs} runs, and in brackets are the least and the most."
     );
-    let mut results = figures::Results::default();
-    for work in WORKLOADS.iter().filter(|work| wants(work.name)) {
-        backlog::measure(&arena, work, &mut results);
+    let mut results = results::Results::default();
+    for workload in WORKLOADS.iter().filter(|workload| wants(workload.name)) {
+        backlog::measure(&testbed, workload, &mut results);
     }
     if wants("steady") {
-        steady::latency(&arena, &mut results);
+        steady::latency(&testbed, &mut results);
     }
     if wants("idle") {
-        steady::idle(&arena, &mut results);
+        steady::idle(&testbed, &mut results);
     }
     if wants("slots") {
-        slots::measure(&arena);
+        slots::measure(&testbed);
     }
     goals::print(&results);
-    if words.is_empty() && only.is_empty() && contender::baseline().is_none() {
+    if words.is_empty() && only.is_empty() && tool::baseline().is_none() {
         chart::draw(&results);
     }
 }

@@ -8,11 +8,12 @@ use rdkafka::ClientConfig;
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
-/// The first argument with which the benchmark's own program is the poller.
-pub const ROLE: &str = "be-the-poller";
+/// With this first argument, the benchmark's executable runs as the poller.
+pub const SUBCOMMAND: &str = "poller-process";
 const IDLE: Duration = Duration::from_millis(10);
 
-/// With a fourth argument it ends when there is nothing more to read.
+/// The arguments are the database URL, the brokers and a topic prefix. With a fourth argument, the
+/// poller exits when there is nothing more to read.
 pub fn run(arguments: &[String]) {
     let [url, brokers, prefix, end @ ..] = arguments else { panic!("too few arguments") };
     let mut db = Client::connect(url, NoTls).unwrap();

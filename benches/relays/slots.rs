@@ -2,31 +2,31 @@
 
 use std::time::Instant;
 
-use crate::arena::Arena;
-use crate::backlog::{self, TEN_ROWS, Work};
-use crate::contender::Contender;
-use crate::figures::{Figure, Results};
-use crate::launch::{self, Course, Entrant};
+use crate::backlog::{self, TEN_ROWS, Workload};
+use crate::launch::{self, RunSettings, RunningTool};
+use crate::results::{Figure, Results};
+use crate::testbed::Testbed;
+use crate::tool::Tool;
 use crate::{checker, usage};
 
-const WORK: Work = TEN_ROWS;
+const WORKLOAD: Workload = TEN_ROWS;
 const ONE: &str = "one slot";
 const TWO: &str = "two slots";
 
-pub fn measure(arena: &Arena) {
+pub fn measure(testbed: &Testbed) {
     // A remainder of a negative hash is negative, and the hash of NULL is NULL: either would lose rows.
     for half in 0..2 {
-        arena.db.execute(&format!(
+        testbed.db.execute(&format!(
             "CREATE PUBLICATION half_{half} FOR TABLE outbox WHERE (hashtext(coalesce(key, '')) & 1 = {half}) WITH (publish = 'insert')"
         ));
     }
-    let (end, mut results) = (backlog::fill(arena, &WORK), Results::default());
-    for _ in 0..arena.runs {
+    let (end, mut results) = (backlog::fill(testbed, &WORKLOAD), Results::default());
+    for _ in 0..testbed.runs {
         for (name, publications) in [(ONE, &["walpost"][..]), (TWO, &["half_0", "half_1"])] {
-            results.add(name, Contender::AtLeastOnce, &drain(arena, publications, &end));
+            results.add(name, Tool::AtLeastOnce, &drain(testbed, publications, &end));
         }
     }
-    arena.drop_slot("backlog");
+    testbed.drop_slot("backlog");
     let columns = [
         ("One slot, thousands a second", ONE, Figure::Rate),
         ("CPU in Postgres, µs", ONE, Figure::PostgresCpu),
@@ -36,10 +36,10 @@ pub fn measure(arena: &Arena) {
     results.print("One table", &columns);
 }
 
-/// All at once, each on a slot with its publication's name.
-fn drain(arena: &Arena, publications: &[&str], end: &str) -> [(Figure, f64); 2] {
-    let (topics, brokers) = (arena.create_topics(1), arena.kafka.brokers());
-    let course = |name| Course {
+/// Runs one walpost for each publication at the same time, on a slot with the publication's name.
+fn drain(testbed: &Testbed, publications: &[&str], end: &str) -> [(Figure, f64); 2] {
+    let (topics, brokers) = (testbed.create_topics(1), testbed.kafka.brokers());
+    let settings = |name| RunSettings {
         slot: name,
         publication: name,
         brokers: &brokers,
@@ -47,24 +47,26 @@ fn drain(arena: &Arena, publications: &[&str], end: &str) -> [(Figure, f64); 2] 
         end: Some(end),
     };
     for name in publications {
-        arena.db.execute(&format!("SELECT pg_copy_logical_replication_slot('backlog', '{name}')"));
-        launch::prepare(Contender::AtLeastOnce, arena, &course(name));
+        testbed
+            .db
+            .execute(&format!("SELECT pg_copy_logical_replication_slot('backlog', '{name}')"));
+        launch::prepare(Tool::AtLeastOnce, testbed, &settings(name));
     }
-    let (postgres, began) = (usage::cpu_of_postgres(arena), Instant::now());
-    let mut entrants: Vec<_> = publications
+    let (postgres, began) = (usage::cpu_of_postgres(testbed), Instant::now());
+    let mut running_tools: Vec<_> = publications
         .iter()
-        .map(|name| launch::start(Contender::AtLeastOnce, arena, &course(name)))
+        .map(|name| launch::start(Tool::AtLeastOnce, testbed, &settings(name)))
         .collect();
-    for entrant in &mut entrants {
-        let pid = entrant.pid();
-        if let Entrant::Process(child) = entrant {
+    for running in &mut running_tools {
+        let pid = running.pid();
+        if let RunningTool::Process(child) = running {
             backlog::wait_for_exit(child, pid);
         }
     }
-    let (seconds, events) = (began.elapsed().as_secs_f64(), f64::from(WORK.events));
-    let postgres = usage::cpu_of_postgres(arena) - postgres;
-    checker::check(&arena.kafka, &topics, WORK.events, |_| {});
-    publications.iter().for_each(|name| arena.drop_slot(name));
-    arena.delete_topics(topics);
+    let (seconds, events) = (began.elapsed().as_secs_f64(), f64::from(WORKLOAD.events));
+    let postgres = usage::cpu_of_postgres(testbed) - postgres;
+    checker::check(&testbed.kafka, &topics, WORKLOAD.events, |_| {});
+    publications.iter().for_each(|name| testbed.drop_slot(name));
+    testbed.delete_topics(topics);
     [(Figure::Rate, events / seconds / 1e3), (Figure::PostgresCpu, postgres * 1e6 / events)]
 }

@@ -2,7 +2,7 @@
 
 use harness::*;
 
-fn polled() -> Outbox<'static> {
+fn poller_outbox() -> Outbox<'static> {
     let outbox = Outbox::bare();
     outbox.sql(
         "CREATE TABLE outbox (id bigserial, event_id uuid DEFAULT gen_random_uuid(), topic text, key text, payload json,
@@ -12,9 +12,9 @@ fn polled() -> Outbox<'static> {
 }
 
 #[test]
-fn a_backfill_that_is_killed_goes_on_and_the_stream_follows_it_with_no_gap_or_overlap() {
+fn a_killed_backfill_resumes_and_the_stream_follows_it_with_no_gap_or_overlap() {
     for mode in MODES {
-        let outbox = polled();
+        let outbox = poller_outbox();
         outbox.sql(
             "INSERT INTO outbox (topic, key, payload, status) VALUES ($topic, 'a0', '0', 'sent')",
         );
@@ -25,7 +25,7 @@ fn a_backfill_that_is_killed_goes_on_and_the_stream_follows_it_with_no_gap_or_ov
                 .with_topic("INSERT INTO outbox (topic, key, payload) VALUES ($topic, $key, '$n')"),
         );
         writers.wait_for_more(100);
-        // While it waits for this row's topic, it has sent a part.
+        // The backfill stops at this row until its topic exists, so it can be killed half way.
         outbox.sql(&format!("INSERT INTO outbox (topic) VALUES ('{late}')"));
         writers.wait_for_more(100);
         let init =
@@ -60,8 +60,8 @@ fn a_backfill_that_is_killed_goes_on_and_the_stream_follows_it_with_no_gap_or_ov
 }
 
 #[test]
-fn a_backfill_that_cannot_be_right_changes_nothing() {
-    let outbox = polled();
+fn a_backfill_with_wrong_flags_or_an_existing_slot_changes_nothing() {
+    let outbox = poller_outbox();
     outbox.insert(1..=3, 1);
     let init = |flags: &[&str]| outbox.command("init", flags).finish();
     init(&["--backfill", "state = 'new'"])
@@ -81,8 +81,8 @@ fn a_backfill_that_cannot_be_right_changes_nothing() {
 }
 
 #[test]
-fn poison_in_a_backfill_halts_it_or_is_parked_and_a_teardown_gives_it_up() {
-    let outbox = polled();
+fn poison_halts_a_backfill_or_is_parked_and_a_forced_teardown_cancels_the_backfill() {
+    let outbox = poller_outbox();
     outbox.insert(1..=2, 2);
     outbox.sql("INSERT INTO outbox (topic, key, payload) VALUES ($topic, 'k1', to_json(repeat('x', 2000000)))");
     outbox.insert(3..=4, 2);
@@ -107,8 +107,8 @@ fn poison_in_a_backfill_halts_it_or_is_parked_and_a_teardown_gives_it_up() {
 }
 
 #[test]
-fn one_record_does_not_stand_for_a_later_row_that_is_just_like_it() {
-    let outbox = polled();
+fn a_resumed_backfill_sends_a_row_that_is_identical_to_one_already_in_kafka() {
+    let outbox = poller_outbox();
     outbox.sql(
         "INSERT INTO outbox (event_id, topic, key, payload)
          SELECT md5('one')::uuid, topic, 'lamp', to_json(n) FROM (VALUES ($topic, 1), ($topic, 0), ('?', 2), ($topic, 1)) rows(topic, n)",

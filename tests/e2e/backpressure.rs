@@ -15,13 +15,13 @@ fn a_backlog_waits_for_a_broker_that_is_down_at_the_start() {
     walpost.wait_for_log("cannot reach Kafka");
     outbox.db.assert_stays_unconfirmed(&committed);
 
-    kafka.revive(0);
+    kafka.start_broker(0);
     walpost.wait().exits(0, &["Kafka answers again"]);
     assert_eq!(assert_complete_and_ordered(&outbox.records(), 100), 0);
 }
 
 #[test]
-fn an_outage_longer_than_wal_sender_timeout_costs_neither_memory_nor_the_connection() {
+fn memory_stays_bounded_and_the_connection_stays_open_in_an_outage_past_wal_sender_timeout() {
     let kafka = Kafka::start(1, "");
     let outbox = Outbox::on(Postgres::start("wal_sender_timeout = 3s"), &kafka);
     let mut walpost = outbox.stream(&["--max-buffer", "2MiB"]);
@@ -48,7 +48,7 @@ fn an_outage_longer_than_wal_sender_timeout_costs_neither_memory_nor_the_connect
 }
 
 #[test]
-fn a_missing_topic_is_waited_for_loudly() {
+fn a_missing_topic_is_logged_and_waited_for() {
     let mut outbox = Outbox::new();
     outbox.topic = unique("later");
     outbox.insert(1..=100, 5);

@@ -2,13 +2,13 @@
 
 use harness::*;
 
-/// Nothing listens there, and no test here gets as far as trying.
-const NOWHERE: [&str; 2] = ["--database-url", "host=/nonexistent"];
+/// Nothing listens at this address. The tests that use it exit before they connect.
+const UNREACHABLE_DATABASE: [&str; 2] = ["--database-url", "host=/nonexistent"];
 
 #[test]
 fn wrong_usage_exits_2_and_names_the_cause() {
     let brokers = format!("127.0.0.1:{}", free_port());
-    Walpost::new(&["run"]).args(&NOWHERE).finish().exits(2, &["--brokers"]);
+    Walpost::new(&["run"]).args(&UNREACHABLE_DATABASE).finish().exits(2, &["--brokers"]);
     for (flags, cause) in [
         (&["-X", "acks=1"][..], "acks cannot be changed"),
         (&["-X", "lingr.ms=1"], "lingr.ms"),
@@ -26,7 +26,7 @@ fn wrong_usage_exits_2_and_names_the_cause() {
         (&["--topic-template", "orders.{type"], "not closed"),
     ] {
         Walpost::new(&["run", "--brokers", &brokers])
-            .args(&NOWHERE)
+            .args(&UNREACHABLE_DATABASE)
             .args(flags)
             .finish()
             .exits(2, &[cause]);
@@ -55,12 +55,12 @@ fn help_and_usage_errors_show_no_secret() {
 }
 
 #[test]
-fn variables_stand_in_for_flags_and_logs_can_be_json() {
+fn variables_can_replace_flags_and_logs_can_be_json() {
     let outbox = Outbox::new();
     outbox.sql("INSERT INTO outbox (topic, key) VALUES ($topic, 'k'), (E'bad\\ntopic', 'k')");
     let exit = Walpost::new(&["run"])
         .env("WALPOST_DATABASE_URL", &outbox.db.url)
-        .env("DATABASE_URL", NOWHERE[1])
+        .env("DATABASE_URL", UNREACHABLE_DATABASE[1])
         .env("WALPOST_BROKERS", &outbox.kafka.brokers())
         .env("WALPOST_HEADER", "a=key\nb=id")
         .env("WALPOST_UNTIL_CAUGHT_UP", "1")

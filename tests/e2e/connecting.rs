@@ -299,7 +299,7 @@ fn a_pgbouncer_that_cannot_pass_replication_is_named() {
         if nix::unistd::Uid::effective().is_root() {
             command.extend(["-u".into(), "postgres".into()]);
         }
-        let _pooler = Tethered::spawn(&dir.join("pgbouncer.log"), &command);
+        let _pooler = BackgroundProcess::spawn(&dir.join("pgbouncer.log"), &command);
         wait_until("PgBouncer listens", || {
             std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()
         });

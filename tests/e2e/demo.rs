@@ -8,7 +8,7 @@ use harness::*;
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
-/// With a temporary directory of its own, and an environment that it must ignore.
+/// Starts the demo with a temporary directory of its own, and with variables that it must ignore.
 fn demo(flags: &[&str]) -> (Running, TempDir) {
     let scratch = tempfile::tempdir().unwrap();
     fs::set_permissions(&scratch, fs::Permissions::from_mode(0o1777)).unwrap();
@@ -70,7 +70,8 @@ fn keep_prints_commands_that_work_and_leaves_nothing_however_it_ends() {
     }
 }
 
-/// The mock names a controller that does not exist, and to wait for that took the first event three seconds.
+/// The mock broker names a controller that does not exist. Waiting for that controller would delay
+/// the first event by three seconds.
 #[test]
 fn a_look_up_through_the_bootstrap_address_does_not_wait_for_the_controller() {
     let mock = rdkafka::mocking::MockCluster::new(1).unwrap();
@@ -91,9 +92,9 @@ fn a_look_up_through_the_bootstrap_address_does_not_wait_for_the_controller() {
 }
 
 #[test]
-fn a_postgres_program_that_fails_is_quoted_whole() {
+fn the_error_of_a_failed_postgres_program_includes_its_standard_output() {
     let postgres = Postgres::create(installed("WALPOST_PG_BIN"), "");
-    // It says this on its standard output.
+    // pg_ctl prints this message on its standard output.
     let error = postgres.server.run("pg_ctl", &["status", "-D", "data"]).unwrap_err();
     assert_eq!(error.to_string(), "pg_ctl: pg_ctl: no server running");
 }

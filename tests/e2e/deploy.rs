@@ -40,7 +40,7 @@ fn each_alert_fires_when_it_should_and_has_a_runbook() {
 #[test]
 fn every_query_of_the_dashboard_has_an_answer_in_a_prometheus_that_scrapes_walpost() {
     let outbox = Outbox::new();
-    let (walpost, _load) = (outbox.listening(&[]), Load::start(&outbox));
+    let (walpost, _load) = (outbox.listening(&[]), VersionedWriters::start(&outbox));
     let (dir, port) = (tempfile::tempdir().unwrap(), free_port());
     let config = format!(
         "{{global: {{scrape_interval: 500ms}}, scrape_configs: [{{job_name: walpost, static_configs: [{{targets: ['127.0.0.1:{}']}}]}}]}}",
@@ -54,7 +54,7 @@ fn every_query_of_the_dashboard_has_an_answer_in_a_prometheus_that_scrapes_walpo
         format!("--storage.tsdb.path={}/data", dir.display()),
         format!("--web.listen-address=127.0.0.1:{port}"),
     ];
-    let _prometheus = Tethered::spawn(&dir.join("log"), &arguments);
+    let _prometheus = BackgroundProcess::spawn(&dir.join("log"), &arguments);
 
     let dashboard: Value = serde_json::from_str(&read("deploy/dashboard.json")).unwrap();
     let targets: Vec<_> = dashboard["panels"]
@@ -174,8 +174,9 @@ fn the_printed_role_and_the_documented_acls_are_enough() {
     outbox.insert_aged(1..=10, 9);
     outbox.sql("INSERT INTO outbox (topic, key, headers) VALUES ($topic, 'k0', '1')");
     outbox.insert_aged(11..=20, 2);
-    let run =
-        |mode: &[&str]| outbox.securely("SCRAM-SHA-512", PASSWORD).args(mode).args(PARK).finish();
+    let run = |mode: &[&str]| {
+        outbox.catch_up_over_sasl("SCRAM-SHA-512", PASSWORD).args(mode).args(PARK).finish()
+    };
     run(EXACTLY_ONCE).exits(0, &["parked=11", &format!("detached public.{old}"), "moved 10 rows"]);
     outbox
         .parked(&[
@@ -188,7 +189,8 @@ fn the_printed_role_and_the_documented_acls_are_enough() {
     outbox.assert_delivered(EXACTLY_ONCE, 20);
 
     acl(&["Read", "DescribeConfigs"], &["--topic", &outbox.topic]);
-    let command = |name: &[&str]| outbox.securely_as(name, "SCRAM-SHA-512", PASSWORD).finish();
+    let command =
+        |name: &[&str]| outbox.command_over_sasl(name, "SCRAM-SHA-512", PASSWORD).finish();
     assert_eq!(command(&["verify", "--json"]).json()["counts"]["delivered"], 20);
     assert!(
         !command(&["doctor", "--delivery", "exactly-once"]).succeeds().stdout.contains("skipped")

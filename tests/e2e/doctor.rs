@@ -2,7 +2,7 @@
 
 use harness::*;
 
-/// The messages of one level. Each must have its fix.
+/// Checks that the findings of this level are exactly those in `says`, and that each has a fix.
 #[track_caller]
 fn expect(exit: &Exit, level: &str, says: &[&str]) {
     let report = exit.report();
@@ -47,7 +47,7 @@ fn warnings_alone_leave_the_exit_code_at_0_and_a_leader_undisturbed() {
 }
 
 #[test]
-fn it_gives_all_problems_at_once() {
+fn it_reports_all_problems_at_once() {
     let outbox = Outbox::new();
     outbox.sql(
         "CREATE ROLE app LOGIN; GRANT SELECT ON outbox TO app; GRANT USAGE ON SCHEMA partman TO app; GRANT SELECT ON partman.part_config TO app;
@@ -84,7 +84,7 @@ fn it_gives_all_problems_at_once() {
 }
 
 #[test]
-fn it_changes_nothing_and_a_server_out_of_reach_is_a_problem() {
+fn it_changes_nothing_and_reports_an_unreachable_server() {
     let kafka = Kafka::start(1, "auto.create.topics.enable=true");
     let outbox = Outbox::bare_on(Postgres::start("wal_level = replica"), &kafka);
     let problems = [
@@ -114,7 +114,7 @@ fn it_changes_nothing_and_a_server_out_of_reach_is_a_problem() {
 }
 
 #[test]
-fn it_finds_a_publication_that_is_younger_than_its_slot() {
+fn it_finds_a_publication_that_was_created_after_its_slot() {
     let outbox = Outbox::bare();
     outbox.sql("CREATE TABLE outbox (topic text, key text, payload json)");
     outbox.sql("SELECT pg_create_logical_replication_slot('walpost', 'pgoutput')");

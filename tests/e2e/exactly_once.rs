@@ -32,7 +32,7 @@ fn kills_inside_a_large_transaction_repeat_nothing() {
 }
 
 #[test]
-fn a_slot_that_falls_back_repeats_nothing_though_other_checkpoints_bury_ours() {
+fn a_rewound_slot_repeats_nothing_when_many_other_checkpoints_follow_its_own() {
     let mut outbox = Outbox::new();
     outbox.insert(1..=100, 5);
     let committed = outbox.db.lsn();
@@ -46,7 +46,7 @@ fn a_slot_that_falls_back_repeats_nothing_though_other_checkpoints_bury_ours() {
 }
 
 #[test]
-fn a_transaction_that_waits_for_a_topic_shows_whole_and_holds_up_nothing_before_it() {
+fn a_transaction_that_waits_for_a_topic_stays_atomic_and_delays_no_earlier_event() {
     let (outbox, later) = (Outbox::new(), unique("later"));
     outbox.insert(1..=10, 5);
     outbox.sql("BEGIN");
@@ -54,7 +54,7 @@ fn a_transaction_that_waits_for_a_topic_shows_whole_and_holds_up_nothing_before_
     outbox.sql(&format!("INSERT INTO outbox (topic) VALUES ('{later}'); COMMIT"));
     let mut walpost = outbox.stream(EXACTLY_ONCE);
     walpost.wait_for_log("does not exist");
-    // An open transaction would hide another producer's record.
+    // If walpost had left a Kafka transaction open, consumers could not see this record.
     outbox.kafka.produce(&outbox.topic, &[("other", "21")]);
     let mut numbers: Vec<_> = outbox.reader().wait_for(11).iter().map(Record::number).collect();
     numbers.sort();
@@ -93,7 +93,7 @@ fn poison_halts_with_all_before_its_transaction_committed_and_nothing_of_it() {
 }
 
 #[test]
-fn a_checkpoint_that_does_not_fit_is_refused_and_recover_is_the_way_on() {
+fn a_mismatched_checkpoint_is_refused_until_recover_replaces_it() {
     let outbox = Outbox::new();
     outbox.insert(1..=10, 1);
     outbox.catch_up(EXACTLY_ONCE).succeeds();
@@ -123,7 +123,7 @@ fn a_checkpoint_that_does_not_fit_is_refused_and_recover_is_the_way_on() {
 }
 
 #[test]
-fn it_needs_a_record_and_then_its_checkpoint() {
+fn it_needs_init_and_refuses_to_start_when_its_checkpoint_is_missing() {
     let outbox = Outbox::unrecorded_on(Postgres::start(""), Kafka::shared());
     outbox.insert(1..=10, 1);
     outbox.catch_up(EXACTLY_ONCE).exits(4, &["needs a pipeline record", "walpost init"]);
@@ -136,7 +136,7 @@ fn it_needs_a_record_and_then_its_checkpoint() {
 }
 
 #[test]
-fn switching_either_way_loses_nothing_and_raises_no_alarm() {
+fn switching_the_delivery_mode_loses_nothing_and_reports_no_gap() {
     let outbox = Outbox::new();
     let modes = [EXACTLY_ONCE, AT_LEAST_ONCE, EXACTLY_ONCE, AT_LEAST_ONCE];
     for (round, mode) in (0..).zip(modes) {
@@ -158,12 +158,12 @@ fn switching_either_way_loses_nothing_and_raises_no_alarm() {
 #[test]
 fn a_leader_paused_past_its_transaction_timeout_commits_nothing_stale() {
     let kafka = Kafka::start(1, "transaction.abort.timed.out.transaction.cleanup.interval.ms=200");
-    for has_rival in [false, true] {
+    for has_standby in [false, true] {
         let mut outbox = Outbox::on(Postgres::start("wal_sender_timeout = 5s"), &kafka);
         // An open transaction holds up only the partitions that it has written to.
         outbox.topic = kafka.create_topic(1, &[]);
-        // Its own lease outlasts the pause, and so only Kafka can stop it. Its small queue keeps
-        // one Kafka transaction open for long.
+        // The leader's timeout is longer than the pause, so only Kafka can stop it. The small
+        // producer queue keeps one Kafka transaction open for a long time.
         let flags = with(&[
             "--leader-timeout",
             "1h",
@@ -174,7 +174,7 @@ fn a_leader_paused_past_its_transaction_timeout_commits_nothing_stale() {
         ]);
         let mut stale = outbox.stream(&flags);
         stale.wait_for_log("the pipeline is now");
-        let _rival = has_rival.then(|| outbox.run(EXACTLY_ONCE).spawn());
+        let _standby = has_standby.then(|| outbox.run(EXACTLY_ONCE).spawn());
         let mut config = kafka.client_config();
         config.set("isolation.level", "read_uncommitted");
         let mut uncommitted = Reader::new(config, &outbox.topic);
@@ -182,16 +182,16 @@ fn a_leader_paused_past_its_transaction_timeout_commits_nothing_stale() {
         uncommitted.wait_for(1);
         stale.signal(Signal::SIGSTOP);
 
-        // It shows only once the paused transaction has been aborted.
+        // Consumers see this record only after the paused transaction has been aborted.
         kafka.produce(&outbox.topic, &[("other", "10001")]);
         let first = outbox.reader().wait_for(1).len();
-        match has_rival {
+        match has_standby {
             true => outbox.db.wait_for_slot(),
             false => assert_eq!((first, outbox.values()), (1, vec!["10001".into()])),
         }
         stale.signal(Signal::SIGCONT);
         stale.wait_for_log("trying again");
-        if has_rival {
+        if has_standby {
             stale.wait_for_log("standing by");
         }
         outbox.db.wait_for_slot();
@@ -200,11 +200,11 @@ fn a_leader_paused_past_its_transaction_timeout_commits_nothing_stale() {
 }
 
 #[test]
-fn each_missing_right_is_named_and_waited_for() {
+fn each_missing_acl_is_named_and_waited_for() {
     let kafka = Kafka::start(1, "auto.create.topics.enable=true");
     let outbox = Outbox::on(Postgres::start(""), &kafka);
     outbox.insert(1..=100, 5);
-    let run = || outbox.securely("PLAIN", PASSWORD).args(EXACTLY_ONCE).spawn();
+    let run = || outbox.catch_up_over_sasl("PLAIN", PASSWORD).args(EXACTLY_ONCE).spawn();
     let mut walpost = run();
     walpost.wait_for_log(&format!(
         "transactional id \"walpost-{}\" is forbidden",

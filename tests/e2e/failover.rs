@@ -5,7 +5,7 @@ use std::process::Command;
 use harness::*;
 use nix::sys::signal::Signal;
 
-const FOLLOWING: &str = "hot_standby_feedback = on";
+const STANDBY_SETTINGS: &str = "hot_standby_feedback = on";
 
 fn standby_of(outbox: &mut Outbox, settings: &str) -> Postgres {
     outbox.sql("SELECT pg_create_physical_replication_slot('standby', true)");
@@ -23,10 +23,11 @@ fn switch_to(outbox: &mut Outbox, next: Postgres) {
     outbox.postgres = next;
 }
 
-/// A primary on 18 and a standby that has a copy of the slot, with events 1 to 100 delivered.
+/// Starts a Postgres 18 primary and a standby that has a copy of the slot, and delivers events 1 to
+/// 100.
 fn synchronized(mode: &[&str], settings: &str) -> (Outbox<'static>, Postgres, Running) {
     let mut outbox = Outbox::plain_on(Postgres::start_18(""), Kafka::shared());
-    let standby = standby_of(&mut outbox, FOLLOWING);
+    let standby = standby_of(&mut outbox, STANDBY_SETTINGS);
     outbox.sql(&format!("ALTER SYSTEM SET synchronized_standby_slots = '{settings}'"));
     outbox.sql("SELECT pg_reload_conf()");
     let walpost = outbox.stream(mode);
@@ -36,7 +37,7 @@ fn synchronized(mode: &[&str], settings: &str) -> (Outbox<'static>, Postgres, Ru
         outbox.sql("SELECT pg_log_standby_snapshot()");
         outbox.db.wait_for_slot();
         copy.wait_until(&format!("pg_last_wal_replay_lsn() >= '{}'", outbox.db.lsn()));
-        // It fails while the primary's slot is ahead of what the standby has received.
+        // The sync fails while the primary's slot is ahead of what the standby has received.
         copy.client.borrow_mut().simple_query("SELECT pg_sync_replication_slots()").is_ok()
             && copy.column("SELECT synced AND NOT temporary FROM pg_replication_slots") == ["t"]
     });
@@ -44,7 +45,7 @@ fn synchronized(mode: &[&str], settings: &str) -> (Outbox<'static>, Postgres, Ru
 }
 
 #[test]
-fn it_follows_a_promotion_on_18() {
+fn it_follows_a_promotion_on_postgres_18() {
     for mode in MODES {
         let (mut outbox, standby, mut walpost) = synchronized(mode, "standby");
         outbox.insert(101..=5_000, 5);
@@ -97,7 +98,7 @@ fn a_promotion_that_loses_delivered_commits_is_a_fork() {
         standby.server.start().unwrap();
         standby.promote();
         switch_to(&mut outbox, standby);
-        // These take the positions of events 101 to 200, and more.
+        // These events reuse the WAL positions of events 101 to 200, and go past them.
         outbox.insert(201..=1_000, 5);
         walpost.wait().exits(4, &["history has forked", "walpost recover"]);
         outbox.catch_up(mode).exits(4, &["history has forked"]);
@@ -146,7 +147,7 @@ fn a_copy_restored_on_the_same_timeline_is_a_fork() {
 }
 
 #[test]
-fn a_promotion_without_the_slot_is_a_gap_that_nothing_hides() {
+fn a_promotion_without_the_slot_is_a_gap_even_after_the_slot_is_recreated() {
     let mut outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
     let standby = standby_of(&mut outbox, "");
     let walpost = outbox.stream(&[]);

@@ -25,7 +25,7 @@ fn psql(outbox: &Outbox, script: &str) -> bool {
     let mut psql = psql.spawn().unwrap();
     psql.stdin.take().unwrap().write_all(script.as_bytes()).unwrap();
     let output = psql.wait_with_output().unwrap();
-    // It is shown if the test fails.
+    // The test runner shows this output only if the test fails.
     eprintln!("{}", String::from_utf8_lossy(&output.stderr));
     output.status.success()
 }
@@ -128,7 +128,7 @@ fn a_publication_is_added_to_a_slot_only_while_that_holds_no_change() {
 }
 
 #[test]
-fn a_recorded_slot_that_is_gone_is_not_made_again() {
+fn a_missing_slot_of_an_existing_pipeline_is_not_recreated() {
     let outbox = Outbox::new();
     outbox.sql("SELECT pg_drop_replication_slot('walpost')");
     outbox.init(&[]).exits(4, &["is gone", "hide that gap"]);
@@ -189,7 +189,7 @@ fn the_printed_sql_needs_no_server_and_sets_up_the_same_pipeline() {
 }
 
 #[test]
-fn without_pg_partman_it_names_both_ways_out() {
+fn without_pg_partman_it_advises_installing_it_or_no_partitions() {
     let outbox = Outbox::bare();
     // The server's files are shared, so the extension is hidden from this one database.
     outbox.sql("CREATE VIEW public.pg_available_extensions AS SELECT * FROM pg_catalog.pg_available_extensions WHERE name <> 'pg_partman';
@@ -201,7 +201,7 @@ fn without_pg_partman_it_names_both_ways_out() {
 }
 
 #[test]
-fn a_wrong_wal_level_gets_its_fix() {
+fn the_advice_for_a_wrong_wal_level_works() {
     let postgres = Postgres::start("wal_level = replica");
     let init = || {
         Walpost::new(&["init", "--database-url", &postgres.url("postgres", "postgres")]).finish()
@@ -216,7 +216,7 @@ fn a_wrong_wal_level_gets_its_fix() {
 }
 
 #[test]
-fn the_fix_for_missing_privileges_is_all_that_a_plain_role_needs() {
+fn the_advice_for_missing_privileges_is_enough_for_an_ordinary_role() {
     let outbox = Outbox::bare();
     outbox.sql("CREATE ROLE \"App\" LOGIN; REVOKE CREATE ON SCHEMA public FROM PUBLIC");
     let url = outbox.postgres.url("App", "postgres");
@@ -242,7 +242,7 @@ fn the_fix_for_missing_privileges_is_all_that_a_plain_role_needs() {
 }
 
 #[test]
-fn what_cannot_be_an_outbox_or_its_slot_gets_its_fix() {
+fn an_unusable_table_or_slot_is_refused_and_the_advice_works() {
     let outbox = Outbox::bare();
     outbox
         .sql("CREATE VIEW seen AS SELECT 1; CREATE UNLOGGED TABLE fast (topic text, payload text)");

@@ -1,4 +1,4 @@
-//! Brokers that freeze, refuse, and say what is not so.
+//! Brokers that freeze, refuse records, or acknowledge records that they have not written.
 
 use harness::*;
 use nix::sys::signal::Signal;
@@ -6,8 +6,8 @@ use rdkafka::mocking::MockCluster;
 use rdkafka::producer::{BaseProducer, Producer};
 use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 
-/// An outbox in each mode that is streaming, and has delivered events 1 to 30.
-fn warmed_up<'k>(
+/// Starts a pipeline in each delivery mode, and waits until each has delivered events 1 to 30.
+fn streaming_pipelines<'k>(
     kafka: &'k Kafka,
     flags: &[&str],
 ) -> [(Outbox<'k>, Running, &'static [&'static str]); 2] {
@@ -21,20 +21,20 @@ fn warmed_up<'k>(
 }
 
 #[test]
-fn no_keepalive_is_confirmed_past_events_that_a_frozen_broker_holds() {
+fn no_keepalive_is_confirmed_past_events_that_a_frozen_broker_has_not_acknowledged() {
     let kafka = Kafka::start(1, "");
-    let pipelines = warmed_up(&kafka, &[]);
+    let pipelines = streaming_pipelines(&kafka, &[]);
     kafka.signal(0, Signal::SIGSTOP);
     let killed = pipelines.map(|(outbox, _walpost, mode)| {
         outbox.insert(31..=100, 10);
         let committed = outbox.db.lsn();
         outbox.sql("CREATE TABLE other AS SELECT generate_series(1, 1000)");
-        outbox.db.wait_for_statuses();
+        outbox.db.wait_for_status_updates();
         assert!(!outbox.db.has_confirmed(&committed));
         (outbox, mode)
     });
     kafka.kill(0);
-    kafka.revive(0);
+    kafka.start_broker(0);
     for (outbox, mode) in killed {
         outbox.catch_up(mode).succeeds();
         outbox.assert_delivered(mode, 100);
@@ -64,12 +64,12 @@ fn the_slot_waits_for_a_stalled_partition_while_others_are_acknowledged() {
     let oldest = outbox.db.lsn();
     (12..=20).for_each(|n| insert(&flowing, n));
     reader.wait_for(19);
-    outbox.db.wait_for_statuses();
+    outbox.db.wait_for_status_updates();
     assert!(!outbox.db.has_confirmed(&oldest));
 
     drop(walpost);
     kafka.kill(2);
-    kafka.revive(2);
+    kafka.start_broker(2);
     outbox.catch_up(&[]).succeeds();
     outbox.assert_delivered(AT_LEAST_ONCE, 20);
 }
@@ -78,7 +78,7 @@ fn the_slot_waits_for_a_stalled_partition_while_others_are_acknowledged() {
 fn a_freeze_longer_than_every_timeout_leaves_no_gap() {
     let kafka = Kafka::start(1, "");
     let timeouts = ["-X", "transaction.timeout.ms=3000", "-X", "request.timeout.ms=1000"];
-    let mut pipelines = warmed_up(&kafka, &timeouts);
+    let mut pipelines = streaming_pipelines(&kafka, &timeouts);
     kafka.signal(0, Signal::SIGSTOP);
     pipelines.iter().for_each(|(outbox, ..)| outbox.insert(31..=2_000, 10));
     for (outbox, walpost, _) in &mut pipelines {
@@ -95,7 +95,9 @@ fn a_freeze_longer_than_every_timeout_leaves_no_gap() {
 #[test]
 fn a_version_that_the_broker_refuses_is_not_overtaken_by_the_next() {
     // Each record is a batch, and all three are on the wire at once.
-    for (outbox, walpost, mode) in warmed_up(Kafka::shared(), &["-X", "batch.num.messages=1"]) {
+    for (outbox, walpost, mode) in
+        streaming_pipelines(Kafka::shared(), &["-X", "batch.num.messages=1"])
+    {
         outbox.kafka.set_topic(&outbox.topic, "max.message.bytes", "2000");
         outbox.sql("INSERT INTO outbox (topic, key, payload) VALUES ($topic, 'k1', rpad('31', 3000)::json), ($topic, 'k1', '32'), ($topic, 'k1', '33')");
         let committed = outbox.db.lsn();
@@ -111,12 +113,13 @@ fn a_version_that_the_broker_refuses_is_not_overtaken_by_the_next() {
 
 #[test]
 fn a_version_refused_in_a_producers_first_batch_is_not_overtaken() {
-    // Without the right to read the topic's limit, walpost learns of it only from the refusal.
+    // walpost may not read this topic's settings, so it learns the limit only from the refusal.
     let mut outbox = Outbox::new();
     outbox.topic = outbox.kafka.create_topic(1, &[("max.message.bytes", "2000")]);
     outbox.kafka.allow("relay", "Write", &outbox.topic);
     outbox.sql("INSERT INTO outbox (topic, key, payload) VALUES ($topic, 'k', rpad('1', 3000)::json), ($topic, 'k', '2'), ($topic, 'k', '3')");
-    let halted = outbox.securely("PLAIN", PASSWORD).args(&["-X", "batch.num.messages=1"]).finish();
+    let halted =
+        outbox.catch_up_over_sasl("PLAIN", PASSWORD).args(&["-X", "batch.num.messages=1"]).finish();
     halted.exits(3, &["a batch is too large", "too large for its topic"]);
     assert_eq!(outbox.records(), []);
 }
@@ -124,13 +127,13 @@ fn a_version_refused_in_a_producers_first_batch_is_not_overtaken() {
 #[test]
 fn a_fatal_producer_error_gets_a_new_producer_and_order_holds() {
     for (outbox, mut walpost, mode) in
-        warmed_up(Kafka::shared(), &["-X", "linger.ms=20", "-X", "batch.num.messages=50"])
+        streaming_pipelines(Kafka::shared(), &["-X", "linger.ms=20", "-X", "batch.num.messages=50"])
     {
         if mode == EXACTLY_ONCE {
             let mut config = outbox.kafka.client_config();
             config.set("transactional.id", format!("walpost-{}", outbox.pipeline_id()));
-            let rival: BaseProducer = config.create().unwrap();
-            rival.init_transactions(None).unwrap();
+            let other_producer: BaseProducer = config.create().unwrap();
+            other_producer.init_transactions(None).unwrap();
             outbox.insert(31..=2_000, 10);
             walpost.wait_for_log("fenced");
         } else {
@@ -147,13 +150,13 @@ fn a_fatal_producer_error_gets_a_new_producer_and_order_holds() {
 }
 
 #[test]
-fn an_acknowledgement_of_what_was_never_written_is_not_believed() {
+fn a_record_that_is_acknowledged_without_an_offset_is_sent_again() {
     let mock = MockCluster::new(1).unwrap();
     let outbox = Outbox::new();
     mock.create_topic(&outbox.topic, 1, 1).unwrap();
     // librdkafka reports this as a success, without an offset.
-    let lie = RDKafkaRespErr::RD_KAFKA_RESP_ERR_DUPLICATE_SEQUENCE_NUMBER;
-    mock.request_errors(RDKafkaApiKey::Produce, &[lie]);
+    let error = RDKafkaRespErr::RD_KAFKA_RESP_ERR_DUPLICATE_SEQUENCE_NUMBER;
+    mock.request_errors(RDKafkaApiKey::Produce, &[error]);
     outbox.insert(1..=100, 1);
     let flags = [
         "run",
@@ -170,7 +173,7 @@ fn an_acknowledgement_of_what_was_never_written_is_not_believed() {
 }
 
 #[test]
-fn a_hot_key_travels_in_batches() {
+fn a_hot_key_is_sent_in_batches() {
     for mode in MODES {
         let outbox = Outbox::new();
         outbox.insert(1..=20_000, 1);

@@ -8,14 +8,14 @@ fn sasl_over_tls_works_and_shows_no_password() {
     outbox.kafka.allow("relay", "Write", &outbox.topic);
     for (number, mechanism) in (1..).zip(["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]) {
         outbox.insert(number..=number, 1);
-        let refused = outbox.securely(mechanism, "wrong-hunter2").finish();
+        let refused = outbox.catch_up_over_sasl(mechanism, "wrong-hunter2").finish();
         refused.exits(4, &["cannot log in to Kafka"]);
-        let loud = outbox
-            .securely(mechanism, PASSWORD)
+        let verbose = outbox
+            .catch_up_over_sasl(mechanism, PASSWORD)
             .args(&["--log-level", "debug", "-X", "debug=all"])
             .finish();
-        loud.exits(0, &["librdkafka"]);
-        assert!(!refused.stderr.contains("hunter2") && !loud.stderr.contains("hunter2"));
+        verbose.exits(0, &["librdkafka"]);
+        assert!(!refused.stderr.contains("hunter2") && !verbose.stderr.contains("hunter2"));
     }
 
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -51,11 +51,13 @@ fn sasl_over_tls_works_and_shows_no_password() {
 }
 
 #[test]
-fn a_forbidden_topic_is_waited_for_loudly() {
+fn a_forbidden_topic_is_logged_and_waited_for() {
     let outbox = Outbox::new();
     outbox.insert(1..=500, 5);
-    let mut walpost =
-        outbox.securely("PLAIN", PASSWORD).args(&["-X", "sasl.username=newcomer"]).spawn();
+    let mut walpost = outbox
+        .catch_up_over_sasl("PLAIN", PASSWORD)
+        .args(&["-X", "sasl.username=newcomer"])
+        .spawn();
     walpost.wait_for_log("every topic is forbidden");
     outbox.kafka.allow("newcomer", "Write", "unrelated");
     walpost.wait_for_log(&format!("topic \"{}\" is forbidden", outbox.topic));

@@ -3,8 +3,9 @@
 use harness::*;
 use serde_json::json;
 
-/// A table, and SQL for its event `$n` of key `$key`, whose payload is the text `$payload`.
-struct Shape {
+/// A table and the flags that describe it. In `insert`, `$n` is the event's number, `$key` its key
+/// and `$payload` its payload.
+struct Layout {
     table: &'static str,
     insert: &'static str,
     flags: &'static str,
@@ -13,21 +14,21 @@ struct Shape {
 
 const TRACE: &str = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
 
-const SHAPES: [Shape; 5] = [
-    Shape {
+const LAYOUTS: [Layout; 5] = [
+    Layout {
         table: "outbox (id uuid PRIMARY KEY DEFAULT gen_random_uuid(), aggregatetype text, aggregateid text, payload text, trace text, seq serial, at timestamp DEFAULT now())",
         insert: "outbox (aggregatetype, aggregateid, payload, trace) VALUES ($topic, $key, $payload, $trace)",
         flags: "--layout debezium --topic-column aggregatetype --key-format json --header traceparent=trace --order-column seq --time-column at",
         id_header: "id",
     },
-    Shape {
+    Layout {
         table: r#"outbox ("offset" bigserial, uuid varchar(36) DEFAULT gen_random_uuid(), created_at timestamp DEFAULT now(), payload json, metadata json)"#,
         insert: "outbox (payload) VALUES (json_build_object('destination_topic', $topic, 'uuid', 'm$n', 'metadata', json_build_object('k', $key, 'traceparent', $trace),
                  'payload', replace(encode(convert_to($payload, 'UTF8'), 'base64'), E'\\n', '')))",
         flags: "--layout watermill --key-header k",
         id_header: "_watermill_message_uuid",
     },
-    Shape {
+    Layout {
         table: "kafka_outbox (id bigserial, event_id uuid DEFAULT gen_random_uuid(), topic text, key bytea, payload bytea, headers jsonb,
                 created_at timestamptz DEFAULT now(), status text DEFAULT 'new', updated_at timestamptz)",
         insert: "kafka_outbox (topic, key, payload, headers) VALUES ($topic, $key, convert_to($payload, 'UTF8'), jsonb_build_object('traceparent', $trace));
@@ -35,14 +36,14 @@ const SHAPES: [Shape; 5] = [
         flags: "--table kafka_outbox --partitioner crc32 --id-header event_id",
         id_header: "event_id",
     },
-    Shape {
+    Layout {
         table: r#"outbox ("offset" bigserial, transaction_id xid8 DEFAULT pg_current_xact_id(), event_id numeric, topic text, key text, payload text, headers json,
                   created_at timestamptz DEFAULT now()) PARTITION BY RANGE (created_at); CREATE TABLE outbox_default PARTITION OF outbox DEFAULT"#,
         insert: "outbox (event_id, topic, key, payload, headers) VALUES ($n.50, $topic, $key, $payload, json_build_object('traceparent', $trace))",
         flags: "",
         id_header: "id",
     },
-    Shape {
+    Layout {
         table: r#""Domain Event" ("EventId" serial_number, "Aggregate" aggregate, aggregate_version int, event_type text, payload text, trace text,
                   created_at timestamptz DEFAULT now(), published_at timestamptz)"#,
         insert: r#""Domain Event" VALUES ($n, $key, $n, substr($topic, 7), $payload, $trace)"#,
@@ -52,7 +53,7 @@ const SHAPES: [Shape; 5] = [
 ];
 
 #[test]
-fn the_peers_captured_records_are_made_again() {
+fn the_records_equal_those_captured_from_debezium_and_watermill() {
     let outbox = Outbox::bare();
     let debezium = ["usual", "configured", "bytes", "quoted", "numbered"]
         .map(|name| format!("debezium-{name}"));
@@ -84,14 +85,14 @@ fn the_peers_captured_records_are_made_again() {
 fn parking_verify_replay_and_recover_work_in_every_layout() {
     let mut outbox = Outbox::bare();
     outbox.sql("CREATE TYPE aggregate AS ENUM ('k0', 'k1', 'k2'); CREATE DOMAIN serial_number AS bigint CHECK (VALUE > 0)");
-    for shape in SHAPES {
+    for layout in LAYOUTS {
         outbox.topic = outbox.kafka.create_topic(5, &[("max.message.bytes", "2000")]);
         let flags: Vec<_> =
-            shape.flags.split_whitespace().map(|flag| flag.replace('~', " ")).collect();
+            layout.flags.split_whitespace().map(|flag| flag.replace('~', " ")).collect();
         let flags: Vec<_> = flags.iter().map(String::as_str).collect();
         let with = |more: &[&'static str]| [&flags[..], more].concat();
         let insert = |n: u32, length: usize| {
-            let sql = shape
+            let sql = layout
                 .insert
                 .replace("$payload", &format!("rpad('$n', {length})"))
                 .replace("$trace", &format!("'{TRACE}'"));
@@ -100,7 +101,7 @@ fn parking_verify_replay_and_recover_work_in_every_layout() {
                 sql.replace("$key", &format!("'k{}'", n % 3)).replace("$n", &n.to_string())
             ));
         };
-        outbox.sql(&format!("CREATE TABLE {}", shape.table));
+        outbox.sql(&format!("CREATE TABLE {}", layout.table));
         outbox.init(&flags).succeeds();
         (1..=9).for_each(|n| insert(n, if n == 4 { 3_000 } else { 5 }));
         outbox.catch_up(&with(PARK)).succeeds();
@@ -112,7 +113,7 @@ fn parking_verify_replay_and_recover_work_in_every_layout() {
             [&recovered.json()["sent"], &recovered.json()["queued"]],
             [4, 2],
             "{}",
-            shape.flags
+            layout.flags
         );
         assert!(!recovered.stderr.contains("-column"), "{}", recovered.stderr);
         let counts = outbox.verify(&with(&["--json", "--since", "1h"])).json()["counts"].clone();
@@ -128,7 +129,7 @@ fn parking_verify_replay_and_recover_work_in_every_layout() {
             .iter()
             .find(|record| record.number() == 7)
             .unwrap()
-            .header(shape.id_header)
+            .header(layout.id_header)
             .unwrap();
         let found = outbox.verify(&[&with(&["--json", "--event-id"])[..], &[id]].concat()).json();
         assert_eq!(
@@ -153,7 +154,7 @@ fn parking_verify_replay_and_recover_work_in_every_layout() {
 #[test]
 fn a_partition_or_a_timestamp_that_kafka_cannot_take_is_poison_and_parking_keeps_both() {
     let mut outbox = Outbox::bare();
-    outbox.topic = outbox.kafka.create_topic(3, FOR_EVER);
+    outbox.topic = outbox.kafka.create_topic(3, KEEP_FOREVER);
     outbox.sql("CREATE TABLE outbox (event_id serial, topic text, key text, payload json, part int, at timestamptz)");
     outbox.init(&[]).succeeds();
     let flags = ["--partition-column", "part", "--timestamp-column", "at"];
@@ -184,8 +185,10 @@ fn a_partition_or_a_timestamp_that_kafka_cannot_take_is_poison_and_parking_keeps
     );
     outbox.parked(&["retry", "--event-id", "1"]).succeeds();
     outbox.parked(&["dead-letter", "--event-id", "6"]).succeeds();
-    let letters = outbox.kafka.create_topic(1, &[]);
-    outbox.catch_up(&[&flags[..], PARK, &["--dead-letter-topic", &letters]].concat()).succeeds();
+    let dead_letters = outbox.kafka.create_topic(1, &[]);
+    outbox
+        .catch_up(&[&flags[..], PARK, &["--dead-letter-topic", &dead_letters]].concat())
+        .succeeds();
     let mut released: Vec<_> = outbox
         .records()
         .iter()
@@ -194,7 +197,7 @@ fn a_partition_or_a_timestamp_that_kafka_cannot_take_is_poison_and_parking_keeps
         .collect();
     released.sort();
     assert_eq!(released, [(1, 3, 1_767_225_600_000), (2, 2, 1_767_312_000_000)]);
-    assert_eq!(outbox.kafka.reader(&letters).all()[0].number(), 6);
+    assert_eq!(outbox.kafka.reader(&dead_letters).all()[0].number(), 6);
     outbox
         .catch_up(&["--timestamp-column", "key"])
         .exits(4, &["neither a timestamp nor an integer"]);
@@ -204,9 +207,9 @@ fn a_partition_or_a_timestamp_that_kafka_cannot_take_is_poison_and_parking_keeps
 fn a_shadow_on_a_second_slot_touches_none_of_the_real_topics() {
     let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
     let prefix = unique("shadow") + ".";
-    let [shadow, letters] =
+    let [shadow, dead_letters] =
         [&outbox.topic, "walpost.dead-letter"].map(|name| format!("{prefix}{name}"));
-    [&shadow, &letters].iter().for_each(|name| outbox.kafka.create_topic_named(name, 3, &[]));
+    [&shadow, &dead_letters].iter().for_each(|name| outbox.kafka.create_topic_named(name, 3, &[]));
     outbox.init(&["--slot", "shadow"]).succeeds();
     outbox.insert(1..=20, 4);
     outbox.sql("INSERT INTO outbox (topic, payload) VALUES ('', '21')");
@@ -214,12 +217,12 @@ fn a_shadow_on_a_second_slot_touches_none_of_the_real_topics() {
         .catch_up(&["--slot", "shadow", "--topic-prefix", &prefix, "--on-poison", "dead-letter"])
         .succeeds();
     assert_eq!(assert_complete_and_ordered(&outbox.kafka.reader(&shadow).all(), 20), 0);
-    assert_eq!((outbox.records().len(), outbox.kafka.reader(&letters).all().len()), (0, 1));
+    assert_eq!((outbox.records().len(), outbox.kafka.reader(&dead_letters).all().len()), (0, 1));
 
     let teardown =
         |flags| Walpost::new(&["teardown", "--database-url", &outbox.db.url]).args(flags).finish();
     teardown(&["--keep-slot"]).succeeds();
-    // The slot that is left stands for another program's, which needs the publication.
+    // The kept slot now looks like another program's slot, so the publication must stay.
     teardown(&["--slot", "shadow"]).succeeds();
     assert_eq!(outbox.db.value("SELECT count(*) FROM walpost.pipelines"), "0");
     outbox.catch_up(&["--on-poison", "skip"]).succeeds();
@@ -249,7 +252,7 @@ fn an_envelope_with_a_bad_payload_holds_its_key_back_and_can_be_replaced() {
 }
 
 #[test]
-fn a_table_with_no_time_and_no_order_is_told_what_follows() {
+fn verify_and_replay_explain_their_limits_on_a_table_with_no_time_or_order_column() {
     let outbox = Outbox::bare();
     let flags = ["--layout", "debezium", "--topic-template", &outbox.topic];
     let with = |more: &[&'static str]| [&flags[..], more].concat();
@@ -277,14 +280,14 @@ fn a_table_with_no_time_and_no_order_is_told_what_follows() {
 }
 
 #[test]
-fn the_manuals_query_counts_the_events_that_were_overtaken() {
+fn the_migration_guides_query_counts_the_events_that_were_overtaken() {
     let outbox = Outbox::bare();
     outbox.sql(
         "CREATE TABLE domain_event (aggregate_id int, aggregate_version int, published_at timestamptz);
          INSERT INTO domain_event SELECT a, v, now() + s * interval '1s'
          FROM (VALUES (1, 1, 4), (1, 2, 3), (1, 3, 2), (1, 4, 5), (2, 1, 1), (2, 2, 1), (2, 3, NULL)) sent(a, v, s)",
     );
-    let query = from_the_manual("is_overtaken");
+    let query = from_migration_guide("is_overtaken");
     assert_eq!(
         outbox.db.value(&format!(
             "SELECT counts::text FROM ({}) counts",

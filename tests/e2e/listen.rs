@@ -53,7 +53,7 @@ fn the_metrics_count_what_has_happened() {
 }
 
 #[test]
-fn probes_and_slot_figures_through_outages_on_a_leader_and_a_standby() {
+fn probes_and_slot_metrics_follow_outages_on_a_leader_and_a_standby() {
     let kafka = Kafka::start(1, "");
     let outbox = Outbox::plain_on(Postgres::start(""), &kafka);
     let leader = outbox.listening(&["-X", "socket.timeout.ms=2000"]);
@@ -94,7 +94,7 @@ fn probes_and_slot_figures_through_outages_on_a_leader_and_a_standby() {
 }
 
 #[test]
-fn a_lock_on_the_parked_events_leaves_the_slot_figures_fresh() {
+fn slot_metrics_are_updated_while_the_parked_table_is_locked() {
     let outbox = Outbox::limited();
     let (walpost, locker) = (outbox.listening(&[]), outbox.postgres.connect("postgres"));
     walpost.wait_for("parked_keys", |keys| keys == 0.0);
@@ -157,7 +157,7 @@ fn chromium(port: u16, job: &str) -> String {
 fn the_page_has_charts_and_shows_keys_as_text_and_no_payload_or_secret() {
     let mut outbox = Outbox::on(Postgres::start("max_slot_wal_keep_size = 20GB"), Kafka::shared());
     outbox.db.url = outbox.db.url.replace("postgres@", "postgres:hunter2@");
-    let (walpost, load) = (outbox.listening(PARK), Load::start(&outbox));
+    let (walpost, load) = (outbox.listening(PARK), VersionedWriters::start(&outbox));
     outbox.sql(
         r#"INSERT INTO outbox (topic, key, payload) VALUES
            ('orders ', 'order-7', '"private"'), ('orders ', 'order-7', '2'), ('<b>bold', E'<img src=x>\033[2J', '3')"#,

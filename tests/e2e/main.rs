@@ -1,19 +1,20 @@
 //! The real binary, on real Postgres and real Apache Kafka. `./dev test` installs both.
 
+mod added_partitions;
 mod architecture;
 mod backfill;
 mod backpressure;
 mod cli;
 mod compat;
 mod connecting;
+mod database_impact;
 mod demo;
 mod deploy;
 mod doctor;
 mod exactly_once;
+mod expired_producers;
 mod failover;
-mod forgotten_producers;
-mod guards;
-mod harmless;
+mod gap_checks;
 mod init;
 mod kafka_faults;
 mod kafka_login;
@@ -24,7 +25,6 @@ mod parked_command;
 mod parking;
 mod parking_faults;
 mod pipelines;
-mod placement;
 mod poison;
 mod policies;
 mod publications;

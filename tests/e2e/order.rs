@@ -19,7 +19,7 @@ fn the_transaction_that_commits_first_arrives_first() {
 }
 
 #[test]
-fn a_forgotten_open_transaction_delays_nobody_and_loses_nothing() {
+fn a_long_open_transaction_delays_no_other_event_and_loses_nothing() {
     let outbox = Outbox::new();
     let (mut reader, walpost) = (outbox.reader(), outbox.stream(&[]));
     let forgotten = outbox.postgres.connect("postgres");
@@ -40,7 +40,7 @@ fn a_forgotten_open_transaction_delays_nobody_and_loses_nothing() {
 #[test]
 fn eight_writers_arrive_in_the_order_that_test_decoding_gives() {
     let outbox = Outbox::new();
-    outbox.sql("SELECT pg_create_logical_replication_slot('witness', 'test_decoding')");
+    outbox.sql("SELECT pg_create_logical_replication_slot('commit_order', 'test_decoding')");
     let walpost = outbox.stream(&[]);
     std::thread::scope(|scope| {
         for writer in 0..8 {
@@ -62,7 +62,7 @@ fn eight_writers_arrive_in_the_order_that_test_decoding_gives() {
     walpost.terminate().succeeds();
 
     let expected = outbox.db.column(
-        r"SELECT substring(data FROM 'payload\[json\]:''(\d+)') FROM pg_logical_slot_get_changes('witness', NULL, NULL)
+        r"SELECT substring(data FROM 'payload\[json\]:''(\d+)') FROM pg_logical_slot_get_changes('commit_order', NULL, NULL)
           WHERE data LIKE 'table public.outbox%INSERT%'",
     );
     assert_ne!(

@@ -59,9 +59,9 @@ fn no_command_lets_an_event_pass_the_one_before_it() {
 }
 
 #[test]
-fn an_event_that_can_never_be_sent_as_it_is_has_another_way_out() {
+fn an_event_that_can_never_be_sent_can_be_replaced_or_dead_lettered() {
     let outbox = Outbox::limited();
-    let letters = outbox.kafka.create_topic(1, &[]);
+    let dead_letters = outbox.kafka.create_topic(1, &[]);
     let id = event_id("k", 1);
     outbox.sql(&format!(
         "INSERT INTO outbox (event_id, topic, key, payload, headers)
@@ -89,19 +89,19 @@ fn an_event_that_can_never_be_sent_as_it_is_has_another_way_out() {
 
     replace(&positions[1], "/dev/null").succeeds();
     outbox.parked(&["dead-letter", "--topic", "a b"]).succeeds();
-    outbox.catch_up(&["--dead-letter-topic", &letters]).succeeds();
+    outbox.catch_up(&["--dead-letter-topic", &dead_letters]).succeeds();
     let [replaced] = &outbox.records()[..] else { panic!("not one record") };
     assert_eq!((&*replaced.text(), replaced.header("walpost-unread-headers")), ("", Some("[]")));
     assert_eq!(
-        outbox.kafka.reader(&letters).all().iter().map(Record::number).collect::<Vec<_>>(),
+        outbox.kafka.reader(&dead_letters).all().iter().map(Record::number).collect::<Vec<_>>(),
         [1, 3]
     );
 }
 
 #[test]
-fn a_retry_of_all_keeps_a_dead_letter_that_failed_a_dead_letter() {
-    let (outbox, letters) = (Outbox::limited(), unique("letters"));
-    let flags = [PARK, &["--dead-letter-topic", &letters]].concat();
+fn retry_all_sends_a_failed_dead_letter_to_the_dead_letter_topic() {
+    let (outbox, dead_letters) = (Outbox::limited(), unique("letters"));
+    let flags = [PARK, &["--dead-letter-topic", &dead_letters]].concat();
     outbox.insert_versions("k", 1..=3, 2);
     outbox.catch_up(&flags).succeeds();
     outbox.parked(&["dead-letter", "--event-id", &event_id("k", 2)]).succeeds();
@@ -109,12 +109,12 @@ fn a_retry_of_all_keeps_a_dead_letter_that_failed_a_dead_letter() {
         .catch_up(&flags)
         .exits(0, &["stays parked", "--dead-letter-topic: its topic does not exist"]);
 
-    outbox.kafka.create_topic_named(&letters, 1, &[]);
+    outbox.kafka.create_topic_named(&dead_letters, 1, &[]);
     outbox.raise_limit();
     outbox.parked(&["retry", "--all"]).succeeds();
     outbox.catch_up(&flags).succeeds();
     assert_eq!(versions_of("k", &outbox.records(), AT_LEAST_ONCE), [1, 3]);
-    assert_eq!(versions_of("k", &outbox.kafka.reader(&letters).all(), AT_LEAST_ONCE), [2]);
+    assert_eq!(versions_of("k", &outbox.kafka.reader(&dead_letters).all(), AT_LEAST_ONCE), [2]);
 }
 
 #[test]

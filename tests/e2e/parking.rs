@@ -7,8 +7,8 @@ use serde_json::json;
 fn an_oversized_version_blocks_its_key_alone_until_an_operator_decides() {
     for mode in MODES {
         let outbox = Outbox::limited();
-        let letters = outbox.kafka.create_topic(1, &[]);
-        let flags = [mode, &["--dead-letter-topic", &letters]].concat();
+        let dead_letters = outbox.kafka.create_topic(1, &[]);
+        let flags = [mode, &["--dead-letter-topic", &dead_letters]].concat();
         let keys = ["skip", "letter", "swap", "retry"];
         let mut walpost = outbox.stream(&[&flags, PARK].concat());
         outbox.insert(1..=50_000, 100);
@@ -27,7 +27,7 @@ fn an_oversized_version_blocks_its_key_alone_until_an_operator_decides() {
         assert_eq!(outbox.blocked(&["key", "event_id", "events", "state"]), json!(expected));
         walpost.wait_for_log(&format!("parked event {}", event_id("retry", 3)));
 
-        // Its successors are given no policy, and the keys stay parked all the same.
+        // The following processes run without `--on-poison park`, and the keys still stay parked.
         let replacement = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&replacement, "3 rebuilt\r\n").unwrap();
         let replace = ["replace", "--payload-file", replacement.path().to_str().unwrap()];
@@ -59,9 +59,11 @@ fn an_oversized_version_blocks_its_key_alone_until_an_operator_decides() {
             ("3 rebuilt\r\n", Some("true"))
         );
         assert_eq!(third("retry").text().len(), OVERSIZED as usize);
-        let [letter] = &outbox.kafka.reader(&letters).all()[..] else { panic!("not one letter") };
+        let [dead_letter] = &outbox.kafka.reader(&dead_letters).all()[..] else {
+            panic!("not one dead letter")
+        };
         assert_eq!(
-            (letter.header("id"), letter.text().len()),
+            (dead_letter.header("id"), dead_letter.text().len()),
             (Some(&*event_id("letter", 3)), OVERSIZED as usize)
         );
 
@@ -73,7 +75,7 @@ fn an_oversized_version_blocks_its_key_alone_until_an_operator_decides() {
 }
 
 #[test]
-fn a_released_event_is_the_record_that_it_would_have_been() {
+fn a_released_event_gives_the_same_record_as_a_streamed_one() {
     let mut outbox = Outbox::bare();
     outbox.sql("CREATE DATABASE legacy ENCODING 'LATIN1' TEMPLATE template0");
     outbox.db = outbox.postgres.connect("legacy");
@@ -138,7 +140,7 @@ fn each_kind_of_poison_is_parked_and_one_with_no_key_parks_alone() {
 }
 
 #[test]
-fn a_missing_topic_is_parked_as_one_and_stops_no_other() {
+fn a_missing_topic_is_parked_as_one_queue_and_stops_no_other_topic() {
     for mode in MODES {
         let mut outbox = Outbox::limited();
         let (present, typo) = (outbox.topic.clone(), unique("typo"));
@@ -159,7 +161,7 @@ fn a_missing_topic_is_parked_as_one_and_stops_no_other() {
         outbox.parked(&["retry", "--topic", &typo]).succeeds();
         walpost.wait_for_log("stays parked: its topic does not exist");
 
-        // Of what is released, one event turns out to be poison, and holds up only its key.
+        // One of the released events is too large, and it blocks only its own key.
         outbox.kafka.create_topic_named(&typo, 3, &[("max.message.bytes", "20000")]);
         outbox.topic = typo;
         outbox.parked(&["retry", "--all"]).succeeds();
@@ -190,8 +192,13 @@ fn a_forbidden_topic_is_parked_whether_it_is_hidden_or_only_closed_to_writes() {
     }
     outbox.kafka.allow("relay", "Describe", &topics[1]);
     outbox.kafka.allow("relay", "Write", &topics[2]);
-    let run =
-        || outbox.securely("PLAIN", PASSWORD).args(PARK).args(&["--topic-wait", "1s"]).finish();
+    let run = || {
+        outbox
+            .catch_up_over_sasl("PLAIN", PASSWORD)
+            .args(PARK)
+            .args(&["--topic-wait", "1s"])
+            .finish()
+    };
     run().succeeds();
     outbox.assert_delivered(AT_LEAST_ONCE, 100);
     let expected = json!([0, 1].map(|index| json!([topics[index], "its topic is forbidden", 100])));

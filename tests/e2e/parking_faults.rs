@@ -10,7 +10,7 @@ use serde_json::json;
 fn a_key_drains_in_order_through_kills_while_its_events_keep_coming() {
     for mode in MODES {
         let outbox = Outbox::limited();
-        // Small pages, so that each kill meets a release.
+        // A small buffer slows the release down, so that each kill interrupts it.
         let flags = [mode, PARK, &["--max-buffer", "64kB"]].concat();
         outbox.insert_versions("hot", 1..=20_000, 2);
         outbox.catch_up(&[mode, PARK].concat()).succeeds();
@@ -49,7 +49,7 @@ fn a_key_drains_in_order_through_kills_while_its_events_keep_coming() {
 }
 
 #[test]
-fn what_streams_again_after_a_crash_of_postgres_fares_as_it_did() {
+fn skipped_and_parked_events_stay_so_when_a_crash_of_postgres_rewinds_the_slot() {
     for mode in MODES {
         let mut outbox = Outbox::limited();
         let before = outbox.db.lsn();
@@ -60,7 +60,8 @@ fn what_streams_again_after_a_crash_of_postgres_fares_as_it_did() {
         outbox.parked(&["skip", "--event-id", &event_id("manual", 2)]).succeeds();
         outbox.catch_up(mode).succeeds();
 
-        // Each of the three would now go through, and two of them after their successors.
+        // Kafka would now accept all three oversized events. Two of them would arrive after later
+        // events of their keys.
         outbox.raise_limit();
         outbox.restart_postgres("immediate");
         assert_eq!(
@@ -87,7 +88,7 @@ fn the_slot_waits_until_a_synchronous_standby_has_the_parked_rows() {
     let mut walpost = outbox.stream(PARK);
     outbox.sql("SET synchronous_commit = local");
     synchronous("away");
-    outbox.db.wait_for_statuses();
+    outbox.db.wait_for_status_updates();
     outbox.insert_versions("k", 1..=3, 2);
     let committed = outbox.db.lsn();
     walpost.wait_for_log("is a synchronous standby away?");
@@ -98,7 +99,7 @@ fn the_slot_waits_until_a_synchronous_standby_has_the_parked_rows() {
 }
 
 #[test]
-fn a_standby_takes_the_parked_keys_over_and_the_deposed_leader_writes_nothing() {
+fn a_standby_takes_the_parked_keys_over_and_the_former_leader_writes_nothing() {
     for mode in MODES {
         let outbox = Outbox::limited();
         let flags = [mode, &["--leader-timeout", "3s"]].concat();
@@ -130,10 +131,10 @@ fn a_standby_takes_the_parked_keys_over_and_the_deposed_leader_writes_nothing() 
 }
 
 #[test]
-fn while_the_slot_is_free_only_a_walsender_with_no_successor_leads() {
+fn while_the_slot_is_free_only_the_latest_leaders_walsender_may_write_parked_rows() {
     let outbox = Outbox::new();
     outbox.catch_up(PARK).succeeds();
-    outbox.db.wait_for_release();
+    outbox.db.wait_for_inactive_slot();
     let is_served = |replication: &str, sql: &str| {
         let url = format!("{}?replication={replication}", outbox.db.url);
         let psql = outbox.postgres.program("psql").args([&url, "-c", sql]).output().unwrap();
@@ -154,7 +155,7 @@ fn while_the_slot_is_free_only_a_walsender_with_no_successor_leads() {
 }
 
 #[test]
-fn a_new_pipeline_record_inherits_what_is_parked() {
+fn a_new_pipeline_on_the_same_slot_name_inherits_the_parked_events() {
     let outbox = Outbox::limited();
     outbox.insert_versions("k", 1..=3, 2);
     outbox.catch_up(PARK).succeeds();

@@ -3,7 +3,7 @@
 use harness::*;
 
 #[test]
-fn pipelines_with_their_own_tables_and_slots_run_side_by_side_and_fail_apart() {
+fn pipelines_with_their_own_tables_and_slots_run_and_fail_independently() {
     let outbox = Outbox::bare();
     let flags = |name| ["--table", name, "--publication", name, "--slot", name];
     let start = |(name, mode): (&'static str, &'static [&'static str])| {

@@ -5,8 +5,9 @@ use serde_json::json;
 
 const BAD_ID: &str = "00000000-0000-4000-8000-000000000bad";
 
-/// Events 1 to 200, the row `bad` (topic, key, payload, headers), then 201 to 400, all of key k0.
-fn around(outbox: &Outbox, bad: &str) {
+/// Inserts events 1 to 200, the row `bad`, and events 201 to 400, all with key k0. `bad` is the SQL
+/// for a topic, key, payload and headers.
+fn insert_events_around(outbox: &Outbox, bad: &str) {
     outbox.insert(1..=100, 1);
     outbox.sql("BEGIN");
     outbox.insert(101..=200, 1);
@@ -18,7 +19,7 @@ fn around(outbox: &Outbox, bad: &str) {
     outbox.insert(301..=400, 1);
 }
 
-/// Twice, since the second start shows that the first confirmed nothing from the event on.
+/// Runs walpost twice. The second halt shows that the first run did not confirm the poison event.
 fn halts_after_200(outbox: &Outbox, flags: &[&str], says: &[&str]) -> Exit {
     let halt = || {
         let halted = outbox.run(flags).finish();
@@ -31,10 +32,10 @@ fn halts_after_200(outbox: &Outbox, flags: &[&str], says: &[&str]) -> Exit {
 }
 
 #[test]
-fn of_small_events_and_one_too_large_only_that_is_poison() {
+fn only_the_oversized_event_among_small_ones_is_poison() {
     let mut outbox = Outbox::new();
     outbox.topic = outbox.kafka.create_topic(1, &[("max.message.bytes", "5000")]);
-    around(&outbox, "$topic, 'k0', rpad('0', 6000)::json, NULL");
+    insert_events_around(&outbox, "$topic, 'k0', rpad('0', 6000)::json, NULL");
     halts_after_200(
         &outbox,
         &[],
@@ -52,7 +53,7 @@ fn of_small_events_and_one_too_large_only_that_is_poison() {
 fn an_event_that_the_broker_refuses_is_found_in_its_batch() {
     let mut outbox = Outbox::new();
     outbox.topic = outbox.kafka.create_topic(1, &[("cleanup.policy", "compact")]);
-    around(&outbox, "$topic, NULL, '0', NULL");
+    insert_events_around(&outbox, "$topic, NULL, '0', NULL");
     let halted = halts_after_200(&outbox, &[], &["no key", "the broker refuses it"]);
 
     let position = halted.next().rsplit(' ').next().unwrap();
@@ -79,7 +80,7 @@ fn a_row_that_cannot_become_a_record_halts_with_its_cause() {
     ] {
         let outbox = Outbox::new();
         outbox.sql("ALTER TABLE outbox ALTER topic DROP NOT NULL");
-        around(&outbox, bad);
+        insert_events_around(&outbox, bad);
         halts_after_200(&outbox, flags, &["key \"k0\"", cause]);
         outbox.catch_up(&["--skip-event", BAD_ID]).succeeds();
         assert_complete_and_ordered(&outbox.records(), 400);
@@ -87,7 +88,7 @@ fn a_row_that_cannot_become_a_record_halts_with_its_cause() {
 }
 
 #[test]
-fn a_limit_that_is_lowered_under_it_poisons_nothing_that_fits() {
+fn lowering_the_size_limit_while_streaming_makes_no_smaller_event_poison() {
     let outbox = Outbox::new();
     let mut walpost = outbox.stream(&["-X", "linger.ms=50"]);
     outbox.insert(1..=10, 1);
@@ -102,12 +103,12 @@ fn a_limit_that_is_lowered_under_it_poisons_nothing_that_fits() {
 #[test]
 fn the_topic_decides_what_is_too_large() {
     let outbox = Outbox::new();
-    let roomy = outbox.kafka.create_topic(1, &[("max.message.bytes", "5000000")]);
+    let large_topic = outbox.kafka.create_topic(1, &[("max.message.bytes", "5000000")]);
     outbox.sql(&format!(
-        "INSERT INTO outbox (topic, payload) VALUES ('{roomy}', rpad('1', 3000000)::json)"
+        "INSERT INTO outbox (topic, payload) VALUES ('{large_topic}', rpad('1', 3000000)::json)"
     ));
     outbox.catch_up(&["--max-buffer", "64kB"]).succeeds();
-    assert_eq!(outbox.kafka.reader(&roomy).all()[0].text().len(), 3_000_000);
+    assert_eq!(outbox.kafka.reader(&large_topic).all()[0].text().len(), 3_000_000);
 
     // Compressed, the same event fits under the default limit of 1 MB.
     outbox.sql("INSERT INTO outbox (topic, payload) VALUES ($topic, rpad('1', 3000000)::json)");
@@ -168,7 +169,8 @@ fn bytes_that_cannot_be_converted_stop_it_and_can_be_sent_as_they_are() {
     }
 }
 
-/// The walsender runs ahead, and lets go of the slot at its error.
+/// The walsender decodes ahead of walpost. It has already failed and released the slot when walpost
+/// parks the earlier event.
 #[test]
 fn what_comes_before_a_walsenders_error_is_parked_and_the_error_is_reported() {
     for mode in MODES {

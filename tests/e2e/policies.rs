@@ -35,23 +35,25 @@ fn skip_logs_and_counts_the_poison_event_and_none_of_its_batch() {
 fn a_dead_letter_has_the_event_or_else_points_to_its_row() {
     for mode in MODES {
         let outbox = Outbox::limited();
-        let letters = outbox.kafka.create_topic(1, &[("max.message.bytes", "100000")]);
+        let dead_letters = outbox.kafka.create_topic(1, &[("max.message.bytes", "100000")]);
         outbox.insert_versions("k", 1..=3, 2);
         outbox.sql("INSERT INTO outbox (topic, key, payload, aggregate_version) VALUES ($topic, 'k', rpad('4', 200000)::json, 4)");
         outbox.insert_versions("k", 5..=5, 0);
-        let flags = [mode, &dead_letters_to(&letters)].concat();
+        let flags = [mode, &dead_letters_to(&dead_letters)].concat();
         outbox.catch_up(&flags).exits(0, &["dead_lettered=2"]);
         assert_eq!(versions_of("k", &outbox.records(), EXACTLY_ONCE), [1, 3, 5]);
 
-        let [whole, pointer] = &outbox.kafka.reader(&letters).all()[..] else {
-            panic!("not two letters")
+        let [whole, pointer] = &outbox.kafka.reader(&dead_letters).all()[..] else {
+            panic!("not two dead letters")
         };
-        for letter in [whole, pointer] {
+        for dead_letter in [whole, pointer] {
             assert_eq!(
-                (letter.key.as_deref(), letter.header("walpost-topic")),
+                (dead_letter.key.as_deref(), dead_letter.header("walpost-topic")),
                 (Some(&b"k"[..]), Some(&*outbox.topic))
             );
-            assert!(letter.header("walpost-cause").unwrap().contains("too large for its topic"));
+            assert!(
+                dead_letter.header("walpost-cause").unwrap().contains("too large for its topic")
+            );
         }
         assert_eq!(
             (whole.text().len(), whole.header("walpost-pointer")),
@@ -70,10 +72,10 @@ fn a_dead_letter_has_the_event_or_else_points_to_its_row() {
 }
 
 #[test]
-fn where_the_producer_compresses_the_broker_says_what_is_too_large() {
+fn with_compression_the_broker_decides_what_is_too_large() {
     for mode in MODES {
         let outbox = Outbox::limited();
-        let letters = outbox.kafka.create_topic(1, &[("max.message.bytes", "20000")]);
+        let dead_letters = outbox.kafka.create_topic(1, &[("max.message.bytes", "20000")]);
         outbox.insert_versions("k", 1..=2, 2);
         outbox.sql(
             "INSERT INTO outbox (topic, key, payload, aggregate_version)
@@ -82,13 +84,16 @@ fn where_the_producer_compresses_the_broker_says_what_is_too_large() {
         outbox.insert_versions("k", 4..=4, 0);
         outbox
             .catch_up(
-                &[mode, &dead_letters_to(&letters), &["-X", "compression.type=zstd"]].concat(),
+                &[mode, &dead_letters_to(&dead_letters), &["-X", "compression.type=zstd"]].concat(),
             )
             .succeeds();
         assert_eq!(versions_of("k", &outbox.records(), mode), [1, 2, 4]);
-        let letters = outbox.kafka.reader(&letters).all();
+        let dead_letters = outbox.kafka.reader(&dead_letters).all();
         assert_eq!(
-            letters.iter().map(|letter| letter.header("walpost-pointer")).collect::<Vec<_>>(),
+            dead_letters
+                .iter()
+                .map(|dead_letter| dead_letter.header("walpost-pointer"))
+                .collect::<Vec<_>>(),
             [Some("true")]
         );
     }
@@ -98,11 +103,11 @@ fn where_the_producer_compresses_the_broker_says_what_is_too_large() {
 fn a_dead_letter_that_is_refused_too_halts() {
     for mode in MODES {
         let outbox = Outbox::limited();
-        let letters = outbox.kafka.create_topic(1, &[("cleanup.policy", "compact")]);
+        let dead_letters = outbox.kafka.create_topic(1, &[("cleanup.policy", "compact")]);
         outbox.insert(1..=10, 1);
         outbox.sql("INSERT INTO outbox (topic) VALUES ('a b')");
         outbox.insert(11..=20, 1);
-        let halted = outbox.catch_up(&[mode, &dead_letters_to(&letters)].concat());
+        let halted = outbox.catch_up(&[mode, &dead_letters_to(&dead_letters)].concat());
         halted
             .exits(3, &["topic \"a b\"", "its dead letter cannot be sent", "--dead-letter-topic"]);
         outbox.assert_delivered(mode, 10);
@@ -111,8 +116,8 @@ fn a_dead_letter_that_is_refused_too_halts() {
 
 #[test]
 fn a_missing_topic_is_waited_for_and_never_skipped_or_dead_lettered() {
-    let letters = Kafka::shared().create_topic(1, &[]);
-    for policy in [SKIP, &dead_letters_to(&letters)] {
+    let dead_letters = Kafka::shared().create_topic(1, &[]);
+    for policy in [SKIP, &dead_letters_to(&dead_letters)] {
         let mut outbox = Outbox::unrecorded_on(Postgres::start(""), Kafka::shared());
         outbox.topic = unique("late");
         outbox.sql("INSERT INTO outbox (topic) VALUES ('a b')");
@@ -121,12 +126,12 @@ fn a_missing_topic_is_waited_for_and_never_skipped_or_dead_lettered() {
         walpost.wait_for_log(
             "does not exist: create it; all events wait until then; the first is the event at",
         );
-        outbox.db.wait_for_statuses();
+        outbox.db.wait_for_status_updates();
         outbox.kafka.create_topic_named(&outbox.topic, 1, &[]);
         outbox.db.wait_for_slot();
         outbox.assert_delivered(EXACTLY_ONCE, 10);
     }
-    assert_eq!(Kafka::shared().reader(&letters).all().len(), 1);
+    assert_eq!(Kafka::shared().reader(&dead_letters).all().len(), 1);
 }
 
 #[test]
@@ -141,7 +146,7 @@ fn a_topic_with_a_small_limit_still_gets_batches() {
 }
 
 #[test]
-fn the_rest_of_a_refused_batch_still_travels_in_batches() {
+fn the_rest_of_a_refused_batch_is_still_sent_in_batches() {
     for mode in MODES {
         let mut outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
         outbox.topic = outbox.kafka.create_topic(1, &[("cleanup.policy", "compact")]);

@@ -10,7 +10,7 @@ const PARTITIONED: &str = "
     CREATE TABLE outbox_p2 PARTITION OF outbox FOR VALUES IN (2);
     CREATE TABLE third PARTITION OF outbox FOR VALUES IN (3)";
 
-fn made_by_hand(table: &str, publication: &str) -> Outbox<'static> {
+fn with_user_made_slot(table: &str, publication: &str) -> Outbox<'static> {
     let outbox = Outbox::bare();
     outbox.sql(&format!("{table}; CREATE PUBLICATION walpost {publication}"));
     outbox.sql("SELECT pg_create_logical_replication_slot('walpost', 'pgoutput')");
@@ -18,8 +18,8 @@ fn made_by_hand(table: &str, publication: &str) -> Outbox<'static> {
 }
 
 #[test]
-fn of_all_tables_only_inserts_on_the_outbox_are_sent() {
-    let outbox = made_by_hand(PLAIN, "FOR ALL TABLES");
+fn with_a_publication_for_all_tables_only_inserts_on_the_outbox_are_sent() {
+    let outbox = with_user_made_slot(PLAIN, "FOR ALL TABLES");
     outbox.sql(
         "CREATE SCHEMA other; CREATE TABLE other.outbox (LIKE outbox INCLUDING ALL); CREATE TABLE outbox_p1 (LIKE outbox INCLUDING ALL);
          CREATE TYPE mood AS ENUM ('ok'); CREATE TABLE files (mood mood, body text)",
@@ -48,7 +48,7 @@ fn of_all_tables_only_inserts_on_the_outbox_are_sent() {
 }
 
 fn sends_a_backlog_that_names_partitions(publication: &str) {
-    let outbox = made_by_hand(PARTITIONED, publication);
+    let outbox = with_user_made_slot(PARTITIONED, publication);
     outbox.sql("CREATE TABLE outbox_archive (LIKE outbox); INSERT INTO outbox_archive VALUES ($topic, 'k', '0')");
     outbox.sql("INSERT INTO outbox SELECT $topic, 'k', to_json(n), n FROM generate_series(1, 3) n");
     outbox.sql("DROP TABLE outbox_p1; ALTER TABLE outbox DETACH PARTITION outbox_p2");
@@ -65,14 +65,14 @@ fn a_backlog_that_names_partitions_is_sent() {
 }
 
 #[test]
-fn a_backlog_that_names_partitions_is_sent_from_among_all_tables() {
+fn a_backlog_that_names_partitions_is_sent_with_a_publication_for_all_tables() {
     sends_a_backlog_that_names_partitions("FOR ALL TABLES");
 }
 
 #[test]
 fn a_table_that_is_only_named_like_a_partition_is_not_sent_and_moves_no_position() {
     let tables = format!("{PARTITIONED}; CREATE TABLE outbox_2 (LIKE outbox)");
-    let outbox = made_by_hand(&tables, "FOR ALL TABLES");
+    let outbox = with_user_made_slot(&tables, "FOR ALL TABLES");
     let insert = |number| {
         outbox.sql(&format!("INSERT INTO outbox_2 VALUES ($topic, 'k', '0', 1); INSERT INTO outbox VALUES ($topic, 'k', '{number}', 1)"))
     };
@@ -87,7 +87,7 @@ fn a_table_that_is_only_named_like_a_partition_is_not_sent_and_moves_no_position
     run.exits(0, &["passes over their rows: public.outbox_2"]);
 
     outbox.catch_up(&["--slot", "later"]).succeeds();
-    // Nothing now shows that it was no partition.
+    // Once the table is dropped, walpost cannot tell that it was not a partition.
     outbox.sql("DROP TABLE outbox_2");
     outbox.catch_up(&["--slot", "again"]).succeeds();
     let events = outbox.records().into_iter().filter(|record| record.number() > 0);
@@ -102,7 +102,7 @@ fn a_table_that_is_only_named_like_a_partition_is_not_sent_and_moves_no_position
 
 #[test]
 fn a_row_written_while_the_switch_to_the_root_was_uncommitted_is_sent() {
-    let outbox = made_by_hand(PARTITIONED, "FOR ALL TABLES");
+    let outbox = with_user_made_slot(PARTITIONED, "FOR ALL TABLES");
     let migration = outbox.postgres.connect("postgres");
     migration.execute("BEGIN; ALTER PUBLICATION walpost SET (publish_via_partition_root = true)");
     outbox.sql("INSERT INTO outbox VALUES ($topic, 'k', '1', 3)");
@@ -114,14 +114,14 @@ fn a_row_written_while_the_switch_to_the_root_was_uncommitted_is_sent() {
 }
 
 #[test]
-fn run_and_doctor_warn_of_other_outboxes_whose_rows_are_passed_over() {
+fn run_and_doctor_warn_of_other_outboxes_whose_rows_are_ignored() {
     let tenant = |n| {
         format!(
             "CREATE SCHEMA t{n}; CREATE TABLE t{n}.outbox (topic text, key text, payload json);"
         )
     };
     let tables: String = (1..=30).map(tenant).collect();
-    let outbox = made_by_hand(
+    let outbox = with_user_made_slot(
         &format!("{tables} CREATE TABLE jobs (key text, payload json, queue text)"),
         "FOR ALL TABLES",
     );
@@ -160,7 +160,7 @@ fn an_outbox_that_was_another_tables_partition_for_a_time_has_a_gap() {
 }
 
 #[test]
-fn a_partition_that_moves_to_another_table_raises_no_alarm_nor_do_walposts_own_tables() {
+fn a_partition_that_moves_to_another_table_is_no_gap_and_walposts_tables_get_no_warning() {
     let outbox = Outbox::bare();
     outbox.sql("CREATE PUBLICATION walpost FOR ALL TABLES WITH (publish = 'insert', publish_via_partition_root = true)");
     outbox.init(&[]).succeeds();
@@ -179,9 +179,9 @@ fn a_partition_that_moves_to_another_table_raises_no_alarm_nor_do_walposts_own_t
 }
 
 #[test]
-fn a_detached_partition_is_another_table() {
+fn rows_inserted_into_a_detached_partition_are_not_sent() {
     let outbox =
-        made_by_hand(PARTITIONED, "FOR ALL TABLES WITH (publish_via_partition_root = true)");
+        with_user_made_slot(PARTITIONED, "FOR ALL TABLES WITH (publish_via_partition_root = true)");
     outbox.sql("INSERT INTO outbox_p1 VALUES ($topic, 'k', '1')");
     outbox.sql("ALTER TABLE outbox DETACH PARTITION outbox_p1");
     refresh_on_14(&outbox);
@@ -192,8 +192,10 @@ fn a_detached_partition_is_another_table() {
 
 #[test]
 fn a_table_that_was_filled_and_then_attached_streams_from_then_on() {
-    let outbox =
-        made_by_hand(PARTITIONED, "FOR TABLE outbox WITH (publish_via_partition_root = true)");
+    let outbox = with_user_made_slot(
+        PARTITIONED,
+        "FOR TABLE outbox WITH (publish_via_partition_root = true)",
+    );
     outbox.sql(
         "BEGIN; CREATE TABLE filled (LIKE outbox); INSERT INTO filled VALUES ($topic, 'k', '0', 4)",
     );
@@ -205,7 +207,7 @@ fn a_table_that_was_filled_and_then_attached_streams_from_then_on() {
     assert_eq!(outbox.values(), ["1"]);
 }
 
-/// As docs/setup.md says to.
+/// Makes the walsender of Postgres 14 read the publication again, as the docs advise.
 fn refresh_on_14(outbox: &Outbox) {
     if outbox.db.value("SHOW server_version_num").starts_with("14") {
         outbox.sql("CREATE PUBLICATION refresh; DROP PUBLICATION refresh");
@@ -233,8 +235,8 @@ fn partitions_added_detached_and_dropped_under_a_backlog_lose_nothing() {
 }
 
 #[test]
-fn run_never_creates_a_slot_and_refuses_one_that_does_not_fit() {
-    let outbox = made_by_hand(PLAIN, "FOR TABLE outbox");
+fn run_never_creates_a_slot_and_refuses_an_unsuitable_one() {
+    let outbox = with_user_made_slot(PLAIN, "FOR TABLE outbox");
     outbox.catch_up(&["--slot", "absent"]).exits(4, &["\"absent\" does not exist", "walpost init"]);
     assert_eq!(outbox.db.slots(), ["walpost"]);
 
@@ -259,8 +261,8 @@ fn run_never_creates_a_slot_and_refuses_one_that_does_not_fit() {
 }
 
 #[test]
-fn a_publication_that_would_lose_events_gets_its_fix() {
-    let outbox = made_by_hand(PLAIN, "WITH (publish = 'update')");
+fn a_publication_that_would_lose_events_is_refused_and_the_advice_works() {
+    let outbox = with_user_made_slot(PLAIN, "WITH (publish = 'update')");
     outbox.catch_up(&["--publication", "absent"]).exits(4, &["\"absent\" does not exist"]);
     for cause in ["does not include table", "does not publish inserts"] {
         outbox.db.execute(outbox.catch_up(&[]).exits(4, &[cause]).next());
@@ -273,7 +275,7 @@ fn a_publication_that_would_lose_events_gets_its_fix() {
 }
 
 #[test]
-fn a_recorded_slot_is_not_read_for_another_table() {
+fn run_refuses_a_pipeline_of_another_table_or_of_a_newer_schema() {
     let outbox = Outbox::new();
     outbox.sql("CREATE TABLE second (LIKE outbox); ALTER PUBLICATION walpost ADD TABLE second");
     outbox.catch_up(&["--table", "second"]).exits(4, &["recorded for table public.outbox"]);
@@ -282,8 +284,8 @@ fn a_recorded_slot_is_not_read_for_another_table() {
 }
 
 #[test]
-fn rows_that_may_be_left_out_are_not_left_out_in_silence() {
-    let outbox = made_by_hand(PARTITIONED, "FOR ALL TABLES");
+fn run_warns_when_rows_may_be_left_out() {
+    let outbox = with_user_made_slot(PARTITIONED, "FOR ALL TABLES");
     outbox.sql("INSERT INTO outbox VALUES ($topic, 'k', '1', 3); ALTER TABLE outbox DETACH PARTITION third");
     outbox.sql("ALTER PUBLICATION walpost SET (publish_via_partition_root = true)");
     outbox.catch_up(&[]).exits(0, &["passing over rows of public.third"]);

@@ -8,7 +8,7 @@ fn fields(report: &Value, names: &[&str]) -> Value {
     names.iter().map(|name| report[name].clone()).collect()
 }
 
-/// The horizon stays behind all that is written until it is dropped.
+/// Opens a transaction, which keeps the horizon from advancing until the connection is dropped.
 fn hold_horizon(outbox: &Outbox) -> Database {
     let open = outbox.postgres.connect("postgres");
     open.execute("BEGIN; SELECT pg_current_xact_id()");
@@ -19,7 +19,7 @@ fn hold_horizon(outbox: &Outbox) -> Database {
 fn after_a_lost_slot_every_event_arrives_once_and_in_order_and_writers_never_stop() {
     for mode in MODES {
         let outbox = Outbox::on(Postgres::start("max_slot_wal_keep_size = 16MB"), Kafka::shared());
-        let (walpost, load) = (outbox.stream(mode), Load::start(&outbox));
+        let (walpost, load) = (outbox.stream(mode), VersionedWriters::start(&outbox));
         load.wait_for_more(100);
         let xid = outbox.db.value("SELECT pg_current_xact_id()");
         outbox.db.wait_until(&format!("horizon > '{xid}' FROM walpost.progress"));
@@ -31,7 +31,7 @@ fn after_a_lost_slot_every_event_arrives_once_and_in_order_and_writers_never_sto
         let id = format!("walpost-{}", outbox.pipeline_id());
         let _open =
             (mode == EXACTLY_ONCE).then(|| outbox.kafka.open_transaction(&id, &outbox.topic));
-        outbox.outrun_slot();
+        outbox.invalidate_slot();
         load.wait_for_more(300);
         outbox.catch_up(mode).exits(4, &["has lost its WAL", "walpost recover"]);
 
@@ -53,7 +53,7 @@ fn after_a_lost_slot_every_event_arrives_once_and_in_order_and_writers_never_sto
 }
 
 #[test]
-fn killed_half_way_it_can_be_run_again_and_nothing_starts_meanwhile() {
+fn a_killed_recover_can_be_run_again_and_run_does_not_start_meanwhile() {
     for mode in MODES {
         let outbox = Outbox::limited();
         outbox.insert(1..=10, 5);
@@ -67,7 +67,8 @@ fn killed_half_way_it_can_be_run_again_and_nothing_starts_meanwhile() {
         drop(first);
         outbox.catch_up(mode).exits(4, &["is not closed", "walpost recover"]);
 
-        // This one dies at its last step, with the new slot and the checkpoint in place.
+        // The second `recover` is stopped at its last step, when the new slot and the checkpoint
+        // exist.
         let blocker = outbox.postgres.connect("postgres");
         blocker.execute("BEGIN; LOCK walpost.partitions IN SHARE MODE");
         let second = outbox.command("recover", &[]).spawn();
@@ -90,12 +91,12 @@ fn killed_half_way_it_can_be_run_again_and_nothing_starts_meanwhile() {
 }
 
 #[test]
-fn it_leaves_out_what_was_given_up_and_queues_behind_what_is_parked() {
+fn it_leaves_out_skipped_and_dead_lettered_events_and_queues_behind_parked_ones() {
     for mode in MODES {
         let outbox = Outbox::limited();
-        let letters = outbox.kafka.create_topic(1, &[]);
+        let dead_letters = outbox.kafka.create_topic(1, &[]);
         let (flags, open) =
-            ([mode, PARK, &["--dead-letter-topic", &letters]].concat(), hold_horizon(&outbox));
+            ([mode, PARK, &["--dead-letter-topic", &dead_letters]].concat(), hold_horizon(&outbox));
         let keys = ["stuck", "skip", "letter", "new"];
         keys.iter().for_each(|key| outbox.insert_versions(key, 1..=3, 2));
         outbox.catch_up(&flags).succeeds();
@@ -143,13 +144,13 @@ fn it_leaves_out_what_was_given_up_and_queues_behind_what_is_parked() {
 }
 
 #[test]
-fn an_event_from_before_its_keys_parked_ones_is_sent_before_them() {
+fn an_event_older_than_the_parked_events_of_its_key_is_sent_before_them() {
     let outbox = Outbox::limited();
     let open = hold_horizon(&outbox);
     outbox.insert_versions("k", 2..=3, 2);
     outbox.catch_up(PARK).succeeds();
     drop(open);
-    // As if it had been in flight when the two behind it were parked.
+    // Version 1 stands for an event that was still in flight when versions 2 and 3 were parked.
     outbox.insert_versions("k", 1..=1, 0);
     outbox.sql("INSERT INTO outbox (topic, key, payload) VALUES ($topic, 'k', '4')");
     outbox.drop_slot();
@@ -162,7 +163,7 @@ fn an_event_from_before_its_keys_parked_ones_is_sent_before_them() {
 
 #[test]
 fn a_poison_event_in_the_gap_gets_the_policy() {
-    // With compression only the broker can tell that it is too large.
+    // With compression, only the broker can tell that this payload is too large.
     let noise = "to_json((SELECT string_agg(md5(n::text), '') FROM generate_series(1, 2000) n))";
     for (mode, policy) in [(AT_LEAST_ONCE, "park"), (EXACTLY_ONCE, "skip")] {
         let outbox = Outbox::limited();
@@ -192,7 +193,7 @@ fn a_poison_event_in_the_gap_gets_the_policy() {
 }
 
 #[test]
-fn old_rows_that_kafka_has_forgotten_stay_unsent_and_doubtful_ones_need_consent() {
+fn old_rows_that_kafka_has_deleted_stay_unsent_and_uncertain_ones_need_allow_duplicates() {
     let mut outbox = Outbox::limited();
     outbox.topic = outbox.kafka.create_topic(1, &[]);
     outbox.insert(1..=10, 1);
@@ -244,7 +245,7 @@ fn it_reads_detached_partitions_and_needs_force_where_rows_are_gone() {
 }
 
 #[test]
-fn rows_that_maintenance_moved_are_not_gone_and_deleted_ones_are() {
+fn deleted_rows_count_as_lost_but_rows_that_maintenance_moved_do_not() {
     let outbox = Outbox::new();
     outbox.insert_aged(1..=5, 2);
     outbox.maintain().succeeds();
@@ -266,7 +267,7 @@ fn rows_that_maintenance_moved_are_not_gone_and_deleted_ones_are() {
 }
 
 #[test]
-fn it_brings_back_no_state_that_compaction_has_removed() {
+fn it_does_not_resend_records_that_compaction_has_removed() {
     let mut outbox = Outbox::limited();
     outbox.use_compacted_topic();
     let open = hold_horizon(&outbox);
@@ -338,7 +339,7 @@ fn a_partition_that_was_made_and_detached_within_the_gap_is_not_overlooked() {
 #[test]
 fn a_row_filter_leaves_out_only_what_it_leaves_out_of_the_stream() {
     let filter = "TABLE outbox WHERE (key <> 'k0')";
-    // The schema's entry voids the filter.
+    // When the publication also has the table's schema, Postgres ignores the row filter.
     for (entries, expected) in
         [(format!("{filter}, TABLES IN SCHEMA public"), 10), (filter.to_owned(), 5)]
     {
@@ -361,7 +362,7 @@ fn a_row_filter_leaves_out_only_what_it_leaves_out_of_the_stream() {
 
 #[test]
 fn a_row_is_sent_once_however_many_tables_lead_to_it() {
-    let made_again =
+    let recreate =
         "ALTER TABLE outbox RENAME TO former; CREATE TABLE outbox (LIKE former INCLUDING DEFAULTS)";
     for change in [
         "PARTITION BY RANGE (created_at); ALTER TABLE outbox ATTACH PARTITION former DEFAULT",
@@ -372,7 +373,7 @@ fn a_row_is_sent_once_however_many_tables_lead_to_it() {
         outbox.catch_up(EXACTLY_ONCE).succeeds();
         outbox.insert(3..=5, 1);
         outbox.sql("ALTER TABLE outbox ALTER id DROP IDENTITY; CREATE SEQUENCE ids START 100; ALTER TABLE outbox ALTER id SET DEFAULT nextval('ids')");
-        outbox.sql(&format!("{made_again} {change}; ALTER PUBLICATION walpost ADD TABLE outbox"));
+        outbox.sql(&format!("{recreate} {change}; ALTER PUBLICATION walpost ADD TABLE outbox"));
         outbox.insert(6..=6, 1);
         assert_eq!(outbox.recover(&["--json"]).json()["rows"], 4, "{change}");
         outbox.insert(7..=7, 1);
@@ -382,7 +383,7 @@ fn a_row_is_sent_once_however_many_tables_lead_to_it() {
 }
 
 #[test]
-fn it_names_what_it_lacks() {
+fn it_names_each_missing_prerequisite() {
     let unrecorded = Outbox::unrecorded_on(Postgres::start(""), Kafka::shared());
     unrecorded.recover(&[]).exits(4, &["no pipeline record", "replay --missing"]);
 

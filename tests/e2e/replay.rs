@@ -13,7 +13,7 @@ fn replayed(outbox: &Outbox) -> Vec<Record> {
 }
 
 /// Commits events that the stream never has, as if Kafka had lost them.
-fn unseen(outbox: &Outbox, insert: impl FnOnce()) {
+fn insert_without_streaming(outbox: &Outbox, insert: impl FnOnce()) {
     outbox.catch_up(&[]).succeeds();
     insert();
     outbox.drop_slot();
@@ -22,7 +22,7 @@ fn unseen(outbox: &Outbox, insert: impl FnOnce()) {
 }
 
 #[test]
-fn a_replayed_record_is_the_streamed_one_but_for_its_mark() {
+fn a_replayed_record_equals_the_streamed_one_except_for_the_replay_header() {
     for (payload_type, payload) in [("json", r#"'{"b":  1, "a": "é"}'"#), ("bytea", r"'\x00ff'")] {
         let outbox = Outbox::bare();
         outbox.init(&["--payload-type", payload_type]).succeeds();
@@ -64,7 +64,7 @@ fn a_replayed_record_is_the_streamed_one_but_for_its_mark() {
 }
 
 #[test]
-fn each_key_goes_by_version_where_there_is_one_and_else_by_id() {
+fn each_key_is_ordered_by_version_if_it_has_one_and_otherwise_by_id() {
     let outbox = Outbox::limited();
     outbox.sql(
         "INSERT INTO outbox (id, topic, key, payload, aggregate_version) VALUES
@@ -142,7 +142,7 @@ fn filters_take_times_as_people_type_them() {
 fn a_missing_event_follows_later_ones_only_when_asked_and_then_counts_as_repaired() {
     let outbox = Outbox::limited();
     ["tail", "middle"].iter().for_each(|key| outbox.insert_versions(key, 1..=1, 0));
-    unseen(&outbox, || {
+    insert_without_streaming(&outbox, || {
         ["tail", "middle"].iter().for_each(|key| outbox.insert_versions(key, 2..=3, 0))
     });
     outbox.insert_versions("middle", 4..=4, 0);
@@ -163,7 +163,7 @@ fn a_missing_event_follows_later_ones_only_when_asked_and_then_counts_as_repaire
 }
 
 #[test]
-fn it_overtakes_no_parked_event_and_revives_none_that_was_given_up() {
+fn it_overtakes_no_parked_event_and_sends_no_skipped_one() {
     let outbox = Outbox::limited();
     outbox.insert_versions("stuck", 1..=2, 1);
     outbox.insert_versions("free", 1..=2, 1);

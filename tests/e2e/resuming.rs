@@ -1,4 +1,4 @@
-//! Confirming, crashing and going on.
+//! Confirming positions, and resuming after a crash or a reconnect.
 
 use std::collections::HashSet;
 use std::io::Write;
@@ -13,11 +13,11 @@ fn a_kill_inside_a_transaction_of_half_a_million_rows_loses_nothing() {
     outbox.sql("INSERT INTO outbox SELECT $topic, 'k' || n % 100, rpad(n::text, 200) FROM generate_series(1, 500000) n");
     let committed = outbox.db.lsn();
 
-    // A small buffer keeps it slow enough to be caught in the middle.
+    // A small buffer slows walpost down, so that it can be killed inside the transaction.
     let killed = outbox.stream(&["--max-buffer", "32kB"]);
     outbox.reader().wait_for(10_000);
     drop(killed);
-    outbox.db.wait_for_release();
+    outbox.db.wait_for_inactive_slot();
     assert!(!outbox.db.has_confirmed(&committed));
 
     let walpost = outbox.stream(&["--max-buffer", "4MiB"]);
@@ -59,7 +59,7 @@ fn the_slot_advances_when_only_other_tables_and_databases_are_written() {
 }
 
 #[test]
-fn it_reconnects_to_postgres_and_repeats_nothing_though_the_slot_falls_back() {
+fn it_reconnects_to_postgres_and_repeats_nothing_although_the_slot_is_rewound() {
     let mut outbox = Outbox::new();
     let (mut reader, mut walpost) = (outbox.reader(), outbox.stream(&[]));
     for (round, mode) in [(0, "fast"), (1, "immediate")] {

@@ -2,7 +2,7 @@
 
 use harness::*;
 
-/// With the system's pg_partman, which on Debian 12 is 4.7, and with 5.
+/// Runs the test with the system's pg_partman, which on Debian 12 is 4.7, and with pg_partman 5.
 fn on_each_partman(before: &str, flags: &[&str], test: impl Fn(&Outbox)) {
     for bin in ["WALPOST_PG_BIN", "WALPOST_TEST_PARTMAN5_BIN"] {
         let postgres =
@@ -23,7 +23,7 @@ fn drop_partitions_from(outbox: &Outbox, day: u32) {
     outbox.sql(&format!("DROP TABLE {}", outbox.db.column(&sql).join(", ")));
 }
 
-fn others(outbox: &Outbox) -> Vec<Record> {
+fn unversioned_records(outbox: &Outbox) -> Vec<Record> {
     outbox
         .records()
         .into_iter()
@@ -42,7 +42,7 @@ fn the_leader_makes_detaches_and_drops_partitions_under_load() {
         drop_partitions_from(outbox, 2);
         outbox.sql("CREATE ROLE relay LOGIN REPLICATION; CREATE ROLE reader; GRANT SELECT ON outbox TO reader");
         let versions = format!("SELECT xmin::text || ctid::text FROM {aged}");
-        let (before, load) = (outbox.db.column(&versions), Load::start(outbox));
+        let (before, load) = (outbox.db.column(&versions), VersionedWriters::start(outbox));
         let url = outbox.postgres.url("relay", "postgres");
         let run = [
             "run",
@@ -66,15 +66,16 @@ fn the_leader_makes_detaches_and_drops_partitions_under_load() {
         );
         load.wait_for_more(50);
         load.finish(outbox);
-        assert_eq!(assert_complete_and_ordered(&others(outbox), 30), 0);
+        assert_eq!(assert_complete_and_ordered(&unversioned_records(outbox), 30), 0);
     });
 }
 
 #[test]
-fn an_open_transaction_puts_it_off_and_holds_up_no_insert() {
+fn an_open_transaction_postpones_maintenance_and_no_insert_is_blocked() {
     on_each_partman("", &[], |outbox| {
         let (old, open) = (outbox.old_partition(9), outbox.postgres.connect("postgres"));
-        let (_walpost, load) = (outbox.stream(&["--maintain-every", "never"]), Load::start(outbox));
+        let (_walpost, load) =
+            (outbox.stream(&["--maintain-every", "never"]), VersionedWriters::start(outbox));
         open.execute("BEGIN; SELECT count(*) FROM outbox");
         outbox.maintain().exits(5, &["holds a lock", "try again"]);
         assert!(outbox.attached().contains(&old));
@@ -91,7 +92,7 @@ fn nothing_is_detached_or_dropped_during_a_gap_whoever_runs_maintenance() {
     type Gap = (fn(&Outbox), &'static str);
     let gaps: [Gap; 4] = [
         (|outbox| outbox.drop_slot(), "is missing"),
-        (|outbox| outbox.outrun_slot(), "has lost its WAL"),
+        (|outbox| outbox.invalidate_slot(), "has lost its WAL"),
         (|outbox| outbox.sql("ALTER PUBLICATION walpost SET (publish = 'insert')"), "has a gap"),
         (
             |outbox| {
@@ -134,7 +135,7 @@ fn nothing_is_detached_or_dropped_during_a_gap_whoever_runs_maintenance() {
 }
 
 #[test]
-fn an_unlogged_partition_is_not_detached_from_under_the_guard() {
+fn maintenance_reports_an_unlogged_partition_and_leaves_it_attached() {
     let outbox = Outbox::new();
     outbox.sql("CREATE UNLOGGED TABLE fast PARTITION OF outbox FOR VALUES FROM ('2000-01-01') TO ('2000-01-02')");
     outbox.maintain().exits(4, &["public.fast are not streamed"]);
@@ -182,7 +183,8 @@ fn rows_leave_the_default_partition_and_are_not_published_again() {
             assert_eq!(outbox.db.value("SELECT count(*) FROM outbox"), "6");
             assert_eq!(outbox.attached().len(), 12);
 
-            // That day's partition is detached by now. The others have joined under a running stream.
+            // The partition of nine days ago is detached by now. The next rows are moved while
+            // walpost streams.
             let _walpost = outbox.stream(&["--maintain-every", "never"]);
             outbox.insert_aged(8..=8, 9);
             outbox.insert_aged(9..=9, -20);
@@ -206,7 +208,8 @@ fn a_large_default_partition_is_emptied_while_inserts_go_to_it() {
             "INSERT INTO outbox (topic, key, payload, created_at)
              SELECT $topic, 'k0', rpad(n::text, 1000)::json, now() - n % 2 * interval '1 day' FROM generate_series(1, 20000) n",
         );
-        let (_walpost, load) = (outbox.stream(&["--maintain-every", "never"]), Load::start(outbox));
+        let (_walpost, load) =
+            (outbox.stream(&["--maintain-every", "never"]), VersionedWriters::start(outbox));
         load.wait_for_more(20);
         assert!(outbox.maintain().succeeds().stdout.starts_with("set aside"));
         load.wait_for_more(20);
@@ -217,20 +220,20 @@ fn a_large_default_partition_is_emptied_while_inserts_go_to_it() {
             outbox.db.column("SELECT relname FROM pg_class WHERE relname LIKE 'walpost_aside%'"),
             [""; 0]
         );
-        assert_eq!(assert_complete_and_ordered(&others(outbox), 20_000), 0);
+        assert_eq!(assert_complete_and_ordered(&unversioned_records(outbox), 20_000), 0);
     });
 }
 
 #[test]
-fn rows_that_are_committed_while_it_waits_for_the_lock_hold_up_no_insert() {
+fn rows_committed_while_maintenance_waits_for_its_lock_do_not_make_it_block_inserts() {
     let outbox = Outbox::new();
     let (open, maintainer) =
         (outbox.postgres.connect("postgres"), outbox.postgres.connect("postgres"));
     outbox.insert_aged(1..=1, 2);
-    // Each takes 20 ms to move. The transaction commits as soon as the routine waits for it.
+    // Each row takes 20 ms to move. The transaction commits as soon as maintenance waits for it.
     outbox.sql("CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(0.02); RETURN OLD; END';
                 CREATE TRIGGER slow BEFORE DELETE ON outbox_default FOR EACH ROW EXECUTE FUNCTION slow()");
-    let load = Load::start(&outbox);
+    let load = VersionedWriters::start(&outbox);
     open.execute("BEGIN; INSERT INTO outbox (topic, created_at) SELECT 't', now() - interval '2 days' FROM generate_series(1, 200)");
     let round =
         std::thread::spawn(move || maintainer.column("SELECT action FROM walpost.maintain()"));
@@ -244,7 +247,7 @@ fn rows_that_are_committed_while_it_waits_for_the_lock_hold_up_no_insert() {
 }
 
 #[test]
-fn pg_cron_can_call_the_routine() {
+fn pg_cron_can_call_maintain() {
     let settings = "shared_preload_libraries = pg_cron\ncron.host = '127.0.0.1'";
     let postgres = Postgres::create(installed("WALPOST_TEST_PG_CRON_BIN"), settings).started();
     let mut outbox = Outbox::on(postgres, Kafka::shared());
@@ -258,7 +261,7 @@ fn pg_cron_can_call_the_routine() {
 }
 
 #[test]
-fn the_routine_leaves_the_session_as_it_was_and_serves_no_stranger() {
+fn maintain_restores_the_sessions_settings_and_refuses_an_unprivileged_role() {
     on_each_partman("CREATE ROLE app LOGIN", &[], |outbox| {
         outbox.old_partition(9);
         let session = "SELECT current_setting(name) FROM unnest('{search_path,TimeZone,lock_timeout,synchronous_commit}'::text[]) name";

@@ -54,8 +54,8 @@ fn a_stop_is_confirmed_while_postgres_is_busy_sending_a_large_transaction() {
     assert_eq!(outbox.records().len(), 3_000);
 }
 
-/// The second event of a transaction waits for a topic that never comes.
-fn stuck(flags: &[&str]) -> (Outbox<'static>, Running) {
+/// Starts walpost on a transaction whose second event is for a topic that does not exist.
+fn waiting_for_topic(flags: &[&str]) -> (Outbox<'static>, Running) {
     let outbox = Outbox::new();
     outbox.sql("INSERT INTO outbox (topic) VALUES ($topic), ('never')");
     let mut walpost = outbox.stream(flags);
@@ -65,7 +65,7 @@ fn stuck(flags: &[&str]) -> (Outbox<'static>, Running) {
 
 #[test]
 fn a_stop_that_cannot_drain_ends_at_the_deadline_and_confirms_nothing_unsent() {
-    let (outbox, walpost) = stuck(&["--shutdown-timeout", "2s"]);
+    let (outbox, walpost) = waiting_for_topic(&["--shutdown-timeout", "2s"]);
     walpost.terminate().exits(0, &["--shutdown-timeout is up"]);
     outbox.catch_up(&["--topic-template", &outbox.topic]).succeeds();
     assert_eq!(outbox.records().len(), 3);
@@ -73,7 +73,7 @@ fn a_stop_that_cannot_drain_ends_at_the_deadline_and_confirms_nothing_unsent() {
 
 #[test]
 fn a_second_signal_exits_at_once() {
-    let (_outbox, mut walpost) = stuck(&["--shutdown-timeout", "1h"]);
+    let (_outbox, mut walpost) = waiting_for_topic(&["--shutdown-timeout", "1h"]);
     walpost.signal(Signal::SIGINT);
     walpost.wait_for_log("stopping");
     walpost.terminate().exits(5, &["exiting at once"]);
@@ -81,6 +81,6 @@ fn a_second_signal_exits_at_once() {
 
 #[test]
 fn a_signal_before_it_has_caught_up_is_not_success() {
-    let (_outbox, walpost) = stuck(&["--until-caught-up", "--shutdown-timeout", "1s"]);
+    let (_outbox, walpost) = waiting_for_topic(&["--until-caught-up", "--shutdown-timeout", "1s"]);
     walpost.terminate().exits(5, &["interrupted"]);
 }

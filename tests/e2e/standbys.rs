@@ -36,7 +36,7 @@ fn one_standby_takes_over_from_each_leader_that_ends() {
 }
 
 #[test]
-fn a_silent_leader_is_replaced_and_stands_by_when_it_wakes() {
+fn a_paused_leader_is_replaced_and_stands_by_when_it_resumes() {
     let outbox = Outbox::unrecorded_on(Postgres::start("wal_sender_timeout = 0"), Kafka::shared());
     let mut silent = outbox.stream(&["--leader-timeout", "6s"]);
     let standby = standing_by(&outbox, &[]);
@@ -73,8 +73,8 @@ fn a_network_that_drops_packets_is_noticed() {
 fn a_walsender_that_does_not_answer_is_reported() {
     let outbox = Outbox::new();
     let mut walpost = outbox.stream(&["--leader-timeout", "6s"]);
-    outbox.db.wait_for_statuses();
-    outbox.db.wait_for_statuses();
+    outbox.db.wait_for_status_updates();
+    outbox.db.wait_for_status_updates();
     assert!(!walpost.log().contains("does not answer"));
     let walsender =
         Pid::from_raw(outbox.db.value("SELECT pid FROM pg_stat_replication").parse().unwrap());
@@ -87,7 +87,7 @@ fn a_walsender_that_does_not_answer_is_reported() {
 }
 
 #[test]
-fn until_caught_up_is_met_by_the_leaders_work() {
+fn a_standby_with_until_caught_up_exits_once_the_leader_has_caught_up() {
     let outbox = Outbox::new();
     let mut leader = outbox.stream(&[]);
     outbox.insert(1..=100, 5);

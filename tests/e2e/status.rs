@@ -8,7 +8,7 @@ fn status(outbox: &Outbox, flags: &[&str]) -> Walpost {
 }
 
 #[test]
-fn it_tells_all_while_the_connector_is_down() {
+fn it_reports_every_field_while_no_relay_is_running() {
     let mut outbox = Outbox::on(Postgres::start("max_slot_wal_keep_size = 64MB"), Kafka::shared());
     outbox.old_partition(9);
     outbox.sql("CREATE ROLE watcher LOGIN; INSERT INTO outbox (topic, key) VALUES ('a b', 'x'), ('a b', 'x'), ('a b', 'y')");
@@ -18,7 +18,8 @@ fn it_tells_all_while_the_connector_is_down() {
         0.0
     );
 
-    // It is dated a month ahead, and begins a second before it commits.
+    // The row is dated a month ahead, and its transaction begins a second before it commits. The
+    // reported age must count from the commit.
     outbox.sql("BEGIN; INSERT INTO outbox (topic, created_at) VALUES ($topic, now() + '30 days'); SELECT pg_sleep(1)");
     let clock =
         || outbox.db.value("SELECT extract(epoch FROM clock_timestamp())").parse::<f64>().unwrap();
@@ -106,7 +107,7 @@ fn it_names_the_holder_and_the_transaction_that_pins_the_wal() {
 }
 
 #[test]
-fn watching_decodes_a_backlog_once_and_passes_over_other_tables() {
+fn watch_decodes_a_backlog_once_and_ignores_other_tables() {
     let outbox = Outbox::bare();
     outbox.sql("CREATE TABLE other (n int); CREATE PUBLICATION walpost FOR ALL TABLES");
     outbox.init(&["--no-partitions"]).succeeds();

@@ -11,7 +11,7 @@ fn publications(outbox: &Outbox) -> Vec<String> {
 }
 
 #[test]
-fn it_waits_for_every_event_and_leaves_the_table() {
+fn it_refuses_until_every_event_is_delivered_and_keeps_the_table() {
     let outbox = Outbox::new();
     outbox.insert(1..=10, 2);
     outbox.sql("INSERT INTO outbox (topic) VALUES ('a b')");
@@ -41,7 +41,7 @@ fn it_waits_for_every_event_and_leaves_the_table() {
 }
 
 #[test]
-fn forced_it_gives_up_a_gap_and_the_next_record_inherits_what_is_parked() {
+fn force_accepts_a_gap_and_the_next_pipeline_inherits_the_parked_events() {
     let outbox = Outbox::limited();
     outbox.insert_versions("k", 1..=2, 1);
     outbox.drop_slot();
@@ -60,7 +60,7 @@ fn forced_it_gives_up_a_gap_and_the_next_record_inherits_what_is_parked() {
 }
 
 #[test]
-fn a_publication_that_serves_others_is_kept() {
+fn a_publication_with_another_pipeline_or_table_is_kept() {
     let outbox = Outbox::limited();
     outbox.init(&["--slot", "second"]).succeeds();
     assert!(
@@ -82,7 +82,7 @@ fn a_publication_that_serves_others_is_kept() {
 }
 
 #[test]
-fn forced_it_drops_a_slot_that_cannot_be_decoded() {
+fn force_drops_a_slot_that_cannot_be_decoded() {
     let outbox = Outbox::new();
     outbox.sql("SELECT pg_create_logical_replication_slot('early', 'pgoutput')");
     outbox.insert(1..=1, 1);

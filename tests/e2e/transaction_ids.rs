@@ -1,9 +1,10 @@
-//! Servers on which a transaction id does not mean what it meant: copies, upgrades and wraparound.
+//! Copies, upgrades and wraparound, which change what a stored transaction id refers to.
 
 use harness::*;
 use serde_json::json;
 
-/// As if the copy had written the horizon's row under the same transaction id as its source, by chance.
+/// Simulates a copy that, by chance, wrote the horizon's row under the same transaction id as the
+/// original did.
 const SAME_ID_BY_CHANCE: &str = "UPDATE walpost.progress SET noted_by = pg_current_xact_id()";
 
 /// Events 1 to 10 are delivered, and 11 to 20 are in the slot.
@@ -13,8 +14,8 @@ fn leave_a_backlog(outbox: &Outbox, mode: &[&str]) {
     outbox.insert(11..=20, 1);
 }
 
-/// Writes on the new server, recovers, and gives the number of rows that were compared with Kafka.
-fn go_on(mut outbox: Outbox, next: Postgres, says: &str) -> serde_json::Value {
+/// Writes on the new server, runs `recover`, and returns how many rows it compared with Kafka.
+fn recover_on(mut outbox: Outbox, next: Postgres, says: &str) -> serde_json::Value {
     (outbox.db, outbox.postgres) = (next.connect("postgres"), next);
     outbox.insert(21..=30, 1);
     outbox.db.use_transaction_ids(1_000);
@@ -27,16 +28,16 @@ fn go_on(mut outbox: Outbox, next: Postgres, says: &str) -> serde_json::Value {
 }
 
 #[test]
-fn the_horizon_holds_after_pg_upgrade() {
+fn the_horizon_is_still_valid_after_pg_upgrade() {
     let old = Postgres::create(installed("WALPOST_TEST_PG_UPGRADE_BIN"), "").started();
     let outbox = Outbox::plain_on(old, Kafka::shared());
     leave_a_backlog(&outbox, EXACTLY_ONCE);
-    // From 17 on it refuses a slot with a backlog.
+    // From Postgres 17 on, pg_upgrade refuses a slot that has a backlog.
     outbox.drop_slot();
     outbox.postgres.stop("fast");
     let next = Postgres::create(installed("WALPOST_TEST_PG18_BIN"), "");
     next.upgrade_from(&outbox.postgres);
-    assert_eq!(go_on(outbox, next, "the system id has changed"), 20);
+    assert_eq!(recover_on(outbox, next, "the system id has changed"), 20);
 }
 
 #[test]
@@ -49,7 +50,7 @@ fn after_a_dump_and_restore_every_row_is_compared() {
     let restore = ["-v", "ON_ERROR_STOP=1", "-f", "dump.sql", &next.url("postgres", "postgres")];
     next.server.run("psql", &restore).unwrap();
     next.connect("postgres").execute(SAME_ID_BY_CHANCE);
-    assert_eq!(go_on(outbox, next, "the system id has changed"), 30);
+    assert_eq!(recover_on(outbox, next, "the system id has changed"), 30);
 }
 
 #[test]
@@ -70,12 +71,12 @@ fn on_a_clone_that_logical_replication_has_kept_up_every_row_is_compared() {
         db.wait_until("count(*) = 20 FROM outbox");
         db.execute("DROP SUBSCRIPTION clone");
         db.execute(&format!("{after}; SELECT setval(pg_get_serial_sequence('outbox', 'id'), 100)"));
-        assert_eq!(go_on(outbox, clone, "is gone"), 30);
+        assert_eq!(recover_on(outbox, clone, "is gone"), 30);
     }
 }
 
 #[test]
-fn the_first_horizon_holds_before_any_leader_has_run() {
+fn the_horizon_that_init_stores_is_valid_before_any_leader_has_run() {
     let outbox = Outbox::bare();
     outbox.sql("CREATE TABLE outbox (id serial, event_id uuid DEFAULT gen_random_uuid(), topic text, key text, payload json)");
     outbox.insert(0..=0, 1);
@@ -122,7 +123,7 @@ fn a_row_that_maintenance_moves_is_not_sent_again_whatever_the_publications_age(
 }
 
 #[test]
-fn rows_whose_transaction_ids_have_come_round_again_are_not_taken_for_the_gaps() {
+fn old_rows_with_wrapped_transaction_ids_are_not_counted_as_part_of_the_gap() {
     for has_later_history in [true, false] {
         let mut outbox = without_a_pipeline(&["--no-partitions"], "");
         outbox.db.use_transaction_ids(200);
@@ -131,7 +132,8 @@ fn rows_whose_transaction_ids_have_come_round_again_are_not_taken_for_the_gaps()
         if has_later_history {
             skip_to_transaction(&mut outbox, 1_500_000_000);
             outbox.insert_aged(106..=106, 400);
-            // It leaves a trace like a truncation's, which is then over 2^31 transactions old.
+            // VACUUM FULL changes the catalog as a truncation does. That change is later more than
+            // 2^31 transactions old.
             outbox.sql("VACUUM FULL outbox");
         }
         skip_to_transaction(&mut outbox, (1 << 32) + xmin - 100);
@@ -168,7 +170,7 @@ fn rows_with_no_order_column_keep_their_order_past_half_of_all_transaction_ids()
 }
 
 #[test]
-fn the_way_back_to_a_poller_marks_ancient_rows_and_none_newer_than_its_transaction() {
+fn the_sql_for_returning_to_a_poller_marks_very_old_rows_but_no_newer_ones() {
     let mut outbox = Outbox::bare_on(Postgres::start("autovacuum = off"), Kafka::shared());
     outbox.sql("CREATE TABLE kafka_outbox (topic text, payload text, status text DEFAULT 'new')");
     let insert = "INSERT INTO kafka_outbox VALUES ($topic, '')";
@@ -178,6 +180,6 @@ fn the_way_back_to_a_poller_marks_ancient_rows_and_none_newer_than_its_transacti
     outbox.catch_up(&["--table", "kafka_outbox"]).succeeds();
     outbox.sql("BEGIN; SELECT pg_current_xact_id()");
     outbox.postgres.connect("postgres").execute(&outbox.with_topic(insert));
-    outbox.sql(&format!("{} COMMIT", from_the_manual("UPDATE kafka_outbox")));
+    outbox.sql(&format!("{} COMMIT", from_migration_guide("UPDATE kafka_outbox")));
     assert_eq!(outbox.db.column("SELECT status FROM kafka_outbox ORDER BY 1"), ["new", "sent"]);
 }

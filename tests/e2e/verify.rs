@@ -56,10 +56,10 @@ fn it_catches_a_missing_a_changed_and_a_reordered_event() {
 }
 
 #[test]
-fn a_healthy_live_system_raises_no_alarm() {
+fn a_healthy_pipeline_under_load_passes() {
     for mode in MODES {
         let outbox = Outbox::new();
-        let (mut walpost, load) = (outbox.stream(mode), Load::start(&outbox));
+        let (mut walpost, load) = (outbox.stream(mode), VersionedWriters::start(&outbox));
         for round in 0..4 {
             load.wait_for_more(50);
             if round == 2 {
@@ -74,10 +74,10 @@ fn a_healthy_live_system_raises_no_alarm() {
 }
 
 #[test]
-fn it_tells_apart_what_is_on_its_way_parked_or_given_up() {
+fn it_tells_apart_pending_parked_skipped_dead_lettered_and_replaced_events() {
     let outbox = Outbox::limited();
-    let letters = outbox.kafka.create_topic(1, &[]);
-    let flags = [PARK, &["--dead-letter-topic", &letters]].concat();
+    let dead_letters = outbox.kafka.create_topic(1, &[]);
+    let flags = [PARK, &["--dead-letter-topic", &dead_letters]].concat();
     ["stays", "skip", "letter", "new"].iter().for_each(|key| outbox.insert_versions(key, 1..=2, 1));
     let exit = outbox.verify(&["--json"]);
     assert_eq!(
@@ -109,7 +109,7 @@ fn it_tells_apart_what_is_on_its_way_parked_or_given_up() {
 }
 
 #[test]
-fn what_retention_may_have_removed_is_not_missing() {
+fn events_that_retention_may_have_removed_are_not_reported_missing() {
     let outbox = Outbox::limited();
     outbox.insert_versions("k", 1..=6, 0);
     outbox.catch_up(&[]).succeeds();
@@ -119,13 +119,13 @@ fn what_retention_may_have_removed_is_not_missing() {
     };
     let verify = |topic: &str| outbox.verify(&["--json", "--topic-template", topic]);
 
-    // The head goes, with the first copy of 3.
+    // Retention removes the first three records, including the first copy of version 3.
     let cut = outbox.kafka.create_topic(3, &[]);
     outbox.kafka.produce_records(&cut, &pick(&[1, 2, 3, 4, 3, 4, 5, 6]));
     outbox.kafka.delete_records(&cut, records[0].partition, 3);
     assert_eq!(counts(verify(&cut).succeeds()), json!({ "delivered": 4, "may_be_removed": 2 }));
 
-    // What is cut off here is older than every row.
+    // The record that retention removes here is older than every row, so version 1 is missing.
     let old = Record {
         timestamp: records[0].timestamp - 600_000,
         headers: Vec::new(),
@@ -136,14 +136,14 @@ fn what_retention_may_have_removed_is_not_missing() {
     outbox.kafka.delete_records(&deep, records[0].partition, 1);
     assert_eq!(counts(verify(&deep).exits(1, &[])), json!({ "delivered": 5, "missing": 1 }));
 
-    // No offset lacks a record, so compaction has not been here.
+    // The offsets have no holes, so compaction has removed nothing.
     let compacted = outbox.kafka.create_topic(3, &[("cleanup.policy", "compact")]);
     outbox.kafka.produce_records(&compacted, &pick(&[2, 5]));
     assert_eq!(counts(verify(&compacted).exits(1, &[])), json!({ "delivered": 2, "missing": 4 }));
 }
 
 #[test]
-fn what_a_later_record_may_have_compacted_away_is_not_missing() {
+fn events_that_compaction_may_have_removed_are_not_reported_missing() {
     let mut outbox = Outbox::limited();
     outbox.use_compacted_topic();
     outbox.insert_versions("k", 1..=3, 0);
@@ -187,7 +187,8 @@ fn a_topic_that_it_may_not_read_is_not_checked() {
     let outbox = Outbox::limited();
     outbox.insert(1..=3, 1);
     outbox.catch_up(&[]).succeeds();
-    let verify = |password| outbox.securely_as(&["verify", "--json"], "PLAIN", password).finish();
+    let verify =
+        |password| outbox.command_over_sasl(&["verify", "--json"], "PLAIN", password).finish();
     assert_eq!(counts(verify(PASSWORD).exits(5, &["is forbidden"])), json!({ "unreadable": 3 }));
     outbox.kafka.allow("relay", "Read", &outbox.topic);
     wait_until("the ACL applies", || verify(PASSWORD).code == Some(0));

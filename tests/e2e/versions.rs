@@ -47,7 +47,7 @@ fn gaps_and_regressions_are_logged_and_counted_and_resends_are_not() {
 }
 
 #[test]
-fn the_example_consumer_applies_drops_and_alerts_or_goes_on() {
+fn the_example_consumer_drops_duplicates_and_handles_a_gap_as_told() {
     let outbox = Outbox::limited();
     outbox.insert_versions("k", 1..=2, 0);
     outbox.insert_versions("k", 2..=5, 4);

@@ -8,13 +8,13 @@ use nix::sys::signal::{Signal, kill};
 const CAPTURED: u32 = 12;
 const ROWS: u32 = 3_000;
 const USUAL_COLUMNS: &str = "id uuid PRIMARY KEY, aggregatetype varchar(255) NOT NULL, aggregateid varchar(255), type varchar(255), payload jsonb";
-/// Of row `n`.
+/// SQL for a text that is hard to escape, and differs with the row number `n`.
 const ODD_TEXT: &str = r#"(ARRAY['order-' || n % 97, 'é漢' || n % 5, '😀' || n % 11, '', ' a"b\c/ ', E'\t\n\r\b\f\x01\x1f\x7f', NULL, U&'\2028' || n])[1 + n % 8]"#;
 
 struct Case {
     name: &'static str,
     columns: &'static str,
-    /// Of row `n`. `$odd` is [`ODD_TEXT`].
+    /// SQL for the values of row `n`. `$odd` stands for [`ODD_TEXT`].
     values: &'static str,
     topics: &'static [&'static str],
     router: &'static str,
@@ -118,7 +118,7 @@ impl Case {
 }
 
 #[test]
-fn records_are_debeziums_byte_for_byte() {
+fn records_equal_debeziums_byte_for_byte() {
     let outbox = Outbox::bare_on(
         Postgres::start("max_replication_slots = 20\nmax_wal_senders = 20"),
         Kafka::shared(),
@@ -155,7 +155,7 @@ fn records_are_debeziums_byte_for_byte() {
         outbox.catch_up(&[&capture.flags()[..], &own].concat()).succeeds();
         assert_same(&capture.read(kafka, "shadow."), &wait_for(&capture, ROWS));
 
-        // verify takes Debezium's records for those of the rows.
+        // `verify` matches Debezium's records to the rows.
         let report = outbox.verify(&[&capture.flags()[..], &own[..4], &["--json"]].concat()).json();
         assert_eq!(report["counts"]["delivered"], ROWS / 2, "{report}");
     }
@@ -199,8 +199,8 @@ fn its_slot_is_taken_over_under_load_and_given_back() {
             .args(&slot)
             .finish()
             .succeeds();
-        connect.forget_offsets();
-        connect.revive();
+        connect.delete_offsets();
+        connect.start_worker();
         connect.add("shop", "table.include.list=public.outbox");
     }
     wait_for_progress();

@@ -3,7 +3,7 @@
 use harness::*;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
-/// Sends the oldest new rows and marks them, as such workers do. Gives their number.
+/// Sends the oldest new rows and marks them as sent, as a poller does. Returns how many it sent.
 fn poll(outbox: &Outbox, producer: &BaseProducer) -> usize {
     let mut client = outbox.db.client.borrow_mut();
     let mut transaction = client.transaction().unwrap();
@@ -32,7 +32,7 @@ fn a_status_poller_is_cut_over_under_load_and_back() {
     let insert = outbox
         .with_topic("INSERT INTO kafka_outbox (topic, key, payload) VALUES ($topic, $key, '$n')");
     let writers = Writers::start(&outbox.postgres, &insert);
-    // It places keys as librdkafka does by default.
+    // The poller uses librdkafka's default partitioner.
     let producer: BaseProducer =
         outbox.kafka.client_config().set("enable.idempotence", "true").create().unwrap();
     writers.wait_for_more(1_000);
@@ -51,7 +51,7 @@ fn a_status_poller_is_cut_over_under_load_and_back() {
     assert!(polled > 500 && backfilled > 300, "{polled} polled, {backfilled} backfilled");
     assert_eq!(distinct.len(), records.len(), "the way there repeats nothing");
 
-    outbox.sql(&from_the_manual("UPDATE kafka_outbox"));
+    outbox.sql(&from_migration_guide("UPDATE kafka_outbox"));
     Walpost::new(&[
         "teardown",
         "--force",

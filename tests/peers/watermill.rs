@@ -21,9 +21,12 @@ fn write(outbox: &Outbox, payload_type: &str, topic: &str, numbers: RangeInclusi
     assert!(command.status().unwrap().success());
 }
 
-fn forward(outbox: &Outbox, key_entry: &str) -> Tethered {
+fn forward(outbox: &Outbox, key_entry: &str) -> BackgroundProcess {
     let arguments = [&program(), "forward", &outbox.db.url, &outbox.kafka.brokers(), key_entry];
-    Tethered::spawn(&outbox.postgres.server.dir.join("forwarder.log"), &arguments.map(String::from))
+    BackgroundProcess::spawn(
+        &outbox.postgres.server.dir.join("forwarder.log"),
+        &arguments.map(String::from),
+    )
 }
 
 /// SQL that makes the table again, and its rows.
@@ -87,7 +90,7 @@ fn the_forwarder_is_cut_over_and_back() {
     write(101..=200);
     outbox
         .command("init", &flags)
-        .args(&["--backfill", &from_the_manual("NOT EXISTS")])
+        .args(&["--backfill", &from_migration_guide("NOT EXISTS")])
         .finish()
         .succeeds();
     write(201..=300);
@@ -98,7 +101,7 @@ fn the_forwarder_is_cut_over_and_back() {
     );
 
     write(301..=400);
-    outbox.sql(&from_the_manual("UPDATE watermill_offsets"));
+    outbox.sql(&from_migration_guide("UPDATE watermill_offsets"));
     let _forwarder = forward(&outbox, "aggregate");
     outbox.db.wait_until("offset_acked = 400 FROM watermill_offsets_forwarder_topic");
     let records = outbox.records();

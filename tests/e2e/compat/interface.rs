@@ -110,7 +110,7 @@ impl Output<'_> {
         self.add_command("parked show", &["--event-id", &pipeline.event_id("retry", 2)]);
         pipeline.raise_size_limit();
         // The dead letter is too large for this topic too, so it points to its row.
-        let dead_letter_limit = [FOR_EVER, &[("max.message.bytes", "1000")]].concat();
+        let dead_letter_limit = [KEEP_FOREVER, &[("max.message.bytes", "1000")]].concat();
         pipeline.outbox.kafka.set_topic_settings(&pipeline.dead_letter_topic(), &dead_letter_limit);
         for action in ["retry", "skip", "replace", "dead-letter"] {
             self.add_json(

@@ -28,9 +28,9 @@ impl Pipeline {
         kafka.create_topic_named(
             topic,
             3,
-            &[FOR_EVER, &[("max.message.bytes", SIZE_LIMIT)]].concat(),
+            &[KEEP_FOREVER, &[("max.message.bytes", SIZE_LIMIT)]].concat(),
         );
-        kafka.create_topic_named(&pipeline.dead_letter_topic(), 1, FOR_EVER);
+        kafka.create_topic_named(&pipeline.dead_letter_topic(), 1, KEEP_FOREVER);
         pipeline
     }
 
@@ -41,7 +41,7 @@ impl Pipeline {
     pub fn raise_size_limit(&self) {
         self.outbox.kafka.set_topic_settings(
             &self.outbox.topic,
-            &[FOR_EVER, &[("max.message.bytes", "1000000")]].concat(),
+            &[KEEP_FOREVER, &[("max.message.bytes", "1000000")]].concat(),
         );
     }
 

@@ -28,7 +28,7 @@ fn take_turns(mode: &'static [&'static str], init_flags: &[&str]) -> Pipeline {
     let pipeline = Pipeline::new(&unique("rolling"), mode);
     let outbox = &pipeline.outbox;
     pipeline.create(release, init_flags);
-    let load_topic = outbox.kafka.create_topic(3, FOR_EVER);
+    let load_topic = outbox.kafka.create_topic(3, KEEP_FOREVER);
     let insert =
         format!("INSERT INTO outbox (topic, key, payload) VALUES ('{load_topic}', $key, '$n')");
     let writers = Writers::start(&outbox.postgres, &insert);

@@ -129,7 +129,7 @@ fn set_up(pipeline: &Pipeline, case: &Case, release: &Path) {
 
     // The slot is put back to before the last run, as a crash of Postgres may do. Only the release's
     // checkpoint and parked rows then tell today's binary which events are dealt with.
-    outbox.db.wait_for_release();
+    outbox.db.wait_for_inactive_slot();
     outbox.sql("SELECT pg_copy_logical_replication_slot('walpost', 'earlier')");
     pipeline.decide(release, "skip", SKIPPED_BY_RELEASE);
     insert_versions(pipeline, |_| Row::ORDINARY);
@@ -145,7 +145,7 @@ fn continue_with_todays_binary(pipeline: &Pipeline, case: &Case) {
     let id = outbox.pipeline_id();
     // Events stay parked until an operator decides, even when the causes are gone.
     pipeline.raise_size_limit();
-    outbox.kafka.create_topic_named(&missing_topic(pipeline), 1, FOR_EVER);
+    outbox.kafka.create_topic_named(&missing_topic(pipeline), 1, KEEP_FOREVER);
     let upgrade_schema = || {
         assert_eq!(outbox.db.value("SELECT version FROM walpost.schema_version"), "3");
         pipeline.finish(today, &["init"]).exits(0, &["upgraded the walpost schema from version 3"]);

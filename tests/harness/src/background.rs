@@ -7,16 +7,16 @@ use std::process::{Child, Command, Stdio};
 use nix::unistd::Pid;
 
 /// A process that ends when its standard input closes, so that it cannot outlive the tests.
-pub struct Tethered {
+pub struct BackgroundProcess {
     shell: Child,
     pub pid: Pid,
 }
 
-impl Tethered {
+impl BackgroundProcess {
     pub fn spawn(log: &Path, arguments: &[String]) -> Self {
         let script = r#"log=$1; shift; "$@" >>"$log" 2>&1 & echo $!; read -r _; kill -9 $!; wait"#;
         let mut shell = Command::new("sh");
-        shell.args(["-c", script, "tether"]).arg(log).args(arguments);
+        shell.args(["-c", script, "sh"]).arg(log).args(arguments);
         let mut shell = shell
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -28,7 +28,7 @@ impl Tethered {
     }
 }
 
-impl Drop for Tethered {
+impl Drop for BackgroundProcess {
     fn drop(&mut self) {
         self.shell.wait().unwrap();
     }

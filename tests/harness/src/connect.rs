@@ -6,18 +6,19 @@ use nix::unistd::Pid;
 use serde_json::{Map, Value};
 use tempfile::TempDir;
 
-use crate::background::Tethered;
+use crate::background::BackgroundProcess;
 use crate::database::Postgres;
 use crate::environment::{free_port, installed};
 use crate::kafka::Kafka;
 use crate::wait::wait_until;
 use crate::web::{http, http_with_json};
 
-/// The heap and the collector of Kafka's own script.
-const USUAL_JAVA: &[&str] = &["-Xms256M", "-Xmx2G", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20"];
+/// The heap size and the garbage collector that Kafka's start script uses.
+const DEFAULT_JAVA_OPTIONS: &[&str] =
+    &["-Xms256M", "-Xmx2G", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20"];
 
 pub struct Connect {
-    worker: Option<Tethered>,
+    worker: Option<BackgroundProcess>,
     command: Vec<String>,
     port: u16,
     database_port: u16,
@@ -26,10 +27,15 @@ pub struct Connect {
 
 impl Connect {
     pub fn start(kafka: &Kafka, postgres: &Postgres, properties: &str) -> Self {
-        Self::with_java(kafka, postgres, USUAL_JAVA, properties)
+        Self::with_java_options(kafka, postgres, DEFAULT_JAVA_OPTIONS, properties)
     }
 
-    pub fn with_java(kafka: &Kafka, postgres: &Postgres, java: &[&str], properties: &str) -> Self {
+    pub fn with_java_options(
+        kafka: &Kafka,
+        postgres: &Postgres,
+        java: &[&str],
+        properties: &str,
+    ) -> Self {
         let (dir, port) = (tempfile::tempdir().unwrap(), free_port());
         let file = format!("{}/worker.properties", dir.path().display());
         let properties = format!(
@@ -55,13 +61,13 @@ impl Connect {
         ];
         let command = [&["java"], java, &rest].concat().into_iter().map(String::from).collect();
         let mut connect = Self { worker: None, command, port, database_port: postgres.port, dir };
-        connect.revive();
+        connect.start_worker();
         connect
     }
 
-    /// It has no connector then.
-    pub fn revive(&mut self) {
-        self.worker = Some(Tethered::spawn(&self.dir.path().join("log"), &self.command));
+    /// Starts the worker, with no connectors.
+    pub fn start_worker(&mut self) {
+        self.worker = Some(BackgroundProcess::spawn(&self.dir.path().join("log"), &self.command));
         wait_until("Connect is up", || matches!(http(self.port, "GET", "/health"), Some((200, _))));
     }
 
@@ -83,14 +89,18 @@ impl Connect {
         );
         let pairs = properties.lines().filter_map(|line| line.trim().split_once('='));
         let config: Map<_, _> = pairs.map(|(name, value)| (name.into(), value.into())).collect();
-        self.ask("PUT", &format!("/connectors/{name}/config"), &Value::Object(config).to_string());
+        self.request(
+            "PUT",
+            &format!("/connectors/{name}/config"),
+            &Value::Object(config).to_string(),
+        );
     }
 
     pub fn remove(&self, name: &str) {
-        self.ask("DELETE", &format!("/connectors/{name}"), "");
+        self.request("DELETE", &format!("/connectors/{name}"), "");
     }
 
-    fn ask(&self, method: &str, path: &str, json: &str) {
+    fn request(&self, method: &str, path: &str, json: &str) {
         let (status, body) = http_with_json(self.port, method, path, json).unwrap();
         assert!(status < 300, "{body}");
     }
@@ -99,8 +109,8 @@ impl Connect {
         self.worker = None;
     }
 
-    /// As deleting a stopped connector's offsets does.
-    pub fn forget_offsets(&self) {
+    /// Has the same effect as deleting a stopped connector's offsets through the API.
+    pub fn delete_offsets(&self) {
         fs::remove_file(self.dir.path().join("offsets")).unwrap();
     }
 

@@ -58,7 +58,8 @@ impl Postgres {
         self.server.start().unwrap();
     }
 
-    /// Freezes every row, and starts again with this transaction id next. It must have no slot, and no autovacuum.
+    /// Freezes every row, and restarts with `next` as the next transaction id. The server must have
+    /// no slot, and autovacuum must be off.
     pub fn skip_to_transaction(&self, next: u64) {
         const IDS_IN_A_SEGMENT: u32 = 1 << 20;
         self.connect("postgres").execute("VACUUM FREEZE");
@@ -104,7 +105,8 @@ impl Postgres {
         format!("postgres://{user}@127.0.0.1:{}/{database}", self.port)
     }
 
-    /// As the superuser, on the socket, which stays open whatever a test does to TCP logins.
+    /// Connects as the superuser through the Unix socket, which works even if a test breaks TCP
+    /// logins.
     pub fn connect(&self, database: &str) -> Database {
         let mut config = Client::configure();
         config.host_path(&self.server.dir).port(self.port).user("postgres").dbname(database);
@@ -177,9 +179,9 @@ impl Database {
         wait_until("the slot has caught up", || self.has_confirmed(&lsn));
     }
 
-    /// Waits until walpost has had three seconds, and so several chances, to confirm.
+    /// Waits until Postgres has received status updates from walpost for three more seconds.
     #[track_caller]
-    pub fn wait_for_statuses(&self) {
+    pub fn wait_for_status_updates(&self) {
         let since = self.value("SELECT clock_timestamp()");
         self.wait_until(&format!(
             "bool_or(reply_time > '{since}'::timestamptz + '3s') FROM pg_stat_replication"
@@ -191,12 +193,12 @@ impl Database {
     #[track_caller]
     pub fn assert_stays_unconfirmed(&self, lsn: &str) {
         self.wait_until(&format!("bool_or(sent_lsn >= '{lsn}') FROM pg_stat_replication"));
-        self.wait_for_statuses();
+        self.wait_for_status_updates();
         assert!(!self.has_confirmed(lsn), "walpost has confirmed {lsn}");
     }
 
     #[track_caller]
-    pub fn wait_for_release(&self) {
+    pub fn wait_for_inactive_slot(&self) {
         self.wait_until(&format!("NOT active {SLOT}"));
     }
 

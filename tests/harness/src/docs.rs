@@ -1,7 +1,7 @@
 //! What the docs tell users to type.
 
 /// The SQL block or the quoted condition of docs/migrating.md that has this text.
-pub fn from_the_manual(text: &str) -> String {
+pub fn from_migration_guide(text: &str) -> String {
     let page = include_str!("../../../docs/migrating.md");
     let blocks = page.split("```sql\n").skip(1).filter_map(|rest| rest.split("```").next());
     let conditions =

@@ -4,7 +4,7 @@ use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
 
-/// Runs a tool to its end, and gives all that it has printed. That is also the failure's message.
+/// Runs a program, and returns all that it printed. If it fails, the test fails with that output.
 #[track_caller]
 pub fn succeeds(command: &mut std::process::Command) -> String {
     let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
@@ -31,7 +31,8 @@ pub fn is_blessing() -> bool {
     std::env::var_os("WALPOST_TEST_BLESS").is_some()
 }
 
-/// Below the kernel's range for outgoing connections, which could take it during a restart.
+/// A port below the kernel's range for outgoing connections, so that no connection takes it while
+/// its server restarts.
 pub fn free_port() -> u16 {
     static NEXT: AtomicU32 = AtomicU32::new(0);
     let next =

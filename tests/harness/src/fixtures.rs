@@ -1,4 +1,4 @@
-//! Records in a form in which two relays' can be compared, and the captured ones in tests/fixtures.
+//! Compares walpost's records with another relay's, which are saved in tests/fixtures.
 
 use std::fs;
 use std::path::PathBuf;
@@ -9,17 +9,17 @@ use crate::environment::{in_repository, is_blessing};
 use crate::kafka::Kafka;
 use crate::reader::Record;
 
-/// Of each topic that a capture was made on.
+/// How many partitions each captured topic has.
 const PARTITIONS: i32 = 5;
-/// For a topic of records with old timestamps, which would expire at once.
-pub const FOR_EVER: &[(&str, &str)] = &[("retention.ms", "-1")];
+/// Settings for a topic whose records have old timestamps, and would otherwise expire at once.
+pub const KEEP_FOREVER: &[(&str, &str)] = &[("retention.ms", "-1")];
 
-/// What a peer made of a few rows.
+/// A few rows, and the records that another relay produced from them.
 pub struct Capture {
-    /// These two are SQL.
+    /// `table` and `rows` are the SQL that creates them.
     pub table: String,
     pub rows: String,
-    /// With these walpost must make the same.
+    /// The flags with which walpost must produce the same records.
     pub flags: Vec<String>,
     pub topics: Vec<String>,
     pub records: Vec<Value>,
@@ -56,12 +56,13 @@ impl Capture {
 
     pub fn create_topics(&self, kafka: &Kafka, prefix: &str) {
         for topic in &self.topics {
-            kafka.create_topic_named(&format!("{prefix}{topic}"), PARTITIONS, FOR_EVER);
+            kafka.create_topic_named(&format!("{prefix}{topic}"), PARTITIONS, KEEP_FOREVER);
         }
     }
 
-    /// All that a consumer can tell of the topics under `prefix`, but for each relay's own headers,
-    /// the order of headers, and what is left to chance: the time of sending, and a keyless record's place.
+    /// Reads the topics under `prefix`. It leaves out what may differ between relays: each relay's
+    /// own headers, the order of headers, the time of sending, and the partition of a record with
+    /// no key.
     pub fn read(&self, kafka: &Kafka, prefix: &str) -> Vec<Value> {
         let is_dated = self.flags().contains(&"--timestamp-column");
         let describe =

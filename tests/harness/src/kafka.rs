@@ -18,26 +18,27 @@ use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
-use crate::background::Tethered;
+use crate::background::BackgroundProcess;
 use crate::certificates::Authority;
 use crate::environment::{free_port, installed, unique};
 use crate::reader::{Reader, Record};
-use crate::wait::{PATIENCE, wait_until};
+use crate::wait::{TIMEOUT, wait_until};
 
-/// Of the SASL users: `relay`, and for PLAIN also `newcomer`.
+/// The password of the SASL user `relay`, and of `newcomer`, who can only use PLAIN.
 pub const PASSWORD: &str = "kafka-hunter2";
 
 struct Node {
     port: u16,
     secure_port: u16,
-    process: Mutex<Option<Tethered>>,
+    process: Mutex<Option<BackgroundProcess>>,
 }
 
 pub struct Kafka {
     nodes: Vec<Node>,
     dir: PathBuf,
-    /// Removes `dir`. The shared cluster is never dropped.
-    janitor: Child,
+    /// A process that removes `dir` when the tests end. `Drop` cannot, because the shared cluster
+    /// is never dropped.
+    cleanup: Child,
 }
 
 impl Kafka {
@@ -51,9 +52,9 @@ impl Kafka {
     /// `$listeners` stands for those.
     pub fn start(brokers: usize, settings: &str) -> Self {
         let dir = tempfile::Builder::new().prefix("walpost-kafka-").tempdir().unwrap().keep();
-        let mut janitor = Command::new("sh");
-        janitor.args(["-c", r#"read -r _; rm -rf "$0" || { sleep 1; rm -rf "$0"; }"#]).arg(&dir);
-        let janitor = janitor
+        let mut cleanup = Command::new("sh");
+        cleanup.args(["-c", r#"read -r _; rm -rf "$0" || { sleep 1; rm -rf "$0"; }"#]).arg(&dir);
+        let cleanup = cleanup
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
             .stderr(Stdio::null())
@@ -61,7 +62,7 @@ impl Kafka {
             .unwrap();
         let node =
             |_| Node { port: free_port(), secure_port: free_port(), process: Mutex::new(None) };
-        let kafka = Self { nodes: (0..brokers).map(node).collect(), dir, janitor };
+        let kafka = Self { nodes: (0..brokers).map(node).collect(), dir, cleanup };
 
         let authority = Authority::new();
         authority.issue("broker", "broker", "IP:127.0.0.1", "rsa", "sha256");
@@ -77,7 +78,7 @@ impl Kafka {
                 let (kafka, controllers) = (&kafka, &controllers);
                 scope.spawn(move || {
                     kafka.format(index, controllers, settings);
-                    kafka.revive(index);
+                    kafka.start_broker(index);
                 });
             }
         });
@@ -149,12 +150,12 @@ impl Kafka {
     }
 
     /// Starts a broker that is not running, without waiting for it.
-    pub fn revive(&self, index: usize) {
+    pub fn start_broker(&self, index: usize) {
         let mut command = java_command("kafka.Kafka", &[&self.properties(index)]);
         if std::env::var_os("WALPOST_TEST_WARM_JVM").is_some() {
-            command.retain(|argument| argument != QUICK_START);
+            command.retain(|argument| argument != NO_OPTIMIZING_COMPILER);
         }
-        let process = Tethered::spawn(&self.dir.join(format!("{index}.log")), &command);
+        let process = BackgroundProcess::spawn(&self.dir.join(format!("{index}.log")), &command);
         *self.nodes[index].process.lock().unwrap() = Some(process);
     }
 
@@ -162,7 +163,7 @@ impl Kafka {
         self.nodes[index].process.lock().unwrap().take();
     }
 
-    /// Lets it shut down cleanly.
+    /// Shuts a broker down cleanly.
     pub fn stop(&self, index: usize) {
         self.signal(index, Signal::SIGTERM);
         wait_until("the broker has stopped", || {
@@ -215,7 +216,7 @@ impl Kafka {
     }
 
     pub fn topics(&self) -> Vec<String> {
-        let metadata = self.admin().inner().fetch_metadata(None, PATIENCE).unwrap();
+        let metadata = self.admin().inner().fetch_metadata(None, TIMEOUT).unwrap();
         metadata
             .topics()
             .iter()
@@ -266,8 +267,8 @@ impl Kafka {
         block_on(admin.delete_topics(&[name], &AdminOptions::new())).unwrap().remove(0).unwrap();
     }
 
-    /// The new topic knows no producer.
-    pub fn make_topic_again(&self, name: &str, partitions: i32, settings: &[(&str, &str)]) {
+    /// Deletes the topic and creates it again, so that the broker has no producer state for it.
+    pub fn recreate_topic(&self, name: &str, partitions: i32, settings: &[(&str, &str)]) {
         let (admin, options) = (self.admin(), AdminOptions::new());
         let topic = NewTopic {
             config: settings.to_vec(),
@@ -277,7 +278,7 @@ impl Kafka {
         self.create_with(&admin, topic);
     }
 
-    pub fn raise_partitions(&self, topic: &str, count: usize) {
+    pub fn add_partitions_up_to(&self, topic: &str, count: usize) {
         let (admin, change) = (self.admin(), NewPartitions::new(topic, count));
         block_on(admin.create_partitions([&change], &AdminOptions::new()))
             .unwrap()
@@ -323,7 +324,7 @@ impl Kafka {
         for (key, value) in records {
             producer.send(BaseRecord::to(topic).partition(0).key(*key).payload(*value)).unwrap();
         }
-        producer.flush(PATIENCE).unwrap();
+        producer.flush(TIMEOUT).unwrap();
     }
 
     /// Writes the records as they are, each to its partition.
@@ -334,34 +335,34 @@ impl Kafka {
             let add = |all: OwnedHeaders, (key, value): &(String, Option<String>)| {
                 all.insert(Header { key, value: value.as_ref() })
             };
-            let planted = BaseRecord {
+            let message = BaseRecord {
                 key: record.key.as_ref(),
                 payload: record.value.as_ref(),
                 ..BaseRecord::to(topic)
             };
-            let planted = planted.partition(record.partition).timestamp(record.timestamp);
+            let message = message.partition(record.partition).timestamp(record.timestamp);
             producer
-                .send(planted.headers(record.headers.iter().fold(OwnedHeaders::new(), add)))
+                .send(message.headers(record.headers.iter().fold(OwnedHeaders::new(), add)))
                 .unwrap();
         }
-        producer.flush(PATIENCE).unwrap();
+        producer.flush(TIMEOUT).unwrap();
     }
 
     /// Leaves a transaction open on three partitions, as a leader that was killed may.
     pub fn open_transaction(&self, id: &str, topic: &str) -> BaseProducer {
         let producer: BaseProducer =
             self.client_config().set("transactional.id", id).create().unwrap();
-        producer.init_transactions(PATIENCE).and_then(|()| producer.begin_transaction()).unwrap();
+        producer.init_transactions(TIMEOUT).and_then(|()| producer.begin_transaction()).unwrap();
         for partition in 0..3 {
             producer
                 .send(BaseRecord::to(topic).partition(partition).key("open").payload(""))
                 .unwrap();
         }
-        producer.flush(PATIENCE).unwrap();
+        producer.flush(TIMEOUT).unwrap();
         producer
     }
 
-    /// Cuts off a partition's head, as retention does.
+    /// Deletes the oldest records of a partition, as retention does.
     pub fn delete_records(&self, topic: &str, partition: i32, before: i64) {
         let mut offsets = TopicPartitionList::new();
         offsets.add_partition_offset(topic, partition, Offset::Offset(before)).unwrap();
@@ -395,12 +396,12 @@ impl Drop for Kafka {
                 log.lines().rev().take(15).collect::<Vec<_>>().join("\n")
             );
         }
-        self.janitor.wait().unwrap();
+        self.cleanup.wait().unwrap();
     }
 }
 
 /// Leaves out the optimising compiler, which costs more than it gives in a short test.
-const QUICK_START: &str = "-XX:TieredStopAtLevel=1";
+const NO_OPTIMIZING_COMPILER: &str = "-XX:TieredStopAtLevel=1";
 
 fn java_command(class: &str, arguments: &[&str]) -> Vec<String> {
     let jars = format!("{}/*", installed("WALPOST_TEST_KAFKA").display());
@@ -410,7 +411,7 @@ fn java_command(class: &str, arguments: &[&str]) -> Vec<String> {
         "-Xmx1g",
         "-XX:+UseSerialGC",
         "-XX:-UsePerfData",
-        QUICK_START,
+        NO_OPTIMIZING_COMPILER,
         "-Dfile.encoding=UTF-8",
         quiet,
         "-cp",

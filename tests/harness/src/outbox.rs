@@ -12,7 +12,8 @@ use crate::reader::{Reader, Record};
 use crate::wait::wait_until;
 use crate::web::Listening;
 
-pub const LIMIT: u32 = 20_000;
+/// The `max.message.bytes` of the topic of [`Outbox::limited`].
+const LIMIT: u32 = 20_000;
 pub const OVERSIZED: u32 = 30_000;
 
 /// The id of a key's version.
@@ -34,11 +35,12 @@ impl Outbox<'static> {
         Self::on(Postgres::start(""), Kafka::shared())
     }
 
-    /// With nothing in the database yet.
+    /// Starts the servers, but does not run `init`.
     pub fn bare() -> Self {
         Self::bare_on(Postgres::start(""), Kafka::shared())
     }
 
+    /// Like [`Self::plain_on`], with a topic that refuses an event of [`OVERSIZED`] bytes.
     pub fn limited() -> Self {
         let mut outbox = Self::plain_on(Postgres::start(""), Kafka::shared());
         outbox.topic = outbox.kafka.create_topic(3, &[("max.message.bytes", &LIMIT.to_string())]);
@@ -58,14 +60,14 @@ impl<'k> Outbox<'k> {
         Self { db: postgres.connect("postgres"), postgres, kafka, topic }
     }
 
-    /// With a plain table, which needs no pg_partman.
+    /// Runs `init` with a plain table, which needs no pg_partman.
     pub fn plain_on(postgres: Postgres, kafka: &'k Kafka) -> Self {
         let outbox = Self::bare_on(postgres, kafka);
         outbox.init(&["--no-partitions"]).succeeds();
         outbox
     }
 
-    /// A publication and a slot that the user made, and no pipeline record.
+    /// Creates a table, a publication and a slot as a user might, and does not run `init`.
     pub fn unrecorded_on(postgres: Postgres, kafka: &'k Kafka) -> Self {
         let outbox = Self::bare_on(postgres, kafka);
         outbox.sql("CREATE TABLE outbox (topic text, key text, payload json); CREATE PUBLICATION walpost FOR TABLE outbox");
@@ -84,7 +86,8 @@ impl<'k> Outbox<'k> {
         self.db.value("SELECT id FROM walpost.pipelines")
     }
 
-    /// Events 1 to `count` are there and in order, and in exactly-once none is there twice.
+    /// Checks that events 1 to `count` are in the topic and in order, and in exactly-once that none
+    /// is there twice.
     #[track_caller]
     pub fn assert_delivered(&self, mode: &[&str], count: u32) {
         let duplicates = assert_complete_and_ordered(&self.records(), count);
@@ -101,11 +104,11 @@ impl<'k> Outbox<'k> {
     }
 
     /// Catches up as the user `relay`, on the listener where ACLs apply.
-    pub fn securely(&self, mechanism: &str, password: &str) -> Walpost {
-        self.securely_as(&["run", "--until-caught-up"], mechanism, password)
+    pub fn catch_up_over_sasl(&self, mechanism: &str, password: &str) -> Walpost {
+        self.command_over_sasl(&["run", "--until-caught-up"], mechanism, password)
     }
 
-    pub fn securely_as(&self, command: &[&str], mechanism: &str, password: &str) -> Walpost {
+    pub fn command_over_sasl(&self, command: &[&str], mechanism: &str, password: &str) -> Walpost {
         let properties = [
             "security.protocol=SASL_SSL".into(),
             format!("ssl.ca.location={}", self.kafka.root_certificate()),
@@ -158,7 +161,8 @@ impl<'k> Outbox<'k> {
         sql.replace("$topic", &format!("'{}'", self.topic))
     }
 
-    /// One transaction of events whose payloads are these numbers, over `keys` keys.
+    /// Inserts events in one transaction. Their payloads are these numbers, spread over `keys`
+    /// keys.
     #[track_caller]
     pub fn insert(&self, numbers: RangeInclusive<u32>, keys: u32) {
         self.sql(&format!(
@@ -186,7 +190,8 @@ impl<'k> Outbox<'k> {
         self.kafka.set_topic(&self.topic, "max.message.bytes", "1000000");
     }
 
-    /// One transaction of a key's versions. Each payload is its version, and that of `oversized` is padded.
+    /// Inserts a key's versions in one transaction. Each payload is its version number, and version
+    /// `oversized` is padded to [`OVERSIZED`] bytes.
     #[track_caller]
     pub fn insert_versions(&self, key: &str, versions: RangeInclusive<u32>, oversized: u32) {
         self.sql(&format!(
@@ -207,7 +212,7 @@ impl<'k> Outbox<'k> {
         Listening { process, port }
     }
 
-    /// A command that takes brokers.
+    /// Builds a command with this outbox's database URL and brokers.
     pub fn command(&self, name: &str, flags: &[&str]) -> Walpost {
         Walpost::new(&[name, "--database-url", &self.db.url, "--brokers", &self.kafka.brokers()])
             .args(flags)
@@ -230,12 +235,13 @@ impl<'k> Outbox<'k> {
     }
 
     pub fn drop_slot(&self) {
-        self.db.wait_for_release();
+        self.db.wait_for_inactive_slot();
         self.sql("SELECT pg_drop_replication_slot('walpost')");
     }
 
-    /// The server must have a small `max_slot_wal_keep_size`.
-    pub fn outrun_slot(&self) {
+    /// Writes WAL until the slot is invalidated. The server must have a small
+    /// `max_slot_wal_keep_size`.
+    pub fn invalidate_slot(&self) {
         wait_until("the slot has lost its WAL", || {
             self.sql(
                 "SELECT pg_logical_emit_message(false, 'p', 'm'), pg_switch_wal(); CHECKPOINT",
@@ -245,7 +251,7 @@ impl<'k> Outbox<'k> {
         });
     }
 
-    /// Makes the partition of that many days ago, and gives its name.
+    /// Creates the partition for that many days ago, and returns its name.
     pub fn old_partition(&self, days: u32) -> String {
         let day = format!("date_trunc('day', now() - interval '{days} days')");
         self.sql(&format!("SELECT partman.create_partition_time('public.outbox', ARRAY[{day}])"));
@@ -254,7 +260,7 @@ impl<'k> Outbox<'k> {
         ))
     }
 
-    /// As [`Outbox::insert`] on one key, dated that many days ago.
+    /// Like [`Outbox::insert`] with one key, but the rows are dated that many days ago.
     pub fn insert_aged(&self, numbers: RangeInclusive<u32>, days: i32) {
         self.sql(&format!(
             "INSERT INTO outbox (topic, key, payload, created_at)

@@ -29,7 +29,7 @@ impl Walpost {
         Self::at(binary(), arguments)
     }
 
-    /// Another build of it.
+    /// Runs another build of walpost.
     pub fn at(binary: impl AsRef<OsStr>, arguments: &[&str]) -> Self {
         let home = tempfile::tempdir().unwrap();
         let mut command = Command::new(binary);
@@ -65,7 +65,7 @@ impl Walpost {
     }
 }
 
-/// Dropping it is `kill -9`.
+/// A running walpost. Dropping it kills the process with SIGKILL.
 pub struct Running {
     child: Child,
     home: TempDir,
@@ -155,7 +155,7 @@ impl Exit {
         self.exits(0, &[])
     }
 
-    /// It exited with this code, and stderr has each of these.
+    /// Checks that walpost exited with this code, and that stderr has each of these texts.
     #[track_caller]
     pub fn exits(&self, code: i32, says: &[&str]) -> &Self {
         assert_eq!(self.code, Some(code), "{}", self.stderr);

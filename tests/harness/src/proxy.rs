@@ -1,4 +1,4 @@
-//! A TCP relay on loopback, whose connections can be cut or go silent.
+//! A TCP proxy on loopback, whose connections can be closed or made to drop all data.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -14,7 +14,7 @@ struct Link {
 pub struct Proxy {
     pub port: u16,
     links: Arc<Mutex<Vec<Weak<Link>>>>,
-    /// Kept open, so that neither end hears that the other has gone.
+    /// These stay open, so that neither end notices when the other closes.
     silenced: Mutex<Vec<Arc<Link>>>,
 }
 
@@ -33,7 +33,7 @@ impl Proxy {
                 links.lock().unwrap().push(Arc::downgrade(&link));
                 for from in 0..2 {
                     let link = Arc::clone(&link);
-                    spawn(move || link.carry(from));
+                    spawn(move || link.forward(from));
                 }
             }
         });
@@ -59,7 +59,7 @@ impl Proxy {
 }
 
 impl Link {
-    fn carry(&self, from: usize) {
+    fn forward(&self, from: usize) {
         let (mut source, mut sink) = (&self.ends[from], &self.ends[1 - from]);
         let _ = sink.set_nodelay(true);
         let mut buffer = vec![0; 64 << 10];

@@ -8,7 +8,7 @@ use rdkafka::error::KafkaError;
 use rdkafka::message::Headers;
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
-use crate::wait::{PATIENCE, wait_until};
+use crate::wait::{TIMEOUT, wait_until};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Record {
@@ -29,7 +29,7 @@ impl Record {
         self.text().split_whitespace().next().unwrap().parse().unwrap()
     }
 
-    /// The last of that name, which is the one consumers take.
+    /// The last header of that name, which is the one that consumers use.
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.iter().rfind(|(known, _)| known == name)?.1.as_deref()
     }
@@ -70,7 +70,7 @@ impl Reader {
 
     #[track_caller]
     fn read_until(&mut self, done: impl Fn(&Self) -> bool) {
-        let mut deadline = Instant::now() + PATIENCE;
+        let mut deadline = Instant::now() + TIMEOUT;
         while !done(self) {
             assert!(Instant::now() < deadline, "no more records came after {}", self.records.len());
             match self.consumer.poll(Duration::from_millis(20)) {
@@ -86,7 +86,7 @@ impl Reader {
                             .map(|header| (header.key.into(), header.value.map(text)))
                             .collect(),
                     });
-                    deadline = Instant::now() + PATIENCE;
+                    deadline = Instant::now() + TIMEOUT;
                 }
                 Some(Err(KafkaError::PartitionEOF(partition))) => {
                     self.at_end.insert(partition);

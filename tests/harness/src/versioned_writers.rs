@@ -9,15 +9,15 @@ use std::time::Duration;
 use crate::outbox::Outbox;
 use crate::wait::wait_until;
 
-/// Writers of versioned aggregates. A row's `id` is drawn before its version, so the two disagree.
-/// An insert that waits a second for a lock is an error.
-pub struct Load {
+/// A row's `id` is taken before its version, so ids and versions are in different orders.
+/// An insert that waits a second for a lock fails the test.
+pub struct VersionedWriters {
     commits: Arc<AtomicU64>,
     stop: Arc<AtomicBool>,
     threads: Vec<JoinHandle<()>>,
 }
 
-impl Load {
+impl VersionedWriters {
     pub fn start(outbox: &Outbox) -> Self {
         let (commits, stop) = (Arc::<AtomicU64>::default(), Arc::<AtomicBool>::default());
         let writer = |seed| {
@@ -77,7 +77,7 @@ impl Load {
     }
 }
 
-impl Drop for Load {
+impl Drop for VersionedWriters {
     fn drop(&mut self) {
         self.stop.store(true, Ordering::Relaxed);
     }

@@ -31,7 +31,8 @@ impl Listening {
         http(self.port, "GET", path).unwrap()
     }
 
-    /// The series `walpost_NAME`, whose other label's value may follow the name after a space.
+    /// The value of the series `walpost_NAME`. To select by a label, write its value after the name
+    /// and a space.
     pub fn metric(&self, name: &str) -> Option<f64> {
         let (name, label) = name.split_once(' ').unwrap_or((name, "walpost"));
         let (start, label, text) =

@@ -8,7 +8,7 @@ use std::time::Duration;
 use crate::database::Postgres;
 use crate::wait::wait_until;
 
-/// Each has keys of its own, so a key's numbers rise in commit order.
+/// Each writer has keys of its own, so a key's numbers rise in commit order.
 pub struct Writers {
     last: Arc<AtomicU32>,
     stop: Arc<AtomicBool>,
@@ -44,7 +44,7 @@ impl Writers {
         wait_until("the writers have written more", || self.last.load(SeqCst) >= goal);
     }
 
-    /// Gives the number of events.
+    /// Stops the writers, and returns how many events they wrote.
     pub fn finish(mut self) -> u32 {
         self.stop.store(true, SeqCst);
         self.threads.drain(..).for_each(|thread| thread.join().unwrap());

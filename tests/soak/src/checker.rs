@@ -4,12 +4,12 @@ use std::collections::HashMap;
 
 use harness::{Database, Kafka, Postgres};
 
-use crate::event::{Seen, uuid};
+use crate::event::{ReceivedEvent, uuid};
 use crate::pipeline::Pipeline;
 
-pub struct Witness;
+pub struct TestDecodingSlot;
 
-/// For each event id: its aggregate, and its place among that aggregate's commits.
+/// For each event id: its aggregate, and its number in that aggregate's commit order.
 pub struct Expected(HashMap<u128, (u32, u32)>);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -18,42 +18,44 @@ pub struct Findings {
     pub lost: u64,
     pub out_of_order: u64,
     pub duplicates: u64,
-    /// Never committed, or with another key or value, or given up by the operator.
+    /// Events that were never committed, have the wrong key or value, or were skipped or
+    /// dead-lettered and still reached their topic.
     pub unknown: u64,
     pub skipped: u64,
     pub dead_lettered: u64,
     pub replaced: u64,
 }
 
-impl Witness {
+impl TestDecodingSlot {
     pub fn new(postgres: &Postgres) -> Self {
         postgres
             .connect("postgres")
-            .execute("SELECT pg_create_logical_replication_slot('witness', 'test_decoding')");
+            .execute("SELECT pg_create_logical_replication_slot('commit_order', 'test_decoding')");
         Self
     }
 
     pub fn read(self, postgres: &Postgres) -> Expected {
-        let (db, mut places, mut counts) =
+        let (db, mut sequences, mut counts) =
             (postgres.connect("postgres"), HashMap::new(), HashMap::new());
         loop {
-            let lines =
-                db.column("SELECT data FROM pg_logical_slot_get_changes('witness', NULL, 300000)");
+            let lines = db.column(
+                "SELECT data FROM pg_logical_slot_get_changes('commit_order', NULL, 300000)",
+            );
             if lines.is_empty() {
-                return Expected(places);
+                return Expected(sequences);
             }
             for line in lines.iter().filter(|line| line.starts_with("table public.outbox: INSERT"))
             {
                 let column = |name| line.split_once(name).unwrap().1.split('\'').nth(1).unwrap();
                 let aggregate: u32 = column(" key[").parse().unwrap();
-                let place = counts.entry(aggregate).or_insert(0);
-                *place += 1;
+                let sequence = counts.entry(aggregate).or_insert(0);
+                *sequence += 1;
                 assert_eq!(
                     column(" payload[").trim().parse(),
-                    Ok(*place),
+                    Ok(*sequence),
                     "versions follow commit order"
                 );
-                places.insert(uuid(column(" event_id[")), (aggregate, *place));
+                sequences.insert(uuid(column(" event_id[")), (aggregate, *sequence));
             }
         }
     }
@@ -63,43 +65,43 @@ impl Expected {
     pub fn compare(&self, kafka: &Kafka, pipeline: &Pipeline, db: &Database) -> Findings {
         let [skipped, dead_lettered, replaced] =
             ["skip", "dead-letter", "replace"].map(|action| pipeline.decided(action, db));
-        let (mut events, mut letters) = (self.0.clone(), HashMap::new());
+        let (mut events, mut dead_letters) = (self.0.clone(), HashMap::new());
         skipped.iter().for_each(|id| _ = events.remove(&uuid(id)));
-        letters.extend(dead_lettered.iter().filter_map(|id| events.remove_entry(&uuid(id))));
-        let read = |deleted: &[Seen], topics: &[String], expected| {
-            Self(expected).judge(|see| {
+        dead_letters.extend(dead_lettered.iter().filter_map(|id| events.remove_entry(&uuid(id))));
+        let read = |deleted: &[ReceivedEvent], topics: &[String], expected| {
+            Self(expected).count_findings(|see| {
                 deleted.iter().copied().for_each(&mut *see);
                 for topic in topics {
-                    kafka.reader(topic).for_each(|record| see(Seen::of(&record)));
+                    kafka.reader(topic).for_each(|record| see(ReceivedEvent::of(&record)));
                 }
             })
         };
         let events = read(&pipeline.deleted, &pipeline.topics, events);
-        let letters = read(&[], std::slice::from_ref(&pipeline.dead_letters), letters);
+        let dead_letters = read(&[], std::slice::from_ref(&pipeline.dead_letters), dead_letters);
         Findings {
             events: self.0.len() as u64,
-            lost: events.lost + letters.lost,
-            out_of_order: events.out_of_order + letters.out_of_order,
-            duplicates: events.duplicates + letters.duplicates,
-            unknown: events.unknown + letters.unknown,
+            lost: events.lost + dead_letters.lost,
+            out_of_order: events.out_of_order + dead_letters.out_of_order,
+            duplicates: events.duplicates + dead_letters.duplicates,
+            unknown: events.unknown + dead_letters.unknown,
             skipped: skipped.len() as u64,
             dead_lettered: dead_lettered.len() as u64,
             replaced: replaced.len() as u64,
         }
     }
 
-    fn judge(&self, read: impl FnOnce(&mut dyn FnMut(Seen))) -> Findings {
+    fn count_findings(&self, read: impl FnOnce(&mut dyn FnMut(ReceivedEvent))) -> Findings {
         let mut findings = Findings { events: self.0.len() as u64, ..Findings::default() };
         let (mut unseen, mut furthest) = (self.0.clone(), HashMap::new());
-        read(&mut |Seen { id, aggregate, place }| {
-            if self.0.get(&id) != Some(&(aggregate, place)) {
+        read(&mut |ReceivedEvent { id, aggregate, sequence }| {
+            if self.0.get(&id) != Some(&(aggregate, sequence)) {
                 findings.unknown += 1;
             } else if unseen.remove(&id).is_none() {
                 findings.duplicates += 1;
             } else {
                 let furthest = furthest.entry(aggregate).or_insert(0);
-                findings.out_of_order += u64::from(place < *furthest);
-                *furthest = place.max(*furthest);
+                findings.out_of_order += u64::from(sequence < *furthest);
+                *furthest = sequence.max(*furthest);
             }
         });
         Findings { lost: unseen.len() as u64, ..findings }
@@ -107,7 +109,7 @@ impl Expected {
 }
 
 #[test]
-fn the_checker_finds_each_kind_of_harm() {
+fn the_checker_counts_lost_reordered_duplicate_and_unknown_events() {
     let expected = Expected((1..=4).map(|n| (n.into(), (7, n))).collect());
     let record = |n: u32| harness::Record {
         partition: 0,
@@ -116,8 +118,9 @@ fn the_checker_finds_each_kind_of_harm() {
         value: Some(n.to_string().into()),
         headers: vec![("id".into(), Some(n.to_string()))],
     };
-    let findings =
-        expected.judge(|see| [1, 3, 2, 3, 9].map(record).iter().map(Seen::of).for_each(see));
+    let findings = expected.count_findings(|see| {
+        [1, 3, 2, 3, 9].map(record).iter().map(ReceivedEvent::of).for_each(see)
+    });
     assert_eq!(
         findings,
         Findings {

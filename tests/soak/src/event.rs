@@ -3,16 +3,16 @@
 use harness::Record;
 
 #[derive(Clone, Copy)]
-pub struct Seen {
+pub struct ReceivedEvent {
     pub id: u128,
     pub aggregate: u32,
-    pub place: u32,
+    pub sequence: u32,
 }
 
-impl Seen {
+impl ReceivedEvent {
     pub fn of(record: &Record) -> Self {
         let aggregate = String::from_utf8_lossy(record.key.as_ref().unwrap()).parse().unwrap();
-        Self { id: uuid(record.header("id").unwrap()), aggregate, place: record.number() }
+        Self { id: uuid(record.header("id").unwrap()), aggregate, sequence: record.number() }
     }
 }
 

@@ -7,7 +7,7 @@ use harness::*;
 use nix::sys::signal::Signal;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
-use crate::event::Seen;
+use crate::event::ReceivedEvent;
 use crate::pipeline::{Pipeline, create_topic, wait_for_slots};
 use crate::writers::Writers;
 
@@ -24,7 +24,7 @@ pub enum Fault {
     CrashPostgres,
     KillBroker,
     FreezeBroker,
-    MakeTopicAgain,
+    RecreateTopic,
 }
 
 impl Fault {
@@ -37,11 +37,11 @@ impl Fault {
         (Self::CrashPostgres, 2),
         (Self::KillBroker, 2),
         (Self::FreezeBroker, 2),
-        (Self::MakeTopicAgain, 1),
+        (Self::RecreateTopic, 1),
     ];
 
-    /// Strikes when both pipelines have events in flight, and counts it. It holds back, and says so,
-    /// where it needs all three brokers and one is away.
+    /// Injects the fault once both pipelines have events in flight. Returns false, and does
+    /// nothing, if the fault needs all three brokers and one is out of sync.
     pub fn inject(
         self,
         pipelines: &mut [Pipeline; 2],
@@ -50,15 +50,15 @@ impl Fault {
         writers: &Writers,
         random: &mut fastrand::Rng,
     ) -> bool {
-        if matches!(self, Self::KillBroker | Self::FreezeBroker | Self::MakeTopicAgain)
+        if matches!(self, Self::KillBroker | Self::FreezeBroker | Self::RecreateTopic)
             && !is_in_sync(kafka)
         {
             return false;
         }
         let db = postgres.connect("postgres");
         sleep(Duration::from_millis(random.u64(..1_500)));
-        if self == Self::MakeTopicAgain {
-            make_topic_again(
+        if self == Self::RecreateTopic {
+            recreate_topic(
                 pipelines,
                 &db,
                 kafka,
@@ -78,9 +78,9 @@ impl Fault {
             pipelines
                 .iter()
                 .zip(leaders)
-                .for_each(|(pipeline, leader)| pipeline.connectors[leader].signal(signal));
+                .for_each(|(pipeline, leader)| pipeline.processes[leader].signal(signal));
         };
-        // Often past the leader's timeout, and the brokers' too.
+        // The pause is often longer than the leader's timeout and the brokers' session timeout.
         let (broker, pause) = (random.usize(..3), Duration::from_millis(random.u64(100..6_000)));
         match self {
             Self::KillLeader => {
@@ -103,21 +103,21 @@ impl Fault {
             }
             Self::KillBroker => {
                 kafka.kill(broker);
-                kafka.revive(broker);
+                kafka.start_broker(broker);
             }
             Self::FreezeBroker => {
                 kafka.signal(broker, Signal::SIGSTOP);
                 sleep(pause);
                 kafka.signal(broker, Signal::SIGCONT);
             }
-            Self::MakeTopicAgain => unreachable!("it strikes earlier"),
+            Self::RecreateTopic => unreachable!("it is handled above"),
         }
         for (pipeline, leader) in pipelines.iter_mut().zip(leaders) {
             if matches!(self, Self::KillLeader | Self::StopLeader) {
-                let exit = pipeline.connectors.remove(leader).wait();
+                let exit = pipeline.processes.remove(leader).wait();
                 assert_eq!(exit.code, (self == Self::StopLeader).then_some(0), "{}", exit.stderr);
                 assert!(!exit.stderr.contains("has version"), "a false alarm: {}", exit.stderr);
-                pipeline.connectors.insert(leader, pipeline.spawn(leader));
+                pipeline.processes.insert(leader, pipeline.spawn(leader));
             }
         }
         if self == Self::KillBroker {
@@ -127,9 +127,9 @@ impl Fault {
     }
 }
 
-/// A topic's records go with it, so the checker reads them all first. The writers go on while it is
-/// missing, and the leaders' producers then meet partitions that have never heard of them.
-fn make_topic_again(
+/// Deleting a topic deletes its records, so the checker reads them first. The writers continue
+/// while the topic is missing. The new topic then has no state for the leaders' producers.
+fn recreate_topic(
     pipelines: &mut [Pipeline; 2],
     db: &Database,
     kafka: &Kafka,
@@ -142,7 +142,7 @@ fn make_topic_again(
         for pipeline in pipelines.iter_mut() {
             kafka
                 .reader(&pipeline.topics[0])
-                .for_each(|record| pipeline.deleted.push(Seen::of(&record)));
+                .for_each(|record| pipeline.deleted.push(ReceivedEvent::of(&record)));
         }
         pipelines.iter().for_each(|pipeline| kafka.delete_topic(&pipeline.topics[0]));
     });
@@ -155,7 +155,7 @@ fn make_topic_again(
 fn time_takeovers(pipelines: &mut [Pipeline; 2], killed: [usize; 2], db: &Database) {
     let (since, mut held) = (Instant::now(), Duration::ZERO);
     let stands_by = |pipeline: &Pipeline, leader: usize| {
-        pipeline.connectors[1 - leader]
+        pipeline.processes[1 - leader]
             .log()
             .lines()
             .last()
@@ -165,14 +165,14 @@ fn time_takeovers(pipelines: &mut [Pipeline; 2], killed: [usize; 2], db: &Databa
         pipelines.iter_mut().zip(killed).filter(|(p, leader)| stands_by(p, *leader)).collect();
     wait_until("the standbys have taken over", || {
         timed.retain_mut(|(pipeline, leader)| {
-            let holder = pipeline.holder(db);
-            if holder == Some(*leader) {
+            let slot_holder = pipeline.slot_holder(db);
+            if slot_holder == Some(*leader) {
                 held = since.elapsed();
             }
-            let has_taken_over = holder == Some(1 - *leader);
+            let has_taken_over = slot_holder == Some(1 - *leader);
             pipeline.takeovers.extend(has_taken_over.then(|| since.elapsed()));
             if has_taken_over && since.elapsed() > SLOW_TAKEOVER {
-                let log = pipeline.connectors[1 - *leader].log();
+                let log = pipeline.processes[1 - *leader].log();
                 let last: Vec<_> = log.lines().rev().take(4).collect();
                 let took = since.elapsed();
                 println!("slow takeover: {took:?}, of which Postgres took {held:?}; {last:#?}");

@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 
 use harness::*;
 
-use crate::checker::{Findings, Witness};
+use crate::checker::{Findings, TestDecodingSlot};
 use crate::faults::Fault;
 use crate::operator::Operator;
 use crate::pipeline::{Pipeline, wait_for_slots};
@@ -30,48 +30,49 @@ const KAFKA: &str = "
     leader.imbalance.check.interval.seconds=10
     transaction.abort.timed.out.transaction.cleanup.interval.ms=1000";
 
-/// Faults in a row leave no time to work. After this many, the writers pause until the slots have
-/// caught up. Otherwise most events would be delivered after the last fault.
-const BURST: usize = 6;
+/// After this many faults, the writers pause until the slots have caught up. Otherwise most events
+/// would be delivered after the last fault.
+const FAULTS_IN_A_ROW: usize = 6;
 
-/// It goes on until each mode has had all of these, and each kind of fault.
-pub struct Goal {
+/// The soak runs until it has reached all of these amounts, and has injected each kind of fault.
+pub struct Settings {
     pub seed: u64,
     pub faults: usize,
     pub events: u64,
     pub time: Duration,
 }
 
-pub fn run(goal: &Goal) {
-    println!("seed {}", goal.seed);
+pub fn run(settings: &Settings) {
+    println!("seed {}", settings.seed);
     let (kafka, postgres) = (Kafka::start(3, KAFKA), Postgres::start("checkpoint_timeout = 30s"));
     let mut pipelines = MODES.map(|mode| Pipeline::start(mode, &postgres, &kafka));
-    let witness = Witness::new(&postgres);
-    let writers = Writers::start(&postgres, goal.seed);
+    let commit_order = TestDecodingSlot::new(&postgres);
+    let writers = Writers::start(&postgres, settings.seed);
     let operators = pipelines.each_ref().map(|pipeline| {
-        Operator::start(postgres.url("postgres", "postgres"), pipeline.slot.clone(), goal.seed)
+        Operator::start(postgres.url("postgres", "postgres"), pipeline.slot.clone(), settings.seed)
     });
 
-    let (mut random, began) = (fastrand::Rng::with_seed(goal.seed), Instant::now());
-    let mut deck = Fault::WEIGHTS.map(|(fault, _)| fault).to_vec();
+    let (mut random, began) = (fastrand::Rng::with_seed(settings.seed), Instant::now());
+    let mut remaining = Fault::WEIGHTS.map(|(fault, _)| fault).to_vec();
     let mut injected = BTreeMap::<Fault, usize>::new();
     while injected.len() < Fault::WEIGHTS.len()
-        || injected.values().sum::<usize>() < goal.faults
-        || writers.events.load(Ordering::Relaxed) < goal.events
-        || began.elapsed() < goal.time
+        || injected.values().sum::<usize>() < settings.faults
+        || writers.events.load(Ordering::Relaxed) < settings.events
+        || began.elapsed() < settings.time
     {
-        if deck.is_empty() {
-            deck.extend(Fault::WEIGHTS.iter().flat_map(|&(fault, weight)| vec![fault; weight]));
+        if remaining.is_empty() {
+            remaining
+                .extend(Fault::WEIGHTS.iter().flat_map(|&(fault, weight)| vec![fault; weight]));
             println!("{} s: {:?} events, {injected:?}", began.elapsed().as_secs(), writers.events);
         }
-        assert!(operators.iter().all(Operator::is_at_work), "an operator's command has failed");
-        let fault = deck.swap_remove(random.usize(..deck.len()));
+        assert!(operators.iter().all(Operator::is_running), "an operator's command has failed");
+        let fault = remaining.swap_remove(random.usize(..remaining.len()));
         if !fault.inject(&mut pipelines, &postgres, &kafka, &writers, &mut random) {
-            deck.push(fault);
+            remaining.push(fault);
             continue;
         }
         *injected.entry(fault).or_default() += 1;
-        if deck.len() % BURST == 0 {
+        if remaining.len() % FAULTS_IN_A_ROW == 0 {
             writers.pause_for(|| wait_for_slots(&mut pipelines, &postgres.connect("postgres")));
         }
     }
@@ -82,11 +83,11 @@ pub fn run(goal: &Goal) {
     db.wait_until("NOT EXISTS (SELECT FROM walpost.parked)");
     operators.into_iter().for_each(Operator::stop);
     faults::wait_until_in_sync(&kafka);
-    let expected = witness.read(&postgres);
+    let expected = commit_order.read(&postgres);
     let findings = pipelines.each_ref().map(|pipeline| expected.compare(&kafka, pipeline, &db));
     report(&mut pipelines, &findings, &injected, began.elapsed());
     for (pipeline, found) in pipelines.iter().zip(findings) {
-        assert!(found.events >= goal.events, "{found:?}");
+        assert!(found.events >= settings.events, "{found:?}");
         assert!(found.skipped + found.dead_lettered + found.replaced > 0, "{found:?}");
         assert_eq!((found.lost, found.out_of_order, found.unknown), (0, 0, 0), "{found:?}");
         assert!(pipeline.mode == AT_LEAST_ONCE || found.duplicates == 0, "{found:?}");

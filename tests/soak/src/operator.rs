@@ -20,8 +20,8 @@ impl Operator {
             let mut random = fastrand::Rng::with_seed(seed);
             // Exit code 5 is Postgres being down.
             let parked = |arguments: &[&str]| {
-                let place = ["--database-url", &url, "--slot", &slot];
-                let exit = Walpost::new(&["parked"]).args(arguments).args(&place).finish();
+                let connection = ["--database-url", &url, "--slot", &slot];
+                let exit = Walpost::new(&["parked"]).args(arguments).args(&connection).finish();
                 (exit.code != Some(5)).then(|| exit.succeeds().stdout.clone())
             };
             while !is_stopped.load(Ordering::Relaxed) {
@@ -32,7 +32,7 @@ impl Operator {
         Self { stop, thread }
     }
 
-    pub fn is_at_work(&self) -> bool {
+    pub fn is_running(&self) -> bool {
         !self.thread.is_finished()
     }
 
@@ -43,10 +43,10 @@ impl Operator {
 }
 
 fn decide(parked: &impl Fn(&[&str]) -> Option<String>, random: &mut fastrand::Rng) -> Option<()> {
-    let blocks: Vec<serde_json::Value> =
+    let queues: Vec<serde_json::Value> =
         serde_json::from_str(&parked(&["list", "--json"])?).unwrap();
-    for block in blocks.iter().filter(|block| block["state"] == "blocked") {
-        let id = block["event_id"].as_str().unwrap();
+    for queue in queues.iter().filter(|queue| queue["state"] == "blocked") {
+        let id = queue["event_id"].as_str().unwrap();
         match random.choice(["retry", "skip", "dead-letter", "replace", "replace"]).unwrap() {
             "replace" => {
                 let file = tempfile::NamedTempFile::new().unwrap();

@@ -1,4 +1,5 @@
-//! One mode's slot, topics and two connectors, and a consumer that tells whether events are moving.
+//! One delivery mode's slot, topics and two walpost processes, and a consumer that notices whether
+//! events are arriving.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -7,7 +8,7 @@ use harness::*;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
 
-use crate::event::Seen;
+use crate::event::ReceivedEvent;
 use crate::writers::{LIMIT, TOPICS};
 
 const PARTITIONS: i32 = 3;
@@ -15,12 +16,12 @@ const PARTITIONS: i32 = 3;
 pub struct Pipeline {
     pub mode: &'static [&'static str],
     pub topics: [String; 2],
-    /// What the first topic had each time that it was deleted.
-    pub deleted: Vec<Seen>,
+    /// The events that the first topic held each time it was deleted.
+    pub deleted: Vec<ReceivedEvent>,
     pub dead_letters: String,
     pub proxy: Proxy,
-    pub connectors: Vec<Running>,
-    /// From the kill of a leader until a waiting standby held the slot.
+    pub processes: Vec<Running>,
+    /// The time from each kill of a leader until a waiting standby held the slot.
     pub takeovers: Vec<Duration>,
     pub slot: String,
     brokers: String,
@@ -43,12 +44,12 @@ impl Pipeline {
             deleted: Vec::new(),
             dead_letters: kafka.create_topic(1, &[]),
             proxy: Proxy::to(postgres.port),
-            connectors: Vec::new(),
+            processes: Vec::new(),
             takeovers: Vec::new(),
             slot,
             brokers: kafka.brokers(),
         };
-        pipeline.connectors = vec![pipeline.spawn(0), pipeline.spawn(1)];
+        pipeline.processes = vec![pipeline.spawn(0), pipeline.spawn(1)];
         pipeline
     }
 
@@ -81,10 +82,10 @@ impl Pipeline {
         .spawn()
     }
 
-    /// No fault here is one that walpost may stop for.
+    /// walpost must survive every fault of the soak without exiting.
     pub fn check_alive(&mut self) {
-        for connector in &mut self.connectors {
-            assert!(connector.is_running(), "a connector has exited");
+        for process in &mut self.processes {
+            assert!(process.is_running(), "a process has exited");
         }
     }
 
@@ -98,11 +99,11 @@ impl Pipeline {
         ))
     }
 
-    pub fn holder(&self, db: &Database) -> Option<usize> {
+    pub fn slot_holder(&self, db: &Database) -> Option<usize> {
         self.walsender(db, "true")
     }
 
-    /// The leader, if it has been sent what it has not confirmed, and Kafka is getting events now.
+    /// The leader's index, if it has unconfirmed WAL and Kafka is receiving events now.
     pub fn busy_leader(&self, db: &Database) -> Option<usize> {
         let leader = self.walsender(db, "sent_lsn > confirmed_flush_lsn")?;
         let arrival = (*self.last_arrival.lock().unwrap())?;

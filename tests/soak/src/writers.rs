@@ -14,7 +14,7 @@ pub const TOPICS: [&str; 2] = ["a", "b"];
 pub const LIMIT: usize = 100_000;
 
 pub struct Writers {
-    /// Known to have committed.
+    /// How many events are known to be committed.
     pub events: Arc<AtomicU64>,
     stop: Arc<AtomicBool>,
     /// A writer holds it shared for each transaction.
@@ -65,7 +65,7 @@ impl Writers {
     }
 }
 
-/// The statements, and how many events they commit. A few are larger than the connectors' buffer,
+/// The statements, and how many events they commit. A few are larger than the processes' buffer,
 /// and a few begin with an event that is too large for its topic.
 fn transaction(random: &mut fastrand::Rng) -> (String, u64) {
     let mut aggregates: Vec<_> =

@@ -1,4 +1,5 @@
-//! A broker that has no state for a producer accepts any sequence number from it. Order must hold all the same.
+//! A broker that has no state for a producer accepts any sequence number from it. These tests check
+//! that events stay in order in that case too.
 
 use std::collections::HashSet;
 use std::thread::sleep;
@@ -8,7 +9,7 @@ use harness::*;
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-const DATED: &[&str] = &["--timestamp-column", "created_at"];
+const WITH_TIMESTAMPS: &[&str] = &["--timestamp-column", "created_at"];
 
 fn numbers(outbox: &Outbox) -> Vec<u32> {
     let mut numbers: Vec<_> = outbox.records().iter().map(Record::number).collect();
@@ -16,7 +17,8 @@ fn numbers(outbox: &Outbox) -> Vec<u32> {
     numbers
 }
 
-/// Each insert is a batch of its own, and the broker sees none before all have been read.
+/// Pauses the broker during the inserts, so that each insert becomes a batch of its own and walpost
+/// has read them all before the broker answers.
 fn insert_while_frozen(outbox: &Outbox, inserts: &[String]) {
     outbox.kafka.signal(0, Signal::SIGSTOP);
     for insert in inserts {
@@ -26,8 +28,9 @@ fn insert_while_frozen(outbox: &Outbox, inserts: &[String]) {
     outbox.kafka.signal(0, Signal::SIGCONT);
 }
 
-/// Two days old, or else two hours ahead, which the broker refuses.
-fn dated(versions: &str, ahead: u32) -> String {
+/// An INSERT of these versions, dated two days ago. Version `ahead` is dated two hours in the
+/// future instead, which the broker refuses.
+fn insert_with_timestamps(versions: &str, ahead: u32) -> String {
     format!(
         "INSERT INTO outbox (topic, key, payload, created_at)
          SELECT $topic, 'k', to_json(n), now() + CASE n WHEN {ahead} THEN interval '2 h' ELSE '-2 days' END
@@ -36,14 +39,14 @@ fn dated(versions: &str, ahead: u32) -> String {
 }
 
 #[test]
-fn nothing_overtakes_a_refused_event_in_a_topic_that_was_made_again_or_after_a_restart() {
+fn nothing_overtakes_a_refused_event_in_a_recreated_topic_or_after_a_broker_restart() {
     let kafka = Kafka::start(1, "");
     for policy in ["halt", "park"] {
         let outbox = Outbox::plain_on(Postgres::start(""), &kafka);
         let walpost = outbox.stream(&["--on-poison", policy]);
         outbox.insert(1..=1, 1);
         outbox.db.wait_for_slot();
-        kafka.make_topic_again(&outbox.topic, 3, &[("max.message.bytes", "20000")]);
+        kafka.recreate_topic(&outbox.topic, 3, &[("max.message.bytes", "20000")]);
         let insert = |payload| {
             format!("INSERT INTO outbox (topic, key, payload) VALUES ($topic, 'k0', {payload})")
         };
@@ -58,21 +61,25 @@ fn nothing_overtakes_a_refused_event_in_a_topic_that_was_made_again_or_after_a_r
 
     // A broker that starts drops each producer whose last record is over a day old.
     let outbox = Outbox::plain_on(Postgres::start(""), &kafka);
-    let _walpost = outbox.stream(&[DATED, PARK, &["-X", "batch.num.messages=1"]].concat());
-    outbox.sql(&dated("1, 1", 0));
+    let _walpost =
+        outbox.stream(&[WITH_TIMESTAMPS, PARK, &["-X", "batch.num.messages=1"]].concat());
+    outbox.sql(&insert_with_timestamps("1, 1", 0));
     outbox.db.wait_for_slot();
     kafka.stop(0);
-    kafka.revive(0);
+    kafka.start_broker(0);
     assert_eq!(numbers(&outbox), [1]);
-    insert_while_frozen(&outbox, &["2, 2", "3, 3", "4, 5"].map(|versions| dated(versions, 2)));
+    insert_while_frozen(
+        &outbox,
+        &["2, 2", "3, 3", "4, 5"].map(|versions| insert_with_timestamps(versions, 2)),
+    );
     outbox.db.wait_for_slot();
     assert_eq!((numbers(&outbox), outbox.blocked(&["events"])), (vec![1], json!([[4]])));
 }
 
 #[test]
-fn no_command_lets_an_event_overtake_on_a_broker_that_forgets_at_once() {
+fn no_command_reorders_events_on_a_broker_that_expires_producer_ids_at_once() {
     let kafka = Kafka::start(1, "producer.id.expiration.check.interval.ms=1");
-    let flags = [DATED, &["-X", "batch.num.messages=1", "-X", "linger.ms=20"]].concat();
+    let flags = [WITH_TIMESTAMPS, &["-X", "batch.num.messages=1", "-X", "linger.ms=20"]].concat();
     for command in [
         &["run", "--until-caught-up"][..],
         &["replay", "--all"],
@@ -80,7 +87,7 @@ fn no_command_lets_an_event_overtake_on_a_broker_that_forgets_at_once() {
         &["init", "--backfill", "true"],
     ] {
         let outbox = Outbox::plain_on(Postgres::start(""), &kafka);
-        outbox.sql(&dated("1, 9", 2));
+        outbox.sql(&insert_with_timestamps("1, 9", 2));
         match command[0] {
             "recover" => outbox.drop_slot(),
             "init" => outbox
@@ -94,7 +101,7 @@ fn no_command_lets_an_event_overtake_on_a_broker_that_forgets_at_once() {
 }
 
 #[test]
-fn keys_keep_their_order_while_their_topic_is_made_again_and_again() {
+fn keys_keep_their_order_while_their_topic_is_repeatedly_recreated() {
     let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
     // Small batches and quick retries give one batch the most chances to pass another.
     let properties = ["batch.num.messages=1", "retry.backoff.ms=1", "retry.backoff.max.ms=1"];
@@ -103,7 +110,7 @@ fn keys_keep_their_order_while_their_topic_is_made_again_and_again() {
     let writers = Writers::start(&outbox.postgres, &outbox.with_topic(insert));
     outbox.reader().wait_for(10);
     for _ in 0..20 {
-        outbox.kafka.make_topic_again(&outbox.topic, 1, &[]);
+        outbox.kafka.recreate_topic(&outbox.topic, 1, &[]);
         assert_ordered(outbox.reader().wait_for(100));
     }
     writers.wait_for_more(10);
@@ -134,7 +141,8 @@ fn a_topic_that_is_deleted_under_load_is_waited_for_and_its_waiting_events_all_a
 #[test]
 fn librdkafka_never_has_two_batches_of_a_partition_in_flight() {
     let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
-    // It loses the topic's metadata once a second, and then sets records aside.
+    // With this setting librdkafka loses the topic's metadata once a second, and then holds records
+    // back until it has the metadata again.
     let walpost =
         outbox.stream(&["--log-level", "debug", "-X", "debug=msg", "-X", "metadata.max.age.ms=1"]);
     let mut count = 0;

@@ -52,7 +52,7 @@ fn it_refuses_to_be_a_synchronous_standby() {
     set("ANY 1 (other, WalPost)");
     outbox.catch_up(&[]).exits(4, &["synchronous_standby_names"]);
 
-    // Its own writes do not wait for a standby that is away.
+    // walpost's own writes do not wait for a synchronous standby that is missing.
     set("other");
     outbox.sql("SET synchronous_commit = local");
     outbox.insert(1..=10, 1);
@@ -72,7 +72,7 @@ fn idle_pipelines_have_no_lag_and_stop_writing() {
         let mut rounds = 0;
         wait_until("it has written nothing for three seconds", || {
             let before = outbox.db.lsn();
-            outbox.db.wait_for_statuses();
+            outbox.db.wait_for_status_updates();
             rounds += 1;
             assert!(rounds < 8, "the WAL keeps growing");
             outbox.db.lsn() == before && outbox.db.has_confirmed(&before)

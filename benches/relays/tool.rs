@@ -1,17 +1,17 @@
 //! The programs that the benchmark compares, each in one configuration.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Contender {
+pub enum Tool {
     AtLeastOnce,
     ExactlyOnce,
     /// The build that [`baseline`] names, in each mode.
     BaselineAtLeastOnce,
     BaselineExactlyOnce,
-    Tuned,
-    Defaults,
+    DebeziumTuned,
+    DebeziumDefaults,
     Poller,
     Recvlogical,
-    Limit,
+    DecodingOnly,
 }
 
 /// The path of an earlier build of walpost, to be measured beside this one.
@@ -19,17 +19,17 @@ pub fn baseline() -> Option<String> {
     std::env::var("WALPOST_BENCH_BASELINE").ok()
 }
 
-impl Contender {
+impl Tool {
     pub const ALL: [Self; 9] = [
         Self::AtLeastOnce,
         Self::ExactlyOnce,
         Self::BaselineAtLeastOnce,
         Self::BaselineExactlyOnce,
-        Self::Tuned,
-        Self::Defaults,
+        Self::DebeziumTuned,
+        Self::DebeziumDefaults,
         Self::Poller,
         Self::Recvlogical,
-        Self::Limit,
+        Self::DecodingOnly,
     ];
 
     pub fn name(self) -> &'static str {
@@ -38,11 +38,11 @@ impl Contender {
             Self::ExactlyOnce => "walpost, exactly-once",
             Self::BaselineAtLeastOnce => "earlier walpost, at-least-once",
             Self::BaselineExactlyOnce => "earlier walpost, exactly-once",
-            Self::Tuned => "Debezium, tuned",
-            Self::Defaults => "Debezium, defaults",
+            Self::DebeziumTuned => "Debezium, tuned",
+            Self::DebeziumDefaults => "Debezium, defaults",
             Self::Poller => "poller",
             Self::Recvlogical => "pg_recvlogical",
-            Self::Limit => "decoding alone",
+            Self::DecodingOnly => "decoding alone",
         }
     }
 
@@ -55,10 +55,10 @@ impl Contender {
     }
 
     pub fn is_debezium(self) -> bool {
-        matches!(self, Self::Tuned | Self::Defaults)
+        matches!(self, Self::DebeziumTuned | Self::DebeziumDefaults)
     }
 
     pub fn reaches_kafka(self) -> bool {
-        !matches!(self, Self::Recvlogical | Self::Limit)
+        !matches!(self, Self::Recvlogical | Self::DecodingOnly)
     }
 }

@@ -1,4 +1,4 @@
-//! Puts a broker five milliseconds away: half on the way there, and half on the way back.
+//! A TCP proxy that adds five milliseconds to each round trip to the broker.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 const ONE_WAY: Duration = Duration::from_micros(2_500);
 
-pub fn carry(from: u16, to: u16) {
+pub fn start(from: u16, to: u16) {
     let listener = TcpListener::bind(("127.0.0.1", from)).unwrap();
     spawn(move || {
         for client in listener.incoming().map(Result::unwrap) {

@@ -1,4 +1,4 @@
-//! The servers, the table and the topics that every contender gets.
+//! The servers, the table and the topics that every tool gets.
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeSet;
@@ -7,9 +7,9 @@ use harness::{Connect, Database, Kafka, Postgres, Walpost, block_on, free_port, 
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 
-use crate::contender::{Contender, baseline};
+use crate::tool::{Tool, baseline};
 use crate::topics::Topics;
-use crate::{checker, distance};
+use crate::{checker, delay_proxy};
 
 const POSTGRES: &str = "
     shared_buffers = 1GB
@@ -23,23 +23,23 @@ const TUNED_WORKER: &str = "
     producer.max.in.flight.requests.per.connection=5
     producer.buffer.memory=268435456";
 
-pub struct Arena {
-    pub contenders: Vec<Contender>,
+pub struct Testbed {
+    pub tools: Vec<Tool>,
     pub runs: usize,
     /// For `walpost run`.
     pub flags: Vec<String>,
     workers: [OnceCell<Connect>; 2],
-    warm: RefCell<BTreeSet<Contender>>,
+    warm: RefCell<BTreeSet<Tool>>,
     pub db: Database,
     pub postgres: Postgres,
     pub kafka: Kafka,
-    /// The same broker, five milliseconds away.
+    /// The address of the same broker behind a proxy that adds five milliseconds.
     pub distant_broker: String,
     admin: AdminClient<DefaultClientContext>,
 }
 
-impl Arena {
-    pub fn new(contenders: Vec<Contender>, runs: usize, flags: Vec<String>) -> Self {
+impl Testbed {
+    pub fn new(tools: Vec<Tool>, runs: usize, flags: Vec<String>) -> Self {
         let (inner, outer) = (free_port(), free_port());
         let kafka = Kafka::start(
             1,
@@ -50,10 +50,10 @@ impl Arena {
                  log.segment.delete.delay.ms=0"
             ),
         );
-        distance::carry(outer, inner);
+        delay_proxy::start(outer, inner);
         let postgres = Postgres::start(POSTGRES);
-        let arena = Self {
-            contenders,
+        let testbed = Self {
+            tools,
             runs,
             flags,
             workers: Default::default(),
@@ -64,15 +64,15 @@ impl Arena {
             postgres,
             kafka,
         };
-        arena.init(&["--no-partitions", "--payload-type", "text"]);
+        testbed.init(&["--no-partitions", "--payload-type", "text"]);
         // The poller's cursor.
-        arena.db.execute(
+        testbed.db.execute(
             "ALTER TABLE outbox ADD transaction_id xid8 NOT NULL DEFAULT pg_current_xact_id();
              CREATE INDEX ON outbox (transaction_id, id);
              CREATE TABLE cursors (name text PRIMARY KEY, transaction_id xid8, id bigint)",
         );
-        arena.drop_slot("walpost");
-        arena
+        testbed.drop_slot("walpost");
+        testbed
     }
 
     pub fn init(&self, flags: &[&str]) {
@@ -83,10 +83,10 @@ impl Arena {
         init.args(flags).finish().succeeds();
     }
 
-    /// A worker lives from its first use on, so that it stays warm.
+    /// A Connect worker keeps running after its first use, so that its JIT compiler stays warm.
     pub fn worker(&self, is_tuned: bool) -> &Connect {
         self.workers[usize::from(is_tuned)].get_or_init(|| match is_tuned {
-            true => Connect::with_java(
+            true => Connect::with_java_options(
                 &self.kafka,
                 &self.postgres,
                 &["-Xmx1G", "-XX:+UseParallelGC"],
@@ -96,10 +96,10 @@ impl Arena {
         })
     }
 
-    /// True once for each that must first warm up a Java compiler: its own, or the broker's.
-    pub fn is_cold(&self, contender: Contender) -> bool {
-        (contender.is_debezium() || contender.is_walpost())
-            && self.warm.borrow_mut().insert(contender)
+    /// Returns true the first time for a tool that needs an uncounted run to warm up a JIT
+    /// compiler, either its own or the broker's.
+    pub fn needs_warm_up(&self, tool: Tool) -> bool {
+        (tool.is_debezium() || tool.is_walpost()) && self.warm.borrow_mut().insert(tool)
     }
 
     pub fn drop_slot(&self, name: &str) {

@@ -13,7 +13,8 @@ fn unrecorded() -> Outbox<'static> {
 
 const LOST: &str = "INSERT INTO outbox (topic, key, payload) VALUES ($topic, 'k0', '11')";
 
-/// Each loses event 11 in one transaction, and leaves all looking well.
+/// The SQL to run before and after event 11 is inserted, and the expected error. Each pair keeps
+/// the event out of the stream, and leaves a publication that looks correct.
 const SILENT_LOSSES: [(&str, &str, &str); 3] = [
     (
         "ALTER PUBLICATION walpost DROP TABLE outbox",
@@ -33,7 +34,7 @@ const SILENT_LOSSES: [(&str, &str, &str); 3] = [
 ];
 
 #[test]
-fn a_moment_outside_the_publication_stops_the_stream_before_the_gap() {
+fn briefly_unpublishing_the_outbox_stops_the_stream_before_the_gap() {
     for (before, after, says) in SILENT_LOSSES {
         for outbox in [recorded(), unrecorded()] {
             let walpost = outbox.stream(&[]);
@@ -47,7 +48,7 @@ fn a_moment_outside_the_publication_stops_the_stream_before_the_gap() {
 }
 
 #[test]
-fn the_record_tells_of_a_moment_while_walpost_was_stopped() {
+fn briefly_unpublishing_the_outbox_while_walpost_is_stopped_is_found_at_the_next_start() {
     for (before, after, says) in SILENT_LOSSES {
         let outbox = recorded();
         outbox.insert(1..=10, 1);
@@ -65,10 +66,10 @@ fn the_record_tells_of_a_moment_while_walpost_was_stopped() {
 }
 
 #[test]
-fn a_false_alarm_is_cleared_by_recover() {
+fn recover_clears_a_reported_gap_that_lost_no_event() {
     let outbox = recorded();
     outbox.insert(1..=10, 1);
-    outbox.sql("CREATE ROLE heir; ALTER PUBLICATION walpost OWNER TO heir");
+    outbox.sql("CREATE ROLE new_owner; ALTER PUBLICATION walpost OWNER TO new_owner");
     outbox.catch_up(&[]).exits(4, &["has changed"]);
     outbox.recover(&[]).succeeds();
     outbox.catch_up(&[]).succeeds();
@@ -110,7 +111,7 @@ fn each_fault_is_named_while_running_and_at_the_start() {
 }
 
 #[test]
-fn everyday_changes_raise_no_alarm() {
+fn routine_schema_changes_are_not_reported_as_a_gap() {
     let outbox = Outbox::new();
     let walpost = outbox.stream(EXACTLY_ONCE);
     let changes = [
@@ -135,12 +136,13 @@ fn everyday_changes_raise_no_alarm() {
 fn the_slot_waits_for_a_change_of_the_publication_that_is_not_visible_yet() {
     let outbox = recorded();
     let mut walpost = outbox.stream(&[]);
-    // With its standby away the commit is in the WAL, and in force for decoding, but hidden.
+    // While the synchronous standby is missing, a commit is in the WAL and affects decoding, but
+    // other sessions cannot see it yet.
     outbox.sql("ALTER SYSTEM SET synchronous_standby_names = 'away'");
     outbox.sql("SELECT pg_reload_conf(); SET synchronous_commit = local");
     let changer = outbox.postgres.connect("postgres");
 
-    outbox.db.wait_for_statuses();
+    outbox.db.wait_for_status_updates();
     std::thread::spawn(move || {
         changer.execute("ALTER PUBLICATION walpost SET (publish = 'update')")
     });
@@ -148,7 +150,7 @@ fn the_slot_waits_for_a_change_of_the_publication_that_is_not_visible_yet() {
     outbox.sql(LOST);
     let gap = outbox.db.lsn();
     walpost.wait_for_log("is changing the publication");
-    outbox.db.wait_for_statuses();
+    outbox.db.wait_for_status_updates();
     assert!(!outbox.db.has_confirmed(&gap));
     outbox.sql("SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'");
 
@@ -201,10 +203,9 @@ fn a_slot_that_has_lost_its_wal_stops_it_and_recover_closes_the_gap() {
 }
 
 #[test]
-fn a_slot_that_moved_without_it_is_noticed() {
-    let made_again = "SELECT pg_drop_replication_slot('walpost'); SELECT pg_create_logical_replication_slot('walpost', 'pgoutput')";
-    for change in
-        ["SELECT pg_replication_slot_advance('walpost', pg_current_wal_lsn())", made_again]
+fn a_slot_that_someone_else_advanced_or_recreated_is_noticed() {
+    let recreate = "SELECT pg_drop_replication_slot('walpost'); SELECT pg_create_logical_replication_slot('walpost', 'pgoutput')";
+    for change in ["SELECT pg_replication_slot_advance('walpost', pg_current_wal_lsn())", recreate]
     {
         let outbox = recorded();
         outbox.insert(1..=10, 1);
@@ -216,12 +217,12 @@ fn a_slot_that_moved_without_it_is_noticed() {
         outbox.recover(&[]).succeeds();
         outbox.assert_delivered(EXACTLY_ONCE, 11);
 
-        // With no record, only a process that saw the slot before can tell.
+        // If `init` was never run, only a process that saw the slot earlier can notice the change.
         let outbox = unrecorded();
         let walpost = outbox.stream(&[]);
         walpost.signal(Signal::SIGSTOP);
         outbox.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'walpost'");
-        outbox.db.wait_for_release();
+        outbox.db.wait_for_inactive_slot();
         outbox.sql(LOST);
         outbox.sql(change);
         walpost.signal(Signal::SIGCONT);
@@ -242,7 +243,7 @@ fn an_advance_over_a_single_commit_record_is_noticed_after_a_clean_stop() {
 }
 
 #[test]
-fn a_table_whose_rows_show_in_the_outbox_and_not_in_the_stream_stops_it() {
+fn a_child_table_whose_rows_are_not_streamed_stops_walpost() {
     let foreign = "CREATE FOREIGN DATA WRAPPER w; CREATE SERVER s FOREIGN DATA WRAPPER w;
                    CREATE FOREIGN TABLE child PARTITION OF outbox DEFAULT SERVER s";
     for (kind, child, says) in [
@@ -263,7 +264,7 @@ fn a_table_whose_rows_show_in_the_outbox_and_not_in_the_stream_stops_it() {
 }
 
 #[test]
-fn a_pipeline_is_recorded_while_it_streams_without_an_alarm() {
+fn running_the_sql_of_init_while_walpost_streams_is_not_reported_as_a_gap() {
     let outbox = unrecorded();
     let mut walpost = outbox.stream(&[]);
     let migration = outbox.postgres.connect("postgres");

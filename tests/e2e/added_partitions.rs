@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use harness::*;
 
-/// What docs/guarantees.md tells an operator to wait.
-const OLDEST_COUNT: Duration = Duration::from_secs(5);
+/// How long the docs tell an operator to wait after adding partitions.
+const MAX_PARTITION_COUNT_AGE: Duration = Duration::from_secs(5);
 
 fn assert_placed_by_the_new_count(records: &[Record]) {
     let mut partitions = BTreeMap::<_, BTreeSet<_>>::new();
@@ -27,10 +27,10 @@ fn five_seconds_after_partitions_are_added_the_new_count_places_every_key() {
         let walpost = outbox.stream(mode);
         outbox.insert(1..=20, 20);
         outbox.db.wait_for_slot();
-        outbox.kafka.raise_partitions(&outbox.topic, 8);
+        outbox.kafka.add_partitions_up_to(&outbox.topic, 8);
         (outbox, walpost)
     });
-    sleep(OLDEST_COUNT);
+    sleep(MAX_PARTITION_COUNT_AGE);
     for (outbox, walpost) in &mut pipelines {
         for versions in [21..=40, 41..=60] {
             outbox.insert(versions, 20);
@@ -42,7 +42,7 @@ fn five_seconds_after_partitions_are_added_the_new_count_places_every_key() {
 }
 
 #[test]
-fn a_long_replay_follows_the_count_too() {
+fn a_long_replay_uses_partitions_that_are_added_while_it_runs() {
     let mut outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
     outbox.topic = outbox.kafka.create_topic(2, &[]);
     outbox.insert(1..=60, 20);
@@ -50,8 +50,8 @@ fn a_long_replay_follows_the_count_too() {
     outbox.reader().wait_for(1);
     replay.signal(nix::sys::signal::Signal::SIGSTOP);
     let sent = outbox.records().len() as u32;
-    outbox.kafka.raise_partitions(&outbox.topic, 8);
-    sleep(OLDEST_COUNT);
+    outbox.kafka.add_partitions_up_to(&outbox.topic, 8);
+    sleep(MAX_PARTITION_COUNT_AGE);
     replay.signal(nix::sys::signal::Signal::SIGCONT);
     replay.wait().succeeds();
     assert!(sent < 20, "{sent} were sent before the change");
@@ -59,7 +59,7 @@ fn a_long_replay_follows_the_count_too() {
 }
 
 #[test]
-fn topics_in_use_are_counted_ahead_of_time_and_in_one_request() {
+fn partition_counts_are_refreshed_in_the_background_in_one_request() {
     let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
     let topics: Vec<_> = (0..5).map(|_| outbox.kafka.create_topic(1, &[])).collect();
     let insert =
