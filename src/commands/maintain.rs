@@ -7,8 +7,8 @@ use super::flags::PostgresFlags;
 use super::{exit_on_signal, print};
 use crate::model::error::{Error, Printable, Result};
 use crate::pipeline::context::CommandContext;
-use crate::pipeline::gap;
-use crate::pipeline::retention::{self, Step};
+use crate::pipeline::retention::{self, Action, Step};
+use crate::pipeline::{gap, state};
 
 #[derive(Args)]
 pub struct Flags {
@@ -23,28 +23,33 @@ pub async fn execute(flags: Flags) -> Result<()> {
     exit_on_signal()?;
     let (database, pipeline) = (flags.postgres.database()?, flags.postgres.pipeline());
     let mut context = CommandContext::connect(&database, &pipeline).await?;
-    let table = context.table()?.sql_name.clone();
-    let steps = match context.has_schema(3) {
-        true => retention::maintain(&mut context.db, &pipeline.table).await?,
-        false => {
+    let table = context.table()?.clone();
+    let steps = match context.catalog.schema_version {
+        Some(_) => retention::maintain(&mut context.db, &pipeline.table).await?,
+        None => {
             let detail = format!("{table} is left alone, as init did not partition it");
-            vec![Step { action: "unmanaged".into(), detail }]
+            vec![Step { action: Action::Unmanaged, detail }]
         }
     };
+    let failure = match steps.iter().find(|step| step.is_put_off()) {
+        Some(Step { action: Action::Busy, detail }) => {
+            Some(Error::transient(detail).next("try again later"))
+        }
+        Some(held) => {
+            let is_recorded = state::has_pipeline(&mut context.db, &table).await?;
+            let next = if is_recorded { gap::RECOVER } else { "walpost init" };
+            Some(Error::fatal(&held.detail).next(next))
+        }
+        None => None,
+    };
     context.db.close().await;
-    let as_json = |Step { action, detail }: &Step| json!({ "action": action, "detail": detail });
+    let as_json =
+        |Step { action, detail }: &Step| json!({ "action": action.as_str(), "detail": detail });
     let as_text = |Step { action, detail }: &Step| format!("{action}: {}\n", Printable(detail));
     print(&match flags.json {
         true => steps.iter().map(as_json).collect::<Value>().to_string(),
         false if steps.is_empty() => "nothing to do".into(),
         false => steps.iter().filter(|step| !step.is_put_off()).map(as_text).collect(),
     })?;
-    match steps.iter().find(|step| step.is_put_off()) {
-        Some(busy) if busy.is_busy() => Err(Error::transient(&busy.detail).next("try again later")),
-        Some(held) if held.detail.contains("no slot is recorded") => {
-            Err(Error::fatal(&held.detail).next("walpost init"))
-        }
-        Some(held) => Err(Error::fatal(&held.detail).next(gap::RECOVER)),
-        None => Ok(()),
-    }
+    failure.map_or(Ok(()), Err)
 }

@@ -26,8 +26,9 @@ pub async fn first_event(
     let mut db = connect(database).await?;
     let found = peek_at_a_copy(&mut db, pipeline, table).await;
     // After an error Postgres has dropped it.
-    let _ =
-        db.query("SELECT pg_drop_replication_slot('walpost_peek_' || pg_backend_pid())", &[]).await;
+    let _ = db
+        .batch_execute("SELECT pg_drop_replication_slot('walpost_peek_' || pg_backend_pid())")
+        .await;
     db.close().await;
     Ok(found)
 }
@@ -50,10 +51,10 @@ async fn peek_at_a_copy(
     table: &Table,
 ) -> Result<Option<First>, PgError> {
     let deadline = Instant::now() + PATIENCE;
+    db.batch_execute(&format!("SET statement_timeout = {}", PATIENCE.as_millis())).await?;
     let sql = "
-        SET statement_timeout = '5s';
         SELECT slot_name FROM pg_copy_logical_replication_slot($1, 'walpost_peek_' || pg_backend_pid(), true)";
-    let copy: String = db.query_one(sql, &[pipeline.slot.as_str()]).await?.get(0)?;
+    let copy: String = db.value(sql, &[&pipeline.slot.as_str()]).await?;
     peek(db, &copy, pipeline, table, Some(deadline)).await
 }
 
@@ -71,30 +72,29 @@ async fn peek(
             SELECT xid, substr(data, 1, 17) AS head, n FROM pg_logical_slot_peek_binary_changes(
                 $1, NULL, $2, 'proto_version', '1', 'publication_names', $3)
             WITH ORDINALITY found(lsn, xid, data, n))
-        SELECT (SELECT count(*) FROM messages), (
-            SELECT encode(substr(head, 2), 'hex') FROM messages WHERE get_byte(head, 0) = 66 AND xid = (
+        SELECT (SELECT count(*) FROM messages) AS messages, (
+            SELECT substr(head, 2) FROM messages WHERE get_byte(head, 0) = 66 AND xid = (
                 SELECT xid FROM messages WHERE get_byte(head, 0) = 73
-                AND substr(head, 2, 4) IN (SELECT oidsend(unnest($4::oid[]))) ORDER BY n LIMIT 1))";
+                AND substr(head, 2, 4) IN (SELECT oidsend(unnest($4::oid[]))) ORDER BY n LIMIT 1)) AS begin_message";
     let (publication, relations) = (pipeline.publication.to_string(), table.family());
     // The first transactions may be other tables'.
     for most in [1, 1_000, 100_000, i32::MAX] {
         if let Some(deadline) = deadline {
             let left = deadline.saturating_duration_since(Instant::now()).as_millis().max(1);
-            db.query(&format!("SET statement_timeout = {left}"), &[]).await?;
+            db.batch_execute(&format!("SET statement_timeout = {left}")).await?;
         }
-        let row = db.query_one(sql, &[slot, &most.to_string(), &publication, &relations]).await?;
-        if let Some(skipped) = db.notice.take_if(|notice| notice.code == "55000") {
+        let row = db.query_one(sql, &[&slot, &most, &publication, &relations]).await?;
+        if let Some(skipped) = db.take_notice().filter(|notice| notice.code == "55000") {
             return Err(PgError::Server(skipped));
         }
-        if let Some([commit, time]) =
-            row.hex(1)?.as_ref().and_then(|bytes| bytes.as_chunks().0.first_chunk())
-        {
+        let begin: Option<&[u8]> = row.try_get("begin_message")?;
+        if let Some([commit, time]) = begin.and_then(|bytes| bytes.as_chunks().0.first_chunk()) {
             return Ok(Some(First {
                 commit: Lsn(u64::from_be_bytes(*commit)),
                 committed_at: i64::from_be_bytes(*time),
             }));
         }
-        if row.get::<i64>(0)? < most.into() {
+        if row.try_get::<_, i64>("messages")? < most.into() {
             break;
         }
     }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::model::event::{Event, Lsn};
 use crate::model::name::SlotName;
-use crate::postgres::{Connection, PgError};
+use crate::postgres::{Connection, PgError, RowExt};
 
 type Result<T> = std::result::Result<T, PgError>;
 
@@ -79,34 +79,34 @@ pub(super) async fn slot(db: &mut Connection, name: &SlotName) -> Result<Option<
     // A transaction pins the WAL from its first write on. One whose age this role may not see is known
     // by holding the slot's catalog_xmin back.
     let sql = "
-        SELECT active_pid, nullif(concat_ws(' ', nullif(application_name, ''), 'as ' || usename, 'from ' || host(client_addr)), ''),
-               wal_status, coalesce(confirmed_flush_lsn, '0/0'), coalesce(greatest(here - confirmed_flush_lsn, 0), 0),
-               coalesce(greatest(here - restart_lsn, 0), 0),
-               CASE WHEN wal_status = 'lost' THEN 0 WHEN safe_wal_size IS NOT NULL THEN greatest(safe_wal_size, 0) END,
+        SELECT active_pid, wal_status, coalesce(confirmed_flush_lsn, '0/0') AS confirmed,
+               nullif(concat_ws(' ', nullif(application_name, ''), 'as ' || usename, 'from ' || host(client_addr)), '') AS holder_name,
+               greatest(here - confirmed_flush_lsn, 0)::bigint AS lag, greatest(here - restart_lsn, 0)::bigint AS retained,
+               CASE WHEN wal_status = 'lost' THEN 0 WHEN safe_wal_size IS NOT NULL THEN greatest(safe_wal_size, 0) END AS headroom,
                (SELECT who FROM (
                     SELECT format('the open transaction of pid %s', pid), backend_xid, xact_start FROM pg_stat_activity WHERE backend_xid IS NOT NULL
                     UNION ALL SELECT format('the prepared transaction %L', gid), transaction, prepared FROM pg_prepared_xacts
                 ) open(who, xid, began) WHERE began < now() - interval '5 s' OR age(xid) >= age(catalog_xmin)
-                ORDER BY age(xid) DESC LIMIT 1),
-               (extract(epoch FROM clock_timestamp() - '2000-01-01 00:00Z') * 1000000)::bigint
+                ORDER BY age(xid) DESC LIMIT 1) AS oldest_transaction,
+               (extract(epoch FROM clock_timestamp() - '2000-01-01 00:00Z') * 1000000)::bigint AS now
         FROM pg_replication_slots LEFT JOIN pg_stat_activity ON pid = active_pid,
              (SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_lsn() END) wal(here)
         WHERE slot_name = $1";
-    let Some(row) = db.query_opt(sql, &[name.as_str()]).await? else { return Ok(None) };
-    let (lag, retained): (u64, u64) = (row.get(4)?, row.get(5)?);
-    let pinned_by = match row.get_opt(7)? {
+    let Some(row) = db.query_opt(sql, &[&name.as_str()]).await? else { return Ok(None) };
+    let (lag, retained): (u64, u64) = (row.unsigned("lag")?, row.unsigned("retained")?);
+    let pinned_by = match row.try_get("oldest_transaction")? {
         _ if retained == 0 => "nothing".into(),
         _ if lag > retained / 2 => "the slot's lag".into(),
         Some(transaction) => transaction,
         None => "the slot's restart point, which moves about every 15 s".into(),
     };
     Ok(Some(SlotFigures {
-        holder: row.get_opt(0)?,
-        holder_name: row.get_opt(1)?,
-        wal_status: row.get_opt(2)?,
-        confirmed: row.get(3)?,
-        headroom: row.get_opt(6)?,
-        now: row.get(8)?,
+        holder: row.try_get("active_pid")?,
+        holder_name: row.try_get("holder_name")?,
+        wal_status: row.try_get("wal_status")?,
+        confirmed: row.try_get("confirmed")?,
+        headroom: row.unsigned_opt("headroom")?,
+        now: row.try_get("now")?,
         lag,
         retained,
         pinned_by,
@@ -114,38 +114,40 @@ pub(super) async fn slot(db: &mut Connection, name: &SlotName) -> Result<Option<
 }
 
 pub(super) async fn parked(db: &mut Connection, slot: &SlotName) -> Result<ParkedFigures> {
-    let sql = "
-        SELECT keys, all_events, longest, events, seconds, encode(topic, 'hex'), encode(key, 'hex'), is_whole_topic, cause
-        FROM walpost.parked_figures($1)";
     let mut figures = ParkedFigures::default();
-    for row in db.query(sql, &[slot.as_str()]).await? {
-        (figures.keys, figures.events, figures.longest) = (row.get(0)?, row.get(1)?, row.get(2)?);
-        figures.oldest_seconds = figures.oldest_seconds.max(row.get(4)?);
-        let Some(topic) = row.hex(5)? else { continue };
+    for row in db.query("SELECT * FROM walpost.parked_figures($1)", &[&slot.as_str()]).await? {
+        let seconds = row.unsigned("seconds")?;
+        figures.keys = row.unsigned("keys")?;
+        figures.events = row.unsigned("all_events")?;
+        figures.longest = row.unsigned("longest")?;
+        figures.oldest_seconds = figures.oldest_seconds.max(seconds);
+        let Some(topic) = row.try_get("topic")? else { continue };
+        let is_whole_topic: bool = row.try_get("is_whole_topic")?;
+        let key: Option<&[u8]> = row.try_get("key")?;
         let mut event = Event::default();
-        event.topic = String::from_utf8_lossy(&topic).into();
-        event.key = row.hex(6)?.filter(|_| !row.is_true(7)).map(|key| event.store(&key));
+        event.topic = String::from_utf8_lossy(topic).into();
+        event.key = key.filter(|_| !is_whole_topic).map(|key| event.store(key));
         let label = event.label();
         figures.queues.push(Queue {
             topic: label.topic,
             key: label.key,
-            is_whole_topic: row.is_true(7),
-            events: row.get(3)?,
-            seconds: row.get(4)?,
-            cause: row.get_opt(8)?,
+            is_whole_topic,
+            events: row.unsigned("events")?,
+            seconds,
+            cause: row.try_get("cause")?,
         });
     }
     Ok(figures)
 }
 
 pub async fn partitions(db: &mut Connection, table: u32) -> Result<Option<PartitionFigures>> {
-    let sql = "SELECT * FROM walpost.partition_figures($1::oid)";
-    let Some(row) = db.query_opt(sql, &[&table.to_string()]).await? else { return Ok(None) };
+    let sql = "SELECT * FROM walpost.partition_figures($1)";
+    let Some(row) = db.query_opt(sql, &[&table]).await? else { return Ok(None) };
     Ok(Some(PartitionFigures {
-        ahead: row.get(0)?,
-        default_rows: row.get(1)?,
-        detached: row.get(2)?,
-        detached_bytes: row.get(3)?,
+        ahead: row.unsigned("ahead")?,
+        default_rows: row.unsigned("default_rows")?,
+        detached: row.unsigned("detached")?,
+        detached_bytes: row.unsigned("detached_bytes")?,
     }))
 }
 

@@ -69,7 +69,7 @@ impl Watcher {
 
     pub async fn read(&mut self, db: &mut Connection) -> Result<Status> {
         // Postgres must give up first: a backend that waits outlives its client.
-        db.query("SET lock_timeout = '1s'; SET statement_timeout = '4s'", &[]).await?;
+        db.batch_execute("SET lock_timeout = '1s'; SET statement_timeout = '4s'").await?;
         let catalog = Catalog::read(db, &self.pipeline).await?;
         checks::schema(catalog.schema_version)?;
         self.count(db, &catalog).await?;
@@ -94,7 +94,7 @@ impl Watcher {
     /// Behind a lock, the last figures stand.
     async fn count(&mut self, db: &mut Connection, catalog: &Catalog) -> Result<()> {
         let began = Instant::now();
-        if catalog.schema_version < Some(3) || began < self.count_at {
+        if catalog.schema_version.is_none() || began < self.count_at {
             return Ok(());
         }
         match status::parked(db, &self.pipeline.slot).await {

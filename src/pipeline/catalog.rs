@@ -4,13 +4,13 @@
 
 use super::state::{self, PipelineState, SCHEMA_VERSION};
 use crate::model::column_type::Kind;
+use crate::model::error::Error;
 use crate::model::event::Lsn;
 use crate::model::name::{Name, Pipeline, SlotName, TableName};
 use crate::model::table::{Table, TableColumn};
-use crate::postgres::Connection;
-use crate::postgres::PgError;
+use crate::postgres::{Connection, PgError, Row, RowExt};
 
-type Result<T> = std::result::Result<T, PgError>;
+type Result<T, E = PgError> = std::result::Result<T, E>;
 
 #[derive(Debug)]
 pub struct Server {
@@ -76,7 +76,7 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    pub async fn read(db: &mut Connection, pipeline: &Pipeline) -> Result<Self> {
+    pub async fn read(db: &mut Connection, pipeline: &Pipeline) -> Result<Self, Error> {
         let server = server(db).await?;
         let mut table = table(db, &pipeline.table).await?;
         let mut outsider = None;
@@ -104,30 +104,32 @@ impl Catalog {
 
 pub async fn server(db: &mut Connection) -> Result<Server> {
     let sql = "
-        SELECT current_setting('server_version_num'), current_setting('wal_level'), pg_is_in_recovery(),
-               current_setting('synchronous_standby_names'), current_setting('application_name')";
+        SELECT current_setting('server_version_num')::int AS version, current_setting('wal_level') AS wal_level,
+               pg_is_in_recovery() AS is_standby, current_setting('application_name') AS application_name,
+               current_setting('synchronous_standby_names') AS synchronous_standby_names";
     let row = db.query_one(sql, &[]).await?;
     Ok(Server {
-        version: row.get(0)?,
-        wal_level: row.get(1)?,
-        is_standby: row.is_true(2),
-        synchronous_standby_names: row.get(3)?,
-        application_name: row.get(4)?,
+        version: row.unsigned("version")?,
+        wal_level: row.try_get("wal_level")?,
+        is_standby: row.try_get("is_standby")?,
+        synchronous_standby_names: row.try_get("synchronous_standby_names")?,
+        application_name: row.try_get("application_name")?,
     })
 }
 
 async fn table(db: &mut Connection, name: &TableName) -> Result<Option<Table>> {
     let sql = "
-        SELECT c.oid, n.nspname, c.relname, format('%I.%I', n.nspname, c.relname), c.relkind = 'p'
+        SELECT c.oid, n.nspname, c.relname, format('%I.%I', n.nspname, c.relname) AS sql_name,
+               c.relkind = 'p' AS partitioned
         FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
         WHERE c.oid = to_regclass($1)";
     let Some(row) = db.query_opt(sql, &[&name.to_string()]).await? else { return Ok(None) };
     Ok(Some(Table {
-        oid: row.get(0)?,
-        schema: row.get(1)?,
-        name: row.get(2)?,
-        sql_name: row.get(3)?,
-        partitioned: row.is_true(4),
+        oid: row.try_get("oid")?,
+        schema: row.try_get("nspname")?,
+        name: row.try_get("relname")?,
+        sql_name: row.try_get("sql_name")?,
+        partitioned: row.try_get("partitioned")?,
         descendants: Vec::new(),
         columns: Vec::new(),
     }))
@@ -141,17 +143,24 @@ async fn descendants(
     let sql = "
         WITH RECURSIVE tree(id) AS (
             SELECT $1::oid UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = id)
-        SELECT id, id::regclass, id <> $1 AND NOT relispartition, id <> $1 AND relkind = 'f',
-               (relkind, relpersistence) = ('r', 'u')
+        SELECT id, id::regclass::text AS sql_name, id <> $1 AND NOT relispartition AS is_heir,
+               id <> $1 AND relkind = 'f' AS is_foreign, (relkind, relpersistence) = ('r', 'u') AS is_unlogged
         FROM tree JOIN pg_class ON oid = id ORDER BY id <> $1";
-    let rows = db.query(sql, &[&table.to_string()]).await?;
-    let oids = rows.iter().skip(1).map(|row| row.get(0)).collect::<Result<_>>()?;
-    let kinds = [(2, Outsider::Heir), (3, Outsider::Foreign), (4, Outsider::Unlogged)];
-    let outsider = rows.iter().find_map(|row| {
-        let (_, kind) = kinds.into_iter().find(|&(column, _)| row.is_true(column))?;
-        Some((row.text(1)?.into(), kind))
-    });
-    Ok((oids, outsider))
+    let rows = db.query(sql, &[&table]).await?;
+    let oids = rows.iter().skip(1).map(|row| row.try_get("id")).collect::<Result<_, _>>()?;
+    let kinds = [
+        ("is_heir", Outsider::Heir),
+        ("is_foreign", Outsider::Foreign),
+        ("is_unlogged", Outsider::Unlogged),
+    ];
+    for row in &rows {
+        for (column, kind) in kinds {
+            if row.try_get(column)? {
+                return Ok((oids, Some((row.try_get("sql_name")?, kind))));
+            }
+        }
+    }
+    Ok((oids, None))
 }
 
 async fn columns(
@@ -169,20 +178,23 @@ async fn columns(
         18.. => format!("{listed} attgenerated = '' OR attgenerated = p.pubgencols)"),
     };
     let sql = format!(
-        "SELECT attisdropped, attname, atttypid, {published}, atttypmod, (SELECT typoutput FROM pg_type t WHERE t.oid = atttypid)
+        "SELECT attisdropped, attname, atttypid, atttypmod, {published} AS published,
+                (SELECT typoutput::text FROM pg_type t WHERE t.oid = atttypid) AS output_function
          FROM pg_attribute LEFT JOIN pg_publication p ON pubname = $2
          WHERE attrelid = $1 AND attnum > 0 ORDER BY attnum"
     );
-    let rows = db.query(&sql, &[&table.to_string(), &publication.text]).await?;
-    let column = |row: &crate::postgres::Row| {
-        let column = TableColumn {
-            name: row.get(1)?,
-            type_oid: row.get(2)?,
-            published: row.is_true(3),
-            modifier: row.get(4)?,
-            kind: Kind::printed_by(row.text(5).unwrap_or_default()),
-        };
-        Ok((!row.is_true(0)).then_some(column))
+    let rows = db.query(&sql, &[&table, &publication.text]).await?;
+    let column = |row: &Row| {
+        if row.try_get("attisdropped")? {
+            return Ok(None);
+        }
+        Ok(Some(TableColumn {
+            name: row.try_get("attname")?,
+            type_oid: row.try_get("atttypid")?,
+            published: row.is_true("published")?,
+            modifier: row.try_get("atttypmod")?,
+            kind: Kind::printed_by(row.try_get("output_function")?),
+        }))
     };
     rows.iter().map(column).collect()
 }
@@ -194,53 +206,54 @@ async fn publication(db: &mut Connection, name: &Name, table: &str) -> Result<Op
              SELECT FROM unnest(writers) writer, pg_snapshot_xmin(pg_current_snapshot()) oldest,
                          LATERAL (SELECT age(oldest::xid)::bigint - age(writer)) since(distance)
              WHERE CASE WHEN writer <> 0 AND distance >= 0
-                   THEN pg_xact_status((oldest::text::bigint + distance)::text::xid8) <> 'aborted' END),
+                   THEN pg_xact_status((oldest::text::bigint + distance)::text::xid8) <> 'aborted' END) AS is_changing,
          EXISTS (SELECT FROM pg_publication_rel r WHERE (prpubid, prrelid) = (pg_publication.oid, to_regclass($2))
                  AND CASE WHEN to_jsonb(r) ->> 'prqual' IS NOT NULL THEN NOT EXISTS (
                      SELECT FROM pg_class c JOIN pg_depend target ON (refclassid, refobjid) = ('pg_namespace'::regclass, relnamespace)
                      JOIN pg_depend entry USING (classid, objid)
-                     WHERE c.oid = prrelid AND (entry.refclassid, entry.refobjid) = ('pg_publication'::regclass, prpubid)) END),
+                     WHERE c.oid = prrelid AND (entry.refclassid, entry.refobjid) = ('pg_publication'::regclass, prpubid)) END) AS has_row_filter,
          concat_ws(', ', 'insert', CASE WHEN pubupdate THEN 'update' END,
-                   CASE WHEN pubdelete THEN 'delete' END, CASE WHEN pubtruncate THEN 'truncate' END)
+                   CASE WHEN pubdelete THEN 'delete' END, CASE WHEN pubtruncate THEN 'truncate' END) AS with_inserts
          FROM pg_publication LEFT JOIN (",
         include_str!("../../sql/entry.sql"),
         ") entry ON true WHERE pubname = $1"
     );
-    let Some(row) = db.query_opt(sql, &[&name.text, table]).await? else { return Ok(None) };
+    let Some(row) = db.query_opt(sql, &[&name.text, &table]).await? else { return Ok(None) };
     Ok(Some(Publication {
-        inserts: row.is_true(0),
-        via_root: row.is_true(1),
-        has_table: row.is_true(2),
-        fingerprint: row.get_opt(3)?,
-        is_changing: row.is_true(4),
-        has_row_filter: row.is_true(5),
-        with_inserts: row.get(6)?,
+        inserts: row.try_get("pubinsert")?,
+        via_root: row.try_get("pubviaroot")?,
+        has_table: row.is_true("has_table")?,
+        fingerprint: row.try_get("fingerprint")?,
+        is_changing: row.try_get("is_changing")?,
+        has_row_filter: row.try_get("has_row_filter")?,
+        with_inserts: row.try_get("with_inserts")?,
     }))
 }
 
 pub async fn slot(db: &mut Connection, name: &SlotName) -> Result<Option<Slot>> {
     let sql = "
-        SELECT plugin, database, database = current_database(), two_phase, wal_status = 'lost',
-               confirmed_flush_lsn, active_pid, (to_jsonb(s) ->> 'synced')::bool,
-               (to_jsonb(s) ->> 'failover')::bool
+        SELECT plugin, database, database = current_database() AS in_this_database, two_phase,
+               wal_status = 'lost' AS lost, coalesce(confirmed_flush_lsn, '0/0') AS confirmed, active_pid,
+               (to_jsonb(s) ->> 'synced')::bool AS synced, (to_jsonb(s) ->> 'failover')::bool AS failover
         FROM pg_replication_slots s WHERE slot_name = $1";
-    let Some(row) = db.query_opt(sql, &[name.as_str()]).await? else { return Ok(None) };
+    let Some(row) = db.query_opt(sql, &[&name.as_str()]).await? else { return Ok(None) };
     Ok(Some(Slot {
-        plugin: row.get_opt(0)?,
-        database: row.get_opt(1)?,
-        in_this_database: row.is_true(2),
-        two_phase: row.is_true(3),
-        lost: row.is_true(4),
-        confirmed: row.get_opt(5)?.unwrap_or_default(),
-        holder: row.get_opt(6)?,
-        synced: row.is_true(7),
-        failover: row.is_true(8),
+        plugin: row.try_get("plugin")?,
+        database: row.try_get("database")?,
+        in_this_database: row.is_true("in_this_database")?,
+        two_phase: row.is_true("two_phase")?,
+        lost: row.is_true("lost")?,
+        confirmed: row.try_get("confirmed")?,
+        holder: row.try_get("active_pid")?,
+        synced: row.is_true("synced")?,
+        failover: row.is_true("failover")?,
     }))
 }
 
 /// How many replication slots there are, and how many there may be.
 pub async fn slots_in_use(db: &mut Connection) -> Result<(u32, u32)> {
-    let sql = "SELECT count(*), current_setting('max_replication_slots') FROM pg_replication_slots";
+    let sql = "
+        SELECT count(*) AS used, current_setting('max_replication_slots')::int AS most FROM pg_replication_slots";
     let row = db.query_one(sql, &[]).await?;
-    Ok((row.get(0)?, row.get(1)?))
+    Ok((row.unsigned("used")?, row.unsigned("most")?))
 }

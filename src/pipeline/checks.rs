@@ -95,24 +95,34 @@ pub fn schema(version: Option<u32>) -> Result<()> {
     .next("upgrade walpost"))
 }
 
-/// The record has what `feature` needs.
+/// The pipeline is recorded, as `feature` needs it to be.
+pub fn is_recorded(catalog: &Catalog, pipeline: &Pipeline, feature: &str) -> Result<()> {
+    if catalog.record.is_some() {
+        return Ok(());
+    }
+    let slot = &pipeline.slot;
+    Err(needs_init(format!("{feature} needs a pipeline record, and slot \"{slot}\" has none")))
+}
+
+/// The pipeline is recorded in a schema that is new enough for `feature`.
 pub fn supports(
     catalog: &Catalog,
     pipeline: &Pipeline,
     feature: &str,
     since_version: u32,
 ) -> Result<()> {
-    let lack = match catalog.schema_version {
-        _ if catalog.record.is_none() => {
-            format!("a pipeline record, and slot \"{}\" has none", pipeline.slot)
-        }
-        Some(version) if version < since_version => {
-            format!("version {since_version} of the walpost schema, which has version {version}")
-        }
-        _ => return Ok(()),
-    };
-    Err(Error::fatal(format!("{feature} needs {lack}"))
-        .next("walpost init, with the same --table, --publication and --slot; it adopts all three"))
+    is_recorded(catalog, pipeline, feature)?;
+    match catalog.schema_version {
+        Some(version) if version < since_version => Err(needs_init(format!(
+            "{feature} needs version {since_version} of the walpost schema, which has version {version}"
+        ))),
+        _ => Ok(()),
+    }
+}
+
+fn needs_init(cause: String) -> Error {
+    Error::fatal(cause)
+        .next("walpost init, with the same --table, --publication and --slot; it adopts all three")
 }
 
 /// The pipeline record, if there is one, fits the flags and still has its slot.

@@ -36,7 +36,7 @@ impl<'a> CommandContext<'a> {
 
     pub async fn connect(database: &'a ConnInfo, pipeline: &'a Pipeline) -> Result<Self> {
         let mut db = connect(database).await?;
-        db.query(NO_TIME_LIMITS, &[]).await?;
+        db.batch_execute(NO_TIME_LIMITS).await?;
         let catalog = Catalog::read(&mut db, pipeline).await?;
         checks::schema(catalog.schema_version)?;
         if catalog.server.is_standby && catalog.slot.as_ref().is_none_or(|slot| slot.synced) {
@@ -71,7 +71,7 @@ impl<'a> CommandContext<'a> {
     }
 
     pub async fn horizon(&mut self) -> Result<Option<u64>> {
-        match self.has_schema(3) {
+        match self.catalog.schema_version.is_some() {
             true => Ok(horizon::recorded(&mut self.db, &self.pipeline.slot).await?),
             false => Ok(None),
         }
@@ -80,10 +80,9 @@ impl<'a> CommandContext<'a> {
     /// Only one command at a time may replace or drop a slot. The turn lasts as long as the connection.
     pub async fn take_turn(&mut self) -> Result<()> {
         let slot = &self.pipeline.slot;
-        let sql = "
-            BEGIN; SET LOCAL lock_timeout = '3s';
-            SELECT pg_advisory_lock(hashtext('walpost slot'), hashtext($1)); COMMIT";
-        match self.db.query(sql, &[slot.as_str()]).await {
+        let settings = "SET LOCAL lock_timeout = '3s'";
+        let sql = "SELECT pg_advisory_lock(hashtext('walpost slot'), hashtext($1))";
+        match self.db.query_with_settings(settings, sql, &[&slot.as_str()]).await {
             Err(error) if error.code() == "55P03" => Err(Error::transient(format!(
                 "another walpost recover, teardown or backfill is at work on slot \"{slot}\""
             ))

@@ -1,7 +1,7 @@
 //! Signs that events were committed which the stream does not hold, though all may look healthy.
 
 use super::catalog::{Catalog, Slot};
-use super::state::PipelineState;
+use super::state::{Gap, PipelineState};
 use crate::kafka::checkpoint::{CHECKPOINT_TOPIC, CheckpointError};
 use crate::model::error::{Error, Result};
 use crate::model::event::Lsn;
@@ -66,7 +66,7 @@ pub fn find(catalog: &Catalog, record: &PipelineState, pipeline: &Pipeline) -> O
         })?;
         same_entry(&record.fingerprint, catalog, pipeline)
     };
-    record.gap.clone().or(found().err().map(|error| error.cause))
+    record.gap.as_ref().map(Gap::to_string).or(found().err().map(|error| error.cause))
 }
 
 pub fn backfilled(record: &PipelineState, Pipeline { slot, .. }: &Pipeline) -> Result<()> {

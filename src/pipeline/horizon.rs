@@ -7,8 +7,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::model::event::Lsn;
 use crate::model::name::SlotName;
-use crate::postgres::Connection;
-use crate::postgres::PgError;
+use crate::postgres::{Connection, PgError, RowExt};
 
 /// Every transaction below `xid` has ended, and has its commit before `lsn`.
 #[derive(Clone, Copy, Debug)]
@@ -21,10 +20,10 @@ impl Horizon {
     /// A statement takes its snapshot before it reads the position.
     pub async fn now(db: &mut Connection) -> Result<Self, PgError> {
         let sql = "
-            SELECT pg_snapshot_xmin(pg_current_snapshot()),
-                   CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_insert_lsn() END";
+            SELECT pg_snapshot_xmin(pg_current_snapshot()) AS xid,
+                   CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_insert_lsn() END AS lsn";
         let row = db.query_one(sql, &[]).await?;
-        Ok(Self { xid: row.get(0)?, lsn: row.get(1)? })
+        Ok(Self { xid: row.unsigned("xid")?, lsn: row.try_get("lsn")? })
     }
 
     /// With a position that a stream can reach though nothing more is written. The flushed end of WAL
@@ -33,14 +32,15 @@ impl Horizon {
     pub async fn flushed(db: &mut Connection, patience: Duration) -> Result<Self, PgError> {
         let written = timeout(patience, Self::now(db)).await.map_err(io::Error::from)??;
         let sql = "
-            SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END, setting
+            SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END AS lsn,
+                   setting::int AS delay
             FROM pg_settings WHERE name = 'wal_writer_delay'";
         let began = Instant::now();
         loop {
             let row =
                 timeout(patience, db.query_one(sql, &[])).await.map_err(io::Error::from)??;
-            let lsn = row.get(0)?;
-            if lsn >= written.lsn || began.elapsed() >= 3 * Duration::from_millis(row.get(1)?) {
+            let (lsn, delay) = (row.try_get("lsn")?, Duration::from_millis(row.unsigned("delay")?));
+            if lsn >= written.lsn || began.elapsed() >= 3 * delay {
                 return Ok(Self { lsn, ..written });
             }
             sleep(Duration::from_millis(10)).await;
@@ -65,5 +65,5 @@ pub async fn recorded(db: &mut Connection, slot: &SlotName) -> Result<Option<u64
         WHERE slot = $1 AND g.xmin = noted_by::xid
           AND (system_id = system_identifier OR age(made.xmin) >= 0 AND age(made.xmin) < age(g.xmin))
           AND pg_snapshot_xmax(pg_current_snapshot())::text::bigint - known::text::bigint BETWEEN 0 AND 2000000000";
-    db.query_opt(sql, &[slot.as_str()]).await?.map(|row| row.get(0)).transpose()
+    db.query_opt(sql, &[&slot.as_str()]).await?.map(|row| row.unsigned("known")).transpose()
 }

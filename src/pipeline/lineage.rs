@@ -4,8 +4,7 @@ use super::catalog::Catalog;
 use crate::model::event::Lsn;
 use crate::model::name::Pipeline;
 use crate::model::table::Table;
-use crate::postgres::PgError;
-use crate::postgres::{Connection, Row};
+use crate::postgres::{Connection, Params, PgError, Row, RowExt};
 use crate::source::{Lineage, Lookalike, Switch};
 
 type Result<T> = std::result::Result<T, PgError>;
@@ -48,21 +47,22 @@ async fn switch(
     }
     let sql = format!(
         "SELECT p.xmin, NOT puballtables AND NOT EXISTS (
-                    SELECT FROM ({LISTED}) listed WHERE refclassid = 'pg_namespace'::regclass OR refobjid <> ALL ($3::oid[])),
-                (SELECT string_agg(inhrelid::text, ' ') FROM pg_inherits i
-                 WHERE inhrelid = ANY ($3::oid[]) AND age(i.xmin) NOT BETWEEN 0 AND age(p.xmin))
+                    SELECT FROM ({LISTED}) listed
+                    WHERE refclassid = 'pg_namespace'::regclass OR refobjid <> ALL ($3 || $4)) AS is_alone,
+                ARRAY(SELECT inhrelid FROM pg_inherits i
+                      WHERE inhrelid = ANY ($3 || $4) AND age(i.xmin) NOT BETWEEN 0 AND age(p.xmin)) AS old_partitions
          FROM pg_publication p, pg_replication_slots s
          WHERE pubname = $1 AND slot_name = $2 AND age(p.xmin) BETWEEN 0 AND age(s.catalog_xmin)"
     );
-    let params = [&*pipeline.publication.text, pipeline.slot.as_str(), &table.family()];
-    let Some(row) = db.query_opt(&sql, &params).await? else { return Ok(None) };
-    let old_partitions = row.text(2).unwrap_or_default().split(' ').flat_map(str::parse).collect();
+    let params: Params =
+        &[&pipeline.publication.text, &pipeline.slot.as_str(), &table.descendants, &table.oid];
+    let Some(row) = db.query_opt(&sql, params).await? else { return Ok(None) };
     Ok(Some(Switch {
-        xid: row.get(0)?,
+        xid: row.unsigned("xmin")?,
         // A record is made only after the switch.
         over_at: record.map_or(i64::MAX, |record| record.created_at + LONGEST_TRANSACTION),
-        is_alone: row.is_true(1),
-        old_partitions,
+        is_alone: row.is_true("is_alone")?,
+        old_partitions: row.try_get::<_, Vec<u32>>("old_partitions")?.into_iter().collect(),
     }))
 }
 
@@ -78,7 +78,6 @@ pub async fn lookalikes(
 ) -> Result<Vec<Lookalike>> {
     let known = match catalog.schema_version {
         None => "SELECT 0::oid",
-        Some(..3) => "SELECT table_oid FROM walpost.pipelines",
         Some(_) => {
             "SELECT table_oid FROM walpost.pipelines UNION SELECT relation::oid FROM walpost.partitions"
         }
@@ -92,27 +91,27 @@ pub async fn lookalikes(
                              ('pg_class'::regclass::oid, c.oid) IN (TABLE listed) OR relpersistence = 'p' AND NOT relispartition
                              AND (puballtables OR ('pg_namespace'::regclass::oid, relnamespace) IN (TABLE listed)) AS is_published
                       FROM pg_class c, pg_publication
-                      WHERE pubname = $1 AND relkind IN ('r', 'p') AND c.oid >= 16384 AND c.oid <> ALL ($3::oid[])) tables
-                  WHERE is_published OR $4::bool)
-         SELECT oid, format('%s.%I', relnamespace::regnamespace, relname), has_changed_parent,
+                      WHERE pubname = $1 AND relkind IN ('r', 'p') AND c.oid >= 16384 AND c.oid <> ALL ($3 || $2)) tables
+                  WHERE is_published OR $4)
+         SELECT oid, format('%s.%I', relnamespace::regnamespace, relname) AS sql_name, has_changed_parent,
                 is_published AND shared = least(own, ours) AND NOT has_changed_parent AND oid NOT IN ({known})
                 AND NOT (relname LIKE 'template%' AND relnamespace IN (SELECT extnamespace FROM pg_extension WHERE extname = 'pg_partman'))
+                AS is_passed_over
          FROM others, (SELECT count(*) FROM names) outbox(ours), LATERAL (
              SELECT count(*) AS own, count(*) FILTER (WHERE a.attname IN (TABLE names)) AS shared,
                     NOT bool_or(a.xmin = made.xmin) AS has_changed_parent
              FROM pg_attribute a JOIN pg_attribute made ON (made.attrelid, made.attname) = (a.attrelid, 'tableoid')
              WHERE a.attrelid = others.oid AND a.attnum > 0 AND NOT a.attisdropped) columns
-         WHERE 2 * shared > greatest(own, ours) ORDER BY 2"
+         WHERE 2 * shared > greatest(own, ours) ORDER BY sql_name"
     );
-    let (oid, wants_all) = (table.oid.to_string(), wants_all.to_string());
-    let rows =
-        db.query(&sql, &[&pipeline.publication.text, &oid, &table.family(), &wants_all]).await?;
+    let params: Params = &[&pipeline.publication.text, &table.oid, &table.descendants, &wants_all];
+    let rows = db.query(&sql, params).await?;
     let lookalike = |row: &Row| {
         Ok(Lookalike {
-            oid: row.get(0)?,
-            sql_name: row.get(1)?,
-            has_changed_parent: row.is_true(2),
-            is_passed_over: row.is_true(3),
+            oid: row.try_get("oid")?,
+            sql_name: row.try_get("sql_name")?,
+            has_changed_parent: row.is_true("has_changed_parent")?,
+            is_passed_over: row.is_true("is_passed_over")?,
         })
     };
     rows.iter().map(lookalike).collect()

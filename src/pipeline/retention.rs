@@ -1,45 +1,91 @@
 //! Calls the routine that maintains an outbox's partitions. sql/schema_3_maintain.sql is that routine.
 
+use std::fmt;
 use std::time::Duration;
 
 use super::state;
 use crate::model::error::Result;
 use crate::model::name::TableName;
+use crate::model::table::Table;
 use crate::postgres::{ConnInfo, Connection, PgError, connect};
 
 /// Between two rounds, for the inserts that the first has held up.
 const REST: Duration = Duration::from_millis(250);
 const MOST_ROUNDS: usize = 1_000;
 
+/// The `action` column of `walpost.maintain`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// A partition was made, detached, dropped or set aside, or rows were moved. This holds the
+    /// routine's word for it, which is only shown.
+    Changed(String),
+    /// A partition is old enough to be dropped, but must stay.
+    Kept,
+    /// `init` did not partition the table.
+    Unmanaged,
+    /// Something else had the table, and a later try may get it.
+    Busy,
+    /// Nothing is removed, because rows may be undelivered.
+    Held,
+    /// Work is left for another round.
+    More,
+}
+
+impl Action {
+    fn decode(word: String) -> Self {
+        let known = [Self::Kept, Self::Unmanaged, Self::Busy, Self::Held, Self::More];
+        known.into_iter().find(|action| action.as_str() == word).unwrap_or(Self::Changed(word))
+    }
+
+    pub fn as_str(&self) -> &str {
+        match self {
+            Self::Changed(word) => word,
+            Self::Kept => "kept",
+            Self::Unmanaged => "unmanaged",
+            Self::Busy => "busy",
+            Self::Held => "held",
+            Self::More => "more",
+        }
+    }
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
 /// What a round did, or why it did not.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Step {
-    pub action: String,
+    pub action: Action,
     pub detail: String,
 }
 
 impl Step {
-    /// Something else had the table, and a later try may get it.
-    pub fn is_busy(&self) -> bool {
-        self.action == "busy"
-    }
-
     /// The round could not do its work: the table was busy, or rows may be undelivered.
     pub fn is_put_off(&self) -> bool {
-        self.is_busy() || self.action == "held"
+        matches!(self.action, Action::Busy | Action::Held)
     }
+}
+
+/// Whether `init` partitioned the table, so that [`maintain`] looks after it.
+pub async fn is_managed(db: &mut Connection, table: &Table) -> Result<bool, PgError> {
+    db.exists("SELECT FROM walpost.retention WHERE outbox = $1", &[&table.oid]).await
 }
 
 /// Goes on for as long as a round changes something and leaves work for the next.
 pub async fn maintain(db: &mut Connection, table: &TableName) -> Result<Vec<Step>, PgError> {
-    let sql = "BEGIN READ WRITE; SELECT * FROM walpost.maintain($1::regclass); COMMIT";
+    let sql = "SELECT action, detail FROM walpost.maintain($1::regclass)";
     let mut steps = Vec::new();
     for _ in 0..MOST_ROUNDS {
         let (known, mut has_more) = (steps.len(), false);
-        for row in db.query(sql, &[&table.to_string()]).await? {
-            let step = Step { action: row.get(0)?, detail: row.get(1)? };
-            has_more |= step.action == "more";
-            if step.action != "more" && !steps.contains(&step) {
+        for row in db.write("", sql, &[&table.to_string()]).await? {
+            let action = Action::decode(row.try_get("action")?);
+            let step = Step { action, detail: row.try_get("detail")? };
+            if step.action == Action::More {
+                has_more = true;
+            } else if !steps.contains(&step) {
                 steps.push(step);
             }
         }
@@ -54,9 +100,9 @@ pub async fn maintain(db: &mut Connection, table: &TableName) -> Result<Vec<Step
 /// For the leader's timer. It does nothing on a standby, or before `init`.
 pub async fn maintain_if_primary(database: &ConnInfo, table: &TableName) -> Result<Vec<Step>> {
     let mut db = connect(database).await?;
-    let is_primary = db.query_one("SELECT NOT pg_is_in_recovery()", &[]).await?.is_true(0);
+    let is_primary = db.value("SELECT NOT pg_is_in_recovery()", &[]).await?;
     let steps = match state::schema_version(&mut db).await? {
-        Some(3..) if is_primary => maintain(&mut db, table).await?,
+        Some(_) if is_primary => maintain(&mut db, table).await?,
         _ => Vec::new(),
     };
     db.close().await;

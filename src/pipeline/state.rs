@@ -1,16 +1,46 @@
 //! The pipeline record in the `walpost` schema. sql/schema.sql says what each part is for.
 
+use std::fmt;
+
 use crate::kafka::checkpoint::Checkpoint;
+use crate::model::error::{Error, Result};
 use crate::model::event::{Delivery, Lsn};
 use crate::model::name::SlotName;
+use crate::model::table::Table;
 use crate::parking::store::row::ascii;
-use crate::postgres::Connection;
-use crate::postgres::PgError;
+use crate::postgres::{Connection, Params, PgError, RowExt, Xid8};
 
 /// The newest format of the `walpost` schema that this release reads.
 pub const SCHEMA_VERSION: u32 = 4;
-/// The gap of a pipeline that has no slot until its backfill is through.
+/// Only `init` works on a schema that is older than this, by upgrading it.
+const OLDEST_SCHEMA_VERSION: u32 = 3;
+/// How the `gap` column stores [`Gap::UnfinishedBackfill`]. Other releases read and write the same
+/// text, so it must never change.
 pub const UNFINISHED_BACKFILL: &str = "its backfill has not finished";
+
+/// Why the pipeline must not stream.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Gap {
+    /// The pipeline has no slot until `init --backfill` has finished.
+    UnfinishedBackfill,
+    /// `recover` has yet to close a gap with this cause.
+    Noted(String),
+}
+
+impl Gap {
+    fn decode(stored: String) -> Self {
+        if stored == UNFINISHED_BACKFILL { Self::UnfinishedBackfill } else { Self::Noted(stored) }
+    }
+}
+
+impl fmt::Display for Gap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::UnfinishedBackfill => "its backfill has not finished",
+            Self::Noted(cause) => cause,
+        })
+    }
+}
 
 #[derive(Clone, Debug)]
 pub struct PipelineState {
@@ -26,12 +56,11 @@ pub struct PipelineState {
     pub delivery: Delivery,
     /// `None` for an adopted slot that no leader has noted progress of.
     pub ceiling: Option<Lsn>,
-    /// Counts operators' commands on parked events. `None` in version 1, which cannot park.
+    /// Counts operators' commands on parked events.
     pub decisions: Option<u64>,
     /// The walsender of the last process to take the parked events over, or 0.
     pub last_leader: i32,
-    /// The cause of a gap that `recover` has yet to close.
-    pub gap: Option<String>,
+    pub gap: Option<Gap>,
     /// The last leader's record flags.
     pub layout: Option<String>,
     /// The condition of the backfill that it began with.
@@ -51,12 +80,41 @@ pub struct Progress {
     pub layout: String,
 }
 
-pub async fn schema_version(db: &mut Connection) -> Result<Option<u32>, PgError> {
+/// The version of the `walpost` schema, or `None` if `init` has not made it.
+///
+/// Every command but `init` passes through here, and so refuses a schema that is too old.
+pub async fn schema_version(db: &mut Connection) -> Result<Option<u32>> {
+    match stored_schema_version(db).await? {
+        Some(version @ ..OLDEST_SCHEMA_VERSION) => Err(Error::fatal(format!(
+            "the walpost schema has version {version}, and walpost init must upgrade it first"
+        ))
+        .next("walpost init, with the same --table, --publication and --slot")),
+        version => Ok(version),
+    }
+}
+
+/// [`schema_version`], however old the schema is.
+pub async fn stored_schema_version(db: &mut Connection) -> Result<Option<u32>, PgError> {
     let sql = "SELECT FROM pg_tables WHERE schemaname = 'walpost' AND tablename = 'schema_version'";
-    if db.query_opt(sql, &[]).await?.is_none() {
+    if !db.exists(sql, &[]).await? {
         return Ok(None);
     }
-    db.query_one("SELECT version FROM walpost.schema_version", &[]).await?.get(0).map(Some)
+    let row = db.query_one("SELECT version FROM walpost.schema_version", &[]).await?;
+    row.unsigned_opt("version")
+}
+
+/// The owner of the `walpost` schema's tables, unless this role has that owner's rights.
+pub async fn missing_owner(db: &mut Connection) -> Result<Option<String>, PgError> {
+    let sql = "
+        SELECT relowner::regrole::text FROM pg_class
+        WHERE oid = 'walpost.pipelines'::regclass AND NOT pg_has_role(relowner, 'USAGE')";
+    Ok(db.values(sql, &[]).await?.pop())
+}
+
+/// Whether any pipeline is recorded for the table.
+pub async fn has_pipeline(db: &mut Connection, table: &Table) -> Result<bool, PgError> {
+    let sql = "SELECT FROM walpost.pipelines WHERE table_oid = $1 OR table_name = $2";
+    db.exists(sql, &[&table.oid, &table.sql_name]).await
 }
 
 pub(super) async fn read(
@@ -64,53 +122,50 @@ pub(super) async fn read(
     slot: &SlotName,
     version: u32,
 ) -> Result<Option<PipelineState>, PgError> {
-    let (parking, join) = match version {
-        1 => ("NULL, 0", ""),
-        _ => (
-            "coalesce(decisions, 0), coalesce(leader, 0)",
-            "LEFT JOIN walpost.parking USING (slot)",
-        ),
-    };
-    let gap = if version < 3 { "NULL, NULL, NULL" } else { "gap, layout, backfill" };
-    let sql = format!(
-        "SELECT id, epoch, system_id = system_identifier, table_oid, table_name, publication,
-                fingerprint, delivery = 'exactly-once', ceiling, {parking}, {gap},
-                ((extract(epoch FROM created_at) - 946684800) * 1e6)::bigint, pipelines.horizon IS NULL
-         FROM pg_control_system(), walpost.pipelines LEFT JOIN walpost.progress ON pipeline = id {join}
-         WHERE slot = $1"
-    );
-    let Some(row) = db.query_opt(&sql, &[slot.as_str()]).await? else { return Ok(None) };
+    let sql = "
+        SELECT id::text, epoch, system_id = system_identifier AS is_of_this_cluster, table_oid, table_name,
+               publication, fingerprint, delivery = 'exactly-once' AS is_exactly_once, ceiling,
+               coalesce(decisions, 0) AS decisions, coalesce(leader, 0) AS last_leader, gap, layout, backfill,
+               ((extract(epoch FROM created_at) - 946684800) * 1e6)::bigint AS created_at,
+               pipelines.horizon IS NULL AS has_adopted_slot
+        FROM pg_control_system(), walpost.pipelines
+             LEFT JOIN walpost.progress ON pipeline = id LEFT JOIN walpost.parking USING (slot)
+        WHERE slot = $1";
+    let Some(row) = db.query_opt(sql, &[&slot.as_str()]).await? else { return Ok(None) };
     Ok(Some(PipelineState {
-        id: row.get(0)?,
+        id: row.try_get("id")?,
         version,
-        epoch: row.get(1)?,
-        is_of_this_cluster: row.is_true(2),
-        table_oid: row.get(3)?,
-        table: row.get(4)?,
-        publication: row.get(5)?,
-        fingerprint: row.get(6)?,
-        delivery: if row.is_true(7) { Delivery::ExactlyOnce } else { Delivery::AtLeastOnce },
-        ceiling: row.get_opt(8)?,
-        decisions: row.get_opt(9)?,
-        last_leader: row.get(10)?,
-        gap: row.get_opt(11)?,
-        layout: row.get_opt(12)?,
-        backfill: row.get_opt(13)?,
-        created_at: row.get(14)?,
-        has_adopted_slot: row.is_true(15),
+        epoch: row.unsigned("epoch")?,
+        is_of_this_cluster: row.try_get("is_of_this_cluster")?,
+        table_oid: row.try_get("table_oid")?,
+        table: row.try_get("table_name")?,
+        publication: row.try_get("publication")?,
+        fingerprint: row.try_get("fingerprint")?,
+        delivery: match row.try_get("is_exactly_once")? {
+            true => Delivery::ExactlyOnce,
+            false => Delivery::AtLeastOnce,
+        },
+        ceiling: row.try_get("ceiling")?,
+        decisions: row.unsigned_opt("decisions")?,
+        last_leader: row.try_get("last_leader")?,
+        gap: row.try_get::<_, Option<String>>("gap")?.map(Gap::decode),
+        layout: row.try_get("layout")?,
+        backfill: row.try_get("backfill")?,
+        created_at: row.try_get("created_at")?,
+        has_adopted_slot: row.try_get("has_adopted_slot")?,
     }))
 }
 
 /// Keeps every `run` from starting until `recover` is through.
 pub async fn note_gap(db: &mut Connection, slot: &SlotName, cause: &str) -> Result<(), PgError> {
-    let sql = "
-        BEGIN READ WRITE; SET LOCAL synchronous_commit = local; SELECT walpost.note_gap($1, $2); COMMIT";
-    db.query(sql, &[slot.as_str(), &ascii(cause)]).await.map(drop)
+    let (settings, sql) =
+        ("SET LOCAL synchronous_commit = local", "SELECT walpost.note_gap($1, $2)");
+    db.write(settings, sql, &[&slot.as_str(), &ascii(cause)]).await.map(drop)
 }
 
 impl PipelineState {
     pub fn awaits_backfill(&self) -> bool {
-        self.gap.as_deref() == Some(UNFINISHED_BACKFILL)
+        self.gap == Some(Gap::UnfinishedBackfill)
     }
 
     /// A recovery in at-least-once leaves the checkpoint of an earlier epoch where it is.
@@ -125,20 +180,14 @@ impl PipelineState {
     /// leave another backend waiting.
     pub async fn note(&self, db: &mut Connection, progress: Progress) -> Result<bool, PgError> {
         let Progress { walsender, delivery, reached, is_last, horizon, layout } = progress;
-        let since_3 = if self.version < 3 { "" } else { ", nullif($6, '')::xid8, $7" };
-        let sql = format!(
-            "BEGIN READ WRITE; SET LOCAL synchronous_commit = local; SET LOCAL lock_timeout = '5s';
-             SELECT walpost.note_progress($1, $2, $3, $4, $5{since_3}); COMMIT"
-        );
-        let params = [
-            &self.id,
-            &walsender.to_string(),
-            delivery.name(),
-            &reached.to_string(),
-            &is_last.to_string(),
-            &horizon.map(|xid| xid.to_string()).unwrap_or_default(),
-            &layout,
-        ];
-        Ok(db.query_one(&sql, &params).await?.is_true(0))
+        let settings = "SET LOCAL synchronous_commit = local; SET LOCAL lock_timeout = '5s'";
+        let sql = "SELECT walpost.note_progress($1::uuid, $2, $3, $4, $5, $6, $7) AS is_noted";
+        let (mode, horizon) = (delivery.name(), horizon.map(Xid8));
+        let params: Params = &[&self.id, &walsender, &mode, &reached, &is_last, &horizon, &layout];
+        db.write(settings, sql, params)
+            .await?
+            .pop()
+            .ok_or_else(PgError::no_row)?
+            .is_true("is_noted")
     }
 }

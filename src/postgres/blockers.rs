@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use tracing::{debug, warn};
 
-use super::{ConnInfo, PgError, connect};
+use super::conninfo::ConnInfo;
+use super::dial::connect;
+use super::error::PgError;
 use crate::model::error::{Error, Result};
 
 struct Blocker {
@@ -38,8 +40,8 @@ pub async fn naming_blockers<T>(
 async fn watch_blockers(database: &ConnInfo, pid: i32, latest: &mut Option<Blocker>) -> Infallible {
     // A prepared transaction has no process, and blocks under pid 0.
     let sql = "
-        SELECT format('the open transaction of pid %s (role %s, database %s)', pid, usename, datname),
-               format('SELECT pg_terminate_backend(%s)', pid)
+        SELECT format('the open transaction of pid %s (role %s, database %s)', pid, usename, datname) AS who,
+               format('SELECT pg_terminate_backend(%s)', pid) AS fix
         FROM pg_stat_activity WHERE pid = ANY (pg_blocking_pids($1))
         UNION ALL
         (SELECT format('the prepared transaction %L', gid), format('ROLLBACK PREPARED %L', gid)
@@ -47,8 +49,8 @@ async fn watch_blockers(database: &ConnInfo, pid: i32, latest: &mut Option<Block
     let watch = async {
         let mut db = connect(database).await?;
         for round in 0u64.. {
-            if let Some(row) = db.query_opt(sql, &[&pid.to_string()]).await? {
-                let blocker = Blocker { who: row.get(0)?, fix: row.get(1)? };
+            if let Some(row) = db.query_opt(sql, &[&pid]).await? {
+                let blocker = Blocker { who: row.try_get("who")?, fix: row.try_get("fix")? };
                 if round % 50 == 10 {
                     warn!("waiting for {}", blocker.who);
                 }

@@ -1,205 +1,196 @@
-//! Queries on a connection that has logged in.
+//! Queries on an ordinary connection.
+//!
+//! Every method but [`Connection::batch_execute`] uses the extended protocol with an unnamed
+//! statement. That takes one round trip, leaves nothing prepared behind a pooler, and makes Postgres
+//! refuse a second statement.
+//!
+//! Cancelling any method closes the connection, so no transaction is left open.
 
-use std::io;
-use std::str::FromStr;
+use std::pin::pin;
 
-use postgres_protocol::IsNull;
-use postgres_protocol::escape::escape_literal;
-use postgres_protocol::message::frontend;
-use tracing::debug;
+use futures_util::TryStreamExt;
+use futures_util::future::{join3, try_join};
+use tokio_postgres::types::FromSqlOwned;
+use tokio_postgres::{Client, Row};
 
 use super::conninfo::Host;
+use super::driver::Driver;
 use super::error::{PgError, ServerError};
-use super::wire::Wire;
-use crate::model::event::Span;
+use super::session::{LoggedIn, SERVER_STATE, SESSION_SETTINGS, ServerState, Session};
+use super::types::{Params, typed};
 
-/// The largest event that can be parked, in hex, with room for the other columns.
-pub const LONGEST_ROW: usize = 5 * (128 << 20);
+type Result<T, E = PgError> = std::result::Result<T, E>;
 
-/// For a command that keeps its session, or a snapshot, while it works elsewhere.
-pub const NO_TIME_LIMITS: &str = "
-    SELECT pg_catalog.set_config(name, '0', false) FROM pg_catalog.pg_settings
-    WHERE name IN ('idle_in_transaction_session_timeout', 'idle_session_timeout', 'transaction_timeout')";
+/// A role's transactions may be read-only by default. The parameters of a write can hold a payload,
+/// which the server must not log when the statement fails.
+const WRITE_SETTINGS: &str =
+    "SET TRANSACTION READ WRITE; SET LOCAL log_parameter_max_length_on_error = 0;";
 
 pub struct Connection {
-    pub(super) wire: Wire,
-    /// The host that answered, with the address at which it did.
-    pub(super) host: Host,
-    pub backend_pid: i32,
-    /// The latest notice or warning from the latest query.
-    pub notice: Option<ServerError>,
+    client: Client,
+    driver: Driver,
+    host: Host,
+    backend_pid: i32,
 }
 
-/// One row of a result, in text.
-#[derive(Debug)]
-pub struct Row(Vec<Option<String>>);
+impl Session for Connection {
+    const IS_REPLICATION: bool = false;
+
+    async fn begin(LoggedIn { wire, host, backend_pid }: LoggedIn) -> Result<(Self, ServerState)> {
+        let (client, mut driver) = Driver::start(wire).await?;
+        let requests = try_join(
+            client.batch_execute(SESSION_SETTINGS),
+            client.query_typed_one(SERVER_STATE, &[]),
+        );
+        let ((), row) = driver.run(requests).await?;
+        let state = ServerState {
+            is_standby: row.try_get("is_standby")?,
+            is_read_only: row.try_get("is_read_only")?,
+        };
+        Ok((Self { client, driver, host, backend_pid }, state))
+    }
+
+    async fn end(self) {
+        self.close().await;
+    }
+}
 
 impl Connection {
-    pub fn allow_long_rows(&mut self) {
-        self.wire.limit = LONGEST_ROW;
+    pub(super) fn host(&self) -> &Host {
+        &self.host
     }
 
     pub fn server(&self) -> String {
         self.host.to_string()
     }
 
-    /// Runs statements, in which `$1` to `$9` stand for the escaped `params`.
-    pub async fn query(&mut self, sql: &str, params: &[&str]) -> Result<Vec<Row>, PgError> {
-        let sql = bind(sql, params);
-        self.wire.send(|bytes| frontend::query(&sql, bytes)).await?;
-        self.notice = None;
-        let (mut rows, mut failure) = (Vec::new(), None);
-        loop {
-            let message = match self.wire.receive().await {
-                Ok(message) => message,
-                Err(lost) => return Err(failure.unwrap_or(lost)),
-            };
-            match message.tag {
-                b'D' => rows.push(Row::parse(message.body).ok_or(PgError::unexpected(b'D'))?),
-                b'E' => failure = Some(PgError::Server(ServerError::parse(message.body))),
-                b'N' => {
-                    let notice = ServerError::parse(message.body);
-                    debug!("Postgres notes: {}", notice.message);
-                    self.notice = Some(notice);
-                }
-                b'Z' => return failure.map_or(Ok(rows), Err),
-                _ => {}
-            }
-        }
+    /// The pid that the server announced at login. A pooler announces one of its own.
+    pub fn backend_pid(&self) -> i32 {
+        self.backend_pid
     }
 
-    /// Hands over each row as it comes: its bytes, and where each value is in them. Postgres refuses
-    /// more than one statement here. After an error of `see` the connection is of no more use.
-    pub async fn for_each<E>(
-        &mut self,
-        sql: &str,
-        mut see: impl FnMut(&[u8], &[Span]) -> Result<(), E>,
-    ) -> Result<Result<(), E>, PgError> {
-        self.wire.limit = LONGEST_ROW;
-        let sent = self.wire.send(|bytes| {
-            frontend::parse("", sql, [], bytes)?;
-            frontend::bind("", "", [], [(); 0], |(), _| Ok(IsNull::Yes), [], bytes)
-                .map_err(|_| io::Error::other("a statement cannot be bound"))?;
-            frontend::execute("", 0, bytes)?;
-            frontend::sync(bytes);
-            Ok(())
-        });
-        sent.await?;
-        let (mut spans, mut failure) = (Vec::new(), None);
-        loop {
-            let message = match self.wire.receive().await {
-                Ok(message) => message,
-                Err(lost) => return Err(failure.unwrap_or(lost)),
-            };
-            match message.tag {
-                b'D' => {
-                    locate(message.body, &mut spans).ok_or(PgError::unexpected(b'D'))?;
-                    if let Err(error) = see(message.body, &spans) {
-                        return Ok(Err(error));
-                    }
-                }
-                b'E' => failure = Some(PgError::Server(ServerError::parse(message.body))),
-                b'Z' => return failure.map_or(Ok(Ok(())), Err),
-                _ => {}
-            }
-        }
+    /// The last notice or warning that the latest query raised.
+    pub fn take_notice(&mut self) -> Option<ServerError> {
+        self.driver.take_notice()
     }
 
-    pub async fn query_opt(&mut self, sql: &str, params: &[&str]) -> Result<Option<Row>, PgError> {
+    /// Runs any number of statements that take no parameters, and discards their rows.
+    pub async fn batch_execute(&mut self, sql: &str) -> Result<()> {
+        self.driver.run(self.client.batch_execute(sql)).await
+    }
+
+    pub async fn query(&mut self, sql: &str, params: Params<'_>) -> Result<Vec<Row>> {
+        self.driver.run(self.client.query_typed(sql, &typed(params))).await
+    }
+
+    pub async fn query_opt(&mut self, sql: &str, params: Params<'_>) -> Result<Option<Row>> {
         Ok(self.query(sql, params).await?.pop())
     }
 
-    pub async fn query_one(&mut self, sql: &str, params: &[&str]) -> Result<Row, PgError> {
-        self.query_opt(sql, params).await?.ok_or_else(|| PgError::protocol("no row"))
+    pub async fn query_one(&mut self, sql: &str, params: Params<'_>) -> Result<Row> {
+        self.query_opt(sql, params).await?.ok_or_else(PgError::no_row)
     }
 
-    /// Says goodbye, which keeps a complaint out of the server's log.
-    pub async fn close(mut self) {
-        let goodbye = self.wire.send(|bytes| {
-            frontend::terminate(bytes);
+    /// Whether the query gives any row.
+    pub async fn exists(&mut self, sql: &str, params: Params<'_>) -> Result<bool> {
+        Ok(self.query_opt(sql, params).await?.is_some())
+    }
+
+    /// Runs a query that gives one column.
+    pub async fn values<T: FromSqlOwned>(
+        &mut self,
+        sql: &str,
+        params: Params<'_>,
+    ) -> Result<Vec<T>> {
+        self.query(sql, params).await?.iter().map(|row| Ok(row.try_get(0)?)).collect()
+    }
+
+    /// Runs a query that gives one column and one row.
+    pub async fn value<T: FromSqlOwned>(&mut self, sql: &str, params: Params<'_>) -> Result<T> {
+        Ok(self.query_one(sql, params).await?.try_get(0)?)
+    }
+
+    /// Hands over each row as it arrives, so the result can be of any size. If `see` fails, the
+    /// connection is closed, as the remaining rows would otherwise have to be read.
+    pub async fn for_each<E>(
+        &mut self,
+        sql: &str,
+        params: Params<'_>,
+        mut see: impl FnMut(&Row) -> Result<(), E>,
+    ) -> Result<Result<(), E>> {
+        let requests = async {
+            let mut rows = pin!(self.client.query_typed_raw(sql, typed(params)).await?);
+            while let Some(row) = rows.try_next().await? {
+                if let Err(error) = see(&row) {
+                    return Ok(Err(error));
+                }
+            }
+            Ok(Ok(()))
+        };
+        Ok(self.driver.run(requests).await?.inspect_err(|_| self.driver.disconnect()))
+    }
+
+    /// Runs one statement in a transaction of its own, after the `SET LOCAL` statements in `settings`.
+    ///
+    /// The COMMIT is sent along with the statement, so a walpost that is paused holds no lock. If the
+    /// statement fails, Postgres takes that COMMIT for a ROLLBACK. Any mode is set after a plain BEGIN,
+    /// because a BEGIN that fails would leave the statement outside the transaction.
+    pub async fn query_with_settings(
+        &mut self,
+        settings: &str,
+        sql: &str,
+        params: Params<'_>,
+    ) -> Result<Vec<Row>> {
+        let (client, begin, params) = (&self.client, format!("BEGIN; {settings}"), typed(params));
+        let requests = async {
+            // Each request is queued when it is first polled, and that happens in this order.
+            let (began, rows, committed) = join3(
+                client.batch_execute(&begin),
+                client.query_typed(sql, &params),
+                client.batch_execute("COMMIT"),
+            )
+            .await;
+            let rows = began.and(rows)?;
+            committed.map(|()| rows)
+        };
+        self.driver.run(requests).await
+    }
+
+    /// [`Self::query_with_settings`], for a statement that changes data.
+    pub async fn write(
+        &mut self,
+        settings: &str,
+        sql: &str,
+        params: Params<'_>,
+    ) -> Result<Vec<Row>> {
+        self.query_with_settings(&format!("{WRITE_SETTINGS} {settings}"), sql, params).await
+    }
+
+    /// Runs statements that change data in one transaction. They all share `params`.
+    pub async fn write_all(
+        &mut self,
+        settings: &str,
+        statements: &[&str],
+        params: Params<'_>,
+    ) -> Result<()> {
+        let (client, params) = (&self.client, typed(params));
+        let work = async {
+            client.batch_execute(&format!("BEGIN; {WRITE_SETTINGS} {settings}")).await?;
+            for sql in statements {
+                client.execute_typed(sql, &params).await?;
+            }
             Ok(())
-        });
-        if let Err(error) = goodbye.await {
-            debug!("the connection to Postgres was already gone: {error}");
-        }
-    }
-}
-
-/// Substitutes in one pass, so that a `$1` inside a parameter stays text.
-fn bind(sql: &str, params: &[&str]) -> String {
-    let mut pieces = sql.split('$');
-    let mut bound = pieces.next().unwrap_or_default().to_owned();
-    for piece in pieces {
-        let number = piece.get(..1).and_then(|digit| digit.parse::<usize>().ok());
-        match number.and_then(|number| params.get(number.checked_sub(1)?)) {
-            Some(param) => bound.extend([&escape_literal(param), &piece[1..]]),
-            None => bound.extend(["$", piece]),
-        }
-    }
-    bound
-}
-
-/// Takes a value that follows its length in four bytes. A negative length is a null.
-pub fn take_counted<'a>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
-    let length;
-    (length, *bytes) = bytes.split_first_chunk()?;
-    match usize::try_from(i32::from_be_bytes(*length)) {
-        Ok(length) => bytes.split_off(..length).map(Some),
-        Err(_) => Some(None),
-    }
-}
-
-/// Finds the values of a DataRow.
-fn locate(body: &[u8], spans: &mut Vec<Span>) -> Option<()> {
-    let (count, mut rest) = body.split_first_chunk()?;
-    spans.clear();
-    for _ in 0..u16::from_be_bytes(*count) {
-        let value = take_counted(&mut rest)?;
-        let end = body.len() - rest.len();
-        spans.push(value.map(|value| end - value.len()..end));
-    }
-    Some(())
-}
-
-impl Row {
-    fn parse(body: &[u8]) -> Option<Self> {
-        let mut spans = Vec::new();
-        locate(body, &mut spans)?;
-        let text = |span: Span| span.map(|range| String::from_utf8_lossy(&body[range]).into());
-        Some(Self(spans.into_iter().map(text).collect()))
+        };
+        let requests = async {
+            let done = work.await;
+            let end = if done.is_ok() { "COMMIT" } else { "ROLLBACK" };
+            done.and(client.batch_execute(end).await)
+        };
+        self.driver.run(requests).await
     }
 
-    pub fn text(&self, column: usize) -> Option<&str> {
-        self.0.get(column)?.as_deref()
-    }
-
-    /// NULL counts as false.
-    pub fn is_true(&self, column: usize) -> bool {
-        self.text(column) == Some("t")
-    }
-
-    pub fn get<T: FromStr>(&self, column: usize) -> Result<T, PgError> {
-        let value = self.text(column);
-        (value.and_then(|text| text.parse().ok()))
-            .ok_or_else(|| PgError::protocol(format_args!("the unexpected value {value:?}")))
-    }
-
-    pub fn hex(&self, column: usize) -> Result<Option<Vec<u8>>, PgError> {
-        self.text(column).map(hex::decode).transpose().map_err(PgError::protocol)
-    }
-
-    pub fn get_opt<T: FromStr>(&self, column: usize) -> Result<Option<T>, PgError> {
-        self.text(column).map(|_| self.get(column)).transpose()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn parameters_stay_text() {
-        let bound = bind("SELECT $1, $2, $3, $$é$$", &["'; --$2", "a\\"]);
-        assert_eq!(bound, "SELECT '''; --$2',  E'a\\\\', $3, $$é$$");
+    /// Tells the server before it hangs up, which keeps a complaint out of the server's log.
+    pub async fn close(self) {
+        self.driver.close(self.client).await;
     }
 }

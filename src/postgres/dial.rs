@@ -1,6 +1,7 @@
 //! Goes through the hosts as libpq does, until one gives a session of the wanted kind.
 
 use std::io;
+use std::marker::PhantomData;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -17,21 +18,10 @@ use super::conninfo::{ConnInfo, Host, SessionKind, SslMode};
 use super::error::{PgError, ServerError};
 use super::pace::Pace;
 use super::replication::Walsender;
+use super::session::{LoggedIn, ServerState, Session};
 use super::tls;
 use super::wire::{Socket, Wire};
 use crate::model::error::{Class, Error, Result};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Mode {
-    Sql,
-    Replication,
-}
-
-/// Defaults of the server, database or role that would change a query's meaning or cut it short.
-const SESSION_SETTINGS: &str = "
-    SET standard_conforming_strings = on; SET quote_all_identifiers = off; SET DateStyle = 'ISO, MDY';
-    SET client_min_messages = warning; SET statement_timeout = 0;
-    SET default_transaction_isolation = 'read committed';";
 
 const RENEW_TIMEOUT: Duration = Duration::from_millis(900);
 
@@ -41,26 +31,23 @@ enum Address {
 }
 
 pub async fn connect(info: &ConnInfo) -> Result<Connection> {
-    dial(info, info.hosts.iter().collect(), Mode::Sql).await
+    dial(info, info.hosts.iter().collect()).await
 }
 
 /// A replication connection to the server that `beside` is connected to.
 pub async fn connect_walsender(info: &ConnInfo, beside: &Connection) -> Result<Walsender> {
-    let mut connection = dial(info, vec![&beside.host], Mode::Replication).await?;
+    let mut walsender: Walsender = dial(info, vec![beside.host()]).await?;
     // A pooler that drops the replication parameter gives an ordinary connection.
-    if let Err(error) = connection.query("IDENTIFY_SYSTEM", &[]).await {
-        return Err(if error.code() == "42601" { pooler(&beside.host) } else { error.into() });
+    match walsender.identify().await {
+        Err(error) if error.code() == "42601" => Err(pooler(beside.host())),
+        identified => Ok(identified.map(|()| walsender)?),
     }
-    // One that passes it on announces a pid of its own.
-    connection.backend_pid =
-        connection.query_one("SELECT pg_catalog.pg_backend_pid()", &[]).await?.get(0)?;
-    Ok(Walsender(connection))
 }
 
 /// Replaces `db` with a new connection to its server, and fails if that is shutting down. A smart
 /// shutdown tells nobody, and waits for every ordinary connection to end.
 pub async fn renew(info: &ConnInfo, db: &mut Connection) -> Result<(), PgError> {
-    let dialer = Dialer { info, host: &db.host, mode: Mode::Sql };
+    let dialer = Dialer::new(info, db.host());
     match timeout(RENEW_TIMEOUT, dialer.session(SessionKind::Any)).await {
         Ok(Ok(new)) => std::mem::replace(db, new).close().await,
         Ok(Err(error)) if error.code() == "57P03" => return Err(error),
@@ -76,7 +63,7 @@ fn pooler(host: &Host) -> Error {
         .next("point --database-url straight at Postgres")
 }
 
-async fn dial(info: &ConnInfo, mut hosts: Vec<&Host>, mode: Mode) -> Result<Connection> {
+async fn dial<S: Session>(info: &ConnInfo, mut hosts: Vec<&Host>) -> Result<S> {
     if info.shuffle_hosts {
         fastrand::shuffle(&mut hosts);
     }
@@ -84,8 +71,8 @@ async fn dial(info: &ConnInfo, mut hosts: Vec<&Host>, mode: Mode) -> Result<Conn
     for &kind in info.session_kinds {
         failures.clear();
         for &host in &hosts {
-            match (Dialer { info, host, mode }).session(kind).await {
-                Ok(connection) => return Ok(connection),
+            match Dialer::new(info, host).session(kind).await {
+                Ok(session) => return Ok(session),
                 Err(error)
                     if error.code().is_empty() && !matches!(error, PgError::Untrusted(_)) =>
                 {
@@ -93,7 +80,7 @@ async fn dial(info: &ConnInfo, mut hosts: Vec<&Host>, mode: Mode) -> Result<Conn
                 }
                 // The server is starting or stopping.
                 Err(error) if error.code() == "57P03" => failures.push(format!("{host}: {error}")),
-                Err(error) => return Err(refusal(info, host, mode, error)),
+                Err(error) => return Err(refusal(info, host, S::IS_REPLICATION, error)),
             }
         }
     }
@@ -101,14 +88,14 @@ async fn dial(info: &ConnInfo, mut hosts: Vec<&Host>, mode: Mode) -> Result<Conn
         .next("check that the server runs, and --database-url"))
 }
 
-fn refusal(info: &ConnInfo, host: &Host, mode: Mode, error: PgError) -> Error {
-    if mode == Mode::Replication && error.code() == "08P01" {
+fn refusal(info: &ConnInfo, host: &Host, is_replication: bool, error: PgError) -> Error {
+    if is_replication && error.code() == "08P01" {
         return pooler(host).note(format!("It says: {error}"));
     }
     let cause = format!("cannot log in to Postgres at {host} as {:?}: {error}", info.user);
     let role = postgres_protocol::escape::escape_identifier(&info.user);
     let (class, next) = match error.code() {
-        "42501" if mode == Mode::Replication => {
+        "42501" if is_replication => {
             (Class::Login, format!("as a superuser: ALTER ROLE {role} REPLICATION;"))
         }
         "42501" => {
@@ -126,15 +113,20 @@ fn refusal(info: &ConnInfo, host: &Host, mode: Mode, error: PgError) -> Error {
     Error { class, cause, ..error.into() }.next(next)
 }
 
-struct Dialer<'a> {
+/// Opens a session of type `S` on one host.
+struct Dialer<'a, S> {
     info: &'a ConnInfo,
     host: &'a Host,
-    mode: Mode,
+    session: PhantomData<fn() -> S>,
 }
 
-impl Dialer<'_> {
+impl<'a, S: Session> Dialer<'a, S> {
+    fn new(info: &'a ConnInfo, host: &'a Host) -> Self {
+        Self { info, host, session: PhantomData }
+    }
+
     /// Tries each of the host's addresses.
-    async fn session(&self, kind: SessionKind) -> Result<Connection, PgError> {
+    async fn session(&self, kind: SessionKind) -> Result<S, PgError> {
         let mut last = io::Error::other("the name has no address");
         for address in self.addresses().await? {
             match timeout(self.info.connect_timeout, self.session_at(&address, kind)).await {
@@ -157,31 +149,25 @@ impl Dialer<'_> {
         })
     }
 
-    async fn session_at(
-        &self,
-        address: &Address,
-        kind: SessionKind,
-    ) -> Result<Connection, PgError> {
-        let mut connection = self.negotiate(address).await?;
+    async fn session_at(&self, address: &Address, kind: SessionKind) -> Result<S, PgError> {
+        let mut logged_in = self.negotiate(address).await?;
         if let Address::Tcp(address) = address {
-            connection.host.address = Some(address.ip());
+            logged_in.host.address = Some(address.ip());
         }
-        let state = "SELECT pg_catalog.pg_is_in_recovery(),
-                            pg_catalog.current_setting('transaction_read_only')::bool";
-        let row = connection.query_one(&format!("{SESSION_SETTINGS} {state}"), &[]).await?;
-        let is_not = match (kind, row.is_true(0), row.is_true(1)) {
+        let (session, ServerState { is_standby, is_read_only }) = S::begin(logged_in).await?;
+        let is_not = match (kind, is_standby, is_read_only) {
             (SessionKind::Primary, true, _) => "a primary",
             (SessionKind::Standby, false, _) => "a standby",
             (SessionKind::ReadWrite, _, true) => "writable",
             (SessionKind::ReadOnly, _, false) => "read-only",
-            _ => return Ok(connection),
+            _ => return Ok(session),
         };
-        connection.close().await;
+        session.end().await;
         Err(io::Error::other(format!("it is not {is_not}, as target_session_attrs asks")).into())
     }
 
     /// `allow` and `prefer` try again the other way when the first is turned down.
-    async fn negotiate(&self, address: &Address) -> Result<Connection, PgError> {
+    async fn negotiate(&self, address: &Address) -> Result<LoggedIn, PgError> {
         let mode = match address {
             Address::Tcp(_) => self.info.tls.mode,
             Address::Unix(_) => SslMode::Disable,
@@ -226,8 +212,8 @@ impl Dialer<'_> {
             Address::Tcp(address) => *address,
         };
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        if let (Mode::Replication, Some(size)) =
-            (self.mode, Pace::of(Some(address.ip())).receive_buffer())
+        if S::IS_REPLICATION
+            && let Some(size) = Pace::of(Some(address.ip())).receive_buffer()
         {
             socket.set_recv_buffer_size(size)?;
         }
@@ -261,7 +247,7 @@ impl Dialer<'_> {
         }
     }
 
-    async fn start_tls(&self, socket: Box<dyn Socket>) -> Result<Connection, PgError> {
+    async fn start_tls(&self, socket: Box<dyn Socket>) -> Result<LoggedIn, PgError> {
         let (socket, end_point) = tls::handshake(socket, &self.host.name, &self.info.tls).await?;
         self.start(socket, end_point).await
     }
@@ -270,7 +256,7 @@ impl Dialer<'_> {
         &self,
         socket: Box<dyn Socket>,
         end_point: Option<Vec<u8>>,
-    ) -> Result<Connection, PgError> {
+    ) -> Result<LoggedIn, PgError> {
         let info = self.info;
         let mut parameters = vec![
             ("user", info.user.as_str()),
@@ -279,7 +265,7 @@ impl Dialer<'_> {
             ("client_encoding", "UTF8"),
         ];
         parameters.extend(info.options.as_deref().map(|options| ("options", options)));
-        parameters.extend((self.mode == Mode::Replication).then_some(("replication", "database")));
+        parameters.extend(S::IS_REPLICATION.then_some(("replication", "database")));
         let mut wire = Wire::new(socket);
         wire.send(|bytes| frontend::startup_message(parameters, bytes)).await?;
         let password = info.password_for(self.host);
@@ -295,6 +281,6 @@ impl Dialer<'_> {
                 _ => {}
             }
         }
-        Ok(Connection { wire, host: self.host.clone(), backend_pid, notice: None })
+        Ok(LoggedIn { wire, host: self.host.clone(), backend_pid })
     }
 }

@@ -2,6 +2,8 @@
 
 use std::{fmt, io};
 
+use tokio_postgres::error::DbError;
+
 use crate::model::error::{Class, Error};
 
 #[derive(Debug)]
@@ -38,7 +40,26 @@ impl ServerError {
     }
 }
 
+impl From<&DbError> for ServerError {
+    fn from(error: &DbError) -> Self {
+        Self {
+            code: error.code().code().into(),
+            message: error.message().into(),
+            detail: error.detail().map(String::from),
+            hint: error.hint().map(String::from),
+        }
+    }
+}
+
 impl PgError {
+    pub(super) fn closed() -> Self {
+        Self::Io(io::Error::other("the server closed the connection"))
+    }
+
+    pub fn no_row() -> Self {
+        Self::protocol("no row")
+    }
+
     pub fn protocol(what: impl fmt::Display) -> Self {
         Self::Io(io::Error::other(format!("the server sent {what}")))
     }
@@ -74,6 +95,29 @@ impl fmt::Display for PgError {
 impl From<io::Error> for PgError {
     fn from(error: io::Error) -> Self {
         Self::Io(error)
+    }
+}
+
+impl From<tokio_postgres::Error> for PgError {
+    fn from(error: tokio_postgres::Error) -> Self {
+        if let Some(report) = error.as_db_error() {
+            return Self::Server(report.into());
+        }
+        if error.is_closed() {
+            return Self::closed();
+        }
+        let summary = error.to_string();
+        Self::Io(match error.into_source().map(|source| source.downcast::<io::Error>()) {
+            Some(Ok(source)) => *source,
+            Some(Err(source)) => io::Error::other(format!("{summary}: {source}")),
+            None => io::Error::other(summary),
+        })
+    }
+}
+
+impl From<tokio_postgres::Error> for Error {
+    fn from(error: tokio_postgres::Error) -> Self {
+        PgError::from(error).into()
     }
 }
 

@@ -1,25 +1,34 @@
 //! Talks to Postgres: connection strings, dialing, queries and the replication stream.
 //!
-//! One client serves ordinary and replication connections, so both dial, negotiate TLS and log in
-//! the same way. Queries go by the simple protocol, which is all a walsender accepts. Only those that
-//! may hold a user's SQL go by the extended one, which takes no second statement.
+//! Ordinary and replication connections dial, negotiate TLS and log in the same way. An ordinary
+//! connection is then handed to tokio-postgres. A replication connection stays on this module's own
+//! message buffer, because tokio-postgres has no replication mode.
 
 mod auth;
 mod blockers;
 mod connection;
 mod conninfo;
 mod dial;
+mod driver;
 mod error;
 mod pace;
 mod replication;
+mod session;
+mod text_row;
 mod tls;
+mod types;
 mod wire;
 
 pub use blockers::naming_blockers;
-pub use connection::{Connection, NO_TIME_LIMITS, Row, take_counted};
+pub use connection::Connection;
 pub use conninfo::ConnInfo;
 pub use dial::{connect, connect_walsender, renew};
 pub use error::{PgError, ServerError};
 pub use pace::Pace;
-pub use replication::{Received, Stream, StreamOptions, VALUE_SETTINGS, Walsender};
+pub use replication::{Received, Stream, StreamOptions, Walsender};
+pub use session::{NO_TIME_LIMITS, VALUE_SETTINGS};
+pub use text_row::TextRow;
+pub use tokio_postgres::Row;
+pub use tokio_postgres::types::Json;
+pub use types::{Params, RowExt, Tid, Xid8};
 pub use wire::Cut;

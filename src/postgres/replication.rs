@@ -1,6 +1,7 @@
 //! The replication stream: starting it, reading it, reporting to it and leaving it.
 
 use std::io;
+use std::str::FromStr;
 use std::time::Duration;
 
 use bytes::BufMut;
@@ -8,20 +9,16 @@ use postgres_protocol::message::frontend;
 use tokio::time::{sleep, timeout};
 use tracing::debug;
 
-use super::Cut;
-use super::connection::{Connection, NO_TIME_LIMITS};
 use super::error::{PgError, ServerError};
 use super::pace::Pace;
-use super::wire::Wire;
+use super::session::{
+    LoggedIn, NO_TIME_LIMITS, SERVER_STATE, SESSION_SETTINGS, ServerState, Session, VALUE_SETTINGS,
+};
+use super::wire::{Cut, Wire};
 use crate::kafka::checkpoint::History;
 use crate::model::event::Lsn;
 use crate::model::name::{Pipeline, SlotName};
 use crate::model::time::postgres_now;
-
-/// pgoutput prints values with the session's settings, so each one that shapes a value is pinned.
-pub const VALUE_SETTINGS: &str = "
-    SET TimeZone = 'UTC'; SET IntervalStyle = postgres; SET bytea_output = hex;
-    SET extra_float_digits = 1; SET lc_monetary = 'C';";
 
 /// A status message is 39 bytes: a socket that cannot take it for this long is dead.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -35,7 +32,15 @@ const LARGEST_SEND_BUFFER: usize = 4 << 20;
 /// through caches that START_REPLICATION does not clear. A query that looks at a table leaves
 /// today's definition there, and the backlog is then decoded with it: rows of a partition that has
 /// since been detached are dropped without a word.
-pub struct Walsender(pub(super) Connection);
+pub struct Walsender {
+    wire: Wire,
+    pid: i32,
+    pace: Pace,
+}
+
+/// The last row of an answer. A walsender speaks only the simple protocol, in which values are text.
+#[derive(Default)]
+struct Answer(Vec<Option<String>>);
 
 pub struct StreamOptions {
     /// Commits before this are left out. The slot's position counts if it is later.
@@ -64,22 +69,88 @@ pub enum Received<'a> {
     Other,
 }
 
-impl Walsender {
-    pub fn pid(&self) -> i32 {
-        self.0.backend_pid
+impl Answer {
+    /// Reads a DataRow, in which each value follows its length. A negative length is a NULL.
+    fn parse(body: &[u8]) -> Option<Self> {
+        let (count, mut rest) = body.split_first_chunk()?;
+        let value = |_| {
+            let length = i32::from_be_bytes(rest.split_off(..4)?.try_into().ok()?);
+            match usize::try_from(length) {
+                Ok(length) => Some(Some(String::from_utf8_lossy(rest.split_off(..length)?).into())),
+                Err(_) => Some(None),
+            }
+        };
+        (0..u16::from_be_bytes(*count)).map(value).collect::<Option<_>>().map(Self)
     }
 
-    pub async fn close(self) {
-        self.0.close().await;
+    fn get<T: FromStr>(&self, column: usize) -> Result<T, PgError> {
+        let value = self.0.get(column).and_then(Option::as_deref);
+        (value.and_then(|text| text.parse().ok()))
+            .ok_or_else(|| PgError::protocol(format_args!("the unexpected value {value:?}")))
+    }
+}
+
+impl Session for Walsender {
+    const IS_REPLICATION: bool = true;
+
+    async fn begin(logged_in: LoggedIn) -> Result<(Self, ServerState), PgError> {
+        let LoggedIn { wire, host, backend_pid } = logged_in;
+        let mut walsender = Self { wire, pid: backend_pid, pace: Pace::of(host.address) };
+        let row = walsender.query(&format!("{SESSION_SETTINGS} {SERVER_STATE}")).await?;
+        let is_true = |column| row.get(column).map(|flag: char| flag == 't');
+        Ok((walsender, ServerState { is_standby: is_true(0)?, is_read_only: is_true(1)? }))
+    }
+
+    async fn end(self) {
+        self.close().await;
+    }
+}
+
+impl Walsender {
+    async fn query(&mut self, sql: &str) -> Result<Answer, PgError> {
+        self.wire.send(|bytes| frontend::query(sql, bytes)).await?;
+        let (mut answer, mut failure) = (Answer::default(), None);
+        loop {
+            let message = match self.wire.receive().await {
+                Ok(message) => message,
+                Err(lost) => return Err(failure.unwrap_or(lost)),
+            };
+            match message.tag {
+                b'D' => answer = Answer::parse(message.body).ok_or(PgError::unexpected(b'D'))?,
+                b'E' => failure = Some(PgError::Server(ServerError::parse(message.body))),
+                b'N' => debug!("Postgres notes: {}", ServerError::parse(message.body).message),
+                b'Z' => return failure.map_or(Ok(answer), Err),
+                _ => {}
+            }
+        }
+    }
+
+    /// Fails unless this really is a replication connection. It also asks for the backend's pid,
+    /// because a pooler announces one of its own.
+    pub(super) async fn identify(&mut self) -> Result<(), PgError> {
+        self.query("IDENTIFY_SYSTEM").await?;
+        self.pid = self.query("SELECT pg_catalog.pg_backend_pid()").await?.get(0)?;
+        Ok(())
+    }
+
+    pub fn pid(&self) -> i32 {
+        self.pid
+    }
+
+    /// Tells the server before it hangs up, which keeps a complaint out of the server's log.
+    pub async fn close(mut self) {
+        if let Err(error) = terminate(&mut self.wire).await {
+            debug!("the connection to Postgres was already gone: {error}");
+        }
     }
 
     pub async fn history(&mut self) -> Result<History, PgError> {
-        let row = self.0.query_one("IDENTIFY_SYSTEM", &[]).await?;
+        let row = self.query("IDENTIFY_SYSTEM").await?;
         let (system, timeline, flushed) = (row.get(0)?, row.get(1)?, row.get(2)?);
         let mut ancestors = Vec::new();
         if timeline > 1 {
-            let file = self.0.query_one(&format!("TIMELINE_HISTORY {timeline}"), &[]).await?;
-            ancestors.extend(file.text(1).unwrap_or_default().lines().filter_map(|line| {
+            let file: String = self.query(&format!("TIMELINE_HISTORY {timeline}")).await?.get(1)?;
+            ancestors.extend(file.lines().filter_map(|line| {
                 let mut fields = line.split_whitespace();
                 Some((fields.next()?.parse::<u32>().ok()?, fields.next()?.parse::<Lsn>().ok()?))
             }));
@@ -95,33 +166,32 @@ impl Walsender {
         lock_timeout: Duration,
     ) -> Result<String, PgError> {
         let millis = lock_timeout.as_millis();
-        self.0.query(&format!("{NO_TIME_LIMITS}; SET lock_timeout = {millis}"), &[]).await?;
+        self.query(&format!("{NO_TIME_LIMITS} SET lock_timeout = {millis}")).await?;
         let command =
             format!("CREATE_REPLICATION_SLOT {name} TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT");
-        self.0.query_one(&command, &[]).await?.get(2)
+        self.query(&command).await?.get(2)
     }
 
     pub async fn make_failover_slot(&mut self, slot: &SlotName) -> Result<(), PgError> {
         let command = format!("ALTER_REPLICATION_SLOT \"{slot}\" (FAILOVER true)");
-        self.0.query(&command, &[]).await.map(drop)
+        self.query(&command).await.map(drop)
     }
 
     pub async fn into_stream(
-        self,
+        mut self,
         pipeline: &Pipeline,
         options: StreamOptions,
     ) -> Result<Stream, PgError> {
-        let Self(mut connection) = self;
-        let sql = "
-            SET search_path = '';
-            SELECT millis, set_config('wal_sender_timeout', millis::text, false),
-                   set_config('client_encoding', $2, false)
-            FROM (SELECT least(nullif(setting::int, 0), $1) FROM pg_settings
-                  WHERE name = 'wal_sender_timeout') lower(millis)";
-        let most = options.sender_timeout.as_millis().to_string();
+        let most = options.sender_timeout.as_millis();
         let encoding = if options.unconverted { "SQL_ASCII" } else { "UTF8" };
-        let row =
-            connection.query_one(&format!("{VALUE_SETTINGS} {sql}"), &[&most, encoding]).await?;
+        let sql = format!(
+            "{VALUE_SETTINGS} SET search_path = '';
+             SELECT millis, set_config('wal_sender_timeout', millis::text, false),
+                    set_config('client_encoding', '{encoding}', false)
+             FROM (SELECT least(nullif(setting::int, 0), {most}) FROM pg_settings
+                   WHERE name = 'wal_sender_timeout') lower(millis)"
+        );
+        let row = self.query(&sql).await?;
         let status_interval = Duration::from_millis((row.get::<u64>(0)? / 4).clamp(10, 1000));
         // In a replication command a backslash is an ordinary character, and E'' does not exist.
         let publication = pipeline.publication.to_string().replace('\'', "''");
@@ -129,26 +199,30 @@ impl Walsender {
             "START_REPLICATION SLOT \"{}\" LOGICAL {} (proto_version '1', publication_names '{publication}')",
             pipeline.slot, options.start
         );
-        connection.wire.send(|bytes| frontend::query(&command, bytes)).await?;
+        self.wire.send(|bytes| frontend::query(&command, bytes)).await?;
         loop {
-            let message = connection.wire.receive().await?;
+            let message = self.wire.receive().await?;
             match message.tag {
                 b'W' => break,
                 b'E' => {
                     let error = PgError::Server(ServerError::parse(message.body));
-                    connection.close().await;
+                    self.close().await;
                     return Err(error);
                 }
                 _ => {}
             }
         }
-        connection.wire.limit = options.row_limit;
-        Ok(Stream {
-            wire: connection.wire,
-            status_interval,
-            pace: Pace::of(connection.host.address),
-        })
+        self.wire.limit = options.row_limit;
+        Ok(Stream { wire: self.wire, status_interval, pace: self.pace })
     }
+}
+
+async fn terminate(wire: &mut Wire) -> io::Result<()> {
+    let sent = wire.send(|bytes| {
+        frontend::terminate(bytes);
+        Ok(())
+    });
+    sent.await
 }
 
 impl Stream {
@@ -188,11 +262,7 @@ impl Stream {
     /// and released the slot. To close first would reset the connection under it.
     pub async fn finish(mut self, confirmed: Lsn) -> Result<(), PgError> {
         self.send_status(confirmed, false).await?;
-        let goodbye = self.wire.send(|bytes| {
-            frontend::terminate(bytes);
-            Ok(())
-        });
-        goodbye.await?;
+        terminate(&mut self.wire).await?;
         // Within a transaction the walsender reads from us only when its socket is full, so the
         // pauses grow until it is. Its goodbye then waits behind what it had sent.
         let mut pause = Duration::from_millis(1);

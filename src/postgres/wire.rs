@@ -46,6 +46,11 @@ impl Wire {
         Self { socket, buffer: Vec::new(), start: 0, end: 0, discarded: 0, limit: 16 << 20 }
     }
 
+    /// Gives the socket, and the bytes that were read from it but not handed out.
+    pub fn into_parts(self) -> (Box<dyn Socket>, Vec<u8>) {
+        (self.socket, self.buffer[self.start..self.end].to_vec())
+    }
+
     pub async fn send(
         &mut self,
         write: impl FnOnce(&mut BytesMut) -> io::Result<()>,
@@ -134,7 +139,7 @@ impl Wire {
 
         let before = self.end;
         match self.socket.read(&mut self.buffer[self.end..]).await? {
-            0 => return Err(io::Error::other("the server closed the connection").into()),
+            0 => return Err(PgError::closed()),
             read => self.end += read,
         }
         self.take_arrived();

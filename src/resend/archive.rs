@@ -2,17 +2,21 @@
 
 use std::collections::HashMap;
 
+use postgres_protocol::escape::escape_literal;
 use tracing::warn;
 
-use super::facts::{Locator, Row, parse};
+use super::facts::{Locator, Row};
 use super::selection::{Range, Selection};
 use super::sources::{Source, sources};
 use super::wraparound::{PastHorizon, RowAge};
 use crate::model::error::{Error, Result};
-use crate::model::event::{Event, Span};
+use crate::model::event::Event;
 use crate::model::table::Table;
 use crate::pipeline::context::CommandContext;
-use crate::postgres::{Connection, NO_TIME_LIMITS, PgError, VALUE_SETTINGS, connect};
+use crate::postgres::{
+    self, Connection, Json, NO_TIME_LIMITS, Params, PgError, RowExt, TextRow, Tid, VALUE_SETTINGS,
+    connect,
+};
 use crate::source::{Handle, Layout, OrderColumns, StoredRows};
 
 /// Which rows there are to read.
@@ -59,22 +63,24 @@ impl TableSnapshot {
             return Err(lack);
         }
         let mut db = connect(context.database).await?;
-        let zone: String = db.query_one("SHOW TimeZone", &[]).await?.get(0)?;
+        let zone: String = db.value("SHOW TimeZone", &[]).await?;
         let time = clues.time(&zone).unwrap_or("NULL::timestamptz".into());
         let range = selection.range(&mut db).await?;
         let mut conditions = selection.conditions(&rows, &time, &range)?;
 
+        let settings = "SET row_security = off; SET jit = off";
+        db.batch_execute(&format!("{VALUE_SETTINGS} {NO_TIME_LIMITS} {settings}")).await?;
         // The lock keeps maintenance from moving rows between the tables.
-        let prepare = format!(
-            "{VALUE_SETTINGS} {NO_TIME_LIMITS}; SET row_security = off; SET jit = off;
-             SELECT pg_advisory_lock_shared(hashtext('walpost maintain'), $1::oid::int)"
-        );
-        db.query(&prepare, &[&table.oid.to_string()]).await?;
-        db.query("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY", &[]).await?;
+        let sql = "SELECT pg_advisory_lock_shared(hashtext('walpost maintain'), $1::int)";
+        db.query(sql, &[&table.oid]).await?;
+        db.batch_execute("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY").await?;
         if let Some(snapshot) = scope.snapshot {
-            db.query("SET TRANSACTION SNAPSHOT $1", &[snapshot]).await?;
+            // SET takes no parameter.
+            db.batch_execute(&format!("SET TRANSACTION SNAPSHOT {}", escape_literal(snapshot)))
+                .await?;
         }
-        let sql = "SELECT pg_snapshot_xmin(pg_current_snapshot()), (extract(epoch FROM now()) * 1000)::bigint";
+        let sql = "
+            SELECT pg_snapshot_xmin(pg_current_snapshot()) AS xmin, (extract(epoch FROM now()) * 1000)::bigint AS now";
         let moment = db.query_one(sql, &[]).await?;
 
         let delivered = scope.horizon.filter(|_| scope.is_past_horizon);
@@ -102,15 +108,16 @@ impl TableSnapshot {
         Ok(Self {
             sources,
             extras: format!(
-                "tableoid, ctid, {}, {millis}, {is_past}, {is_doubtful}",
+                "tableoid, ctid, ({})::bigint AS walpost_sequence, ({millis})::bigint AS walpost_time,
+                 {is_past} AS walpost_is_past, {is_doubtful} AS walpost_is_doubtful",
                 clues.sequence()
             ),
             condition: if conditions.is_empty() { "true".into() } else { conditions.join(" AND ") },
             newest_first: clues.newest_first(),
             selection: selection.clone(),
             lacks: [clues.lack_of_time(), clues.lack_of_order()],
-            xmin: moment.get(0)?,
-            now: moment.get(1)?,
+            xmin: moment.unsigned("xmin")?,
+            now: moment.try_get("now")?,
             db,
             rows,
             range,
@@ -129,27 +136,20 @@ impl TableSnapshot {
         self.lacks[1].iter().for_each(warn_of);
     }
 
-    fn select(&self, source: usize, condition: &str) -> String {
-        format!(
-            "SELECT {}, {} FROM {} WHERE {condition}",
-            self.rows.select_list(),
-            self.extras,
-            self.sources[source].from
-        )
+    fn select(&self, columns: &str, source: usize, condition: &str) -> String {
+        let from = &self.sources[source].from;
+        format!("SELECT {columns}, {} FROM {from} WHERE {condition}", self.extras)
     }
 
     /// The planner's guess at the number of rows.
     pub async fn estimate(&mut self) -> Result<u64> {
         let mut total = 0;
         for source in 0..self.sources.len() {
-            let sql = format!("EXPLAIN (FORMAT JSON) {}", self.select(source, &self.condition));
-            let read = self.db.for_each(&sql, |text, spans| {
-                let plan = spans.first().cloned().flatten().map_or(&[][..], |span| &text[span]);
-                let plan: serde_json::Value = serde_json::from_slice(plan).unwrap_or_default();
-                total += plan[0]["Plan"]["Plan Rows"].as_f64().unwrap_or_default() as u64;
-                Ok::<_, Error>(())
-            });
-            read.await.map_err(|error| self.explain(source, error))??;
+            let select = self.select(&self.rows.select_list(), source, &self.condition);
+            let sql = format!("EXPLAIN (FORMAT JSON) {select}");
+            let plan = self.db.value::<Json<serde_json::Value>>(&sql, &[]).await;
+            let Json(plan) = plan.map_err(|error| self.explain(source, error))?;
+            total += plan[0]["Plan"]["Plan Rows"].as_f64().unwrap_or_default() as u64;
         }
         Ok(total)
     }
@@ -157,7 +157,7 @@ impl TableSnapshot {
     /// Gives each selected row, in no order.
     pub async fn scan(&mut self, mut see: impl FnMut(&Event, Row) -> Result<()>) -> Result<()> {
         for source in 0..self.sources.len() {
-            self.read(source, &self.condition.clone(), &mut see).await?;
+            self.read(source, &self.condition.clone(), &[], &mut see).await?;
         }
         Ok(())
     }
@@ -172,26 +172,25 @@ impl TableSnapshot {
             events.insert(0, event.clone());
             Ok(())
         };
-        self.read(0, &tail, &mut keep).await?;
+        self.read(0, &tail, &[], &mut keep).await?;
         Ok(events)
     }
 
     /// Gives the rows in the order of `locators`.
     pub async fn fetch(&mut self, locators: &[Locator]) -> Result<Vec<Event>> {
         let mut by_leaf = HashMap::<_, Vec<_>>::new();
-        for Locator { source, leaf, block, item } in locators {
-            by_leaf.entry((*source, *leaf)).or_default().push(format!("\"({block},{item})\""));
+        for &Locator { source, leaf, block, item } in locators {
+            by_leaf.entry((source, leaf)).or_default().push(Tid { block, item });
         }
-        self.db.query("SET LOCAL enable_seqscan = off", &[]).await?;
+        self.db.batch_execute("SET LOCAL enable_seqscan = off").await?;
         let mut found = HashMap::new();
         for ((source, leaf), items) in by_leaf {
-            let condition =
-                format!("tableoid = {leaf} AND ctid = ANY ('{{{}}}'::tid[])", items.join(","));
+            let condition = "tableoid = $1 AND ctid = ANY ($2)";
             let mut keep = |event: &Event, row: Row| {
                 found.insert(row.place.locator, event.clone());
                 Ok(())
             };
-            self.read(source as usize, &condition, &mut keep).await?;
+            self.read(source as usize, condition, &[&leaf, &items], &mut keep).await?;
         }
         let changed = || {
             Error::transient("the outbox's partitions have changed under this command")
@@ -204,19 +203,21 @@ impl TableSnapshot {
         &mut self,
         source: usize,
         condition: &str,
+        params: Params<'_>,
         see: &mut impl FnMut(&Event, Row) -> Result<()>,
     ) -> Result<()> {
-        let (sql, rows, mut event) = (self.select(source, condition), &self.rows, Event::default());
-        let selection = &self.selection;
-        let read = self.db.for_each(&sql, |text, spans| {
-            rows.map(text, spans, &mut event)?;
+        let (rows, mut event) = (&self.rows, Event::default());
+        let sql = self.select(&TextRow::select_list(&rows.columns), source, condition);
+        let (selection, mut text) = (&self.selection, TextRow::default());
+        let read = self.db.for_each(&sql, params, |found| {
+            text.read(found, rows.columns.len())?;
+            rows.map(&text.bytes, &text.spans, &mut event)?;
             if !selection.admits(rows, &event) {
                 return Ok(());
             }
-            let extras = spans.get(rows.columns.len()..).unwrap_or_default();
-            let row = describe(&event, source as u32, text, extras);
+            let row = describe(&event, source as u32, found);
             let flag = selection.condition_flag.unwrap_or("--where");
-            see(&event, row.ok_or_else(|| Error::usage(format!("{flag} is not just a condition")))?)
+            see(&event, row.map_err(|_| Error::usage(format!("{flag} is not just a condition")))?)
         });
         read.await.map_err(|error| self.explain(source, error))?
     }
@@ -256,22 +257,16 @@ fn warn_of(Error { cause, next, .. }: &Error) {
     warn!("{cause}; {}", next.as_deref().unwrap_or_default());
 }
 
-/// `extras` are the values of [`TableSnapshot::extras`].
-fn describe(event: &Event, source: u32, text: &[u8], extras: &[Span]) -> Option<Row> {
-    let value = |index: usize| text.get(extras.get(index)?.clone()?);
-    let tid = str::from_utf8(value(1)?).ok()?;
-    let (block, item) = tid.trim_matches(['(', ')']).split_once(',')?;
-    let locator = Locator {
-        source,
-        leaf: parse(value(0)?)?,
-        block: block.parse().ok()?,
-        item: item.parse().ok()?,
-    };
-    Some(Row {
-        time: value(3).and_then(parse),
-        is_past_horizon: value(4)? == b"t",
-        may_have_wrapped: value(5)? == b"t",
-        ..Row::of(event, value(2).and_then(parse).unwrap_or(i64::MAX), locator)
+/// Reads the columns of [`TableSnapshot::extras`].
+fn describe(event: &Event, source: u32, found: &postgres::Row) -> Result<Row, PgError> {
+    let Tid { block, item } = found.try_get("ctid")?;
+    let locator = Locator { source, leaf: found.try_get("tableoid")?, block, item };
+    let sequence: Option<i64> = found.try_get("walpost_sequence")?;
+    Ok(Row {
+        time: found.try_get("walpost_time")?,
+        is_past_horizon: found.try_get("walpost_is_past")?,
+        may_have_wrapped: found.try_get("walpost_is_doubtful")?,
+        ..Row::of(event, sequence.unwrap_or(i64::MAX), locator)
     })
 }
 
@@ -287,7 +282,5 @@ async fn row_filter(
     let sql = "
         SELECT '(' || pg_get_expr(prqual, prrelid) || ')' FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid
         WHERE pubname = $1 AND prrelid = $2";
-    let row =
-        db.query_one(sql, &[&context.pipeline.publication.text, &table.oid.to_string()]).await?;
-    Ok(row.get_opt(0)?)
+    Ok(db.value(sql, &[&context.pipeline.publication.text, &table.oid]).await?)
 }

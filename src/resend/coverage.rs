@@ -4,6 +4,7 @@
 use crate::model::error::Result;
 use crate::pipeline::context::CommandContext;
 use crate::pipeline::lineage;
+use crate::postgres::Xid8;
 use crate::source::XMIN_AGE;
 
 /// The table that the record names, if the outbox has been made again since.
@@ -19,12 +20,12 @@ pub(super) async fn losses(
     let sql = format!("
         WITH undelivered AS (
             SELECT *, to_regclass(name) = relation AS is_there FROM walpost.partitions
-            WHERE outbox::oid IN ($1, $2) AND (left_by < nullif($3, '')::xid8) IS NOT TRUE
+            WHERE outbox::oid IN ($1, $2) AND (left_by < $3) IS NOT TRUE
         ), leaves AS (
             SELECT c.oid, c.xmin, relfilenode, pg_stat_get_tuples_deleted(c.oid) - coalesce(moved, 0) AS deleted
             FROM pg_class c LEFT JOIN undelivered ON relation = c.oid
             WHERE relkind = 'r' AND (is_there OR c.oid IN ($1, $2) OR c.oid IN (
-                SELECT relid FROM pg_partition_tree($1::oid) UNION SELECT relid FROM pg_partition_tree($2::oid)))
+                SELECT relid FROM pg_partition_tree($1) UNION SELECT relid FROM pg_partition_tree($2)))
         )
         SELECT format('partition %s was dropped or renamed before its rows were known to be delivered', name)
         FROM undelivered WHERE relation NOT IN (SELECT oid FROM leaves)
@@ -32,19 +33,14 @@ pub(super) async fn losses(
         SELECT 'the table was dropped and made again' WHERE NOT EXISTS (SELECT FROM pg_class WHERE oid = $2)
         UNION ALL
         SELECT format('%s may have been truncated', oid::regclass) FROM leaves
-        WHERE relfilenode <> oid AND ({XMIN_AGE} > age(nullif($3, '')::xid8::xid)) IS NOT TRUE
+        WHERE relfilenode <> oid AND ({XMIN_AGE} > age($3::xid)) IS NOT TRUE
         UNION ALL
         SELECT format('rows have been deleted from %s (%s since its statistics began)', oid::regclass, deleted)
         FROM leaves WHERE deleted > 0
         LIMIT 100");
     let table = context.table()?.oid;
-    let params = [
-        table.to_string(),
-        former_table(context).unwrap_or(table).to_string(),
-        horizon.map(|xid| xid.to_string()).unwrap_or_default(),
-    ];
-    let rows = context.db.query(&sql, &params.each_ref().map(String::as_str)).await?;
-    let mut losses: Vec<_> = rows.iter().map(|row| row.get(0)).collect::<Result<_, _>>()?;
+    let former = former_table(context).unwrap_or(table);
+    let mut losses = context.db.values(&sql, &[&table, &former, &horizon.map(Xid8)]).await?;
     losses.extend(unseen_partitions(context, horizon).await?);
     losses.extend(has_new_row_filter(context).then(|| {
         "the publication's row filter is new, and leaves out rows that may have been written before it".into()
@@ -74,16 +70,14 @@ async fn unseen_partitions(
     let lookalikes =
         lineage::lookalikes(&mut context.db, &context.catalog, context.pipeline, &table, true)
             .await?;
-    let horizon = horizon.map(|xid| xid.to_string()).unwrap_or_default();
     let moved = lookalikes.iter().filter(|lookalike| lookalike.has_changed_parent);
-    let moved: Vec<_> = moved.map(|lookalike| lookalike.oid.to_string()).collect();
+    let moved: Vec<_> = moved.map(|lookalike| lookalike.oid).collect();
     let sql = format!(
         "SELECT format('%s may be a partition that was detached before walpost had seen it, and is read once it is attached again',
                        attrelid::regclass)
-         FROM pg_attribute WHERE attrelid = ANY ($1::oid[]) AND attnum > 0 AND NOT attisdropped
+         FROM pg_attribute WHERE attrelid = ANY ($1) AND attnum > 0 AND NOT attisdropped
          AND attrelid NOT IN (SELECT relation::oid FROM walpost.partitions)
-         GROUP BY attrelid HAVING bool_and({XMIN_AGE} <= age(nullif($2, '')::xid8::xid)) IS NOT FALSE LIMIT 100"
+         GROUP BY attrelid HAVING bool_and({XMIN_AGE} <= age($2::xid)) IS NOT FALSE LIMIT 100"
     );
-    let rows = context.db.query(&sql, &[&format!("{{{}}}", moved.join(",")), &horizon]).await?;
-    Ok(rows.iter().map(|row| row.get(0)).collect::<Result<_, _>>()?)
+    Ok(context.db.values(&sql, &[&moved, &horizon.map(Xid8)]).await?)
 }

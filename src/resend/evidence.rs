@@ -123,17 +123,17 @@ impl Evidence {
     }
 
     pub async fn read_schema(&mut self, context: &mut CommandContext<'_>) -> Result<()> {
-        if !context.has_schema(2) {
+        if context.catalog.schema_version.is_none() {
             return Ok(());
         }
         let read = operator::for_each_fate(&mut context.db, &context.pipeline.slot, |fate| {
             let standing = match fate.outcome {
                 None => DeliveryStatus::Parked,
-                Some(b"skip") => DeliveryStatus::Skipped,
-                Some(b"replace") => DeliveryStatus::Replaced,
+                Some("skip") => DeliveryStatus::Skipped,
+                Some("replace") => DeliveryStatus::Replaced,
                 Some(_) => DeliveryStatus::DeadLettered,
             };
-            match id_of(&fate.topic, &fate.event_id) {
+            match id_of(fate.topic, fate.event_id) {
                 id if self.is_wanted(id[0]) => {
                     self.traces.push((id, Trace::Stored { standing, is_first: fate.is_first }))
                 }

@@ -63,5 +63,5 @@ fn recorded(context: &CommandContext<'_>) -> Result<PipelineState> {
         ));
     };
     gap::backfilled(&record, context.pipeline)?;
-    checks::supports(&context.catalog, context.pipeline, "recover", 3).map(|()| record)
+    checks::is_recorded(&context.catalog, context.pipeline, "recover").map(|()| record)
 }

@@ -1,28 +1,18 @@
 //! What `recover` and a backfill write in the `walpost` schema. It takes that schema's owner.
 
-use serde_json::Value;
-
 use crate::model::event::{Delivery, Position};
 use crate::model::name::{Pipeline, SlotName};
 use crate::model::parking::ParkedEvent;
-use crate::parking::store::row;
-use crate::postgres::Connection;
-use crate::postgres::PgError;
+use crate::parking::store::row::JsonEvent;
+pub use crate::pipeline::state::missing_owner;
+use crate::postgres::{Connection, Json, Params, PgError, Xid8};
 
 type Result<T> = std::result::Result<T, PgError>;
-
-/// The schema's owner, unless this role has its rights.
-pub async fn missing_owner(db: &mut Connection) -> Result<Option<String>> {
-    let sql = "
-        SELECT relowner::regrole FROM pg_class
-        WHERE oid = 'walpost.pipelines'::regclass AND NOT pg_has_role(relowner, 'USAGE')";
-    db.query_opt(sql, &[]).await?.map(|row| row.get(0)).transpose()
-}
 
 /// Whether the recorded slot was a failover slot, or is from before there were any.
 pub async fn wants_failover(db: &mut Connection, slot: &SlotName) -> Result<bool> {
     let sql = "SELECT failover IS NOT FALSE FROM walpost.pipelines WHERE slot = $1";
-    Ok(db.query_one(sql, &[slot.as_str()]).await?.is_true(0))
+    db.value(sql, &[&slot.as_str()]).await
 }
 
 /// Begins an epoch, in which no position is settled yet. The record keeps the failover flag from here
@@ -33,15 +23,15 @@ pub async fn begin_epoch(
     epoch: u16,
     failover: Option<bool>,
 ) -> Result<()> {
-    let sql = "
-        BEGIN READ WRITE;
-        INSERT INTO walpost.parking (pipeline, slot) SELECT id, slot FROM walpost.pipelines WHERE slot = $1 ON CONFLICT DO NOTHING;
-        UPDATE walpost.parking SET settled = NULL, leeway = DEFAULT, newest = greatest(newest, $3), revision = revision + 1 WHERE slot = $1;
-        UPDATE walpost.pipelines SET epoch = $2, failover = nullif($4, '')::bool WHERE slot = $1;
-        COMMIT";
-    let first = Position { epoch, ..Position::default() }.to_string();
-    let failover = failover.map(|flag| flag.to_string()).unwrap_or_default();
-    db.query(sql, &[slot.as_str(), &epoch.to_string(), &first, &failover]).await.map(drop)
+    let statements = [
+        "INSERT INTO walpost.parking (pipeline, slot) SELECT id, slot FROM walpost.pipelines WHERE slot = $1
+         ON CONFLICT DO NOTHING",
+        "UPDATE walpost.parking SET settled = NULL, leeway = DEFAULT, newest = greatest(newest, $3), revision = revision + 1
+         WHERE slot = $1",
+        "UPDATE walpost.pipelines SET epoch = $2, failover = $4 WHERE slot = $1",
+    ];
+    let first = Position { epoch, ..Position::default() };
+    db.write_all("", &statements, &[&slot.as_str(), &i32::from(epoch), &first, &failover]).await
 }
 
 /// How a backfill sends, so that its next attempt keeps the mode and notices other flags.
@@ -51,8 +41,8 @@ pub async fn note_intent(
     delivery: Delivery,
     layout: &str,
 ) -> Result<()> {
-    let sql = "BEGIN READ WRITE; UPDATE walpost.pipelines SET delivery = $2, layout = $3 WHERE slot = $1; COMMIT";
-    db.query(sql, &[slot.as_str(), delivery.name(), layout]).await.map(drop)
+    let sql = "UPDATE walpost.pipelines SET delivery = $2, layout = $3 WHERE slot = $1";
+    db.write("", sql, &[&slot.as_str(), &delivery.name(), &layout]).await.map(drop)
 }
 
 pub async fn queue(db: &mut Connection, slot: &SlotName, events: &[ParkedEvent]) -> Result<()> {
@@ -60,31 +50,22 @@ pub async fn queue(db: &mut Connection, slot: &SlotName, events: &[ParkedEvent])
         return Ok(());
     }
     let sql = "
-        BEGIN READ WRITE;
         INSERT INTO walpost.parked (pipeline, position, unit, topic, key, event_id, headers, payload, is_stuck, cause, flaw, action)
         SELECT pipeline, position, decode(unit, 'hex'), decode(topic, 'hex'), decode(key, 'hex'), decode(id, 'hex'),
                decode(headers, 'hex'), decode(payload, 'hex'), cause IS NOT NULL AND action = 'send', cause, flaw, action
         FROM walpost.parking, json_to_recordset($2)
              e(position text, unit text, topic text, key text, id text, headers text, payload text, cause text, flaw text, action text)
-        WHERE slot = $1;
-        COMMIT";
-    let row = |parked: &ParkedEvent| {
-        let mut row = row::whole(parked);
-        row["action"] = parked.action.name().into();
-        row
-    };
-    db.query(sql, &[slot.as_str(), &events.iter().map(row).collect::<Value>().to_string()])
-        .await
-        .map(drop)
+        WHERE slot = $1";
+    let events = Json(Vec::from_iter(events.iter().map(JsonEvent::parked)));
+    db.write("", sql, &[&slot.as_str(), &events]).await.map(drop)
 }
 
 pub async fn replace_slot(db: &mut Connection, slot: &SlotName, temporary: &str) -> Result<()> {
     let sql =
         "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = $1";
-    db.query(sql, &[slot.as_str()]).await?;
-    db.query("SELECT pg_copy_logical_replication_slot($2, $1, false)", &[slot.as_str(), temporary])
-        .await
-        .map(drop)
+    db.query(sql, &[&slot.as_str()]).await?;
+    let sql = "SELECT pg_copy_logical_replication_slot($2, $1, false)";
+    db.query(sql, &[&slot.as_str(), &temporary]).await.map(drop)
 }
 
 /// Records the pipeline as it is now, which lets `run` start. `fingerprint` is from before the slot was made.
@@ -95,26 +76,27 @@ pub async fn close_gap(
     delivery: Delivery,
     horizon: u64,
 ) -> Result<()> {
-    let sql = "
-        BEGIN READ WRITE; SET LOCAL synchronous_commit = on;
-        UPDATE walpost.partitions SET outbox = $2::regclass FROM walpost.pipelines
-        WHERE slot = $1 AND outbox = table_oid AND outbox <> $2::regclass AND system_id = (SELECT system_identifier FROM pg_control_system());
-        UPDATE walpost.partitions SET left_by = pg_current_xact_id() WHERE outbox = $2::regclass AND left_by > pg_current_xact_id();
-        SELECT walpost.note_partitions($2::regclass);
-        UPDATE walpost.pipelines
-        SET gap = NULL, system_id = system_identifier, table_oid = c.oid, table_name = format('%I.%I', nspname, relname),
-            fingerprint = $3, delivery = $4, horizon = $5
-        FROM pg_control_system(), pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-        WHERE slot = $1 AND c.oid = $2::regclass;
-        UPDATE walpost.progress SET ceiling = confirmed_flush_lsn, horizon = $5, noted_by = pg_current_xact_id()
-        FROM walpost.pipelines JOIN pg_replication_slots ON slot_name = slot WHERE slot = $1 AND pipeline = id;
-        COMMIT";
-    let params = [
-        pipeline.slot.as_str(),
-        &pipeline.table.to_string(),
-        fingerprint,
-        delivery.name(),
-        &horizon.to_string(),
+    let statements = [
+        "UPDATE walpost.partitions SET outbox = $2::regclass FROM walpost.pipelines
+         WHERE slot = $1 AND outbox = table_oid AND outbox <> $2::regclass
+           AND system_id = (SELECT system_identifier FROM pg_control_system())",
+        "UPDATE walpost.partitions SET left_by = pg_current_xact_id()
+         WHERE outbox = $2::regclass AND left_by > pg_current_xact_id()",
+        "SELECT walpost.note_partitions($2::regclass)",
+        "UPDATE walpost.pipelines
+         SET gap = NULL, system_id = system_identifier, table_oid = c.oid, table_name = format('%I.%I', nspname, relname),
+             fingerprint = $3, delivery = $4, horizon = $5
+         FROM pg_control_system(), pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+         WHERE slot = $1 AND c.oid = $2::regclass",
+        "UPDATE walpost.progress SET ceiling = confirmed_flush_lsn, horizon = $5, noted_by = pg_current_xact_id()
+         FROM walpost.pipelines JOIN pg_replication_slots ON slot_name = slot WHERE slot = $1 AND pipeline = id",
     ];
-    db.query(sql, &params).await.map(drop)
+    let params: Params = &[
+        &pipeline.slot.as_str(),
+        &pipeline.table.to_string(),
+        &fingerprint,
+        &delivery.name(),
+        &Xid8(horizon),
+    ];
+    db.write_all("SET LOCAL synchronous_commit = on", &statements, params).await
 }

@@ -72,10 +72,7 @@ impl Selection {
             until: resolve(db, &self.until, "--until").await?,
         };
         if let Range { since: Some(since), until: Some(until) } = &range
-            && db
-                .query_one("SELECT $1::timestamptz >= $2::timestamptz", &[since, until])
-                .await?
-                .is_true(0)
+            && db.value("SELECT $1::timestamptz >= $2::timestamptz", &[since, until]).await?
         {
             return Err(Error::usage(format!("--since ({since}) is not before --until ({until})"))
                 .next("correct one of them; --until is the first moment that is left out"));
@@ -147,11 +144,11 @@ async fn resolve(
         Some(Moment::At(text)) => ("$1::timestamptz", text.clone()),
         None => return Ok(None),
     };
-    match db.query_one(&format!("SELECT to_json({time}) #>> '{{}}'"), &[&text]).await {
+    match db.value(&format!("SELECT to_json({time}) #>> '{{}}'"), &[&text]).await {
         Err(error) if error.code().starts_with("22") => Err(Error::usage(format!(
             "{flag} is not a time: {error}"
         ))
         .next("write an age such as 6h, a date such as 2026-12-24, or 2026-12-24T09:30:00Z")),
-        row => Ok(Some(row?.get(0)?)),
+        time => Ok(Some(time?)),
     }
 }

@@ -7,7 +7,7 @@ use postgres_protocol::escape::escape_identifier;
 
 use crate::model::error::Result;
 use crate::pipeline::context::CommandContext;
-use crate::postgres::Connection;
+use crate::postgres::{Connection, Xid8};
 
 pub(super) struct Source {
     pub name: String,
@@ -25,36 +25,33 @@ pub(super) async fn sources(
     let table = context.table()?;
     let left = "
         UNION SELECT relation::oid FROM walpost.partitions
-        WHERE outbox::oid IN ($1, $2) AND to_regclass(name) = relation AND (left_by < nullif($3, '')::xid8) IS NOT TRUE";
+        WHERE outbox::oid IN ($1, $2) AND to_regclass(name) = relation AND (left_by < $3) IS NOT TRUE";
     let sql = format!(
-        "SELECT format('%I.%I', nspname, relname), relkind = 'p',
+        "SELECT format('%I.%I', nspname, relname) AS name, relkind = 'p' AS is_partitioned,
                 (SELECT string_agg(format(', NULL::%s AS %I', format_type(atttypid, atttypmod), attname), '')
                  FROM pg_attribute WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped
-                 AND attname NOT IN (SELECT attname FROM pg_attribute WHERE attrelid = c.oid)),
-                concat_ws(' ', c.oid, (SELECT string_agg(relid::oid::text, ' ') FROM pg_partition_tree(c.oid)))
+                 AND attname NOT IN (SELECT attname FROM pg_attribute WHERE attrelid = c.oid)) AS lacking,
+                c.oid || ARRAY(SELECT relid::oid FROM pg_partition_tree(c.oid)) AS tree
          FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-         WHERE c.oid IN (SELECT $1::oid UNION SELECT $2::oid {}) ORDER BY c.oid <> $1, c.oid <> $2, 1",
-        if context.has_schema(3) { left } else { "" }
+         WHERE c.oid IN (SELECT $1 UNION SELECT $2 {}) ORDER BY c.oid <> $1, c.oid <> $2, name",
+        if context.catalog.schema_version.is_some() { left } else { "" }
     );
-    let params = [
-        table.oid.to_string(),
-        former.unwrap_or(table.oid).to_string(),
-        delivered.map(|xid| xid.to_string()).unwrap_or_default(),
-    ];
-    let rows = db.query(&sql, &params.each_ref().map(String::as_str)).await?;
+    let former = former.unwrap_or(table.oid);
+    let rows = db.query(&sql, &[&table.oid, &former, &delivered.map(Xid8)]).await?;
 
     // Any of these tables may have been attached to any other since.
     let (mut sources, mut covered) = (Vec::new(), HashSet::new());
     for row in &rows {
-        let (name, lacking) = (row.get::<String>(0)?, row.text(2).unwrap_or_default());
-        let tree: HashSet<_> = row.text(3).unwrap_or_default().split(' ').collect();
+        let name: String = row.try_get("name")?;
+        let lacking = row.try_get::<_, Option<&str>>("lacking")?.unwrap_or_default();
+        let tree = HashSet::<u32>::from_iter(row.try_get::<_, Vec<u32>>("tree")?);
         if tree.is_subset(&covered) {
             continue;
         }
-        let overlap: Vec<_> = tree.intersection(&covered).copied().collect();
+        let overlap: Vec<_> = tree.intersection(&covered).map(u32::to_string).collect();
         covered.extend(tree);
         // The stream has no rows of a table that only inherits from this one.
-        let only = if row.is_true(1) { "" } else { "ONLY " };
+        let only = if row.try_get("is_partitioned")? { "" } else { "ONLY " };
         let from = format!(
             "(SELECT *, tableoid, ctid, xmin{lacking} FROM {only}{name} WHERE tableoid <> ALL ('{{{}}}')) {}",
             overlap.join(","),

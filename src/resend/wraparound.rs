@@ -7,10 +7,8 @@
 //! Why it is safe: a row is left out only if both put it before a row that was written a billion
 //! transactions before the horizon. One that merely looks old is doubtful, and the operator decides.
 
-use postgres_protocol::escape::escape_literal;
-
 use super::sources::Source;
-use crate::postgres::{Connection, PgError};
+use crate::postgres::{Connection, PgError, RowExt};
 use crate::source::XMIN_AGE;
 
 const IDS: u64 = 1 << 32;
@@ -47,22 +45,26 @@ impl PastHorizon {
         RowAge { time, number }: RowAge<'_>,
     ) -> Result<Self, PgError> {
         let by_xmin = Self::by_xmin(Some(horizon));
-        let next_id = db.query_one("SELECT pg_snapshot_xmax(pg_current_snapshot())", &[]).await?;
-        if next_id.get::<u64>(0)? < IDS {
+        let sql = "SELECT pg_snapshot_xmax(pg_current_snapshot()) AS next_id";
+        if db.query_one(sql, &[]).await?.unsigned::<u64>("next_id")? < IDS {
             return Ok(by_xmin);
         }
         let select = |Source { from, .. }: &Source| {
             format!("SELECT {XMIN_AGE} - {}, {time}, {number} FROM {from}", age_of(horizon))
         };
         let sql = format!(
-            "SELECT greatest(max(at) FILTER (WHERE at <= now()), to_timestamp(946684800 + {recorded_at} / 1e6)) - interval '1 day',
-                    max(at) FILTER (WHERE at <= now() AND distance > {LONG_BEFORE}), max(number) FILTER (WHERE distance > {LONG_BEFORE})
+            "SELECT quote_nullable(greatest(max(at) FILTER (WHERE at <= now()), to_timestamp(946684800 + $1 / 1e6))
+                                   - interval '1 day') AS lately,
+                    quote_nullable(max(at) FILTER (WHERE at <= now() AND distance > {LONG_BEFORE})) AS ancient_time,
+                    quote_nullable(max(number) FILTER (WHERE distance > {LONG_BEFORE})) AS ancient_number
              FROM ({}) rows(distance, at, number) WHERE distance > 0",
             sources.iter().map(select).collect::<Vec<_>>().join(" UNION ALL ")
         );
-        let row = db.query_one(&sql, &[]).await?;
-        let [lately, ancient_time, ancient_number] =
-            [0, 1, 2].map(|index| row.text(index).map_or("NULL".into(), escape_literal));
+        // Each is an SQL literal.
+        let row = db.query_one(&sql, &[&recorded_at]).await?;
+        let lately: &str = row.try_get("lately")?;
+        let ancient_time: &str = row.try_get("ancient_time")?;
+        let ancient_number: &str = row.try_get("ancient_number")?;
         let is_before = format!("{number} < {ancient_number}");
         Ok(Self {
             is_past: format!(

@@ -28,6 +28,7 @@ mod pipelines;
 mod poison;
 mod policies;
 mod publications;
+mod queries;
 mod record;
 mod recover;
 mod replay;

@@ -74,8 +74,8 @@ pub(crate) async fn run(pg_bin: Option<PathBuf>, keep: bool, shutdown: &Shutdown
 
 async fn init(database: &ConnInfo) -> Result<Pipeline> {
     let mut db = connect(database).await?;
-    let partman =
-        db.query_opt("SELECT FROM pg_available_extensions WHERE name = 'pg_partman'", &[]).await?;
+    let has_partman =
+        db.exists("SELECT FROM pg_available_extensions WHERE name = 'pg_partman'", &[]).await?;
     db.close().await;
     let plan = Plan {
         pipeline: Pipeline {
@@ -84,7 +84,7 @@ async fn init(database: &ConnInfo) -> Result<Pipeline> {
             slot: "walpost".parse().map_err(Error::usage)?,
         },
         payload_type: PayloadType::Json,
-        is_partitioned: partman.is_some(),
+        is_partitioned: has_partman,
         detach_after: None,
         drop_after: None,
         lock_timeout: Duration::from_secs(10),

@@ -15,7 +15,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 enum Step {
     /// Changes an order and writes its event, opening a transaction if the client has none.
     Write {
-        order: u32,
+        order: i32,
         status: &'static str,
     },
     Commit(&'static str),
@@ -36,12 +36,14 @@ const STEPS: &[(usize, Step)] = &[
     (0, Step::Commit(" at last: a poller that went by id would have missed this one")),
 ];
 
-const WRITE: &str = "
+const WRITE_ORDER: &str = "
     INSERT INTO orders VALUES ($1, $2, 1)
-    ON CONFLICT (id) DO UPDATE SET status = $2, version = orders.version + 1;
+    ON CONFLICT (id) DO UPDATE SET status = $2, version = orders.version + 1";
+
+const WRITE_EVENT: &str = "
     INSERT INTO outbox (topic, key, payload, aggregate_version)
-    SELECT $3, 'order-' || id, to_json(orders), version FROM orders WHERE id = $1
-    RETURNING payload";
+    SELECT $2, 'order-' || id, to_json(orders), version FROM orders WHERE id = $1
+    RETURNING payload::text";
 
 struct Client {
     name: char,
@@ -53,7 +55,7 @@ struct Client {
 pub(super) async fn tell(database: &ConnInfo, mut arrivals: Receiver<Arrival>) -> Result<()> {
     let mut observer = connect(database).await?;
     observer
-        .query("CREATE TABLE orders (id int PRIMARY KEY, status text, version int)", &[])
+        .batch_execute("CREATE TABLE orders (id int PRIMARY KEY, status text, version int)")
         .await?;
     let mut clients = Vec::new();
     for name in ['A', 'B', 'C'] {
@@ -66,21 +68,22 @@ pub(super) async fn tell(database: &ConnInfo, mut arrivals: Receiver<Arrival>) -
         let Client { name, db, written } = &mut clients[*client];
         match step {
             Step::Write { order, status } => {
-                let begin = if written.is_empty() { "BEGIN;" } else { "" };
-                let sql = format!("{begin}{WRITE}");
-                written
-                    .push(db.query_one(&sql, &[&order.to_string(), status, TOPIC]).await?.get(0)?);
+                if written.is_empty() {
+                    db.batch_execute("BEGIN").await?;
+                }
+                db.query(WRITE_ORDER, &[order, status]).await?;
+                written.push(db.value(WRITE_EVENT, &[order, &TOPIC]).await?);
                 say(format_args!("{name} writes: order {order} is {status}"))?;
             }
             Step::Rollback => {
-                db.query("ROLLBACK", &[]).await?;
+                db.batch_execute("ROLLBACK").await?;
                 written.clear();
                 say(format_args!("{name} rolls back: its event never arrives"))?;
             }
             Step::Commit(remark) => {
                 say(format_args!("{name} commits{remark}"))?;
                 let committed = Instant::now();
-                db.query("COMMIT", &[]).await?;
+                db.batch_execute("COMMIT").await?;
                 for payload in written.drain(..) {
                     let Arrival { at, key, position, .. } = expect(&mut arrivals, &payload).await?;
                     let millis = (at - committed).as_secs_f64() * 1e3;
@@ -121,6 +124,7 @@ async fn wait_for_the_slot(db: &mut Connection) -> Result<()> {
 }
 
 async fn lag(db: &mut Connection) -> Result<i64> {
-    let sql = "SELECT pg_current_wal_lsn() - confirmed_flush_lsn FROM pg_replication_slots";
-    Ok(db.query_one(sql, &[]).await?.get(0)?)
+    let sql =
+        "SELECT (pg_current_wal_lsn() - confirmed_flush_lsn)::bigint FROM pg_replication_slots";
+    Ok(db.value(sql, &[]).await?)
 }

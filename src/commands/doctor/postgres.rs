@@ -68,7 +68,7 @@ impl Exam<'_> {
                 db.server()
             ),
         );
-        match db.query_one("SHOW max_slot_wal_keep_size", &[]).await?.get::<String>(0)?.as_str() {
+        match db.value::<String>("SHOW max_slot_wal_keep_size", &[]).await?.as_str() {
             "-1" => findings.warn(
                 "WAL limit",
                 "max_slot_wal_keep_size is not set, so a long outage can fill the database's disk",
@@ -81,7 +81,7 @@ impl Exam<'_> {
 
     async fn replication(&mut self) -> Result<Option<History>> {
         let Self { db, findings, outbox, .. } = self;
-        if db.query_one("SELECT pg_backend_pid()", &[]).await?.get::<i32>(0)? != db.backend_pid {
+        if db.value::<i32>("SELECT pg_backend_pid()", &[]).await? != db.backend_pid() {
             let cause = "a pooler is in between, and walpost's settings and locks need sessions of their own";
             findings.warn(
                 "pooler",
@@ -96,7 +96,7 @@ impl Exam<'_> {
         };
         let history = walsender.history().await?;
         walsender.close().await;
-        if db.query_one("SHOW is_superuser", &[]).await?.text(0) == Some("on") {
+        if db.value::<String>("SHOW is_superuser", &[]).await? == "on" {
             findings.warn(
                 "role",
                 format!("role {:?} is a superuser", outbox.database.user),
@@ -171,15 +171,14 @@ impl Exam<'_> {
             findings.require("record", checks::fits_flags(catalog, record, pipeline));
         }
         let needs = [
-            (options.delivery == Delivery::ExactlyOnce, "exactly-once", 1),
-            (options.policy == Policy::Park, "--on-poison park", 2),
+            (options.delivery == Delivery::ExactlyOnce, "exactly-once"),
+            (options.policy == Policy::Park, "--on-poison park"),
         ];
-        for (_, feature, version) in needs.into_iter().filter(|(is_wanted, ..)| *is_wanted) {
-            findings.require("record", checks::supports(catalog, pipeline, feature, version));
+        for (_, feature) in needs.into_iter().filter(|(is_wanted, _)| *is_wanted) {
+            findings.require("record", checks::is_recorded(catalog, pipeline, feature));
         }
-        let supports = |feature, version| checks::supports(catalog, pipeline, feature, version);
-        if let Err(lack) = supports("to recover from a gap", 3)
-            .and(supports("a safe move to a logical replica", 4))
+        if let Err(lack) = checks::is_recorded(catalog, pipeline, "to recover from a gap")
+            .and(checks::supports(catalog, pipeline, "a safe move to a logical replica", 4))
         {
             let first = "upgrade every walpost run on this database, as an older one stops at a newer schema";
             findings.warn(
@@ -196,10 +195,10 @@ impl Exam<'_> {
         let Self { db, catalog, findings, outbox } = self;
         let sql = "
             SELECT EXISTS (SELECT FROM pg_replication_slots WHERE slot_type = 'physical')
-                   OR EXISTS (SELECT FROM pg_stat_replication r JOIN pg_stat_activity USING (pid) WHERE datid IS NULL),
-                   coalesce(current_setting('synchronized_standby_slots', true), '') <> ''";
+                   OR EXISTS (SELECT FROM pg_stat_replication r JOIN pg_stat_activity USING (pid) WHERE datid IS NULL) AS has_standby,
+                   coalesce(current_setting('synchronized_standby_slots', true), '') <> '' AS waits_for_standbys";
         let row = db.query_one(sql, &[]).await?;
-        if !row.is_true(0) {
+        if !row.try_get::<_, bool>("has_standby")? {
             findings.pass("failover", "Postgres has no standby");
         } else if catalog.server.version < 170_000 {
             findings.warn(
@@ -219,7 +218,7 @@ impl Exam<'_> {
                     fix,
                 );
             }
-            if !row.is_true(1) {
+            if !row.try_get::<_, bool>("waits_for_standbys")? {
                 let fix = "ALTER SYSTEM SET synchronized_standby_slots = 'THE_STANDBYS_SLOT'; SELECT pg_reload_conf();";
                 findings.warn("failover", "synchronized_standby_slots is empty, so Kafka can get a commit that a failover loses", fix);
             }

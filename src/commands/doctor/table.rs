@@ -11,7 +11,7 @@ use crate::model::event::Event;
 use crate::observe::status;
 use crate::pipeline::context::Outbox;
 use crate::pipeline::state::SCHEMA_VERSION;
-use crate::postgres::VALUE_SETTINGS;
+use crate::postgres::{RowExt, TextRow, VALUE_SETTINGS};
 use crate::source::{Handle, Layout, OrderColumns, StoredRows};
 
 const MOST_TOPICS: usize = 100;
@@ -64,13 +64,10 @@ impl Exam<'_> {
             else {
                 continue;
             };
-            let sql = format!("SELECT oid::regtype FROM pg_type WHERE oid = $1 AND NOT ({fits})");
-            if let Some(row) = db.query_opt(&sql, &[&column.type_oid.to_string()]).await? {
-                let cause = format!(
-                    "column {} is of type {}, which {harm}",
-                    source.column,
-                    row.get::<String>(0)?
-                );
+            let sql =
+                format!("SELECT oid::regtype::text FROM pg_type WHERE oid = $1 AND NOT ({fits})");
+            if let Some(name) = db.values::<String>(&sql, &[&column.type_oid]).await?.pop() {
+                let cause = format!("column {} is of type {name}, which {harm}", source.column);
                 findings.warn(
                     "columns",
                     cause,
@@ -85,7 +82,7 @@ impl Exam<'_> {
     pub async fn partitions(&mut self) -> Result<()> {
         let Self { db, catalog, findings, .. } = self;
         let figures = match (&catalog.table, catalog.schema_version) {
-            (Some(table), Some(3..=SCHEMA_VERSION)) => {
+            (Some(table), Some(..=SCHEMA_VERSION)) => {
                 match status::partitions(db, table.oid).await {
                     Err(error) if error.is_timeout() => {
                         findings.warn(
@@ -104,7 +101,7 @@ impl Exam<'_> {
             findings.pass("partitions", "walpost manages none");
             return Ok(());
         };
-        let sql = "SELECT extnamespace::regnamespace, extversion FROM pg_extension WHERE extname = 'pg_partman'";
+        let sql = "SELECT extnamespace::regnamespace::text AS schema, extversion FROM pg_extension WHERE extname = 'pg_partman'";
         let Some(partman) = db.query_opt(sql, &[]).await? else {
             findings.problem(
                 "partitions",
@@ -114,17 +111,19 @@ impl Exam<'_> {
             return Ok(());
         };
         let (schema, parent) =
-            (partman.get::<String>(0)?, format!("{}.{}", table.schema, table.name));
+            (partman.try_get::<_, &str>("schema")?, format!("{}.{}", table.schema, table.name));
         let sql = format!(
-            "SELECT retention IS NOT NULL, automatic_maintenance <> 'off', quote_literal($1) FROM {schema}.part_config WHERE parent_table = $1"
+            "SELECT retention IS NOT NULL AS has_retention, automatic_maintenance <> 'off' AS is_automatic,
+                    quote_literal($1) AS parent
+             FROM {schema}.part_config WHERE parent_table = $1"
         );
         match db.query_opt(&sql, &[&parent]).await {
-            Ok(Some(row)) if row.is_true(0) || row.is_true(1) => {
+            Ok(Some(row)) if row.is_true("has_retention")? || row.is_true("is_automatic")? => {
                 let fix = format!(
                     "UPDATE {schema}.part_config SET retention = NULL, automatic_maintenance = 'off' WHERE parent_table = {};",
-                    row.get::<String>(2)?
+                    row.try_get::<_, &str>("parent")?
                 );
-                match row.is_true(0) {
+                match row.is_true("has_retention")? {
                     true => findings.problem("partitions", Error::fatal("pg_partman has a retention of its own, and can remove undelivered rows").next(fix)),
                     false => findings.warn("partitions", "pg_partman's own maintenance is on, and may hold up inserts", fix),
                 }
@@ -156,7 +155,11 @@ impl Exam<'_> {
         }
         findings.pass(
             "partitions",
-            format!("{} ahead, by pg_partman {}", figures.ahead, partman.get::<String>(1)?),
+            format!(
+                "{} ahead, by pg_partman {}",
+                figures.ahead,
+                partman.try_get::<_, &str>("extversion")?
+            ),
         );
         Ok(())
     }
@@ -179,20 +182,23 @@ impl Exam<'_> {
             Handle::Sql(topic) => format!(
                 "SELECT DISTINCT left(name, 250) FROM (SELECT {topic} FROM {table} {recent} LIMIT 100000) topics(name) ORDER BY 1 LIMIT {MOST_TOPICS}"
             ),
-            _ => format!("SELECT {} FROM {table} {recent} LIMIT 10000", rows.select_list()),
+            _ => format!(
+                "SELECT {} FROM {table} {recent} LIMIT 10000",
+                TextRow::select_list(&rows.columns)
+            ),
         };
-        self.db.query(&format!("{VALUE_SETTINGS} SET statement_timeout = '5s'"), &[]).await?;
-        let (mut topics, mut event) = (BTreeSet::new(), Event::default());
-        let read = self.db.for_each(&sql, |text, spans| {
+        self.db.batch_execute(&format!("{VALUE_SETTINGS} SET statement_timeout = '5s'")).await?;
+        let (mut topics, mut event, mut text) =
+            (BTreeSet::new(), Event::default(), TextRow::default());
+        let read = self.db.for_each(&sql, &[], |row| {
+            text.read(row, row.len())?;
             let topic = match rows.topic {
-                Handle::Sql(_) => spans
-                    .first()
-                    .cloned()
-                    .flatten()
-                    .map(|span| String::from_utf8_lossy(&text[span]).into()),
-                _ => rows.map(text, spans, &mut event).map(|()| Some(event.label().topic))?,
+                Handle::Sql(_) => String::from_utf8_lossy(&text.bytes).into(),
+                _ => {
+                    rows.map(&text.bytes, &text.spans, &mut event).map(|()| event.label().topic)?
+                }
             };
-            topics.extend(topic);
+            topics.insert(topic);
             Ok::<_, Error>(())
         });
         match read.await {

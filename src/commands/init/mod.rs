@@ -12,8 +12,8 @@ pub use self::script::{DropAfter, PayloadType, Plan, Script};
 use crate::model::error::Result;
 use crate::model::table::Table;
 use crate::pipeline::catalog::{self, Catalog};
-use crate::pipeline::checks;
-use crate::pipeline::state::SCHEMA_VERSION;
+use crate::pipeline::state::{self, SCHEMA_VERSION};
+use crate::pipeline::{checks, retention};
 use crate::postgres::{ConnInfo, Connection, connect, naming_blockers};
 
 /// One of the pipeline's objects, after `init`.
@@ -28,20 +28,24 @@ pub async fn init(database: &ConnInfo, plan: &Plan) -> Result<Vec<Object>> {
     let script = Script::new(plan)?;
     let pipeline = &plan.pipeline;
     let mut db = connect(database).await?;
-    checks::server(&catalog::server(&mut db).await?)?;
+    let server = catalog::server(&mut db).await?;
+    checks::server(&server)?;
     // With this the server stops making a slot for a client that has gone. Not all platforms have it.
-    if let Err(error) = db.query("SET client_connection_check_interval = 100", &[]).await {
+    if let Err(error) = db.batch_execute("SET client_connection_check_interval = 100").await {
         debug!("the server cannot watch for a lost client: {error}");
     }
     take_turn(&mut db).await?;
 
-    let before = Catalog::read(&mut db, pipeline).await?;
-    preflight::server_and_schema(&mut db, &before).await?;
-    // Before a gap is refused: to recover from it takes the present version.
-    if let Some(version) = before.schema_version.filter(|&version| version < SCHEMA_VERSION) {
+    if server.is_standby {
+        return Err(checks::on_a_standby(&db.server()));
+    }
+    // This comes before a gap is refused, because recovering from it takes the present version.
+    if let Some(version @ ..SCHEMA_VERSION) = state::stored_schema_version(&mut db).await? {
+        preflight::may_upgrade(&mut db, version).await?;
         execute(&mut db, database, &script.upgrade).await?;
         info!("upgraded the walpost schema from version {version} to {SCHEMA_VERSION}");
     }
+    let before = Catalog::read(&mut db, pipeline).await?;
     preflight::check(&mut db, &before, plan).await?;
     execute(&mut db, database, &script.objects).await?;
     let rest = async {
@@ -74,7 +78,7 @@ pub async fn init(database: &ConnInfo, plan: &Plan) -> Result<Vec<Object>> {
 async fn take_turn(db: &mut Connection) -> Result<()> {
     let sql = "SELECT pg_try_advisory_lock(hashtext('walpost init'))";
     for round in 0u64.. {
-        if db.query_one(sql, &[]).await?.is_true(0) {
+        if db.value(sql, &[]).await? {
             break;
         }
         if round % 300 == 20 {
@@ -86,12 +90,11 @@ async fn take_turn(db: &mut Connection) -> Result<()> {
 }
 
 async fn execute(db: &mut Connection, database: &ConnInfo, sql: &str) -> Result<()> {
-    naming_blockers(database, db.backend_pid, "init", db.query(sql, &[])).await.map(drop)
+    naming_blockers(database, db.backend_pid(), "init", db.batch_execute(sql)).await
 }
 
 async fn warn_of_idle_ages(db: &mut Connection, table: &Table) -> Result<()> {
-    let sql = "SELECT FROM walpost.retention WHERE outbox = $1::oid";
-    if db.query_opt(sql, &[&table.oid.to_string()]).await?.is_none() {
+    if !retention::is_managed(db, table).await? {
         warn!(
             "--detach-after and --drop-after do nothing for {table}, as init did not partition it"
         );

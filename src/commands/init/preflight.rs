@@ -4,14 +4,15 @@ use super::script::Plan;
 use crate::model::error::{Error, Result};
 use crate::pipeline::catalog::{self, Catalog};
 use crate::pipeline::checks;
-use crate::pipeline::state::{PipelineState, SCHEMA_VERSION};
-use crate::postgres::Connection;
+use crate::pipeline::state::{self, PipelineState};
+use crate::postgres::{Connection, RowExt};
 
-pub(super) async fn server_and_schema(db: &mut Connection, catalog: &Catalog) -> Result<()> {
-    if catalog.server.is_standby {
-        return Err(checks::on_a_standby(&db.server()));
-    }
-    upgrade(db, catalog).await
+pub(super) async fn may_upgrade(db: &mut Connection, version: u32) -> Result<()> {
+    let Some(owner) = state::missing_owner(db).await? else { return Ok(()) };
+    Err(Error::fatal(format!(
+        "the walpost schema has version {version}, and only its owner can upgrade it"
+    ))
+    .next(format!("walpost init, as role {owner}")))
 }
 
 pub(super) async fn check(db: &mut Connection, catalog: &Catalog, plan: &Plan) -> Result<()> {
@@ -44,7 +45,7 @@ pub(super) async fn check(db: &mut Connection, catalog: &Catalog, plan: &Plan) -
         fixes.extend(partman(db, catalog, plan).await?);
     }
     if !fixes.is_empty() {
-        let role: String = db.query_one("SELECT current_user", &[]).await?.get(0)?;
+        let role: String = db.value("SELECT current_user", &[]).await?;
         return Err(Error::fatal(format!("role {role:?} lacks privileges that init needs"))
             .note("A superuser can instead run what walpost init --print-sql prints.")
             .next(format!("as a superuser: {}", fixes.join(" "))));
@@ -59,38 +60,19 @@ pub(super) async fn check(db: &mut Connection, catalog: &Catalog, plan: &Plan) -
 async fn place(db: &mut Connection, catalog: &Catalog, plan: &Plan) -> Result<()> {
     if let Some(table) = &catalog.table {
         let sql = "SELECT FROM pg_class WHERE oid = $1 AND relkind IN ('r', 'p')";
-        let found = db.query_opt(sql, &[&table.oid.to_string()]).await?;
+        let found = db.query_opt(sql, &[&table.oid]).await?;
         let no_table =
             || Error::fatal(format!("{table} is not a table")).next("name the outbox with --table");
         return found.map(drop).ok_or_else(no_table);
     }
     let sql = "
-        SELECT format('%I', $1), format('%I', current_user)
-        WHERE $1 <> '' AND NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = $1)";
-    let schema = plan.pipeline.table.schema.as_deref().unwrap_or_default();
-    let Some(row) = db.query_opt(sql, &[schema]).await? else { return Ok(()) };
-    let (schema, role): (String, String) = (row.get(0)?, row.get(1)?);
+        SELECT format('%I', $1) AS schema, format('%I', current_user) AS role
+        WHERE $1 IS NOT NULL AND NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = $1)";
+    let schema = plan.pipeline.table.schema.as_deref();
+    let Some(row) = db.query_opt(sql, &[&schema]).await? else { return Ok(()) };
+    let (schema, role): (String, String) = (row.try_get("schema")?, row.try_get("role")?);
     Err(Error::fatal(format!("schema {schema} does not exist"))
         .next(format!("CREATE SCHEMA {schema} AUTHORIZATION {role};")))
-}
-
-async fn upgrade(db: &mut Connection, catalog: &Catalog) -> Result<()> {
-    let Some(version) = catalog.schema_version.filter(|&version| version < SCHEMA_VERSION) else {
-        return Ok(());
-    };
-    let sql = "
-        SELECT relowner::regrole FROM pg_class
-        WHERE oid = 'walpost.schema_version'::regclass AND NOT pg_has_role(relowner, 'USAGE')";
-    let Some(row) = db.query_opt(sql, &[]).await? else { return Ok(()) };
-    Err(Error::fatal(format!(
-        "the walpost schema has version {version}, and only its owner can upgrade it"
-    ))
-    .next(format!("walpost init, as role {}", row.get::<String>(0)?)))
-}
-
-/// Runs a query that gives a fix in each row.
-async fn fixes(db: &mut Connection, sql: &str, params: &[&str]) -> Result<Vec<String>> {
-    Ok(db.query(sql, params).await?.iter().map(|row| row.get(0)).collect::<Result<_, _>>()?)
 }
 
 const CREATE_IN_DATABASE: &str = "
@@ -102,7 +84,7 @@ async fn missing_privileges(
     catalog: &Catalog,
     plan: &Plan,
 ) -> Result<Vec<String>> {
-    let mut found = Vec::new();
+    let mut found = Vec::<String>::new();
     if catalog.slot.is_none() {
         // Amazon RDS grants replication through a role.
         let sql = "
@@ -111,37 +93,34 @@ async fn missing_privileges(
             FROM pg_roles, to_regrole('rds_replication') rds
             WHERE rolname = current_user
               AND NOT (rolsuper OR rolreplication OR coalesce(pg_has_role(rds, 'USAGE'), false))";
-        found.extend(fixes(db, sql, &[]).await?);
+        found.extend(db.values(sql, &[]).await?);
     }
     if catalog.publication.is_none() || catalog.schema_version.is_none() {
-        found.extend(fixes(db, CREATE_IN_DATABASE, &[]).await?);
+        found.extend(db.values(CREATE_IN_DATABASE, &[]).await?);
     }
     if catalog.schema_version.is_some() && catalog.record.is_none() {
         let sql = "
             SELECT format('GRANT INSERT ON walpost.pipelines, walpost.progress TO %I;', current_user)
             WHERE NOT (has_table_privilege('walpost.pipelines', 'INSERT')
                        AND has_table_privilege('walpost.progress', 'INSERT'))";
-        found.extend(fixes(db, sql, &[]).await?);
+        found.extend(db.values(sql, &[]).await?);
     }
-    if catalog.schema_version == Some(SCHEMA_VERSION)
-        && catalog.table.is_none()
-        && plan.is_partitioned
-    {
+    if catalog.schema_version.is_some() && catalog.table.is_none() && plan.is_partitioned {
         let sql = "
             SELECT format('GRANT INSERT, UPDATE ON walpost.retention, walpost.partitions TO %I;', current_user)
             WHERE NOT has_table_privilege('walpost.retention', 'INSERT')";
-        found.extend(fixes(db, sql, &[]).await?);
+        found.extend(db.values(sql, &[]).await?);
     }
     match &catalog.table {
         None => {
             let sql = "
                 SELECT CASE WHEN n.oid IS NULL THEN format('CREATE SCHEMA %I AUTHORIZATION %I;', name, current_user)
                             ELSE format('GRANT USAGE, CREATE ON SCHEMA %I TO %I;', name, current_user) END
-                FROM coalesce(nullif($1, ''), current_schema(), 'public') name
+                FROM coalesce($1, current_schema(), 'public') name
                      LEFT JOIN pg_namespace n ON nspname = name
                 WHERE n.oid IS NULL OR NOT has_schema_privilege(n.oid, 'CREATE')";
-            let schema = plan.pipeline.table.schema.as_deref().unwrap_or_default();
-            found.extend(fixes(db, sql, &[schema]).await?);
+            let schema = plan.pipeline.table.schema.as_deref();
+            found.extend(db.values(sql, &[&schema]).await?);
         }
         // Only its owner may publish a table.
         Some(table) if catalog.publication.is_none() => {
@@ -150,7 +129,7 @@ async fn missing_privileges(
                                publish_via_partition_root = true);', $2, $1)
                 FROM pg_class WHERE oid = $1::regclass AND NOT pg_has_role(relowner, 'USAGE')";
             found
-                .extend(fixes(db, sql, &[&table.sql_name, &plan.pipeline.publication.text]).await?);
+                .extend(db.values(sql, &[&table.sql_name, &plan.pipeline.publication.text]).await?);
         }
         Some(_) => {}
     }
@@ -161,12 +140,12 @@ async fn missing_privileges(
 async fn partman(db: &mut Connection, catalog: &Catalog, plan: &Plan) -> Result<Vec<String>> {
     let plain = "or make a plain table with walpost init --no-partitions";
     let sql = "
-        SELECT coalesce(e.extnamespace::regnamespace::text, 'partman'), e.oid IS NOT NULL,
-               quote_ident(current_user), current_setting('is_superuser')::bool,
+        SELECT coalesce(e.extnamespace::regnamespace::text, 'partman') AS schema, e.oid IS NOT NULL AS is_created,
+               quote_ident(current_user) AS role, current_setting('is_superuser')::bool AS is_superuser,
                (SELECT has_schema_privilege(e.extnamespace, 'USAGE')
                        AND has_schema_privilege(e.extnamespace, 'CREATE')
                        AND has_table_privilege(c.oid, 'INSERT') AND has_table_privilege(c.oid, 'UPDATE')
-                FROM pg_class c WHERE relnamespace = e.extnamespace AND relname = 'part_config')
+                FROM pg_class c WHERE relnamespace = e.extnamespace AND relname = 'part_config') AS is_granted
         FROM pg_available_extensions a LEFT JOIN pg_extension e ON extname = a.name
         WHERE a.name = 'pg_partman'";
     let Some(row) = db.query_opt(sql, &[]).await? else {
@@ -181,16 +160,20 @@ async fn partman(db: &mut Connection, catalog: &Catalog, plan: &Plan) -> Result<
         return Err(Error::usage("pg_partman cannot manage a table with a dot inside its name")
             .next(format!("choose another name, {plain}")));
     }
-    if row.is_true(3) || row.is_true(4) {
+    if row.is_true("is_superuser")? || row.is_true("is_granted")? {
         return Ok(Vec::new());
     }
-    let (schema, role): (String, String) = (row.get(0)?, row.get(2)?);
+    let (schema, role): (String, String) = (row.try_get("schema")?, row.try_get("role")?);
     let create = "CREATE SCHEMA IF NOT EXISTS partman; CREATE EXTENSION pg_partman SCHEMA partman;";
     let grant = format!(
         "GRANT ALL ON SCHEMA {schema} TO {role}; GRANT ALL ON ALL TABLES IN SCHEMA {schema} TO {role}; \
          GRANT EXECUTE ON ALL ROUTINES IN SCHEMA {schema} TO {role};"
     );
-    Ok((!row.is_true(1)).then(|| create.to_owned()).into_iter().chain([grant]).collect())
+    Ok((!row.is_true("is_created")?)
+        .then(|| create.to_owned())
+        .into_iter()
+        .chain([grant])
+        .collect())
 }
 
 /// With the publication missing, decoding complains at the slot's first change, if it has one: with
@@ -199,8 +182,8 @@ async fn slot_is_empty(db: &mut Connection, plan: &Plan) -> Result<()> {
     let sql = "
         SELECT count(*) FROM pg_logical_slot_peek_binary_changes(
             $1, NULL, NULL, 'proto_version', '1', 'publication_names', quote_ident($2))";
-    match db.query(sql, &[plan.pipeline.slot.as_str(), &plan.pipeline.publication.text]).await {
-        Ok(_) if db.notice.is_none() => Ok(()),
+    match db.query(sql, &[&plan.pipeline.slot.as_str(), &plan.pipeline.publication.text]).await {
+        Ok(_) if db.take_notice().is_none() => Ok(()),
         Err(error) if error.code() != "42704" => Err(error.into()),
         _ => Err(checks::publication_after_slot(&plan.pipeline)),
     }

@@ -138,19 +138,17 @@ impl Desk {
         let mut db = connect(&database).await?;
         let version = state::schema_version(&mut db).await?;
         checks::schema(version)?;
-        let sql = "SELECT has_table_privilege('walpost.parked', 'SELECT')
-                   FROM (SELECT slot FROM walpost.pipelines UNION SELECT slot FROM walpost.parking) known WHERE slot = $1";
         let known = match version {
-            Some(2..) => db.query_opt(sql, &[slot.as_str()]).await?,
-            _ => None,
+            Some(_) => operator::may_read(&mut db, &slot).await?,
+            None => None,
         };
         match known {
             None => Err(Error::fatal(format!(
                 "slot \"{slot}\" has no place for parked events in this database"
             ))
             .next("check --database-url and --slot; walpost init makes that place")),
-            Some(row) if !row.is_true(0) => Err(forbidden(&database.user)),
-            Some(_) => Ok(Self { db, slot, json: *json }),
+            Some(false) => Err(forbidden(&database.user)),
+            Some(true) => Ok(Self { db, slot, json: *json }),
         }
     }
 
@@ -206,20 +204,12 @@ impl Desk {
             (None, None) => Target::All,
         };
         let operator = User::from_uid(Uid::current()).ok().flatten().map(|user| user.name);
-        let decided = operator::decide(
-            &mut self.db,
-            &self.slot,
-            decision,
-            &target,
-            &operator.unwrap_or_default(),
-        )
-        .await;
+        let decided =
+            operator::decide(&mut self.db, &self.slot, decision, &target, operator.as_deref())
+                .await;
         let events = match decided {
             Err(error) if error.code() == "42501" => {
-                self.db.query("ROLLBACK", &[]).await?;
-                return Err(forbidden(
-                    &self.db.query_one("SELECT current_user", &[]).await?.get::<String>(0)?,
-                ));
+                return Err(forbidden(&self.db.value::<String>("SELECT current_user", &[]).await?));
             }
             decided => decided?,
         };

@@ -7,9 +7,8 @@ use crate::parking::store::operator;
 use crate::pipeline::checks;
 use crate::pipeline::context::CommandContext;
 use crate::pipeline::horizon::Horizon;
-use crate::pipeline::state::PipelineState;
+use crate::pipeline::state::{self, PipelineState};
 use crate::postgres::ConnInfo;
-use crate::resend::recovery_writes;
 
 #[derive(Debug)]
 pub enum Fate {
@@ -54,7 +53,7 @@ pub async fn teardown(
         }
     }
     if context.catalog.record.is_some()
-        && let Some(owner) = recovery_writes::missing_owner(&mut context.db).await?
+        && let Some(owner) = state::missing_owner(&mut context.db).await?
     {
         return Err(Error::fatal("only the owner of the walpost schema can remove a pipeline")
             .next(format!("walpost teardown, as role {owner}")));
@@ -74,18 +73,18 @@ pub async fn teardown(
         has_slot => (fate(has_slot), fate_of_publication(&mut context).await?),
     };
     let has_record = context.catalog.record.is_some();
-    let db = &mut context.db;
-    db.query("BEGIN READ WRITE; SET LOCAL lock_timeout = '10s'", &[]).await?;
+    let drop_publication = format!("DROP PUBLICATION {}", pipeline.publication);
+    let mut statements = Vec::new();
     if matches!(publication, Fate::Dropped) {
-        db.query(&format!("DROP PUBLICATION {}", pipeline.publication), &[]).await?;
+        statements.push(drop_publication.as_str());
     }
     if has_record {
-        db.query("DELETE FROM walpost.pipelines WHERE slot = $1", &[name.as_str()]).await?;
+        statements.push("DELETE FROM walpost.pipelines WHERE slot = $1");
     }
     if matches!(slot, Fate::Dropped) {
-        db.query("SELECT pg_drop_replication_slot($1)", &[name.as_str()]).await?;
+        statements.push("SELECT pg_drop_replication_slot($1)");
     }
-    db.query("COMMIT", &[]).await?;
+    context.db.write_all("SET LOCAL lock_timeout = '10s'", &statements, &[&name.as_str()]).await?;
     context.db.close().await;
     let objections = objections.into_iter().map(|(cause, _)| cause).collect();
     Ok(Report { slot, publication, record: fate(has_record), objections })
@@ -112,9 +111,7 @@ async fn objections(
             Ok(()) => found.extend(backlog_objection(context).await?),
         }
     }
-    if context.catalog.record.is_some()
-        && context.has_schema(2)
-        && !operator::units(&mut context.db, name).await?.is_empty()
+    if context.catalog.record.is_some() && !operator::units(&mut context.db, name).await?.is_empty()
     {
         found.push((format!("slot \"{name}\" has parked events"), "walpost parked list"));
     }
@@ -151,9 +148,7 @@ async fn fate_of_publication(context: &mut CommandContext<'_>) -> Result<Fate> {
         return Ok(Fate::Kept("there is no such slot, so it may serve another"));
     }
     let sql = "SELECT FROM walpost.pipelines WHERE publication = $1 AND slot <> $2";
-    if catalog.schema_version.is_some()
-        && db.query_opt(sql, &[name, pipeline.slot.as_str()]).await?.is_some()
-    {
+    if catalog.schema_version.is_some() && db.exists(sql, &[name, &pipeline.slot.as_str()]).await? {
         return Ok(Fate::Kept("another pipeline uses it"));
     }
     // Nothing says which publication another program's slot is read with, and none survives its loss.
@@ -166,7 +161,7 @@ async fn fate_of_publication(context: &mut CommandContext<'_>) -> Result<Fate> {
         "SELECT FROM pg_replication_slots WHERE (plugin, database, temporary) = ('pgoutput', current_database(), false)
          AND slot_name NOT IN (SELECT $1 {recorded})"
     );
-    if db.query_opt(&sql, &[pipeline.slot.as_str()]).await?.is_some() {
+    if db.exists(&sql, &[&pipeline.slot.as_str()]).await? {
         return Ok(Fate::Kept(
             "the database has a slot that is not walpost's, and that may use it",
         ));

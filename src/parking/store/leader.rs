@@ -2,13 +2,10 @@
 
 use std::time::Duration;
 
-use serde_json::{Value, json};
-
-use super::row::{self, COLUMNS, ascii};
+use super::row::{self, COLUMNS, JsonEvent};
 use crate::model::event::{Lsn, Position};
-use crate::model::parking::{Action, ConfirmLimit, Dropped, ParkedEvent, Stored, Write, Written};
-use crate::postgres::Connection;
-use crate::postgres::PgError;
+use crate::model::parking::{Action, ConfirmLimit, ParkedEvent, Stored, Write, Written};
+use crate::postgres::{Connection, Json, Params, PgError, RowExt};
 
 type Result<T> = std::result::Result<T, PgError>;
 
@@ -23,37 +20,39 @@ pub struct Store {
 impl Store {
     /// `from` is the first position that can be streamed.
     pub async fn take(&self, db: &mut Connection, from: Position) -> Result<Stored> {
+        let settings = "SET LOCAL synchronous_commit = local; SET LOCAL lock_timeout = '1s'";
         let sql = "
-            BEGIN READ WRITE; SET LOCAL synchronous_commit = local; SET LOCAL lock_timeout = '1s';
-            SELECT * FROM walpost.take_parking($1, $2, $3, $4); COMMIT";
-        let (walsender, last_leader) = (self.walsender.to_string(), self.last_leader.to_string());
-        let rows =
-            db.query(sql, &[&self.pipeline, &walsender, &last_leader, &from.to_string()]).await?;
+            SELECT kind, at_position, coalesce(detail, '') AS cause,
+                   CASE WHEN kind IN ('stuck', 'released') THEN decode(detail, 'hex') END AS unit
+            FROM walpost.take_parking($1::uuid, $2, $3, $4)";
+        let params: Params = &[&self.pipeline, &self.walsender, &self.last_leader, &from];
+        let rows = db.write(settings, sql, params).await?;
         let sql = "
-            SELECT revision, settled, newest, pg_current_wal_flush_lsn(), leeway[1], leeway[2], leeway[3]
-            FROM walpost.parking WHERE pipeline = $1";
+            SELECT revision, settled, newest, pg_current_wal_flush_lsn() AS flushed,
+                   leeway[1] AS limit_now, leeway[2] AS limit_next, leeway[3] AS limit_until
+            FROM walpost.parking WHERE pipeline = $1::uuid";
         let totals = db.query_one(sql, &[&self.pipeline]).await?;
         let mut stored = Stored {
-            revision: totals.get(0)?,
-            settled: totals.get_opt(1)?,
-            newest: totals.get_opt(2)?,
-            flushed: totals.get(3)?,
+            revision: totals.unsigned("revision")?,
+            settled: totals.try_get("settled")?,
+            newest: totals.try_get("newest")?,
+            flushed: totals.try_get("flushed")?,
             leeway: ConfirmLimit {
-                now: totals.get(4)?,
-                next: totals.get(5)?,
-                until: totals.get(6)?,
+                now: totals.try_get("limit_now")?,
+                next: totals.try_get("limit_next")?,
+                until: totals.try_get("limit_until")?,
             },
             ..Stored::default()
         };
         for row in rows {
-            let (kind, position) = (row.text(0).unwrap_or_default(), row.get(1)?);
-            match (kind, Action::named(kind)) {
-                ("stuck" | "released", _) => stored.units.push((row.get(2)?, position)),
-                (_, Some(action)) => {
-                    stored.dropped.push((position, action, row.get_opt(2)?.unwrap_or_default()));
+            let (kind, position) = (row.try_get("kind")?, row.try_get("at_position")?);
+            match (row.try_get("unit")?, Action::named(kind)) {
+                (Some(unit), _) => stored.units.push((unit, position)),
+                (None, Some(action)) => {
+                    stored.dropped.push((position, action, row.try_get("cause")?))
                 }
                 // A replacement is an operator's, and so is below the settled mark.
-                (_, None) => {}
+                (None, None) => {}
             }
             stored.has_work |= kind == "released";
         }
@@ -61,52 +60,43 @@ impl Store {
     }
 
     pub async fn read(&self, db: &mut Connection, most_bytes: usize) -> Result<Vec<ParkedEvent>> {
-        db.allow_long_rows();
         let sql = format!(
-            "SELECT {COLUMNS} FROM walpost.read_parked($1, $2, $3) ORDER BY position COLLATE \"C\""
+            "SELECT {COLUMNS} FROM walpost.read_parked($1::uuid, $2, $3) ORDER BY position COLLATE \"C\""
         );
-        let params = [&*self.pipeline, &self.walsender.to_string(), &most_bytes.to_string()];
-        db.query(&sql, &params).await?.iter().map(row::read).collect()
+        let most_bytes = i64::try_from(most_bytes).unwrap_or(i64::MAX);
+        let rows = db.query(&sql, &[&self.pipeline, &self.walsender, &most_bytes]).await?;
+        rows.into_iter().map(|found| row::read(&found)).collect()
     }
 
     /// Returns once the commit is on every standby that the database waits for.
     pub async fn write(&self, db: &mut Connection, write: &Write) -> Result<Written> {
-        fn list<T>(items: &[T], one: impl Fn(&T) -> Value) -> String {
-            items.iter().map(one).collect::<Value>().to_string()
-        }
-        let dropped = |Dropped { event, action, cause }: &Dropped| {
-            row::name(event, json!({ "outcome": action.name(), "cause": ascii(cause) }))
-        };
-        let released: Vec<_> = write.released.iter().map(Position::to_string).collect();
-        let ConfirmLimit { now, next, until } = write.leeway;
-        let params = [
-            &*self.pipeline,
-            &self.walsender.to_string(),
-            &write.settled.map(|position| position.to_string()).unwrap_or_default(),
-            &released.join(" "),
-            &list(&write.parked, row::whole),
-            &list(&write.dropped, dropped),
-            &list(&write.splits, row::split),
-            &list(&write.stuck, |(event, cause)| {
-                row::name(event, json!({ "cause": ascii(cause) }))
-            }),
-            &format!("{{{now},{next},{until}}}"),
-        ];
+        let settings = "SET LOCAL synchronous_commit = on; SET LOCAL lock_timeout = '30s'";
         let sql = "
-            BEGIN READ WRITE; SET LOCAL synchronous_commit = on; SET LOCAL lock_timeout = '30s';
-            SELECT * FROM walpost.write_parking($1, $2, nullif($3, ''), string_to_array($4, ' '), $5, $6, $7, $8, $9);
-            COMMIT";
-        let row = db.query_one(sql, &params).await?;
-        let flushed = db.query_one("SELECT pg_current_wal_flush_lsn()", &[]).await?.get(0)?;
+            SELECT new_revision, new_settled, has_work, new_rows,
+                   ARRAY(SELECT decode(unnest(string_to_array(emptied, ' ')), 'hex')) AS emptied
+            FROM walpost.write_parking($1::uuid, $2, $3, $4, $5, $6, $7, $8, $9)";
+        let ConfirmLimit { now, next, until } = write.leeway;
+        let params: Params = &[
+            &self.pipeline,
+            &self.walsender,
+            &write.settled,
+            &write.released,
+            &Json(Vec::from_iter(write.parked.iter().map(JsonEvent::parked))),
+            &Json(Vec::from_iter(write.dropped.iter().map(JsonEvent::dropped))),
+            &Json(Vec::from_iter(write.splits.iter().map(JsonEvent::split))),
+            &Json(Vec::from_iter(write.stuck.iter().map(JsonEvent::stuck))),
+            &vec![now, next, until],
+        ];
+        let row = db.write(settings, sql, params).await?.pop().ok_or_else(PgError::no_row)?;
+        let flushed = db.value("SELECT pg_current_wal_flush_lsn()", &[]).await?;
         self.wait_for_standbys(db, flushed).await?;
-        let emptied = row.text(3).unwrap_or_default().split_whitespace().map(str::parse);
         Ok(Written {
-            revision: row.get(0)?,
-            settled: row.get_opt(1)?,
+            revision: row.unsigned("new_revision")?,
+            settled: row.try_get("new_settled")?,
             flushed,
-            has_work: row.is_true(2),
-            new_rows: row.get(4)?,
-            emptied: emptied.collect::<std::result::Result<_, _>>().map_err(PgError::protocol)?,
+            has_work: row.is_true("has_work")?,
+            new_rows: row.unsigned("new_rows")?,
+            emptied: row.try_get("emptied")?,
         })
     }
 
@@ -119,7 +109,7 @@ impl Store {
             WHERE (restart_lsn >= $1) IS NOT TRUE AND btrim(name) <> '' AND EXISTS (
                 SELECT FROM pg_replication_slots s WHERE active_pid = $2 AND (to_jsonb(s) ->> 'failover')::bool)"#;
         let mut pause = Duration::from_millis(1);
-        while db.query_opt(sql, &[&lsn.to_string(), &self.walsender.to_string()]).await?.is_some() {
+        while db.exists(sql, &[&lsn, &self.walsender]).await? {
             tokio::time::sleep(pause).await;
             pause = (pause * 2).min(Duration::from_millis(200));
         }

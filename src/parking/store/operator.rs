@@ -2,14 +2,11 @@
 
 use std::collections::HashSet;
 
-use postgres_protocol::escape::escape_literal;
-
 use super::row::{self, COLUMNS, ascii};
-use crate::model::event::{Event, Label, Position, is_hex_name};
+use crate::model::event::{Label, Position, is_hex_name};
 use crate::model::name::SlotName;
 use crate::model::parking::{ParkedEvent, ParkedQueueId};
-use crate::postgres::Connection;
-use crate::postgres::PgError;
+use crate::postgres::{Connection, Params, PgError, Row, RowExt};
 
 type Result<T> = std::result::Result<T, PgError>;
 
@@ -52,6 +49,14 @@ impl Decision {
 
 const OF_SLOT: &str = "pipeline = (SELECT pipeline FROM walpost.parking WHERE slot = $1)";
 
+/// Whether this role may read the slot's parked events, or `None` if the schema does not know the slot.
+pub async fn may_read(db: &mut Connection, slot: &SlotName) -> Result<Option<bool>> {
+    let sql = "
+        SELECT has_table_privilege('walpost.parked', 'SELECT')
+        FROM (SELECT slot FROM walpost.pipelines UNION SELECT slot FROM walpost.parking) known WHERE slot = $1";
+    Ok(db.values(sql, &[&slot.as_str()]).await?.pop())
+}
+
 /// The oldest first: all, or just one.
 pub async fn blocks(
     db: &mut Connection,
@@ -59,32 +64,25 @@ pub async fn blocks(
     only: Option<ParkedQueueId>,
 ) -> Result<Vec<Block>> {
     let sql = format!(
-        "SELECT position, encode(substr(topic, 1, 257), 'hex'), encode(substr(key, 1, 257), 'hex'),
-                encode(substr(event_id, 1, 257), 'hex'), unit = sha256('t' || topic), is_stuck, cause,
-                events, greatest(extract(epoch FROM now() - since), 0)::bigint
+        "SELECT position, substr(topic, 1, 257) AS topic, substr(key, 1, 257) AS key,
+                substr(event_id, 1, 257) AS event_id, unit = sha256('t' || topic) AS is_whole_topic, is_stuck,
+                cause, events, greatest(extract(epoch FROM now() - since), 0)::bigint AS age_seconds
          FROM (SELECT pipeline, coalesce(min(position) FILTER (WHERE is_stuck), min(position)), count(*), min(parked_at)
-               FROM walpost.parked WHERE {OF_SLOT} AND ($2 = '' OR unit = decode($2, 'hex'))
+               FROM walpost.parked WHERE {OF_SLOT} AND ($2 IS NULL OR unit = $2)
                GROUP BY pipeline, unit) units(pipeline, position, events, since)
          JOIN walpost.parked USING (pipeline, position) ORDER BY since, position"
     );
-    let only = only.map(|unit| unit.to_string()).unwrap_or_default();
-    let mut blocks = Vec::new();
-    for row in db.query(&sql, &[slot.as_str(), &only]).await? {
-        let mut event = Event::default();
-        event.reset(row.get(0)?);
-        event.topic = String::from_utf8_lossy(&row.hex(1)?.unwrap_or_default()).into();
-        event.key = row.hex(2)?.map(|key| event.store(&key));
-        event.id = row.hex(3)?.map(|id| event.store(&id));
-        blocks.push(Block {
-            event: event.label(),
-            is_whole_topic: row.is_true(4),
-            is_stuck: row.is_true(5),
-            cause: row.get_opt(6)?,
-            events: row.get(7)?,
-            age_seconds: row.get(8)?,
-        });
-    }
-    Ok(blocks)
+    let block = |row: &Row| {
+        Ok(Block {
+            event: row::read_name(row)?.label(),
+            is_whole_topic: row.try_get("is_whole_topic")?,
+            is_stuck: row.try_get("is_stuck")?,
+            cause: row.try_get("cause")?,
+            events: row.unsigned("events")?,
+            age_seconds: row.unsigned("age_seconds")?,
+        })
+    };
+    db.query(&sql, &[&slot.as_str(), &only]).await?.iter().map(block).collect()
 }
 
 /// Every key and topic that is blocked, at one probe of the index each.
@@ -94,48 +92,44 @@ pub async fn units(db: &mut Connection, slot: &SlotName) -> Result<HashSet<Parke
              SELECT ''::bytea UNION ALL
              SELECT (SELECT unit FROM walpost.parked WHERE {OF_SLOT} AND unit > last ORDER BY unit LIMIT 1)
              FROM found WHERE last IS NOT NULL)
-         SELECT encode(last, 'hex') FROM found WHERE last > ''"
+         SELECT last FROM found WHERE last > ''"
     );
-    db.query(&sql, &[slot.as_str()]).await?.iter().map(|row| row.get(0)).collect()
+    Ok(db.values(&sql, &[&slot.as_str()]).await?.into_iter().collect())
 }
 
 /// An event with an id that is parked, or has an outcome.
 pub struct Fate<'a> {
-    pub topic: Vec<u8>,
-    pub event_id: Vec<u8>,
+    pub topic: &'a [u8],
+    pub event_id: &'a [u8],
     /// `None` while it is parked.
-    pub outcome: Option<&'a [u8]>,
+    pub outcome: Option<&'a str>,
     /// Among the parked events of its key.
     pub is_first: bool,
 }
 
 /// One statement reads both tables, so an event that moves from one to the other is in either.
-pub async fn for_each_fate<E>(
+pub async fn for_each_fate<E: From<PgError>>(
     db: &mut Connection,
     slot: &SlotName,
     mut see: impl FnMut(Fate<'_>) -> std::result::Result<(), E>,
 ) -> Result<std::result::Result<(), E>> {
-    let of_slot = OF_SLOT.replace("$1", &escape_literal(slot.as_str()));
+    fn read(row: &Row) -> Result<Fate<'_>> {
+        Ok(Fate {
+            topic: row.try_get("topic")?,
+            event_id: row.try_get("event_id")?,
+            outcome: row.try_get("outcome")?,
+            is_first: row.try_get("is_first")?,
+        })
+    }
     let sql = format!(
-        "SELECT encode(topic, 'hex'), encode(event_id, 'hex'), outcome, is_first FROM (
+        "SELECT topic, event_id, outcome, is_first FROM (
              SELECT topic, event_id, NULL AS outcome, row_number() OVER (PARTITION BY topic, key ORDER BY position) = 1 AS is_first
-             FROM walpost.parked WHERE {of_slot}
+             FROM walpost.parked WHERE {OF_SLOT}
              UNION ALL
-             SELECT topic, event_id, outcome, false FROM walpost.outcomes WHERE {of_slot}
+             SELECT topic, event_id, outcome, false FROM walpost.outcomes WHERE {OF_SLOT}
          ) fates WHERE event_id IS NOT NULL"
     );
-    let read = db.for_each(&sql, |text, spans| {
-        let value = |column: usize| text.get(spans.get(column)?.clone()?);
-        let bytes =
-            |column| value(column).and_then(|digits| hex::decode(digits).ok()).unwrap_or_default();
-        see(Fate {
-            topic: bytes(0),
-            event_id: bytes(1),
-            outcome: value(2),
-            is_first: value(3) == Some(b"t"),
-        })
-    });
-    read.await
+    db.for_each(&sql, &[&slot.as_str()], |row| see(read(row)?)).await
 }
 
 /// The first few events that have this id or position.
@@ -149,16 +143,12 @@ pub async fn positions_of(
         true => [name.to_owned(), name.to_lowercase(), name.to_uppercase()],
         false => [name; 3].map(str::to_owned),
     };
-    let [typed, lower, upper] = spellings.map(hex::encode);
-    let position =
-        name.parse::<Position>().map(|position| position.to_string()).unwrap_or_default();
+    let ids: Vec<_> = spellings.iter().map(String::as_bytes).collect();
     let sql = format!(
-        "SELECT position FROM walpost.parked WHERE {OF_SLOT}
-         AND (position = $2 OR event_id IN (decode($3, 'hex'), decode($4, 'hex'), decode($5, 'hex')))
-         ORDER BY 1 LIMIT 5"
+        "SELECT position FROM walpost.parked WHERE {OF_SLOT} AND (position = $2 OR event_id = ANY ($3))
+         ORDER BY position LIMIT 5"
     );
-    let rows = db.query(&sql, &[slot.as_str(), &position, &typed, &lower, &upper]).await?;
-    rows.iter().map(|row| row.get(0)).collect()
+    db.values(&sql, &[&slot.as_str(), &name.parse::<Position>().ok(), &ids]).await
 }
 
 pub async fn event(
@@ -166,9 +156,8 @@ pub async fn event(
     slot: &SlotName,
     position: Position,
 ) -> Result<Option<ParkedEvent>> {
-    db.allow_long_rows();
     let sql = format!("SELECT {COLUMNS} FROM walpost.parked WHERE {OF_SLOT} AND position = $2");
-    let row = db.query_opt(&sql, &[slot.as_str(), &position.to_string()]).await?;
+    let row = db.query_opt(&sql, &[&slot.as_str(), &position]).await?;
     row.as_ref().map(row::read).transpose()
 }
 
@@ -178,21 +167,20 @@ pub async fn decide(
     slot: &SlotName,
     decision: &Decision,
     target: &Target<'_>,
-    operator: &str,
+    operator: Option<&str>,
 ) -> Result<u64> {
     let (position, topic) = match target {
-        Target::Event(position) => (position.to_string(), String::new()),
-        Target::Topic(topic) => (String::new(), format!("\\x{}", hex::encode(topic))),
-        Target::All => Default::default(),
+        Target::Event(position) => (Some(*position), None),
+        Target::Topic(topic) => (None, Some(topic.as_bytes())),
+        Target::All => (None, None),
     };
     let payload = match decision {
-        Decision::Replace(payload) => format!("\\x{}", hex::encode(payload)),
-        _ => String::new(),
+        Decision::Replace(payload) => Some(payload.as_slice()),
+        _ => None,
     };
-    let sql = "
-        BEGIN READ WRITE; SET LOCAL synchronous_commit = on;
-        SELECT walpost.decide($1, $2, nullif($3, ''), nullif($4, '')::bytea, nullif($5, '')::bytea, nullif($6, ''));
-        COMMIT";
-    let params = [slot.as_str(), decision.name(), &position, &topic, &payload, &ascii(operator)];
-    db.query_one(sql, &params).await?.get(0)
+    let sql = "SELECT walpost.decide($1, $2, $3, $4, $5, $6) AS events";
+    let params: Params =
+        &[&slot.as_str(), &decision.name(), &position, &topic, &payload, &operator.map(ascii)];
+    let mut rows = db.write("SET LOCAL synchronous_commit = on", sql, params).await?;
+    rows.pop().ok_or_else(PgError::no_row)?.unsigned("events")
 }

@@ -1,65 +1,136 @@
-//! An event as a row of `walpost.parked`, on its way there and back. Bytes travel in hex.
+//! An event as a row of `walpost.parked`, on its way there and back.
+
+use std::fmt;
 
 use bytes::BufMut;
-use serde_json::{Value, json};
+use serde::{Serialize, Serializer};
 
-use crate::model::event::{Event, Partitioner, Placement, Span};
+use crate::model::event::{Event, Partitioner, Placement};
 use crate::model::header;
-use crate::model::parking::{Action, ParkedEvent, ParkedQueueId, UnsendablePart};
-use crate::postgres::PgError;
-use crate::postgres::{Row, take_counted};
+use crate::model::parking::{Action, Dropped, ParkedEvent, ParkedQueueId, UnsendablePart};
+use crate::postgres::{PgError, Row};
 
-/// What [`read`] needs first in a row. A dead letter has the payload that the event came with.
+/// What [`read`] needs in a row. A dead letter has the payload that the event came with.
 pub const COLUMNS: &str = "
-    position, encode(unit, 'hex'), encode(topic, 'hex'), encode(key, 'hex'), encode(event_id, 'hex'),
-    encode(headers, 'hex'),
-    encode(CASE action WHEN 'send' THEN coalesce(replacement, payload) ELSE payload END, 'hex'),
-    action = 'send' AND replacement IS NOT NULL, cause, flaw, action";
+    position, unit, topic, key, event_id, headers, cause, flaw, action,
+    CASE action WHEN 'send' THEN coalesce(replacement, payload) ELSE payload END AS payload,
+    action = 'send' AND replacement IS NOT NULL AS is_replaced";
+
+/// Reads the columns that name an event: `position`, `topic`, `key` and `event_id`.
+pub fn read_name(row: &Row) -> Result<Event, PgError> {
+    let mut event = Event::default();
+    event.reset(row.try_get("position")?);
+    event.topic = String::from_utf8_lossy(row.try_get("topic")?).into();
+    event.key = row.try_get::<_, Option<&[u8]>>("key")?.map(|key| event.store(key));
+    event.id = row.try_get::<_, Option<&[u8]>>("event_id")?.map(|id| event.store(id));
+    Ok(event)
+}
 
 pub fn read(row: &Row) -> Result<ParkedEvent, PgError> {
     let damaged = || PgError::protocol("a parked event that is damaged");
-    let mut event = Event::default();
-    event.reset(row.get(0)?);
-    event.topic = String::from_utf8_lossy(&row.hex(2)?.unwrap_or_default()).into();
-    event.key = row.hex(3)?.map(|key| event.store(&key));
-    event.id = row.hex(4)?.map(|id| event.store(&id));
-    event.payload = row.hex(6)?.map(|payload| event.store(&payload));
-    unpack_headers(&row.hex(5)?.unwrap_or_default(), &mut event).ok_or_else(damaged)?;
-    if row.is_true(7) {
+    let mut event = read_name(row)?;
+    event.payload = row.try_get::<_, Option<&[u8]>>("payload")?.map(|payload| event.store(payload));
+    unpack_headers(row.try_get("headers")?, &mut event).ok_or_else(damaged)?;
+    if row.try_get("is_replaced")? {
         event.add_header(header::REPLACED, b"true");
     }
     Ok(ParkedEvent {
         event,
-        unit: row.get(1)?,
-        cause: row.get_opt(8)?,
-        flaw: row.text(9).and_then(UnsendablePart::named),
-        action: row.text(10).and_then(Action::named).ok_or_else(damaged)?,
+        unit: row.try_get("unit")?,
+        cause: row.try_get("cause")?,
+        flaw: row.try_get::<_, Option<&str>>("flaw")?.and_then(UnsendablePart::named),
+        action: Action::named(row.try_get("action")?).ok_or_else(damaged)?,
     })
 }
 
-/// What names an event, with `rest` added.
-pub fn name(event: &Event, mut rest: Value) -> Value {
-    rest["position"] = event.position.to_string().into();
-    rest["topic"] = hex::encode(&event.topic).into();
-    rest["key"] = in_hex(event, &event.key);
-    rest["id"] = in_hex(event, &event.id);
-    rest
+/// An event in the JSON that `walpost.write_parking` takes. It borrows the payload, which is written
+/// straight into the message for the server.
+#[derive(Debug, Serialize)]
+pub struct JsonEvent<'a> {
+    position: String,
+    topic: Hex<&'a str>,
+    key: Option<Hex<&'a [u8]>>,
+    id: Option<Hex<&'a [u8]>>,
+    #[serde(flatten)]
+    details: Details<'a>,
 }
 
-pub fn whole(ParkedEvent { event, unit, cause, flaw, .. }: &ParkedEvent) -> Value {
-    let mut row = json!({
-        "unit": unit.to_string(),
-        "headers": hex::encode(pack_headers(event)),
-        "cause": cause.as_deref().map(ascii),
-        "flaw": flaw.map(UnsendablePart::name),
-    });
-    row["payload"] = in_hex(event, &event.payload);
-    name(event, row)
+#[derive(Debug, Serialize)]
+#[serde(untagged)]
+enum Details<'a> {
+    Parked {
+        unit: Hex<[u8; 32]>,
+        headers: Hex<Vec<u8>>,
+        payload: Option<Hex<&'a [u8]>>,
+        cause: Option<String>,
+        flaw: Option<&'static str>,
+        action: &'static str,
+    },
+    Dropped {
+        outcome: &'static str,
+        cause: String,
+    },
+    Split {
+        old: Hex<[u8; 32]>,
+        new: Hex<[u8; 32]>,
+    },
+    Stuck {
+        cause: String,
+    },
 }
 
-pub fn split(event: &Event) -> Value {
-    let (old, new) = (ParkedQueueId::of_topic(&event.topic), ParkedQueueId::of_key(event));
-    name(event, json!({ "old": old.to_string(), "new": new.to_string() }))
+impl<'a> JsonEvent<'a> {
+    fn new(event: &'a Event, details: Details<'a>) -> Self {
+        Self {
+            position: event.position.to_string(),
+            topic: Hex(&event.topic),
+            key: event.get(&event.key).map(Hex),
+            id: event.get(&event.id).map(Hex),
+            details,
+        }
+    }
+
+    pub fn parked(ParkedEvent { event, unit, cause, flaw, action }: &'a ParkedEvent) -> Self {
+        let details = Details::Parked {
+            unit: Hex(unit.0),
+            headers: Hex(pack_headers(event)),
+            payload: event.get(&event.payload).map(Hex),
+            cause: cause.as_deref().map(ascii),
+            flaw: flaw.map(UnsendablePart::name),
+            action: action.name(),
+        };
+        Self::new(event, details)
+    }
+
+    pub fn dropped(Dropped { event, action, cause }: &'a Dropped) -> Self {
+        Self::new(event, Details::Dropped { outcome: action.name(), cause: ascii(cause) })
+    }
+
+    /// The event's key moves from its topic's queue to a queue of its own.
+    pub fn split(event: &'a Event) -> Self {
+        let (old, new) = (ParkedQueueId::of_topic(&event.topic), ParkedQueueId::of_key(event));
+        Self::new(event, Details::Split { old: Hex(old.0), new: Hex(new.0) })
+    }
+
+    pub fn stuck((event, cause): &'a (Event, String)) -> Self {
+        Self::new(event, Details::Stuck { cause: ascii(cause) })
+    }
+}
+
+/// Bytes that are written in hex a piece at a time, so that no second copy of them is made.
+#[derive(Debug)]
+struct Hex<T>(T);
+
+impl<T: AsRef<[u8]>> fmt::Display for Hex<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.as_ref().chunks(16 << 10).try_for_each(|piece| f.write_str(&hex::encode(piece)))
+    }
+}
+
+impl<T: AsRef<[u8]>> Serialize for Hex<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
 }
 
 /// Text that a database of any encoding can store.
@@ -69,10 +140,6 @@ pub fn ascii(text: &str) -> String {
         _ => c.escape_default().to_string(),
     };
     text.chars().map(escape).collect()
-}
-
-fn in_hex(event: &Event, span: &Span) -> Value {
-    event.get(span).map(hex::encode).into()
 }
 
 fn pack_headers(event: &Event) -> Vec<u8> {
@@ -92,6 +159,16 @@ fn pack_headers(event: &Event) -> Vec<u8> {
         packed.put_slice(part.unwrap_or_default());
     }
     packed
+}
+
+/// Takes a value that follows its length in four bytes. A negative length is a null.
+fn take_counted<'a>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
+    let length;
+    (length, *bytes) = bytes.split_first_chunk()?;
+    match usize::try_from(i32::from_be_bytes(*length)) {
+        Ok(length) => bytes.split_off(..length).map(Some),
+        Err(_) => Some(None),
+    }
 }
 
 fn unpack_headers(mut packed: &[u8], event: &mut Event) -> Option<()> {

@@ -1,0 +1,75 @@
+//! What walpost's queries send to Postgres, and how they read the outbox back.
+
+use std::fs;
+
+use harness::*;
+
+const SECRET: &str = "swordfish";
+
+/// Makes every change to a parked event fail.
+const REFUSE_WRITES: &str = "
+    CREATE OR REPLACE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$
+    BEGIN RAISE 'refused %', TG_OP; END $$;
+    CREATE TRIGGER refuse BEFORE INSERT OR UPDATE ON walpost.parked FOR EACH ROW EXECUTE FUNCTION refuse()";
+
+#[test]
+fn a_parked_payload_stays_out_of_the_servers_log_when_its_statement_fails() {
+    let outbox = Outbox::limited();
+    outbox.sql("ALTER DATABASE postgres SET log_parameter_max_length_on_error = -1");
+    outbox.sql(REFUSE_WRITES);
+    outbox.sql(&format!(
+        "INSERT INTO outbox (topic, key, payload) VALUES ($topic, 'k', to_json(repeat('{SECRET}', 5000)))"
+    ));
+    let mut walpost = outbox.run(PARK).spawn();
+    walpost.wait_for_log("refused INSERT");
+    outbox.sql("DROP TRIGGER refuse ON walpost.parked");
+    outbox.db.wait_until("EXISTS (SELECT FROM walpost.parked)");
+    walpost.terminate().succeeds();
+
+    outbox.sql(REFUSE_WRITES);
+    let replacement = outbox.postgres.server.dir.join("replacement");
+    fs::write(&replacement, SECRET).unwrap();
+    let position = outbox.db.value("SELECT position FROM walpost.parked");
+    let file = replacement.to_str().unwrap();
+    outbox
+        .parked(&["replace", "--event-id", &position, "--payload-file", file])
+        .exits(5, &["refused UPDATE"]);
+
+    let log = fs::read_to_string(outbox.postgres.server.dir.join("log")).unwrap();
+    for statement in ["walpost.write_parking(", "walpost.decide("] {
+        assert!(log.contains(statement), "the failure of {statement} was not logged:\n{log}");
+    }
+    for spelling in [SECRET.to_owned(), hex::encode(SECRET)] {
+        assert!(!log.contains(&spelling), "the log has the payload:\n{log}");
+    }
+}
+
+#[test]
+fn a_column_of_any_type_is_read_from_the_table_as_the_stream_spells_it() {
+    let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+    outbox.sql(
+        "CREATE TYPE pair AS (a int, b int); CREATE TYPE mood AS ENUM ('calm');
+         ALTER TABLE outbox ADD flag bool, ADD padded char(4), ADD pair pair, ADD mood mood,
+                            ADD address inet, ADD list int[], ADD absent text, ADD broken text;
+         CREATE CAST (bytea AS text) WITHOUT FUNCTION",
+    );
+    outbox.sql(
+        r"INSERT INTO outbox (topic, flag, padded, pair, mood, address, list, broken)
+          VALUES ($topic, true, 'a', '(,)', 'calm', '10.0.0.1', '{1,NULL}', '\xff'::bytea::text)",
+    );
+    let headers = ["flag", "padded", "pair", "mood", "address", "list", "absent"]
+        .map(|column| format!("--header={column}={column}"));
+    let mut flags = vec!["--key-column", "broken"];
+    flags.extend(headers.iter().map(String::as_str));
+    outbox.catch_up(&flags).succeeds();
+    outbox.replay(&[&["--all"], &flags[..]].concat()).succeeds();
+
+    let [streamed, replayed] = &outbox.records()[..] else { panic!("not two records") };
+    assert_eq!(replayed.key.as_deref(), Some(&b"\xff"[..]));
+    assert_eq!((replayed.header("padded"), replayed.header("pair")), (Some("a   "), Some("(,)")));
+    let own = |record: &Record| {
+        let headers = record.headers.iter().filter(|(name, _)| !name.starts_with("walpost-"));
+        headers.cloned().collect::<Vec<_>>()
+    };
+    assert_eq!(own(replayed), own(streamed));
+}
