@@ -4,7 +4,8 @@ use clap::Args;
 use serde_json::{Value, json};
 
 use super::flags::PostgresFlags;
-use super::{exit_on_signal, print};
+use super::output::print;
+use super::signals::exit_on_signal;
 use crate::model::error::{Error, Printable, Result};
 use crate::pipeline::context::CommandContext;
 use crate::pipeline::retention::{self, Action, Step};

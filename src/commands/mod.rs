@@ -7,6 +7,7 @@ mod init;
 mod layout;
 mod logging;
 mod maintain;
+mod output;
 mod parked;
 mod recover;
 #[cfg(test)]
@@ -14,24 +15,21 @@ mod reference;
 mod replay;
 mod rows;
 mod run;
+mod signals;
 mod status;
 mod teardown;
 mod text;
 mod verify;
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::error::{ContextKind, ContextValue};
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
-use tokio::signal::unix::{SignalKind, signal};
-use tracing::{info, warn};
 
 use self::logging::LogFlags;
-use crate::model::error::{Class, Error, Result};
-
-const DID_NOT_FINISH: u8 = 5;
+use self::output::{DID_NOT_FINISH, failed, print};
+use crate::model::error::{Class, Result};
 
 /// Streams a Postgres transactional outbox to Kafka, in commit order.
 #[derive(Parser)]
@@ -166,46 +164,4 @@ fn without_secrets(mut error: clap::Error) -> clap::Error {
         }
     }
     error
-}
-
-/// Calls `first` at the first SIGTERM or SIGINT. A second one exits at once.
-fn on_signal(first: impl FnOnce() + Send + 'static) -> Result<()> {
-    let mut terminate = signal(SignalKind::terminate()).map_err(failed)?;
-    let mut interrupt = signal(SignalKind::interrupt()).map_err(failed)?;
-    tokio::spawn(async move {
-        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
-        info!("stopping; a second signal exits at once");
-        first();
-        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
-        warn!("exiting at once");
-        std::process::exit(DID_NOT_FINISH.into());
-    });
-    Ok(())
-}
-
-/// For a command that can be cut off anywhere. It watches from a thread of its own, since the
-/// command blocks its runtime while it sorts or reads from Kafka.
-fn exit_on_signal() -> Result<()> {
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_io().build().map_err(failed)?;
-    let context = runtime.enter();
-    let mut terminate = signal(SignalKind::terminate()).map_err(failed)?;
-    let mut interrupt = signal(SignalKind::interrupt()).map_err(failed)?;
-    drop(context);
-    std::thread::spawn(move || {
-        runtime.block_on(async {
-            tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
-        });
-        warn!("interrupted; the command can be run again");
-        std::process::exit(DID_NOT_FINISH.into());
-    });
-    Ok(())
-}
-
-fn print(text: &str) -> Result<()> {
-    writeln!(io::stdout(), "{}", text.trim_end()).map_err(failed)
-}
-
-fn failed(error: io::Error) -> Error {
-    Error::transient(error.to_string())
 }

@@ -6,8 +6,9 @@ use clap::Args;
 use serde_json::json;
 
 use super::flags::{PipelineFlags, PolicyFlags, duration};
+use super::output::print;
+use super::signals::exit_on_signal;
 use super::text::table;
-use super::{exit_on_signal, print};
 use crate::model::error::{Printable, Result};
 use crate::model::event::Delivery;
 use crate::resend::handover::{Options, Report, Unsure};

@@ -6,9 +6,10 @@ use clap::Args;
 use serde_json::json;
 
 use super::flags::{PipelineFlags, topic};
+use super::output::print;
 use super::rows::{RowFlags, in_words};
+use super::signals::exit_on_signal;
 use super::text::counted;
-use super::{exit_on_signal, print};
 use crate::model::error::{Error, Printable, Result};
 use crate::resend::replay::{self, Options, Report};
 

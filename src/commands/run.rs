@@ -8,7 +8,7 @@ use clap::Args;
 use clap::builder::BoolishValueParser;
 
 use super::flags::{PipelineFlags, PolicyFlags, duration, duration_or_never, topic};
-use super::on_signal;
+use super::signals::on_signal;
 use crate::model::error::Result;
 use crate::model::event::{Delivery, Lsn};
 use crate::model::poison::PoisonRules;

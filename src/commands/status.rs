@@ -8,8 +8,9 @@ use clap::Args;
 use tracing::warn;
 
 use super::flags::PostgresFlags;
+use super::output::print;
+use super::signals::on_signal;
 use super::text::table;
-use super::{on_signal, print};
 use crate::model::error::{Class, Error, Result};
 use crate::observe::status::{Status, bytes};
 use crate::observe::watcher::{Peek, Watcher};

@@ -4,9 +4,10 @@ use clap::Args;
 use serde_json::{Map, Value, json};
 
 use super::flags::PipelineFlags;
+use super::output::print;
 use super::rows::{RowFlags, in_words};
+use super::signals::exit_on_signal;
 use super::text::{counted, table};
-use super::{exit_on_signal, print};
 use crate::model::error::{Class, Error, Printable, Result};
 use crate::pipeline::gap;
 use crate::resend::DeliveryStatus;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::Args;
 
-use crate::commands::on_signal;
+use crate::commands::signals::on_signal;
 use crate::model::error::Result;
 use crate::run::Shutdown;
 

@@ -5,8 +5,6 @@ mod scratch;
 mod story;
 mod watcher;
 
-use std::fmt::Arguments;
-use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -14,6 +12,7 @@ use rdkafka::error::KafkaError;
 use rdkafka::mocking::MockCluster;
 
 pub use self::scratch::ScratchPostgres;
+use self::story::{TOPIC, say};
 use super::init::{self, PayloadType, Plan};
 use crate::kafka::KafkaConfig;
 use crate::model::error::{Error, Result};
@@ -23,8 +22,6 @@ use crate::model::poison::PoisonRules;
 use crate::postgres::{ConnInfo, connect};
 use crate::run::{self, Config, Shutdown};
 use crate::source::Layout;
-
-const TOPIC: &str = "orders";
 
 pub(crate) async fn run(pg_bin: Option<PathBuf>, keep: bool, shutdown: &Shutdown) -> Result<()> {
     let postgres = ScratchPostgres::create(pg_bin, "")?;
@@ -112,10 +109,6 @@ fn suggest(postgres: &ScratchPostgres, brokers: &str) -> Result<()> {
          \n  psql -h '{}' -p 5432 -U postgres -d postgres -c \"{insert}\"\n",
         postgres.dir.display()
     ))
-}
-
-fn say(line: Arguments<'_>) -> Result<()> {
-    writeln!(std::io::stdout(), "{line}").map_err(|error| Error::transient(error.to_string()))
 }
 
 fn broker_failed(error: KafkaError) -> Error {

@@ -1,15 +1,17 @@
 //! Three clients of a shop write orders at once, and each event is shown as it arrives.
 
+use std::fmt::Arguments;
+use std::io::Write;
 use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc::Receiver;
 use tokio::time::{sleep, timeout};
 
 use super::watcher::Arrival;
-use super::{TOPIC, say};
 use crate::model::error::{Error, Result};
 use crate::postgres::{ConnInfo, Connection, connect};
 
+pub(super) const TOPIC: &str = "orders";
 const PATIENCE: Duration = Duration::from_secs(30);
 
 enum Step {
@@ -127,4 +129,8 @@ async fn lag(db: &mut Connection) -> Result<i64> {
     let sql =
         "SELECT (pg_current_wal_lsn() - confirmed_flush_lsn)::bigint FROM pg_replication_slots";
     Ok(db.value(sql, &[]).await?)
+}
+
+pub(super) fn say(line: Arguments<'_>) -> Result<()> {
+    writeln!(std::io::stdout(), "{line}").map_err(|error| Error::transient(error.to_string()))
 }

@@ -4,10 +4,12 @@ use clap::Args;
 use clap::builder::RangedU64ValueParser;
 use serde_json::{Value, json};
 
-use super::{Finding, Findings, Level, Options, sample};
+use super::findings::{Finding, Findings, Level, Options};
+use super::sample;
 use crate::commands::flags::{PipelineFlags, topic};
+use crate::commands::output::print;
+use crate::commands::signals::exit_on_signal;
 use crate::commands::text::counted;
-use crate::commands::{exit_on_signal, print};
 use crate::model::error::{Class, Error, Result};
 use crate::model::event::Delivery;
 use crate::model::poison::{PoisonRules, Policy};

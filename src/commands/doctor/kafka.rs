@@ -1,7 +1,7 @@
 //! The doctor's checks of Kafka. It asks as a consumer, whose questions create no topic.
 
+use super::findings::{Findings, Options};
 use super::postgres::Facts;
-use super::{Findings, Options};
 use crate::kafka::checkpoint::{CHECKPOINT_TOPIC, History};
 use crate::kafka::{NoTopic, Scanner, TopicFacts, uncompacted_checkpoints};
 use crate::model::error::{Error, Result};

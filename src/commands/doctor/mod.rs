@@ -1,79 +1,16 @@
 //! `walpost doctor`: every check of `run` and some more, with all findings at once. It changes nothing.
 
 pub(super) mod command;
+mod findings;
 mod kafka;
 mod postgres;
 mod sample;
 mod table;
 
-use crate::model::error::{Error, Result};
-use crate::model::event::Delivery;
-use crate::model::poison::Policy;
+use self::findings::{Findings, Options};
 use crate::pipeline::context::Outbox;
 
-pub struct Options {
-    pub delivery: Delivery,
-    pub policy: Policy,
-    pub dead_letter_topic: String,
-    /// Checked beside those that the table names.
-    pub topics: Vec<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Level {
-    Ok,
-    /// It could not be checked, for a cause that another finding names.
-    Skipped,
-    Warning,
-    Problem,
-}
-
-#[derive(Debug)]
-pub struct Finding {
-    pub check: &'static str,
-    pub level: Level,
-    /// What was found, and in `next` its fix.
-    pub what: Error,
-}
-
-#[derive(Debug, Default)]
-pub struct Findings(pub Vec<Finding>);
-
-impl Findings {
-    fn add(&mut self, check: &'static str, level: Level, what: Error) {
-        if !self.0.iter().any(|known| {
-            known.what.cause == what.cause && known.level == level && level != Level::Skipped
-        }) {
-            self.0.push(Finding { check, level, what });
-        }
-    }
-
-    fn problem(&mut self, check: &'static str, what: Error) {
-        self.add(check, Level::Problem, what);
-    }
-
-    /// Adds the problem, if there is one.
-    fn require<T>(&mut self, check: &'static str, result: Result<T>) -> Option<T> {
-        result.map_err(|error| self.problem(check, error)).ok()
-    }
-
-    fn warn(&mut self, check: &'static str, cause: impl Into<String>, fix: impl Into<String>) {
-        self.add(check, Level::Warning, Error::fatal(cause).next(fix));
-    }
-
-    fn skip(&mut self, check: &'static str, why: &str) {
-        self.add(check, Level::Skipped, Error::fatal(why));
-    }
-
-    /// Says so, unless the check has findings.
-    fn pass(&mut self, check: &'static str, text: impl Into<String>) {
-        if !self.0.iter().any(|known| known.check == check) {
-            self.0.push(Finding { check, level: Level::Ok, what: Error::fatal(text) });
-        }
-    }
-}
-
-pub async fn examine(outbox: &Outbox, options: &Options) -> Findings {
+async fn examine(outbox: &Outbox, options: &Options) -> Findings {
     let mut findings = Findings::default();
     let facts = postgres::examine(outbox, options, &mut findings).await;
     kafka::examine(outbox, options, facts, &mut findings);

@@ -1,6 +1,6 @@
 //! The doctor's checks of the server, the role and the pipeline.
 
-use super::{Findings, Level, Options};
+use super::findings::{Findings, Level, Options};
 use crate::kafka::checkpoint::History;
 use crate::model::error::Result;
 use crate::model::event::{Delivery, Lsn};

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::commands::flags::PipelineFlags;
-use crate::commands::print;
+use crate::commands::output::print;
 use crate::commands::text::{contents, counted, headers_as_json, preview, table};
 use crate::model::error::{Class, Error, Result};
 use crate::pipeline::context::CommandContext;

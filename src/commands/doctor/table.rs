@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use postgres_protocol::escape::escape_identifier;
 
-use super::Level;
+use super::findings::Level;
 use super::postgres::Exam;
 use crate::model::error::{Error, Result};
 use crate::model::event::Event;

@@ -8,8 +8,9 @@ use serde_json::{Map, Value, json};
 
 use super::{DropAfter, Object, PayloadType, Plan, Script};
 use crate::commands::flags::{PipelineFlags, PolicyFlags, duration, duration_or_never};
+use crate::commands::output::print;
+use crate::commands::signals::exit_on_signal;
 use crate::commands::text::counted;
-use crate::commands::{exit_on_signal, print};
 use crate::model::error::{Printable, Result};
 use crate::model::event::Delivery;
 use crate::model::name::Name;

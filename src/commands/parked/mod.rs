@@ -12,7 +12,7 @@ use postgres_protocol::escape::escape_identifier;
 use tracing::warn;
 
 use super::flags::PostgresFlags;
-use super::{failed, print};
+use super::output::{failed, print};
 use crate::model::error::{Error, Result};
 use crate::model::name::SlotName;
 use crate::model::parking::{LARGEST, ParkedEvent, UnsendablePart};

@@ -8,7 +8,8 @@ use tracing::warn;
 
 use self::steps::{Fate, Options};
 use super::flags::PostgresFlags;
-use super::{exit_on_signal, print};
+use super::output::print;
+use super::signals::exit_on_signal;
 use crate::model::error::{Printable, Result};
 
 #[derive(Args)]

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use prometheus::{Gauge, IntCounter, Opts, Registry, Result, TextEncoder};
 
-use super::Subject;
 use super::sampler::Sample;
+use super::subject::Subject;
 use crate::observe::meters::{Count, Meters};
 use crate::observe::status::Status;
 

@@ -5,6 +5,7 @@ mod metrics;
 mod page;
 mod readiness;
 mod sampler;
+mod subject;
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -23,25 +24,14 @@ use tokio::task::AbortHandle;
 use tracing::{debug, error, info};
 
 use self::sampler::Sample;
-use super::meters::Meters;
+pub use self::subject::Subject;
 use super::watcher::Watcher;
-use crate::kafka::KafkaConfig;
 use crate::model::error::{Error, Result};
-use crate::model::event::Delivery;
 
 /// One more ends the oldest, so that idle clients cannot keep a probe out.
 const MOST_CLIENTS: usize = 128;
 const CLIENT_TIME: Duration = Duration::from_secs(10);
 const TEXT: &str = "text/plain; charset=utf-8";
-
-/// The process that is being watched.
-pub struct Subject {
-    pub meters: Arc<Meters>,
-    pub kafka: KafkaConfig,
-    pub slot: String,
-    pub delivery: Delivery,
-    pub max_buffer: usize,
-}
 
 pub fn listen(address: &str, subject: Subject, watcher: Watcher) -> Result<()> {
     let refused = |error| {

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::Subject;
 use super::sampler::{Point, SPAN, Sample};
+use super::subject::Subject;
 use crate::model::error::Printable;
 use crate::observe::status::{ParkedFigures, age, bytes};
 

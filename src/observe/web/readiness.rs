@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tracing::{info, warn};
 
-use super::Subject;
+use super::subject::Subject;
 use crate::kafka::Scanner;
 use crate::observe::meters::State;
 

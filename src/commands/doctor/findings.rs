@@ -1,0 +1,67 @@
+//! What the doctor is asked to check, and what it finds.
+
+use crate::model::error::{Error, Result};
+use crate::model::event::Delivery;
+use crate::model::poison::Policy;
+
+pub struct Options {
+    pub delivery: Delivery,
+    pub policy: Policy,
+    pub dead_letter_topic: String,
+    /// Checked beside those that the table names.
+    pub topics: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Level {
+    Ok,
+    /// It could not be checked, for a cause that another finding names.
+    Skipped,
+    Warning,
+    Problem,
+}
+
+#[derive(Debug)]
+pub struct Finding {
+    pub check: &'static str,
+    pub level: Level,
+    /// What was found, and in `next` its fix.
+    pub what: Error,
+}
+
+#[derive(Debug, Default)]
+pub struct Findings(pub Vec<Finding>);
+
+impl Findings {
+    pub fn add(&mut self, check: &'static str, level: Level, what: Error) {
+        if !self.0.iter().any(|known| {
+            known.what.cause == what.cause && known.level == level && level != Level::Skipped
+        }) {
+            self.0.push(Finding { check, level, what });
+        }
+    }
+
+    pub fn problem(&mut self, check: &'static str, what: Error) {
+        self.add(check, Level::Problem, what);
+    }
+
+    /// Adds the problem, if there is one.
+    pub fn require<T>(&mut self, check: &'static str, result: Result<T>) -> Option<T> {
+        result.map_err(|error| self.problem(check, error)).ok()
+    }
+
+    pub fn warn(&mut self, check: &'static str, cause: impl Into<String>, fix: impl Into<String>) {
+        self.add(check, Level::Warning, Error::fatal(cause).next(fix));
+    }
+
+    pub fn skip(&mut self, check: &'static str, why: &str) {
+        self.add(check, Level::Skipped, Error::fatal(why));
+    }
+
+    /// Says so, unless the check has findings.
+    pub fn pass(&mut self, check: &'static str, text: impl Into<String>) {
+        if !self.0.iter().any(|known| known.check == check) {
+            self.0.push(Finding { check, level: Level::Ok, what: Error::fatal(text) });
+        }
+    }
+}

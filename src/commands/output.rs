@@ -1,0 +1,16 @@
+//! Prints a command's result.
+
+use std::io::{self, Write};
+
+use crate::model::error::{Error, Result};
+
+/// The exit code of a command that can be run again.
+pub(super) const DID_NOT_FINISH: u8 = 5;
+
+pub(super) fn print(text: &str) -> Result<()> {
+    writeln!(io::stdout(), "{}", text.trim_end()).map_err(failed)
+}
+
+pub(super) fn failed(error: io::Error) -> Error {
+    Error::transient(error.to_string())
+}

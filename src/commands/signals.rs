@@ -1,0 +1,41 @@
+//! What a command does at SIGTERM and SIGINT.
+
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::{info, warn};
+
+use super::output::{DID_NOT_FINISH, failed};
+use crate::model::error::Result;
+
+/// Calls `first` at the first SIGTERM or SIGINT. A second one exits at once.
+pub(super) fn on_signal(first: impl FnOnce() + Send + 'static) -> Result<()> {
+    let mut terminate = signal(SignalKind::terminate()).map_err(failed)?;
+    let mut interrupt = signal(SignalKind::interrupt()).map_err(failed)?;
+    tokio::spawn(async move {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        info!("stopping; a second signal exits at once");
+        first();
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        warn!("exiting at once");
+        std::process::exit(DID_NOT_FINISH.into());
+    });
+    Ok(())
+}
+
+/// For a command that can be cut off anywhere. It watches from a thread of its own, since the
+/// command blocks its runtime while it sorts or reads from Kafka.
+pub(super) fn exit_on_signal() -> Result<()> {
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_io().build().map_err(failed)?;
+    let context = runtime.enter();
+    let mut terminate = signal(SignalKind::terminate()).map_err(failed)?;
+    let mut interrupt = signal(SignalKind::interrupt()).map_err(failed)?;
+    drop(context);
+    std::thread::spawn(move || {
+        runtime.block_on(async {
+            tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        });
+        warn!("interrupted; the command can be run again");
+        std::process::exit(DID_NOT_FINISH.into());
+    });
+    Ok(())
+}

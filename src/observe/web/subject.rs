@@ -1,0 +1,16 @@
+//! What the pages and probes know of the running process.
+
+use std::sync::Arc;
+
+use crate::kafka::KafkaConfig;
+use crate::model::event::Delivery;
+use crate::observe::meters::Meters;
+
+/// The process that is being watched.
+pub struct Subject {
+    pub meters: Arc<Meters>,
+    pub kafka: KafkaConfig,
+    pub slot: String,
+    pub delivery: Delivery,
+    pub max_buffer: usize,
+}
