@@ -117,6 +117,12 @@ pub async fn has_pipeline(db: &mut Connection, table: &Table) -> Result<bool, Pg
     db.exists(sql, &[&table.oid, &table.sql_name]).await
 }
 
+/// The slot and the publication of every recorded pipeline.
+pub async fn slots_and_publications(db: &mut Connection) -> Result<Vec<(String, String)>, PgError> {
+    let rows = db.query("SELECT slot, publication FROM walpost.pipelines", &[]).await?;
+    rows.iter().map(|row| Ok((row.try_get("slot")?, row.try_get("publication")?))).collect()
+}
+
 pub(super) async fn read(
     db: &mut Connection,
     slot: &SlotName,

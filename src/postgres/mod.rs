@@ -6,6 +6,7 @@
 
 mod auth;
 mod blockers;
+pub mod catalog;
 mod connection;
 mod conninfo;
 mod dial;

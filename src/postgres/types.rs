@@ -55,6 +55,7 @@ sql_types! {
     Position => TEXT,
     ParkedQueueId => BYTEA,
     Vec<u32> => OID_ARRAY,
+    Vec<&str> => TEXT_ARRAY,
     Vec<&[u8]> => BYTEA_ARRAY,
     Vec<Lsn> => PG_LSN_ARRAY,
     Vec<Position> => TEXT_ARRAY,

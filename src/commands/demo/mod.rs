@@ -19,7 +19,7 @@ use crate::model::error::{Error, Result};
 use crate::model::event::Delivery;
 use crate::model::name::Pipeline;
 use crate::model::poison::PoisonRules;
-use crate::postgres::{ConnInfo, connect};
+use crate::postgres::{ConnInfo, catalog, connect};
 use crate::run::{self, Config, Shutdown};
 use crate::source::Layout;
 
@@ -71,8 +71,7 @@ pub(crate) async fn run(pg_bin: Option<PathBuf>, keep: bool, shutdown: &Shutdown
 
 async fn init(database: &ConnInfo) -> Result<Pipeline> {
     let mut db = connect(database).await?;
-    let has_partman =
-        db.exists("SELECT FROM pg_available_extensions WHERE name = 'pg_partman'", &[]).await?;
+    let has_partman = catalog::offers_partman(&mut db).await?;
     db.close().await;
     let plan = Plan {
         pipeline: Pipeline {

@@ -6,10 +6,11 @@ use crate::model::error::Result;
 use crate::model::event::{Delivery, Lsn};
 use crate::model::poison::Policy;
 use crate::observe::backlog;
-use crate::pipeline::catalog::{self, Catalog};
+use crate::pipeline::catalog::Catalog;
 use crate::pipeline::context::Outbox;
 use crate::pipeline::state::PipelineState;
 use crate::pipeline::{checks, gap, lineage};
+use crate::postgres::catalog::{self, has_standby, is_pooled, setting};
 use crate::postgres::{Connection, connect, connect_walsender};
 
 /// What the checks of Kafka build on.
@@ -68,7 +69,7 @@ impl Exam<'_> {
                 db.server()
             ),
         );
-        match db.value::<String>("SHOW max_slot_wal_keep_size", &[]).await?.as_str() {
+        match setting(db, "max_slot_wal_keep_size").await?.as_str() {
             "-1" => findings.warn(
                 "WAL limit",
                 "max_slot_wal_keep_size is not set, so a long outage can fill the database's disk",
@@ -81,7 +82,7 @@ impl Exam<'_> {
 
     async fn replication(&mut self) -> Result<Option<History>> {
         let Self { db, findings, outbox, .. } = self;
-        if db.value::<i32>("SELECT pg_backend_pid()", &[]).await? != db.backend_pid() {
+        if is_pooled(db).await? {
             let cause = "a pooler is in between, and walpost's settings and locks need sessions of their own";
             findings.warn(
                 "pooler",
@@ -96,7 +97,7 @@ impl Exam<'_> {
         };
         let history = walsender.history().await?;
         walsender.close().await;
-        if db.value::<String>("SHOW is_superuser", &[]).await? == "on" {
+        if setting(db, "is_superuser").await? == "on" {
             findings.warn(
                 "role",
                 format!("role {:?} is a superuser", outbox.database.user),
@@ -193,12 +194,7 @@ impl Exam<'_> {
 
     async fn failover(&mut self) -> Result<()> {
         let Self { db, catalog, findings, outbox } = self;
-        let sql = "
-            SELECT EXISTS (SELECT FROM pg_replication_slots WHERE slot_type = 'physical')
-                   OR EXISTS (SELECT FROM pg_stat_replication r JOIN pg_stat_activity USING (pid) WHERE datid IS NULL) AS has_standby,
-                   coalesce(current_setting('synchronized_standby_slots', true), '') <> '' AS waits_for_standbys";
-        let row = db.query_one(sql, &[]).await?;
-        if !row.try_get::<_, bool>("has_standby")? {
+        if !has_standby(db).await? {
             findings.pass("failover", "Postgres has no standby");
         } else if catalog.server.version < 170_000 {
             findings.warn(
@@ -218,7 +214,7 @@ impl Exam<'_> {
                     fix,
                 );
             }
-            if !row.try_get::<_, bool>("waits_for_standbys")? {
+            if setting(db, "synchronized_standby_slots").await?.is_empty() {
                 let fix = "ALTER SYSTEM SET synchronized_standby_slots = 'THE_STANDBYS_SLOT'; SELECT pg_reload_conf();";
                 findings.warn("failover", "synchronized_standby_slots is empty, so Kafka can get a commit that a failover loses", fix);
             }

@@ -11,10 +11,10 @@ use tracing::{debug, info, warn};
 pub use self::script::{DropAfter, PayloadType, Plan, Script};
 use crate::model::error::Result;
 use crate::model::table::Table;
-use crate::pipeline::catalog::{self, Catalog};
+use crate::pipeline::catalog::Catalog;
 use crate::pipeline::state::{self, SCHEMA_VERSION};
 use crate::pipeline::{checks, retention};
-use crate::postgres::{ConnInfo, Connection, connect, naming_blockers};
+use crate::postgres::{ConnInfo, Connection, catalog, connect, naming_blockers};
 
 /// One of the pipeline's objects, after `init`.
 #[derive(Debug)]

@@ -2,10 +2,10 @@
 
 use super::script::Plan;
 use crate::model::error::{Error, Result};
-use crate::pipeline::catalog::{self, Catalog};
+use crate::pipeline::catalog::Catalog;
 use crate::pipeline::checks;
 use crate::pipeline::state::{self, PipelineState};
-use crate::postgres::{Connection, RowExt};
+use crate::postgres::{Connection, RowExt, catalog};
 
 pub(super) async fn may_upgrade(db: &mut Connection, version: u32) -> Result<()> {
     let Some(owner) = state::missing_owner(db).await? else { return Ok(()) };
@@ -45,7 +45,7 @@ pub(super) async fn check(db: &mut Connection, catalog: &Catalog, plan: &Plan) -
         fixes.extend(partman(db, catalog, plan).await?);
     }
     if !fixes.is_empty() {
-        let role: String = db.value("SELECT current_user", &[]).await?;
+        let role = catalog::current_role(db).await?;
         return Err(Error::fatal(format!("role {role:?} lacks privileges that init needs"))
             .note("A superuser can instead run what walpost init --print-sql prints.")
             .next(format!("as a superuser: {}", fixes.join(" "))));

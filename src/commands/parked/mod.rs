@@ -17,8 +17,8 @@ use crate::model::error::{Error, Result};
 use crate::model::name::SlotName;
 use crate::model::parking::{LARGEST, ParkedEvent, UnsendablePart};
 use crate::parking::store::operator::{self, Block, Decision, Target};
-use crate::pipeline::{catalog, checks, state};
-use crate::postgres::{Connection, connect};
+use crate::pipeline::{checks, state};
+use crate::postgres::{Connection, catalog, connect};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -209,7 +209,7 @@ impl Desk {
                 .await;
         let events = match decided {
             Err(error) if error.code() == "42501" => {
-                return Err(forbidden(&self.db.value::<String>("SELECT current_user", &[]).await?));
+                return Err(forbidden(&catalog::current_role(&mut self.db).await?));
             }
             decided => decided?,
         };

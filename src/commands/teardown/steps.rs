@@ -9,6 +9,7 @@ use crate::pipeline::context::CommandContext;
 use crate::pipeline::horizon::Horizon;
 use crate::pipeline::state::{self, PipelineState};
 use crate::postgres::ConnInfo;
+use crate::postgres::catalog::{has_other_slot, publishes_other_tables};
 
 #[derive(Debug)]
 pub enum Fate {
@@ -147,31 +148,23 @@ async fn fate_of_publication(context: &mut CommandContext<'_>) -> Result<Fate> {
     if catalog.slot.is_none() && catalog.record.is_none() {
         return Ok(Fate::Kept("there is no such slot, so it may serve another"));
     }
-    let sql = "SELECT FROM walpost.pipelines WHERE publication = $1 AND slot <> $2";
-    if catalog.schema_version.is_some() && db.exists(sql, &[name, &pipeline.slot.as_str()]).await? {
+    let recorded = match catalog.schema_version {
+        Some(_) => state::slots_and_publications(db).await?,
+        None => Vec::new(),
+    };
+    let own_slot = pipeline.slot.as_str();
+    if recorded.iter().any(|(slot, publication)| publication == name && slot != own_slot) {
         return Ok(Fate::Kept("another pipeline uses it"));
     }
     // Nothing says which publication another program's slot is read with, and none survives its loss.
-    let recorded = if catalog.schema_version.is_some() {
-        "UNION SELECT slot FROM walpost.pipelines"
-    } else {
-        ""
-    };
-    let sql = format!(
-        "SELECT FROM pg_replication_slots WHERE (plugin, database, temporary) = ('pgoutput', current_database(), false)
-         AND slot_name NOT IN (SELECT $1 {recorded})"
-    );
-    if db.exists(&sql, &[&pipeline.slot.as_str()]).await? {
+    let known = recorded.iter().map(|(slot, _)| slot.as_str()).chain([own_slot]).collect();
+    if has_other_slot(db, known).await? {
         return Ok(Fate::Kept(
             "the database has a slot that is not walpost's, and that may use it",
         ));
     }
-    let sql = "
-        SELECT FROM pg_publication WHERE pubname = $1 AND puballtables
-        UNION SELECT FROM pg_publication_tables
-        WHERE pubname = $1 AND to_regclass(format('%I.%I', schemaname, tablename)) IS DISTINCT FROM to_regclass($2)";
-    Ok(match db.query_opt(sql, &[name, &pipeline.table.to_string()]).await? {
-        Some(_) => Fate::Kept("it publishes other tables too"),
-        None => Fate::Dropped,
+    Ok(match publishes_other_tables(db, &pipeline.publication, &pipeline.table).await? {
+        true => Fate::Kept("it publishes other tables too"),
+        false => Fate::Dropped,
     })
 }

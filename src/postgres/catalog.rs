@@ -1,0 +1,271 @@
+//! Reads Postgres's own catalog: the server, tables, publications and slots. Nothing here takes a lock
+//! on a user's table.
+
+use tokio_postgres::Row;
+
+use super::connection::Connection;
+use super::error::PgError;
+use super::types::RowExt;
+use crate::model::column_type::Kind;
+use crate::model::event::Lsn;
+use crate::model::name::{Name, SlotName, TableName};
+use crate::model::table::{Table, TableColumn};
+
+type Result<T, E = PgError> = std::result::Result<T, E>;
+
+#[derive(Debug)]
+pub struct Server {
+    /// As in `server_version_num`.
+    pub version: u32,
+    pub wal_level: String,
+    pub is_standby: bool,
+    pub synchronous_standby_names: String,
+    /// This session's, as the server has it.
+    pub application_name: String,
+}
+
+#[derive(Debug)]
+pub struct Slot {
+    /// `None` for a physical slot, as is the database.
+    pub plugin: Option<String>,
+    pub database: Option<String>,
+    pub in_this_database: bool,
+    pub two_phase: bool,
+    pub lost: bool,
+    /// A standby's copy of a failover slot.
+    pub synced: bool,
+    pub failover: bool,
+    pub confirmed: Lsn,
+    /// The walsender that has it.
+    pub holder: Option<i32>,
+}
+
+#[derive(Debug)]
+pub struct Publication {
+    pub inserts: bool,
+    /// Its `publish` list, with inserts added.
+    pub with_inserts: String,
+    pub via_root: bool,
+    pub has_table: bool,
+    /// See sql/entry.sql.
+    pub fingerprint: Option<String>,
+    /// A transaction is changing it. That can be in the WAL, and so in force, before it shows here.
+    pub is_changing: bool,
+    /// Postgres ignores the filter of a table whose schema is published too, and then this is false.
+    pub has_row_filter: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Outsider {
+    Unlogged,
+    Foreign,
+    /// Made with INHERITS. A publication does not take a new one in, nor publish it via the root.
+    Heir,
+}
+
+pub async fn server(db: &mut Connection) -> Result<Server> {
+    let sql = "
+        SELECT current_setting('server_version_num')::int AS version, current_setting('wal_level') AS wal_level,
+               pg_is_in_recovery() AS is_standby, current_setting('application_name') AS application_name,
+               current_setting('synchronous_standby_names') AS synchronous_standby_names";
+    let row = db.query_one(sql, &[]).await?;
+    Ok(Server {
+        version: row.unsigned("version")?,
+        wal_level: row.try_get("wal_level")?,
+        is_standby: row.try_get("is_standby")?,
+        synchronous_standby_names: row.try_get("synchronous_standby_names")?,
+        application_name: row.try_get("application_name")?,
+    })
+}
+
+pub async fn table(db: &mut Connection, name: &TableName) -> Result<Option<Table>> {
+    let sql = "
+        SELECT c.oid, n.nspname, c.relname, format('%I.%I', n.nspname, c.relname) AS sql_name,
+               c.relkind = 'p' AS partitioned
+        FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+        WHERE c.oid = to_regclass($1)";
+    let Some(row) = db.query_opt(sql, &[&name.to_string()]).await? else { return Ok(None) };
+    Ok(Some(Table {
+        oid: row.try_get("oid")?,
+        schema: row.try_get("nspname")?,
+        name: row.try_get("relname")?,
+        sql_name: row.try_get("sql_name")?,
+        partitioned: row.try_get("partitioned")?,
+        descendants: Vec::new(),
+        columns: Vec::new(),
+    }))
+}
+
+/// The table's partitions at any depth, and the first table of the family whose rows the stream would lack.
+pub async fn descendants(
+    db: &mut Connection,
+    table: u32,
+) -> Result<(Vec<u32>, Option<(String, Outsider)>)> {
+    let sql = "
+        WITH RECURSIVE tree(id) AS (
+            SELECT $1::oid UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = id)
+        SELECT id, id::regclass::text AS sql_name, id <> $1 AND NOT relispartition AS is_heir,
+               id <> $1 AND relkind = 'f' AS is_foreign, (relkind, relpersistence) = ('r', 'u') AS is_unlogged
+        FROM tree JOIN pg_class ON oid = id ORDER BY id <> $1";
+    let rows = db.query(sql, &[&table]).await?;
+    let oids = rows.iter().skip(1).map(|row| row.try_get("id")).collect::<Result<_, _>>()?;
+    let kinds = [
+        ("is_heir", Outsider::Heir),
+        ("is_foreign", Outsider::Foreign),
+        ("is_unlogged", Outsider::Unlogged),
+    ];
+    for row in &rows {
+        for (column, kind) in kinds {
+            if row.try_get(column)? {
+                return Ok((oids, Some((row.try_get("sql_name")?, kind))));
+            }
+        }
+    }
+    Ok((oids, None))
+}
+
+pub async fn columns(
+    db: &mut Connection,
+    server: &Server,
+    publication: &Name,
+    table: u32,
+) -> Result<Vec<Option<TableColumn>>> {
+    // Column lists came with 15, and generated columns can be published from 18.
+    let listed = "coalesce((SELECT attnum = ANY (prattrs) FROM pg_publication_rel r
+                            WHERE r.prpubid = p.oid AND r.prrelid = attrelid), ";
+    let published = match server.version / 10_000 {
+        ..=14 => "attgenerated = ''".to_owned(),
+        15..=17 => format!("{listed} attgenerated = '')"),
+        18.. => format!("{listed} attgenerated = '' OR attgenerated = p.pubgencols)"),
+    };
+    let sql = format!(
+        "SELECT attisdropped, attname, atttypid, atttypmod, {published} AS published,
+                (SELECT typoutput::text FROM pg_type t WHERE t.oid = atttypid) AS output_function
+         FROM pg_attribute LEFT JOIN pg_publication p ON pubname = $2
+         WHERE attrelid = $1 AND attnum > 0 ORDER BY attnum"
+    );
+    let rows = db.query(&sql, &[&table, &publication.text]).await?;
+    let column = |row: &Row| {
+        if row.try_get("attisdropped")? {
+            return Ok(None);
+        }
+        Ok(Some(TableColumn {
+            name: row.try_get("attname")?,
+            type_oid: row.try_get("atttypid")?,
+            published: row.is_true("published")?,
+            modifier: row.try_get("atttypmod")?,
+            kind: Kind::printed_by(row.try_get("output_function")?),
+        }))
+    };
+    rows.iter().map(column).collect()
+}
+
+pub async fn publication(
+    db: &mut Connection,
+    name: &Name,
+    table: &str,
+) -> Result<Option<Publication>> {
+    // A writer counts unless it is older than the snapshot, or has rolled back.
+    let sql = concat!(
+        "SELECT pubinsert, pubviaroot, has_table, fingerprint, EXISTS (
+             SELECT FROM unnest(writers) writer, pg_snapshot_xmin(pg_current_snapshot()) oldest,
+                         LATERAL (SELECT age(oldest::xid)::bigint - age(writer)) since(distance)
+             WHERE CASE WHEN writer <> 0 AND distance >= 0
+                   THEN pg_xact_status((oldest::text::bigint + distance)::text::xid8) <> 'aborted' END) AS is_changing,
+         EXISTS (SELECT FROM pg_publication_rel r WHERE (prpubid, prrelid) = (pg_publication.oid, to_regclass($2))
+                 AND CASE WHEN to_jsonb(r) ->> 'prqual' IS NOT NULL THEN NOT EXISTS (
+                     SELECT FROM pg_class c JOIN pg_depend target ON (refclassid, refobjid) = ('pg_namespace'::regclass, relnamespace)
+                     JOIN pg_depend entry USING (classid, objid)
+                     WHERE c.oid = prrelid AND (entry.refclassid, entry.refobjid) = ('pg_publication'::regclass, prpubid)) END) AS has_row_filter,
+         concat_ws(', ', 'insert', CASE WHEN pubupdate THEN 'update' END,
+                   CASE WHEN pubdelete THEN 'delete' END, CASE WHEN pubtruncate THEN 'truncate' END) AS with_inserts
+         FROM pg_publication LEFT JOIN (",
+        include_str!("../../sql/entry.sql"),
+        ") entry ON true WHERE pubname = $1"
+    );
+    let Some(row) = db.query_opt(sql, &[&name.text, &table]).await? else { return Ok(None) };
+    Ok(Some(Publication {
+        inserts: row.try_get("pubinsert")?,
+        via_root: row.try_get("pubviaroot")?,
+        has_table: row.is_true("has_table")?,
+        fingerprint: row.try_get("fingerprint")?,
+        is_changing: row.try_get("is_changing")?,
+        has_row_filter: row.try_get("has_row_filter")?,
+        with_inserts: row.try_get("with_inserts")?,
+    }))
+}
+
+pub async fn slot(db: &mut Connection, name: &SlotName) -> Result<Option<Slot>> {
+    let sql = "
+        SELECT plugin, database, database = current_database() AS in_this_database, two_phase,
+               wal_status = 'lost' AS lost, coalesce(confirmed_flush_lsn, '0/0') AS confirmed, active_pid,
+               (to_jsonb(s) ->> 'synced')::bool AS synced, (to_jsonb(s) ->> 'failover')::bool AS failover
+        FROM pg_replication_slots s WHERE slot_name = $1";
+    let Some(row) = db.query_opt(sql, &[&name.as_str()]).await? else { return Ok(None) };
+    Ok(Some(Slot {
+        plugin: row.try_get("plugin")?,
+        database: row.try_get("database")?,
+        in_this_database: row.is_true("in_this_database")?,
+        two_phase: row.is_true("two_phase")?,
+        lost: row.is_true("lost")?,
+        confirmed: row.try_get("confirmed")?,
+        holder: row.try_get("active_pid")?,
+        synced: row.is_true("synced")?,
+        failover: row.is_true("failover")?,
+    }))
+}
+
+/// How many replication slots there are, and how many there may be.
+pub async fn slots_in_use(db: &mut Connection) -> Result<(u32, u32)> {
+    let sql = "
+        SELECT count(*) AS used, current_setting('max_replication_slots')::int AS most FROM pg_replication_slots";
+    let row = db.query_one(sql, &[]).await?;
+    Ok((row.unsigned("used")?, row.unsigned("most")?))
+}
+
+/// Whether the database has a lasting pgoutput slot other than those named in `known`.
+pub async fn has_other_slot(db: &mut Connection, known: Vec<&str>) -> Result<bool> {
+    let sql = "
+        SELECT FROM pg_replication_slots
+        WHERE (plugin, database, temporary) = ('pgoutput', current_database(), false) AND slot_name <> ALL ($1)";
+    db.exists(sql, &[&known]).await
+}
+
+pub async fn publishes_other_tables(
+    db: &mut Connection,
+    publication: &Name,
+    table: &TableName,
+) -> Result<bool> {
+    let sql = "
+        SELECT FROM pg_publication WHERE pubname = $1 AND puballtables
+        UNION SELECT FROM pg_publication_tables
+        WHERE pubname = $1 AND to_regclass(format('%I.%I', schemaname, tablename)) IS DISTINCT FROM to_regclass($2)";
+    db.exists(sql, &[&publication.text, &table.to_string()]).await
+}
+
+/// Whether a physical standby is connected, or has a slot.
+pub async fn has_standby(db: &mut Connection) -> Result<bool> {
+    let sql = "
+        SELECT FROM pg_replication_slots WHERE slot_type = 'physical'
+        UNION SELECT FROM pg_stat_replication JOIN pg_stat_activity USING (pid) WHERE datid IS NULL";
+    db.exists(sql, &[]).await
+}
+
+/// A setting as SHOW prints it. It is empty on a server that has no such setting.
+pub async fn setting(db: &mut Connection, name: &str) -> Result<String> {
+    db.value("SELECT coalesce(current_setting($1, true), '')", &[&name]).await
+}
+
+pub async fn current_role(db: &mut Connection) -> Result<String> {
+    db.value("SELECT current_user", &[]).await
+}
+
+/// Whether a pooler is in between. One announces a pid of its own at login.
+pub async fn is_pooled(db: &mut Connection) -> Result<bool> {
+    Ok(db.value::<i32>("SELECT pg_backend_pid()", &[]).await? != db.backend_pid())
+}
+
+/// Whether pg_partman is installed on the server, even if this database has not created it.
+pub async fn offers_partman(db: &mut Connection) -> Result<bool> {
+    db.exists("SELECT FROM pg_available_extensions WHERE name = 'pg_partman'", &[]).await
+}
