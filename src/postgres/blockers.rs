@@ -1,4 +1,4 @@
-//! Names whoever holds up the making of a slot, or another statement that waits for a lock.
+//! Names the transaction that blocks a statement, such as the one that creates a slot.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -15,7 +15,8 @@ struct Blocker {
     fix: String,
 }
 
-/// `work` runs in the backend `pid`, for walpost's `command`.
+/// Awaits `work`, which runs in the backend `pid`, and meanwhile watches what blocks that backend. If
+/// the lock times out, the error names the blocker and says to run walpost's `command` again.
 pub async fn naming_blockers<T>(
     database: &ConnInfo,
     pid: i32,

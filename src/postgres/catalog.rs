@@ -36,7 +36,7 @@ pub struct Slot {
     pub synced: bool,
     pub failover: bool,
     pub confirmed: Lsn,
-    /// The walsender that has it.
+    /// The pid of the walsender that holds the slot.
     pub holder: Option<i32>,
 }
 
@@ -55,6 +55,7 @@ pub struct Publication {
     pub has_row_filter: bool,
 }
 
+/// Why the stream would lack the rows of a table or of one of its descendants.
 #[derive(Clone, Copy, Debug)]
 pub enum Outsider {
     Unlogged,

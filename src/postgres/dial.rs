@@ -1,4 +1,5 @@
-//! Goes through the hosts as libpq does, until one gives a session of the wanted kind.
+//! Opens connections. It tries the hosts as libpq does, until one gives a session of the kind that
+//! `target_session_attrs` asks for.
 
 use std::io;
 use std::marker::PhantomData;
@@ -44,14 +45,14 @@ pub async fn connect_walsender(info: &ConnInfo, beside: &Connection) -> Result<W
     }
 }
 
-/// Replaces `db` with a new connection to its server, and fails if that is shutting down. A smart
-/// shutdown tells nobody, and waits for every ordinary connection to end.
+/// Replaces `db` with a new connection to the same server, and fails if the server is shutting down.
+/// A smart shutdown waits for every ordinary connection to end, and only a new login reveals it.
 pub async fn renew(info: &ConnInfo, db: &mut Connection) -> Result<(), PgError> {
     let dialer = Dialer::new(info, db.host());
     match timeout(RENEW_TIMEOUT, dialer.session(SessionKind::Any)).await {
         Ok(Ok(new)) => std::mem::replace(db, new).close().await,
         Ok(Err(error)) if error.code() == "57P03" => return Err(error),
-        // The old one still works, though the server be full or the password changed.
+        // The old connection still works, even if the server is full or the password has changed.
         Ok(Err(_)) | Err(_) => {}
     }
     Ok(())
@@ -166,7 +167,7 @@ impl<'a, S: Session> Dialer<'a, S> {
         Err(io::Error::other(format!("it is not {is_not}, as target_session_attrs asks")).into())
     }
 
-    /// `allow` and `prefer` try again the other way when the first is turned down.
+    /// Logs in with or without TLS. If that is refused, sslmode `allow` and `prefer` try the other way.
     async fn negotiate(&self, address: &Address) -> Result<LoggedIn, PgError> {
         let mode = match address {
             Address::Tcp(_) => self.info.tls.mode,
@@ -202,7 +203,7 @@ impl<'a, S: Session> Dialer<'a, S> {
             (true, false) => return Err(first),
             (false, _) => self.start(socket, None).await,
         };
-        // That pg_hba.conf has no line for one of the two ways is the lesser news.
+        // If pg_hba.conf has no line for the first way, the second way's error is the useful one.
         second.map_err(|second| if first.code() == "28000" { second } else { first })
     }
 

@@ -22,7 +22,7 @@ use super::wire::{Socket, Wire};
 
 /// The messages AuthenticationOk and ReadyForQuery.
 const LOGIN_ACCEPTED: &[u8] = b"R\0\0\0\x08\0\0\0\0Z\0\0\0\x05I";
-/// Without it tokio-postgres reads a table's rows 8 KiB at a time.
+/// Without this buffer tokio-postgres reads a table's rows 8 KiB at a time.
 const READ_AHEAD: usize = 256 << 10;
 const CLOSE_TIMEOUT: Duration = Duration::from_millis(200);
 

@@ -68,7 +68,7 @@ impl PgError {
         Self::protocol(format_args!("an unexpected message ({:?})", char::from(tag)))
     }
 
-    /// A lock or the statement took too long.
+    /// Whether `lock_timeout` or `statement_timeout` expired, or the statement was cancelled.
     pub fn is_timeout(&self) -> bool {
         matches!(self.code(), "55P03" | "57014")
     }

@@ -11,12 +11,12 @@ use std::time::Duration;
 pub enum Pace {
     Unix,
     Loopback,
-    /// A small window would cap the rate at one window a round trip.
+    /// Here the receive buffer is left alone: a small one would cap the rate at one buffer per round trip.
     Network,
 }
 
 impl Pace {
-    /// A shorter read has emptied the sender's queue.
+    /// A read that is shorter than this means that the sender has nothing more queued.
     pub const SMALL_READ: usize = 16 << 10;
 
     pub(super) fn of(server: Option<IpAddr>) -> Self {
@@ -31,7 +31,7 @@ impl Pace {
         (self == Self::Loopback).then_some(32 << 10)
     }
 
-    /// Less than it takes the sender's buffer to fill.
+    /// How long to let rows gather. It is less than the sender's buffer takes to fill.
     pub fn pause(self) -> Duration {
         match self {
             Self::Unix => Duration::from_micros(300),

@@ -23,7 +23,7 @@ use crate::model::time::postgres_now;
 /// A status message is 39 bytes: a socket that cannot take it for this long is dead.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// By Linux's default.
+/// The most that Linux lets a socket's send buffer grow to, by default.
 const LARGEST_SEND_BUFFER: usize = 4 << 20;
 
 /// A replication connection that is not streaming yet.
@@ -43,10 +43,10 @@ pub struct Walsender {
 struct Answer(Vec<Option<String>>);
 
 pub struct StreamOptions {
-    /// Commits before this are left out. The slot's position counts if it is later.
+    /// Commits before this are left out. If the slot's position is later, the stream starts there.
     pub start: Lsn,
     pub row_limit: usize,
-    /// The most for `wal_sender_timeout`. A lower setting on the server stays.
+    /// An upper bound for `wal_sender_timeout`. A lower setting on the server is kept.
     pub sender_timeout: Duration,
     /// Text comes as it is stored, and not in UTF-8.
     pub unconverted: bool,
@@ -54,7 +54,7 @@ pub struct StreamOptions {
 
 pub struct Stream {
     wire: Wire,
-    /// Short enough for the server's `wal_sender_timeout`.
+    /// How often to send a status, so that the server's `wal_sender_timeout` does not expire.
     pub status_interval: Duration,
     pub pace: Pace,
 }

@@ -22,10 +22,10 @@ use super::conninfo::{SslMode, TlsOptions};
 use super::error::PgError;
 use super::wire::Socket;
 
-/// Without it OpenSSL makes two system calls for each row.
+/// Without this buffer OpenSSL makes two system calls for each row.
 const READ_AHEAD: usize = 256 << 10;
 
-/// Shakes hands, and gives the stream with the hash that SCRAM binds to.
+/// Does the TLS handshake. Gives the stream, and the certificate's hash for SCRAM's channel binding.
 pub(super) async fn handshake(
     socket: Box<dyn Socket>,
     host: &str,

@@ -9,7 +9,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 
 use super::error::PgError;
 
-/// A stretch that is missing from a message, `tail` bytes before its end.
+/// The bytes that were left out of an overlong message. They ended `tail` bytes before its end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cut {
     pub missing: usize,
@@ -36,7 +36,7 @@ pub(super) struct Wire {
     buffer: Vec<u8>,
     start: usize,
     end: usize,
-    /// How much is gone from the middle of the next message.
+    /// How many bytes have been discarded from the middle of the next message.
     discarded: usize,
     pub limit: usize,
 }
@@ -105,7 +105,7 @@ impl Wire {
         }
     }
 
-    /// Throws away what has come of the middle of a message past the limit.
+    /// Discards the middle of a message that is past the limit, as far as it has arrived.
     fn discard(&mut self) -> Result<(), PgError> {
         let Some((length, kept)) = self.announced()? else { return Ok(()) };
         let middle = self.start + HEADER + END;
@@ -129,7 +129,7 @@ impl Wire {
         Ok(read)
     }
 
-    /// Does not look at what it reads.
+    /// Reads as [`Self::fill`] does, but never shortens a message.
     pub async fn read(&mut self) -> Result<usize, PgError> {
         let needed = self.announced()?.map_or(0, |(_, kept)| HEADER + kept).max(USUAL_CAPACITY);
         self.buffer.copy_within(self.start..self.end, 0);
