@@ -4,12 +4,13 @@
 //! statement. That takes one round trip, leaves nothing prepared behind a pooler, and makes Postgres
 //! refuse a second statement.
 //!
-//! Cancelling any method closes the connection, so no transaction is left open.
+//! Cancelling any method closes the connection, so no transaction is left open. A write that has
+//! already been sent may still commit.
 
 use std::pin::pin;
 
 use futures_util::TryStreamExt;
-use futures_util::future::{join3, try_join};
+use futures_util::future::{join_all, join3, try_join};
 use tokio_postgres::types::FromSqlOwned;
 use tokio_postgres::{Client, Row};
 
@@ -131,29 +132,13 @@ impl Connection {
     }
 
     /// Runs one statement in a transaction of its own, after the `SET LOCAL` statements in `settings`.
-    ///
-    /// The COMMIT is sent along with the statement, so a walpost that is paused holds no lock. If the
-    /// statement fails, Postgres takes that COMMIT for a ROLLBACK. Any mode is set after a plain BEGIN,
-    /// because a BEGIN that fails would leave the statement outside the transaction.
     pub async fn query_with_settings(
         &mut self,
         settings: &str,
         sql: &str,
         params: Params<'_>,
     ) -> Result<Vec<Row>> {
-        let (client, begin, params) = (&self.client, format!("BEGIN; {settings}"), typed(params));
-        let requests = async {
-            // Each request is queued when it is first polled, and that happens in this order.
-            let (began, rows, committed) = join3(
-                client.batch_execute(&begin),
-                client.query_typed(sql, &params),
-                client.batch_execute("COMMIT"),
-            )
-            .await;
-            let rows = began.and(rows)?;
-            committed.map(|()| rows)
-        };
-        self.driver.run(requests).await
+        self.transaction(settings, &[sql], params).await
     }
 
     /// [`Self::query_with_settings`], for a statement that changes data.
@@ -163,7 +148,7 @@ impl Connection {
         sql: &str,
         params: Params<'_>,
     ) -> Result<Vec<Row>> {
-        self.query_with_settings(&format!("{WRITE_SETTINGS} {settings}"), sql, params).await
+        self.transaction(&format!("{WRITE_SETTINGS} {settings}"), &[sql], params).await
     }
 
     /// Runs statements that change data in one transaction. They all share `params`.
@@ -173,18 +158,32 @@ impl Connection {
         statements: &[&str],
         params: Params<'_>,
     ) -> Result<()> {
-        let (client, params) = (&self.client, typed(params));
-        let work = async {
-            client.batch_execute(&format!("BEGIN; {WRITE_SETTINGS} {settings}")).await?;
-            for sql in statements {
-                client.execute_typed(sql, &params).await?;
-            }
-            Ok(())
-        };
+        let settings = format!("{WRITE_SETTINGS} {settings}");
+        self.transaction(&settings, statements, params).await.map(drop)
+    }
+
+    /// Gives the rows of the last statement, or the first error.
+    ///
+    /// The COMMIT is sent along with the statements, so a walpost that is paused holds no lock. If a
+    /// statement fails, Postgres skips the rest and takes that COMMIT for a ROLLBACK. The BEGIN is a
+    /// plain one, because a BEGIN that fails would leave the statements outside the transaction.
+    async fn transaction(
+        &mut self,
+        settings: &str,
+        statements: &[&str],
+        params: Params<'_>,
+    ) -> Result<Vec<Row>> {
+        let (client, begin, params) = (&self.client, format!("BEGIN; {settings}"), typed(params));
         let requests = async {
-            let done = work.await;
-            let end = if done.is_ok() { "COMMIT" } else { "ROLLBACK" };
-            done.and(client.batch_execute(end).await)
+            // Each request is queued when it is first polled, and that happens in this order.
+            let (began, answers, committed) = join3(
+                client.batch_execute(&begin),
+                join_all(statements.iter().map(|sql| client.query_typed(sql, &params))),
+                client.batch_execute("COMMIT"),
+            )
+            .await;
+            let rows = answers.into_iter().fold(began.map(|()| Vec::new()), Result::and)?;
+            committed.map(|()| rows)
         };
         self.driver.run(requests).await
     }

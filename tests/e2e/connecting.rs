@@ -278,35 +278,56 @@ fn a_backlog_streams_over_tls() {
     assert_eq!(assert_complete_and_ordered(&outbox.records(), 20_000), 0);
 }
 
+/// Starts PgBouncer before the outbox's server, with `extra` as its last settings, and gives its URL.
+fn pgbouncer(outbox: &Outbox, extra: &str) -> (BackgroundProcess, String) {
+    let (port, dir) = (free_port(), &outbox.postgres.server.dir);
+    let settings = format!(
+        "[databases]\n* = host=127.0.0.1 port={} user=postgres\n[pgbouncer]\nlisten_addr = 127.0.0.1\n\
+         listen_port = {port}\nunix_socket_dir =\nauth_type = any\n{extra}\n",
+        outbox.postgres.port
+    );
+    outbox.postgres.write("pgbouncer.ini", settings.as_bytes());
+    let binary = installed("WALPOST_TEST_PGBOUNCER").display().to_string();
+    let mut command = vec![binary, dir.join("data/pgbouncer.ini").display().to_string()];
+    if nix::unistd::Uid::effective().is_root() {
+        command.extend(["-u".into(), "postgres".into()]);
+    }
+    let pooler = BackgroundProcess::spawn(&dir.join("pgbouncer.log"), &command);
+    wait_until("PgBouncer listens", || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
+    (pooler, format!("postgres://postgres@127.0.0.1:{port}/postgres"))
+}
+
 #[test]
 fn a_pgbouncer_that_cannot_pass_replication_is_named() {
     let mut outbox = Outbox::new();
-    let (port, dir) = (free_port(), &outbox.postgres.server.dir);
-    let binary = installed("WALPOST_TEST_PGBOUNCER").display().to_string();
+    let version = Command::new(installed("WALPOST_TEST_PGBOUNCER")).arg("--version").output();
+    let can_pass = String::from_utf8_lossy(&version.unwrap().stdout).as_ref() >= "PgBouncer 1.23";
     // Before 1.23 it refuses the parameter. Told to ignore it, it gives an ordinary connection.
-    let settings = format!(
-        "[databases]\n* = host=127.0.0.1 port={} user=postgres\n[pgbouncer]\nlisten_addr = 127.0.0.1\n\
-         listen_port = {port}\nunix_socket_dir =\nauth_type = any\n",
-        outbox.postgres.port
-    );
-    outbox.db.url = format!("postgres://postgres@127.0.0.1:{port}/postgres");
-    let version = std::process::Command::new(&binary).arg("--version").output().unwrap().stdout;
-    let can_pass = String::from_utf8_lossy(&version).as_ref() >= "PgBouncer 1.23";
     for extra in ["", "ignore_startup_parameters = replication"] {
-        outbox.postgres.write("pgbouncer.ini", format!("{settings}{extra}\n").as_bytes());
-        let mut command =
-            vec![binary.clone(), dir.join("data/pgbouncer.ini").display().to_string()];
-        if nix::unistd::Uid::effective().is_root() {
-            command.extend(["-u".into(), "postgres".into()]);
-        }
-        let _pooler = BackgroundProcess::spawn(&dir.join("pgbouncer.log"), &command);
-        wait_until("PgBouncer listens", || {
-            std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()
-        });
+        let (_pooler, url) = pgbouncer(&outbox, extra);
+        outbox.db.url = url;
         let run = outbox.catch_up(&[]);
         match can_pass {
             true => run.succeeds(),
             false => run.exits(4, &["looks like a pooler", "straight at Postgres"]),
         };
     }
+}
+
+#[test]
+fn ordinary_queries_pass_a_pgbouncer_that_pools_by_transaction() {
+    let mut outbox = Outbox::new();
+    outbox.sql("INSERT INTO outbox (topic) VALUES ('a b')");
+    outbox.catch_up(PARK).succeeds();
+    // Each transaction gets a session that has forgotten every prepared statement.
+    let (_pooler, url) = pgbouncer(
+        &outbox,
+        "pool_mode = transaction\nserver_reset_query = DISCARD ALL\nserver_reset_query_always = 1",
+    );
+    outbox.db.url = url;
+    let status = Walpost::new(&["status", "--json", "--no-age", "--database-url", &outbox.db.url])
+        .finish()
+        .json();
+    assert_eq!(status["parked"]["events"], 1);
+    assert_eq!(outbox.parked(&["skip", "--topic", "a b", "--json"]).json()["events"], 1);
 }

@@ -73,3 +73,36 @@ fn a_column_of_any_type_is_read_from_the_table_as_the_stream_spells_it() {
     };
     assert_eq!(own(replayed), own(streamed));
 }
+
+#[test]
+fn a_transaction_whose_first_statement_fails_does_not_run_the_rest() {
+    let outbox = Outbox::new();
+    outbox.sql(
+        "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'refused'; END $$;
+         CREATE TRIGGER refuse BEFORE DELETE ON walpost.pipelines FOR EACH ROW EXECUTE FUNCTION refuse()",
+    );
+    Walpost::new(&["teardown", "--database-url", &outbox.db.url]).finish().exits(5, &["refused"]);
+    // A rollback would not bring a dropped slot back.
+    let left =
+        "SELECT (SELECT count(*) FROM pg_publication) || ' ' || count(*) FROM pg_replication_slots";
+    assert_eq!(outbox.db.value(left), "1 1");
+}
+
+#[test]
+fn every_command_but_init_refuses_schema_versions_1_and_2() {
+    let outbox = Outbox::new();
+    for version in [1, 2] {
+        outbox.sql(&format!("UPDATE walpost.schema_version SET version = {version}"));
+        let says = [&format!("schema has version {version}")[..], "Next: walpost init"];
+        outbox.catch_up(&[]).exits(4, &says);
+        outbox.verify(&[]).exits(4, &says);
+        outbox.replay(&["--all"]).exits(4, &says);
+        outbox.recover(&[]).exits(4, &says);
+        outbox.parked(&["list"]).exits(4, &says);
+        for command in ["status", "maintain", "teardown"] {
+            Walpost::new(&[command, "--database-url", &outbox.db.url]).finish().exits(4, &says);
+        }
+        let doctor = outbox.command("doctor", &[]).finish().exits(1, &[]).stdout.clone();
+        assert!(says.iter().all(|text| doctor.contains(text)), "{doctor}");
+    }
+}
