@@ -5,6 +5,7 @@ pub mod checks;
 pub mod context;
 pub mod gap;
 pub mod horizon;
+pub mod lifecycle;
 pub mod lineage;
 pub mod retention;
 pub mod state;

@@ -108,7 +108,7 @@ pub async fn missing_owner(db: &mut Connection) -> Result<Option<String>, PgErro
     let sql = "
         SELECT relowner::regrole::text FROM pg_class
         WHERE oid = 'walpost.pipelines'::regclass AND NOT pg_has_role(relowner, 'USAGE')";
-    Ok(db.values(sql, &[]).await?.pop())
+    db.value_opt(sql, &[]).await
 }
 
 /// Whether any pipeline is recorded for the table.

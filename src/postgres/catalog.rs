@@ -266,7 +266,37 @@ pub async fn is_pooled(db: &mut Connection) -> Result<bool> {
     Ok(db.value::<i32>("SELECT pg_backend_pid()", &[]).await? != db.backend_pid())
 }
 
-/// Whether pg_partman is installed on the server, even if this database has not created it.
-pub async fn offers_partman(db: &mut Connection) -> Result<bool> {
-    db.exists("SELECT FROM pg_available_extensions WHERE name = 'pg_partman'", &[]).await
+/// Whether the relation is a plain or partitioned table, and not a view or the like.
+pub async fn is_table(db: &mut Connection, oid: u32) -> Result<bool> {
+    db.exists("SELECT FROM pg_class WHERE oid = $1 AND relkind IN ('r', 'p')", &[&oid]).await
+}
+
+/// If there is no such schema, gives its name and the current role's, both as SQL names.
+pub async fn missing_schema(db: &mut Connection, name: &str) -> Result<Option<(String, String)>> {
+    let sql = "
+        SELECT quote_ident($1) AS schema, quote_ident(current_user) AS role
+        WHERE NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = $1)";
+    let Some(row) = db.query_opt(sql, &[&name]).await? else { return Ok(None) };
+    Ok(Some((row.try_get("schema")?, row.try_get("role")?)))
+}
+
+/// What a column's type can hold. A domain counts as its base type.
+pub struct TypeInfo {
+    pub name: String,
+    pub can_hold_json: bool,
+    pub is_integer: bool,
+}
+
+pub async fn type_info(db: &mut Connection, oid: u32) -> Result<TypeInfo> {
+    let sql = "
+        SELECT oid::regtype::text AS name,
+               typcategory = 'S' OR typoutput IN ('json_out'::regproc, 'jsonb_out'::regproc) AS can_hold_json,
+               typoutput IN ('int2out'::regproc, 'int4out'::regproc, 'int8out'::regproc) AS is_integer
+        FROM pg_type WHERE oid = $1";
+    let row = db.query_one(sql, &[&oid]).await?;
+    Ok(TypeInfo {
+        name: row.try_get("name")?,
+        can_hold_json: row.try_get("can_hold_json")?,
+        is_integer: row.try_get("is_integer")?,
+    })
 }

@@ -13,6 +13,7 @@ use futures_util::TryStreamExt;
 use futures_util::future::{join_all, join3, try_join};
 use tokio_postgres::types::FromSqlOwned;
 use tokio_postgres::{Client, Row};
+use tracing::debug;
 
 use super::conninfo::Host;
 use super::driver::Driver;
@@ -111,6 +112,15 @@ impl Connection {
         Ok(self.query_one(sql, params).await?.try_get(0)?)
     }
 
+    /// Runs a query that gives one column and at most one row.
+    pub async fn value_opt<T: FromSqlOwned>(
+        &mut self,
+        sql: &str,
+        params: Params<'_>,
+    ) -> Result<Option<T>> {
+        Ok(self.values(sql, params).await?.pop())
+    }
+
     /// Hands over each row as it arrives, so the result can be of any size. If `see` fails, the
     /// connection is closed, as the remaining rows would otherwise have to be read.
     pub async fn for_each<E>(
@@ -186,6 +196,14 @@ impl Connection {
             committed.map(|()| rows)
         };
         self.driver.run(requests).await
+    }
+
+    /// Has the server cancel a statement, such as one that creates a slot, soon after this process has
+    /// gone. Postgres cannot do that on every platform.
+    pub async fn cancel_when_disconnected(&mut self) {
+        if let Err(error) = self.batch_execute("SET client_connection_check_interval = 100").await {
+            debug!("the server cannot watch for a lost client: {error}");
+        }
     }
 
     /// Tells the server before it hangs up, which keeps a complaint out of the server's log.

@@ -18,6 +18,7 @@ mod matching;
 mod policy;
 mod progress;
 mod queue;
+pub mod recent_topics;
 pub mod recover;
 pub mod recovery_writes;
 pub mod replay;

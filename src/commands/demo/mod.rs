@@ -19,7 +19,7 @@ use crate::model::error::{Error, Result};
 use crate::model::event::Delivery;
 use crate::model::name::Pipeline;
 use crate::model::poison::PoisonRules;
-use crate::postgres::{ConnInfo, catalog, connect};
+use crate::postgres::{ConnInfo, Partman, connect};
 use crate::run::{self, Config, Shutdown};
 use crate::source::Layout;
 
@@ -71,7 +71,7 @@ pub(crate) async fn run(pg_bin: Option<PathBuf>, keep: bool, shutdown: &Shutdown
 
 async fn init(database: &ConnInfo) -> Result<Pipeline> {
     let mut db = connect(database).await?;
-    let has_partman = catalog::offers_partman(&mut db).await?;
+    let has_partman = Partman::find(&mut db).await?.is_some();
     db.close().await;
     let plan = Plan {
         pipeline: Pipeline {

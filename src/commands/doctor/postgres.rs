@@ -1,6 +1,7 @@
 //! The doctor's checks of the server, the role and the pipeline.
 
 use super::findings::{Findings, Level, Options};
+use super::table;
 use crate::kafka::checkpoint::History;
 use crate::model::error::Result;
 use crate::model::event::{Delivery, Lsn};
@@ -22,11 +23,11 @@ pub(super) struct Facts {
     pub history: Option<History>,
 }
 
-pub(super) struct Exam<'a> {
-    pub outbox: &'a Outbox,
-    pub db: Connection,
-    pub catalog: Catalog,
-    pub findings: &'a mut Findings,
+struct Exam<'a> {
+    outbox: &'a Outbox,
+    db: Connection,
+    catalog: Catalog,
+    findings: &'a mut Findings,
 }
 
 pub(super) async fn examine(outbox: &Outbox, options: &Options, findings: &mut Findings) -> Facts {
@@ -42,10 +43,10 @@ pub(super) async fn examine(outbox: &Outbox, options: &Options, findings: &mut F
         exam.server().await?;
         let history = exam.replication().await?;
         exam.pipeline(options, history.is_some()).await?;
-        exam.columns().await?;
-        exam.partitions().await?;
+        table::columns(&mut exam.db, &exam.catalog, &outbox.layout, exam.findings).await?;
+        table::partitions(&mut exam.db, &exam.catalog, exam.findings).await?;
         exam.failover().await?;
-        let topics = exam.topics().await?;
+        let topics = table::topics(&mut exam.db, &exam.catalog, outbox, exam.findings).await?;
         exam.db.close().await;
         Ok(Facts { topics, record: exam.catalog.record, history })
     };

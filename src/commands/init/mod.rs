@@ -4,16 +4,14 @@ pub(super) mod command;
 mod preflight;
 mod script;
 
-use std::time::Duration;
-
-use tracing::{debug, info, warn};
+use tracing::{info, warn};
 
 pub use self::script::{DropAfter, PayloadType, Plan, Script};
 use crate::model::error::Result;
 use crate::model::table::Table;
 use crate::pipeline::catalog::Catalog;
 use crate::pipeline::state::{self, SCHEMA_VERSION};
-use crate::pipeline::{checks, retention};
+use crate::pipeline::{checks, lifecycle, retention};
 use crate::postgres::{ConnInfo, Connection, catalog, connect, naming_blockers};
 
 /// One of the pipeline's objects, after `init`.
@@ -30,11 +28,8 @@ pub async fn init(database: &ConnInfo, plan: &Plan) -> Result<Vec<Object>> {
     let mut db = connect(database).await?;
     let server = catalog::server(&mut db).await?;
     checks::server(&server)?;
-    // With this the server stops making a slot for a client that has gone. Not all platforms have it.
-    if let Err(error) = db.batch_execute("SET client_connection_check_interval = 100").await {
-        debug!("the server cannot watch for a lost client: {error}");
-    }
-    take_turn(&mut db).await?;
+    db.cancel_when_disconnected().await;
+    lifecycle::lock_for_init(&mut db).await?;
 
     if server.is_standby {
         return Err(checks::on_a_standby(&db.server()));
@@ -71,22 +66,6 @@ pub async fn init(database: &ConnInfo, plan: &Plan) -> Result<Vec<Object>> {
         object("slot", pipeline.slot.as_str(), before.slot.is_none()),
         object("record", "walpost.pipelines", before.record.is_none()),
     ])
-}
-
-/// Replicas that start together each run `init`; one at a time does the work. It polls, since a
-/// waiting statement would be a long transaction.
-async fn take_turn(db: &mut Connection) -> Result<()> {
-    let sql = "SELECT pg_try_advisory_lock(hashtext('walpost init'))";
-    for round in 0u64.. {
-        if db.value(sql, &[]).await? {
-            break;
-        }
-        if round % 300 == 20 {
-            warn!("waiting for another walpost init on this database");
-        }
-        tokio::time::sleep(Duration::from_millis(100)).await;
-    }
-    Ok(())
 }
 
 async fn execute(db: &mut Connection, database: &ConnInfo, sql: &str) -> Result<()> {

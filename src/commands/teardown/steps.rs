@@ -7,6 +7,7 @@ use crate::parking::store::operator;
 use crate::pipeline::checks;
 use crate::pipeline::context::CommandContext;
 use crate::pipeline::horizon::Horizon;
+use crate::pipeline::lifecycle::{self, Parts};
 use crate::pipeline::state::{self, PipelineState};
 use crate::postgres::ConnInfo;
 use crate::postgres::catalog::{has_other_slot, publishes_other_tables};
@@ -67,25 +68,18 @@ pub async fn teardown(
             .next(format!("{next}; or, to give those events up, walpost teardown --force")));
     }
 
-    // Dropping a slot cannot be undone, so it comes last in the transaction that does the rest.
     let fate = |exists| if exists { Fate::Dropped } else { Fate::Absent };
     let (slot, publication) = match context.catalog.slot.is_some() {
         true if keeps_slot => (Fate::Kept("--keep-slot"), Fate::Kept("--keep-slot")),
         has_slot => (fate(has_slot), fate_of_publication(&mut context).await?),
     };
     let has_record = context.catalog.record.is_some();
-    let drop_publication = format!("DROP PUBLICATION {}", pipeline.publication);
-    let mut statements = Vec::new();
-    if matches!(publication, Fate::Dropped) {
-        statements.push(drop_publication.as_str());
-    }
-    if has_record {
-        statements.push("DELETE FROM walpost.pipelines WHERE slot = $1");
-    }
-    if matches!(slot, Fate::Dropped) {
-        statements.push("SELECT pg_drop_replication_slot($1)");
-    }
-    context.db.write_all("SET LOCAL lock_timeout = '10s'", &statements, &[&name.as_str()]).await?;
+    let parts = Parts {
+        publication: matches!(publication, Fate::Dropped),
+        state: has_record,
+        slot: matches!(slot, Fate::Dropped),
+    };
+    lifecycle::drop_parts(&mut context.db, pipeline, parts).await?;
     context.db.close().await;
     let objections = objections.into_iter().map(|(cause, _)| cause).collect();
     Ok(Report { slot, publication, record: fate(has_record), objections })

@@ -54,7 +54,7 @@ pub async fn may_read(db: &mut Connection, slot: &SlotName) -> Result<Option<boo
     let sql = "
         SELECT has_table_privilege('walpost.parked', 'SELECT')
         FROM (SELECT slot FROM walpost.pipelines UNION SELECT slot FROM walpost.parking) known WHERE slot = $1";
-    Ok(db.values(sql, &[&slot.as_str()]).await?.pop())
+    db.value_opt(sql, &[&slot.as_str()]).await
 }
 
 /// The oldest first: all, or just one.
