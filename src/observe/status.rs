@@ -122,6 +122,8 @@ pub(super) async fn parked(db: &mut Connection, slot: &SlotName) -> Result<Parke
         figures.longest = row.unsigned("longest")?;
         figures.oldest_seconds = figures.oldest_seconds.max(seconds);
         let Some(topic) = row.try_get("topic")? else { continue };
+        // The SQL function repeats the hash of `ParkedQueueId::of_topic`, because it gives this role no
+        // queue's id. A test in tests/e2e/queries.rs checks that the two agree.
         let is_whole_topic: bool = row.try_get("is_whole_topic")?;
         let key: Option<&[u8]> = row.try_get("key")?;
         let mut event = Event::default();

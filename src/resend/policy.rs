@@ -6,15 +6,15 @@ use tracing::warn;
 
 use super::archive::TableSnapshot;
 use super::courier::Courier;
+use super::progress;
 use super::queue::{MOST_EVENTS, Queue};
 use super::replay::refused;
-use super::{progress, recovery_writes};
 use crate::model::error::{Error, Result};
 use crate::model::event::{Event, Lsn, Position};
 use crate::model::header;
 use crate::model::parking::{Action, LARGEST, ParkedEvent, ParkedQueueId, UnsendablePart};
 use crate::model::poison::{Defect, PoisonRules, Policy};
-use crate::parking::store::operator;
+use crate::parking::store::{operator, recovery};
 use crate::pipeline::context::CommandContext;
 
 pub(super) struct Resend<'a> {
@@ -80,7 +80,7 @@ impl<'a> Resend<'a> {
                 self.condemn(event, &defect)?;
                 events = self.sift(events, &precede)?;
             }
-            recovery_writes::queue(&mut context.db, &context.pipeline.slot, &self.waiting).await?;
+            recovery::park(&mut context.db, &context.pipeline.slot, &self.waiting).await?;
             self.waiting.clear();
         }
     }

@@ -2,10 +2,8 @@
 
 use crate::model::event::{Delivery, Position};
 use crate::model::name::{Pipeline, SlotName};
-use crate::model::parking::ParkedEvent;
-use crate::parking::store::row::JsonEvent;
 pub use crate::pipeline::state::missing_owner;
-use crate::postgres::{Connection, Json, Params, PgError, Xid8};
+use crate::postgres::{Connection, Params, PgError, Xid8};
 
 type Result<T> = std::result::Result<T, PgError>;
 
@@ -43,21 +41,6 @@ pub async fn note_intent(
 ) -> Result<()> {
     let sql = "UPDATE walpost.pipelines SET delivery = $2, layout = $3 WHERE slot = $1";
     db.write("", sql, &[&slot.as_str(), &delivery.name(), &layout]).await.map(drop)
-}
-
-pub async fn queue(db: &mut Connection, slot: &SlotName, events: &[ParkedEvent]) -> Result<()> {
-    if events.is_empty() {
-        return Ok(());
-    }
-    let sql = "
-        INSERT INTO walpost.parked (pipeline, position, unit, topic, key, event_id, headers, payload, is_stuck, cause, flaw, action)
-        SELECT pipeline, position, decode(unit, 'hex'), decode(topic, 'hex'), decode(key, 'hex'), decode(id, 'hex'),
-               decode(headers, 'hex'), decode(payload, 'hex'), cause IS NOT NULL AND action = 'send', cause, flaw, action
-        FROM walpost.parking, json_to_recordset($2)
-             e(position text, unit text, topic text, key text, id text, headers text, payload text, cause text, flaw text, action text)
-        WHERE slot = $1";
-    let events = Json(Vec::from_iter(events.iter().map(JsonEvent::parked)));
-    db.write("", sql, &[&slot.as_str(), &events]).await.map(drop)
 }
 
 pub async fn replace_slot(db: &mut Connection, slot: &SlotName, temporary: &str) -> Result<()> {

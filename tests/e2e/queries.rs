@@ -1,8 +1,10 @@
 //! What walpost's queries send to Postgres, and how they read the outbox back.
 
+use std::collections::BTreeMap;
 use std::fs;
 
 use harness::*;
+use serde_json::Value;
 
 const SECRET: &str = "swordfish";
 
@@ -105,4 +107,53 @@ fn every_command_but_init_refuses_schema_versions_1_and_2() {
         let doctor = outbox.command("doctor", &[]).finish().exits(1, &[]).stdout.clone();
         assert!(says.iter().all(|text| doctor.contains(text)), "{doctor}");
     }
+}
+
+#[test]
+fn sql_and_rust_agree_on_which_queue_is_a_whole_topic() {
+    let outbox = Outbox::new();
+    let absent = format!("{}-absent", outbox.topic);
+    outbox.sql(&format!("INSERT INTO outbox (topic, key) VALUES ('{absent}', 'k'), ('a b', 'k')"));
+    outbox.catch_up(&[PARK, &["--topic-wait", "1s"]].concat()).succeeds();
+
+    let whole_topics = |queues: &Value| {
+        let queues = queues.as_array().unwrap().iter();
+        BTreeMap::from_iter(queues.map(|queue| {
+            (queue["topic"].as_str().unwrap().to_owned(), queue["whole_topic"].as_bool().unwrap())
+        }))
+    };
+    let expected = BTreeMap::from([(absent, true), ("a b".into(), false)]);
+    assert_eq!(whole_topics(&outbox.parked(&["list", "--json"]).json()), expected);
+    let status = Walpost::new(&["status", "--json", "--database-url", &outbox.db.url]).finish();
+    assert_eq!(whole_topics(&status.json()["parked"]["queues"]), expected);
+}
+
+#[test]
+fn the_stream_and_recover_store_a_parked_event_alike() {
+    let [by_stream, by_recover] = [false, true].map(|has_gap| {
+        let outbox = Outbox::new();
+        outbox.catch_up(&[]).succeeds();
+        if has_gap {
+            outbox.drop_slot();
+        }
+        // The first is poison, and the second waits behind it.
+        outbox.sql(
+            r#"INSERT INTO outbox (event_id, topic, key, headers, payload) VALUES
+               (md5('1')::uuid, $topic, 'k', '[]', '"é"'), (md5('2')::uuid, $topic, 'k', '{"a": "b"}', NULL)"#,
+        );
+        if has_gap { outbox.recover(PARK) } else { outbox.catch_up(PARK) }.succeeds();
+        // The two outboxes have different topics, and the last header says which way the event came.
+        let rows = format!(
+            "SELECT (to_jsonb(p) - '{{pipeline, position, parked_at, topic, unit, headers}}'::text[] || jsonb_build_object(
+                        'has_topic', topic = '{topic}',
+                        'has_unit', unit = sha256('k' || int8send(length(topic)) || topic || key),
+                        'headers', split_part(encode(headers, 'hex'), '{last_header}', 1)))::text
+             FROM walpost.parked p ORDER BY position",
+            topic = outbox.topic,
+            last_header = hex::encode(if has_gap { "\x0ewalpost-replay" } else { "\x10walpost-position" }),
+        );
+        outbox.db.column(&rows)
+    });
+    assert_eq!(by_stream.len(), 2);
+    assert_eq!(by_recover, by_stream);
 }

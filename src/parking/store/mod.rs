@@ -2,4 +2,5 @@
 
 pub mod leader;
 pub mod operator;
+pub mod recovery;
 pub mod row;

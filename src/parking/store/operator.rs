@@ -65,7 +65,7 @@ pub async fn blocks(
 ) -> Result<Vec<Block>> {
     let sql = format!(
         "SELECT position, substr(topic, 1, 257) AS topic, substr(key, 1, 257) AS key,
-                substr(event_id, 1, 257) AS event_id, unit = sha256('t' || topic) AS is_whole_topic, is_stuck,
+                substr(event_id, 1, 257) AS event_id, unit, is_stuck,
                 cause, events, greatest(extract(epoch FROM now() - since), 0)::bigint AS age_seconds
          FROM (SELECT pipeline, coalesce(min(position) FILTER (WHERE is_stuck), min(position)), count(*), min(parked_at)
                FROM walpost.parked WHERE {OF_SLOT} AND ($2 IS NULL OR unit = $2)
@@ -73,9 +73,11 @@ pub async fn blocks(
          JOIN walpost.parked USING (pipeline, position) ORDER BY since, position"
     );
     let block = |row: &Row| {
+        let (event, id): (_, ParkedQueueId) = (row::read_name(row)?, row.try_get("unit")?);
         Ok(Block {
-            event: row::read_name(row)?.label(),
-            is_whole_topic: row.try_get("is_whole_topic")?,
+            // Only a legal topic is parked whole, and a legal name is too short to have been cut.
+            is_whole_topic: id == ParkedQueueId::of_topic(&event.topic),
+            event: event.label(),
             is_stuck: row.try_get("is_stuck")?,
             cause: row.try_get("cause")?,
             events: row.unsigned("events")?,
