@@ -12,8 +12,8 @@ use super::signals::on_signal;
 use crate::model::error::Result;
 use crate::model::event::{Delivery, Lsn};
 use crate::model::poison::PoisonRules;
-use crate::observe::watcher::{Peek, Watcher};
-use crate::observe::web::{self, Subject};
+use crate::observe::status_reader::{Decode, StatusReader};
+use crate::observe::web::{self, Process};
 use crate::pipeline::context::Outbox;
 use crate::run::{self, Config, Shutdown};
 
@@ -109,7 +109,7 @@ pub async fn execute(flags: Flags) -> Result<()> {
         flags.listen.as_deref().map(str::trim).filter(|address| !address.is_empty())
     {
         let Config { meters, pipeline, database, delivery, max_buffer, .. } = &config;
-        let subject = Subject {
+        let process = Process {
             meters: Arc::clone(meters),
             kafka: config.kafka.clone(),
             slot: pipeline.slot.to_string(),
@@ -119,8 +119,8 @@ pub async fn execute(flags: Flags) -> Result<()> {
         let host = if address.starts_with(':') { "0.0.0.0" } else { "" };
         web::listen(
             &format!("{host}{address}"),
-            subject,
-            Watcher::new(database.clone(), pipeline.clone(), Peek::WhenLate),
+            process,
+            StatusReader::new(database.clone(), pipeline.clone(), Decode::WhenLate),
         )?;
     }
     run::run(&config, &shutdown).await

@@ -13,11 +13,11 @@ use super::signals::on_signal;
 use super::text::table;
 use crate::model::error::{Class, Error, Result};
 use crate::observe::status::{Status, bytes};
-use crate::observe::watcher::{Peek, Watcher};
+use crate::observe::status_reader::{Decode, StatusReader};
 use crate::postgres::connect;
 
-const TICK: Duration = Duration::from_secs(2);
-const PATIENCE: Duration = Duration::from_secs(40);
+const WATCH_INTERVAL: Duration = Duration::from_secs(2);
+const READ_TIMEOUT: Duration = Duration::from_secs(40);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 #[derive(Args)]
@@ -43,20 +43,21 @@ fn size(text: &str) -> Result<u64, &'static str> {
 }
 
 pub async fn execute(flags: Flags) -> Result<()> {
-    let peek = if flags.no_age { Peek::Never } else { Peek::AtOnce };
-    let mut watcher = Watcher::new(flags.postgres.database()?, flags.postgres.pipeline(), peek);
+    let peek = if flags.no_age { Decode::Never } else { Decode::AtOnce };
+    let mut status_reader =
+        StatusReader::new(flags.postgres.database()?, flags.postgres.pipeline(), peek);
     let (interrupt, interrupted) = tokio::sync::oneshot::channel::<()>();
     on_signal(move || drop(interrupt))?;
     tokio::select! {
-        ended = report(&mut watcher, &flags) => ended,
+        ended = report(&mut status_reader, &flags) => ended,
         _ = interrupted => if flags.watch { Ok(()) } else { Err(Error::transient("interrupted")) },
     }
 }
 
-async fn report(watcher: &mut Watcher, flags: &Flags) -> Result<()> {
+async fn report(status_reader: &mut StatusReader, flags: &Flags) -> Result<()> {
     let is_screen = flags.watch && !flags.json && io::stdout().is_terminal();
     loop {
-        match read(watcher).await {
+        match read(status_reader).await {
             Err(error) if flags.watch && error.class == Class::Transient => {
                 warn!("{}", error.cause)
             }
@@ -66,33 +67,36 @@ async fn report(watcher: &mut Watcher, flags: &Flags) -> Result<()> {
                     if flags.json { status.to_json().to_string() } else { table(status.lines()) };
                 print(&format!("{}{text}", if is_screen { CLEAR_SCREEN } else { "" }))?;
                 if !flags.watch {
-                    return verdict(&status, flags.max_lag);
+                    return check_health(&status, flags.max_lag);
                 }
             }
         }
-        tokio::time::sleep(TICK).await;
+        tokio::time::sleep(WATCH_INTERVAL).await;
     }
 }
 
-async fn read(watcher: &mut Watcher) -> Result<Status> {
+async fn read(status_reader: &mut StatusReader) -> Result<Status> {
     let read = async {
-        let mut db = connect(&watcher.database).await?;
-        let status = watcher.read(&mut db).await?;
+        let mut db = connect(&status_reader.database).await?;
+        let status = status_reader.read(&mut db).await?;
         db.close().await;
         Ok(status)
     };
-    tokio::time::timeout(PATIENCE, read)
+    tokio::time::timeout(READ_TIMEOUT, read)
         .await
         .map_err(|_| Error::transient("Postgres does not answer"))?
 }
 
-fn verdict(status: &Status, max_lag: Option<u64>) -> Result<()> {
-    let finding = |cause: String| Err(Error::new(Class::Findings, cause).next("walpost doctor"));
+fn check_health(status: &Status, max_lag: Option<u64>) -> Result<()> {
+    let problem_found =
+        |cause: String| Err(Error::new(Class::Findings, cause).next("walpost doctor"));
     match (&status.problem, status.slot.as_ref().zip(max_lag)) {
-        (Some(problem), _) => finding(problem.clone()),
-        (_, Some((slot, most))) if slot.lag > most => {
-            finding(format!("the lag of {} is over --max-lag ({})", bytes(slot.lag), bytes(most)))
-        }
+        (Some(problem), _) => problem_found(problem.clone()),
+        (_, Some((slot, most))) if slot.lag > most => problem_found(format!(
+            "the lag of {} is over --max-lag ({})",
+            bytes(slot.lag),
+            bytes(most)
+        )),
         _ => Ok(()),
     }
 }

@@ -79,17 +79,17 @@ pub async fn execute(flags: Flags) -> Result<()> {
     }
 }
 
-fn names(standing: DeliveryStatus) -> (&'static str, &'static str) {
+fn names(status: DeliveryStatus) -> (&'static str, &'static str) {
     NAMES
         .iter()
-        .find(|(known, ..)| *known == standing)
+        .find(|(known, ..)| *known == status)
         .map(|&(_, json, text)| (json, text))
         .unwrap_or_default()
 }
 
 fn as_json(report: &Report) -> String {
-    let count = |&(standing, name, _): &(DeliveryStatus, &str, &str)| {
-        (name.to_owned(), report.count(|other| other == standing).into())
+    let count = |&(status, name, _): &(DeliveryStatus, &str, &str)| {
+        (name.to_owned(), report.count(|other| other == status).into())
     };
     let finding = |found: &Finding| {
         json!({
@@ -108,7 +108,7 @@ fn as_json(report: &Report) -> String {
         "since": report.range.since,
         "until": report.range.until,
         "rows": report.count(|_| true),
-        "checked": report.count(|standing| !standing.is_unchecked()),
+        "checked": report.count(|status| !status.is_unchecked()),
         "unchecked": report.count(DeliveryStatus::is_unchecked),
         "duplicates": report.duplicates,
         "counts": NAMES.iter().map(count).collect::<Map<_, _>>(),
@@ -132,10 +132,9 @@ fn as_text(report: &Report) -> String {
     }
     let (all, unchecked) = (report.count(|_| true), report.count(DeliveryStatus::is_unchecked));
     let counts = |is_unchecked: bool| {
-        let shown =
-            NAMES.iter().filter(move |(standing, ..)| standing.is_unchecked() == is_unchecked);
-        let count = |&(standing, _, name): &(DeliveryStatus, &str, &str)| {
-            let count = report.counts.get(&standing).or(standing.is_problem().then_some(&0))?;
+        let shown = NAMES.iter().filter(move |(status, ..)| status.is_unchecked() == is_unchecked);
+        let count = |&(status, _, name): &(DeliveryStatus, &str, &str)| {
+            let count = report.counts.get(&status).or(status.is_problem().then_some(&0))?;
             Some([format!("  {name}"), count.to_string()])
         };
         shown.filter_map(count)

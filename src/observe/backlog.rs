@@ -8,10 +8,10 @@ use crate::model::name::Pipeline;
 use crate::model::table::Table;
 use crate::postgres::{ConnInfo, Connection, PgError, connect};
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const DECODE_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug)]
-pub struct First {
+pub struct FirstEvent {
     pub commit: Lsn,
     /// In microseconds since 2000.
     pub committed_at: i64,
@@ -22,7 +22,7 @@ pub async fn first_event(
     database: &ConnInfo,
     pipeline: &Pipeline,
     table: &Table,
-) -> Result<Result<Option<First>, PgError>> {
+) -> Result<Result<Option<FirstEvent>, PgError>> {
     let mut db = connect(database).await?;
     let found = peek_at_a_copy(&mut db, pipeline, table).await;
     // After an error Postgres has dropped it.
@@ -38,7 +38,7 @@ pub async fn first_event_at_rest(
     database: &ConnInfo,
     pipeline: &Pipeline,
     table: &Table,
-) -> Result<Result<Option<First>, PgError>> {
+) -> Result<Result<Option<FirstEvent>, PgError>> {
     let mut db = connect(database).await?;
     let found = peek(&mut db, pipeline.slot.as_str(), pipeline, table, None).await;
     db.close().await;
@@ -49,9 +49,9 @@ async fn peek_at_a_copy(
     db: &mut Connection,
     pipeline: &Pipeline,
     table: &Table,
-) -> Result<Option<First>, PgError> {
-    let deadline = Instant::now() + PATIENCE;
-    db.batch_execute(&format!("SET statement_timeout = {}", PATIENCE.as_millis())).await?;
+) -> Result<Option<FirstEvent>, PgError> {
+    let deadline = Instant::now() + DECODE_TIMEOUT;
+    db.batch_execute(&format!("SET statement_timeout = {}", DECODE_TIMEOUT.as_millis())).await?;
     let sql = "
         SELECT slot_name FROM pg_copy_logical_replication_slot($1, 'walpost_peek_' || pg_backend_pid(), true)";
     let copy: String = db.value(sql, &[&pipeline.slot.as_str()]).await?;
@@ -65,7 +65,7 @@ async fn peek(
     pipeline: &Pipeline,
     table: &Table,
     deadline: Option<Instant>,
-) -> Result<Option<First>, PgError> {
+) -> Result<Option<FirstEvent>, PgError> {
     // An insert is an I and its relation. A begin is a B, the commit's position and the commit's time.
     let sql = "
         WITH messages AS (
@@ -89,7 +89,7 @@ async fn peek(
         }
         let begin: Option<&[u8]> = row.try_get("begin_message")?;
         if let Some([commit, time]) = begin.and_then(|bytes| bytes.as_chunks().0.first_chunk()) {
-            return Ok(Some(First {
+            return Ok(Some(FirstEvent {
                 commit: Lsn(u64::from_be_bytes(*commit)),
                 committed_at: i64::from_be_bytes(*time),
             }));

@@ -92,7 +92,7 @@ pub struct Meters {
     state: Count,
     /// The commit of the oldest event that this process has read and not delivered, or 0.
     oldest_commit: AtomicI64,
-    pulse: Pulse,
+    heartbeat: Heartbeat,
 }
 
 #[derive(Debug)]
@@ -112,13 +112,13 @@ impl Default for Latency {
 }
 
 #[derive(Debug)]
-struct Pulse {
+struct Heartbeat {
     began: Instant,
     /// The last beat, in seconds since then.
     last: Count,
 }
 
-impl Default for Pulse {
+impl Default for Heartbeat {
     fn default() -> Self {
         Self { began: Instant::now(), last: Count::default() }
     }
@@ -137,11 +137,11 @@ impl Meters {
     }
 
     pub fn beat(&self, now: Instant) {
-        self.pulse.last.set((now - self.pulse.began).as_secs());
+        self.heartbeat.last.set((now - self.heartbeat.began).as_secs());
     }
 
     pub fn is_stuck(&self, now: Instant) -> bool {
-        now > self.pulse.began + Duration::from_secs(self.pulse.last.get()) + STUCK_AFTER
+        now > self.heartbeat.began + Duration::from_secs(self.heartbeat.last.get()) + STUCK_AFTER
     }
 
     pub fn set_oldest_commit(&self, committed_at: Option<i64>) {

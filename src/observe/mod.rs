@@ -3,6 +3,6 @@
 pub mod backlog;
 pub mod meters;
 pub mod status;
+pub mod status_reader;
 pub mod versions;
-pub mod watcher;
 pub mod web;

@@ -54,11 +54,11 @@ pub struct ParkedFigures {
     pub longest: u64,
     pub oldest_seconds: u64,
     /// The oldest few, if this role may see them.
-    pub queues: Vec<Queue>,
+    pub queues: Vec<QueueFigures>,
 }
 
 #[derive(Clone, Debug)]
-pub struct Queue {
+pub struct QueueFigures {
     pub topic: String,
     pub key: Option<String>,
     pub is_whole_topic: bool,
@@ -130,7 +130,7 @@ pub(super) async fn parked(db: &mut Connection, slot: &SlotName) -> Result<Parke
         event.topic = String::from_utf8_lossy(topic).into();
         event.key = key.filter(|_| !is_whole_topic).map(|key| event.store(key));
         let label = event.label();
-        figures.queues.push(Queue {
+        figures.queues.push(QueueFigures {
             topic: label.topic,
             key: label.key,
             is_whole_topic,
@@ -156,7 +156,7 @@ pub async fn partitions(db: &mut Connection, table: u32) -> Result<Option<Partit
 impl Status {
     pub fn to_json(&self) -> Value {
         let slot = self.slot.as_ref();
-        let queue = |queue: &Queue| {
+        let queue = |queue: &QueueFigures| {
             json!({
                 "topic": queue.topic,
                 "key": queue.key,

@@ -8,7 +8,7 @@ use crate::model::name::Pipeline;
 use crate::model::table::Table;
 use crate::postgres::Connection;
 pub use crate::postgres::catalog::{
-    Outsider, Publication, Server, Slot, server, slot, slots_in_use,
+    NotStreamed, Publication, Server, Slot, server, slot, slots_in_use,
 };
 use crate::postgres::catalog::{columns, descendants, publication, table};
 
@@ -18,7 +18,7 @@ pub struct Catalog {
     pub server: Server,
     pub table: Option<Table>,
     /// The table or a descendant, by its SQL name, whose rows the stream would lack.
-    pub outsider: Option<(String, Outsider)>,
+    pub not_streamed: Option<(String, NotStreamed)>,
     pub publication: Option<Publication>,
     pub slot: Option<Slot>,
     pub schema_version: Option<u32>,
@@ -29,12 +29,12 @@ impl Catalog {
     pub async fn read(db: &mut Connection, pipeline: &Pipeline) -> Result<Self> {
         let server = server(db).await?;
         let mut table = table(db, &pipeline.table).await?;
-        let mut outsider = None;
+        let mut not_streamed = None;
         let publication =
             publication(db, &pipeline.publication, &pipeline.table.to_string()).await?;
         if let Some(table) = &mut table {
             table.columns = columns(db, &server, &pipeline.publication, table.oid).await?;
-            (table.descendants, outsider) = descendants(db, table.oid).await?;
+            (table.descendants, not_streamed) = descendants(db, table.oid).await?;
         }
         // The slot before the record: a leader raises the ceiling before it moves the slot.
         let slot = slot(db, &pipeline.slot).await?;
@@ -43,7 +43,7 @@ impl Catalog {
             Some(version @ ..=SCHEMA_VERSION) => state::read(db, &pipeline.slot, version).await?,
             _ => None,
         };
-        Ok(Self { server, table, outsider, publication, slot, schema_version, record })
+        Ok(Self { server, table, not_streamed, publication, slot, schema_version, record })
     }
 
     /// Empty when the table or the publication is missing.

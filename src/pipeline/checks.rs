@@ -1,6 +1,6 @@
 //! What must be true of the server, table, publication and slot. Each finding carries its fix.
 
-use super::catalog::{Catalog, Outsider, Server, Slot};
+use super::catalog::{Catalog, NotStreamed, Server, Slot};
 use super::gap;
 use super::state::{PipelineState, SCHEMA_VERSION};
 use crate::model::error::{Error, Result};
@@ -208,15 +208,15 @@ pub fn table_faults(catalog: &Catalog, pipeline: &Pipeline) -> Vec<Error> {
 
 /// Every row that the table shows reaches the stream.
 pub fn family(catalog: &Catalog) -> Result<()> {
-    let (Some(table), Some((name, kind))) = (&catalog.table, &catalog.outsider) else {
+    let (Some(table), Some((name, kind))) = (&catalog.table, &catalog.not_streamed) else {
         return Ok(());
     };
     let (what, fix) = match kind {
-        Outsider::Unlogged => ("is unlogged".into(), format!("{name} SET LOGGED")),
-        Outsider::Foreign => {
+        NotStreamed::Unlogged => ("is unlogged".into(), format!("{name} SET LOGGED")),
+        NotStreamed::Foreign => {
             ("is a foreign table".into(), format!("{table} DETACH PARTITION {name}"))
         }
-        Outsider::Heir => (
+        NotStreamed::Inherits => (
             format!("inherits from {table} and is no partition"),
             format!("{name} NO INHERIT {table}"),
         ),

@@ -7,7 +7,7 @@ use postgres_protocol::authentication::sasl::{
 use postgres_protocol::message::frontend;
 use secrecy::{ExposeSecret, SecretString};
 
-use super::conninfo::{Binding, ConnInfo};
+use super::conninfo::{ChannelBindingMode, ConnInfo};
 use super::error::{PgError, ServerError};
 use super::wire::Wire;
 
@@ -40,7 +40,7 @@ impl Login<'_> {
         }
         let answer = match code {
             SASL => return self.scram(wire, &data).await,
-            _ if self.info.channel_binding == Binding::Require => return Err(unbound()),
+            _ if self.info.channel_binding == ChannelBindingMode::Require => return Err(unbound()),
             OK => return Ok(()),
             CLEAR_PASSWORD => self.password()?.to_vec(),
             _ => {
@@ -61,11 +61,11 @@ impl Login<'_> {
         let offers = |name: &str| mechanisms.split(|&b| b == 0).any(|m| m == name.as_bytes());
         let wanted = self.info.channel_binding;
         let (mechanism, binding) =
-            match self.end_point.clone().filter(|_| wanted != Binding::Disable) {
+            match self.end_point.clone().filter(|_| wanted != ChannelBindingMode::Disable) {
                 Some(hash) if offers(SCRAM_SHA_256_PLUS) => {
                     (SCRAM_SHA_256_PLUS, ChannelBinding::tls_server_end_point(hash))
                 }
-                _ if wanted == Binding::Require => return Err(unbound()),
+                _ if wanted == ChannelBindingMode::Require => return Err(unbound()),
                 _ if !offers(SCRAM_SHA_256) => {
                     return Err(untrusted(
                         "the server offers only SASL mechanisms that walpost lacks",

@@ -57,11 +57,11 @@ pub struct Publication {
 
 /// Why the stream would lack the rows of a table or of one of its descendants.
 #[derive(Clone, Copy, Debug)]
-pub enum Outsider {
+pub enum NotStreamed {
     Unlogged,
     Foreign,
     /// Made with INHERITS. A publication does not take a new one in, nor publish it via the root.
-    Heir,
+    Inherits,
 }
 
 pub async fn server(db: &mut Connection) -> Result<Server> {
@@ -101,19 +101,19 @@ pub async fn table(db: &mut Connection, name: &TableName) -> Result<Option<Table
 pub async fn descendants(
     db: &mut Connection,
     table: u32,
-) -> Result<(Vec<u32>, Option<(String, Outsider)>)> {
+) -> Result<(Vec<u32>, Option<(String, NotStreamed)>)> {
     let sql = "
         WITH RECURSIVE tree(id) AS (
             SELECT $1::oid UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = id)
-        SELECT id, id::regclass::text AS sql_name, id <> $1 AND NOT relispartition AS is_heir,
+        SELECT id, id::regclass::text AS sql_name, id <> $1 AND NOT relispartition AS inherits,
                id <> $1 AND relkind = 'f' AS is_foreign, (relkind, relpersistence) = ('r', 'u') AS is_unlogged
         FROM tree JOIN pg_class ON oid = id ORDER BY id <> $1";
     let rows = db.query(sql, &[&table]).await?;
     let oids = rows.iter().skip(1).map(|row| row.try_get("id")).collect::<Result<_, _>>()?;
     let kinds = [
-        ("is_heir", Outsider::Heir),
-        ("is_foreign", Outsider::Foreign),
-        ("is_unlogged", Outsider::Unlogged),
+        ("inherits", NotStreamed::Inherits),
+        ("is_foreign", NotStreamed::Foreign),
+        ("is_unlogged", NotStreamed::Unlogged),
     ];
     for row in &rows {
         for (column, kind) in kinds {

@@ -126,16 +126,16 @@ impl Evidence {
         if context.catalog.schema_version.is_none() {
             return Ok(());
         }
-        let read = operator::for_each_fate(&mut context.db, &context.pipeline.slot, |fate| {
-            let standing = match fate.outcome {
+        let read = operator::for_each_outcome(&mut context.db, &context.pipeline.slot, |stored| {
+            let standing = match stored.outcome {
                 None => DeliveryStatus::Parked,
                 Some("skip") => DeliveryStatus::Skipped,
                 Some("replace") => DeliveryStatus::Replaced,
                 Some(_) => DeliveryStatus::DeadLettered,
             };
-            match id_of(fate.topic, fate.event_id) {
+            match id_of(stored.topic, stored.event_id) {
                 id if self.is_wanted(id[0]) => {
-                    self.traces.push((id, Trace::Stored { standing, is_first: fate.is_first }))
+                    self.traces.push((id, Trace::Stored { standing, is_first: stored.is_first }))
                 }
                 _ => Ok(()),
             }

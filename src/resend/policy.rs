@@ -41,7 +41,7 @@ impl<'a> Resend<'a> {
             rules,
             mark,
             next: Position { epoch, commit: Lsn(0), ordinal: 0 },
-            blocked: operator::units(&mut context.db, &context.pipeline.slot).await?,
+            blocked: operator::queue_ids(&mut context.db, &context.pipeline.slot).await?,
             newly_blocked: HashSet::new(),
             waiting: Vec::new(),
             queued: 0,

@@ -132,7 +132,7 @@ async fn send(
         tokio::time::sleep_until(due_at.into()).await;
         // A key may be parked at any time.
         let blocked = match context.has_schema(2) {
-            true => operator::units(&mut context.db, &context.pipeline.slot).await?,
+            true => operator::queue_ids(&mut context.db, &context.pipeline.slot).await?,
             false => HashSet::new(),
         };
         let mut events = VecDeque::new();

@@ -2,7 +2,7 @@
 
 pub(super) mod command;
 mod scratch;
-mod story;
+mod shop;
 mod watcher;
 
 use std::path::PathBuf;
@@ -12,7 +12,7 @@ use rdkafka::error::KafkaError;
 use rdkafka::mocking::MockCluster;
 
 pub use self::scratch::ScratchPostgres;
-use self::story::{TOPIC, say};
+use self::shop::{TOPIC, say};
 use super::init::{self, PayloadType, Plan};
 use crate::kafka::KafkaConfig;
 use crate::model::error::{Error, Result};
@@ -56,7 +56,7 @@ pub(crate) async fn run(pg_bin: Option<PathBuf>, keep: bool, shutdown: &Shutdown
     let streaming = run::run(&config, shutdown);
     tokio::pin!(streaming);
     tokio::select! {
-        told = story::tell(&config.database, arrivals) => told?,
+        simulated = shop::simulate(&config.database, arrivals) => simulated?,
         stopped = &mut streaming => return stopped.and(Err(Error::transient("interrupted"))),
     }
     if keep {

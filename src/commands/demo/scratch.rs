@@ -11,7 +11,7 @@ use nix::unistd::{Uid, User, chown};
 use crate::model::error::{Error, Result};
 
 /// Waits for its standard input to close, which happens however this process ends, and cleans up.
-const JANITOR: &str = r#"read -r _; "$1" stop -D "$2/data" -m immediate; rm -rf "$2""#;
+const CLEANUP_SCRIPT: &str = r#"read -r _; "$1" stop -D "$2/data" -m immediate; rm -rf "$2""#;
 
 pub struct ScratchPostgres {
     pub bin: PathBuf,
@@ -19,7 +19,7 @@ pub struct ScratchPostgres {
     pub dir: PathBuf,
     /// Postgres refuses to run as root.
     account: Option<User>,
-    janitor: Option<Child>,
+    cleanup: Option<Child>,
 }
 
 impl ScratchPostgres {
@@ -41,7 +41,7 @@ impl ScratchPostgres {
         let account = account.transpose()?;
         let dir = tempfile::Builder::new().prefix("walpost-").tempdir().map_err(failed)?.keep();
         let bin = std::path::absolute(bin).map_err(failed)?;
-        let mut postgres = Self { bin, dir, account, janitor: None };
+        let mut postgres = Self { bin, dir, account, cleanup: None };
         postgres.prepare(settings).map_err(failed)?;
         Ok(postgres)
     }
@@ -49,10 +49,10 @@ impl ScratchPostgres {
     fn prepare(&mut self, settings: &str) -> io::Result<()> {
         fs::set_permissions(&self.dir, std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
         self.give(&self.dir)?;
-        let mut janitor = self.command(Path::new("sh"));
-        janitor.args(["-c", JANITOR, "janitor"]).arg(self.bin.join("pg_ctl")).arg(&self.dir);
-        janitor.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-        self.janitor = Some(janitor.spawn()?);
+        let mut cleanup = self.command(Path::new("sh"));
+        cleanup.args(["-c", CLEANUP_SCRIPT, "janitor"]).arg(self.bin.join("pg_ctl")).arg(&self.dir);
+        cleanup.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        self.cleanup = Some(cleanup.spawn()?);
 
         self.run(
             "initdb",
@@ -93,11 +93,11 @@ impl ScratchPostgres {
     pub fn run(&self, program: &str, arguments: &[&str]) -> io::Result<()> {
         let output = self.command(&self.bin.join(program)).args(arguments).output()?;
         // pg_upgrade, for one, explains a failure on its standard output.
-        let complaint = [output.stdout, output.stderr].concat();
-        let complaint = String::from_utf8_lossy(&complaint);
+        let printed = [output.stdout, output.stderr].concat();
+        let printed = String::from_utf8_lossy(&printed);
         match output.status.success() {
             true => Ok(()),
-            false => Err(io::Error::other(format!("{program}: {}", complaint.trim()))),
+            false => Err(io::Error::other(format!("{program}: {}", printed.trim()))),
         }
     }
 
@@ -115,7 +115,7 @@ impl ScratchPostgres {
 impl Drop for ScratchPostgres {
     fn drop(&mut self) {
         // Waiting closes the janitor's standard input first. What it may not remove is left to us.
-        let _ = self.janitor.as_mut().map(Child::wait);
+        let _ = self.cleanup.as_mut().map(Child::wait);
         let _ = fs::remove_dir_all(&self.dir);
     }
 }

@@ -4,7 +4,7 @@ use clap::Args;
 use clap::builder::RangedU64ValueParser;
 use serde_json::{Value, json};
 
-use super::findings::{Finding, Findings, Level, Options};
+use super::results::{CheckResult, CheckResults, Level, Options};
 use super::sample;
 use crate::commands::flags::{PipelineFlags, topic};
 use crate::commands::output::print;
@@ -52,12 +52,12 @@ pub async fn execute(flags: Flags) -> Result<()> {
         dead_letter_topic: outbox.layout.prefixed(&flags.dead_letter_topic),
         topics: flags.topic,
     };
-    let Findings(findings) = super::examine(&outbox, &options).await;
+    let CheckResults(results) = super::check_all(&outbox, &options).await;
     print(&match flags.json {
-        true => findings.iter().map(as_json).collect::<Value>().to_string(),
-        false => findings.iter().map(as_text).collect(),
+        true => results.iter().map(as_json).collect::<Value>().to_string(),
+        false => results.iter().map(as_text).collect(),
     })?;
-    match findings.iter().filter(|finding| finding.level == Level::Problem).count() {
+    match results.iter().filter(|result| result.level == Level::Problem).count() {
         0 => Ok(()),
         count => {
             Err(Error::new(Class::Findings, format!("found {}", counted(count as u64, "problem"))))
@@ -74,12 +74,12 @@ fn name(level: Level) -> &'static str {
     }
 }
 
-fn as_json(Finding { check, level, what }: &Finding) -> Value {
-    let detail = Some(what.notes.join(" ")).filter(|notes| !notes.is_empty());
-    json!({ "check": check, "level": name(*level), "message": what.cause, "detail": detail, "fix": what.next })
+fn as_json(CheckResult { check, level, message }: &CheckResult) -> Value {
+    let detail = Some(message.notes.join(" ")).filter(|notes| !notes.is_empty());
+    json!({ "check": check, "level": name(*level), "message": message.cause, "detail": detail, "fix": message.next })
 }
 
-fn as_text(Finding { check, level, what }: &Finding) -> String {
-    let text = what.to_string().replace("\n  ", &format!("\n{:22}", ""));
+fn as_text(CheckResult { check, level, message }: &CheckResult) -> String {
+    let text = message.to_string().replace("\n  ", &format!("\n{:22}", ""));
     format!("{:9}{check:13}{text}\n", name(*level))
 }

@@ -1,7 +1,7 @@
 //! The doctor's checks of Kafka. It asks as a consumer, whose questions create no topic.
 
-use super::findings::{Findings, Options};
-use super::postgres::Facts;
+use super::postgres::PostgresFacts;
+use super::results::{CheckResults, Options};
 use crate::kafka::checkpoint::{CHECKPOINT_TOPIC, History};
 use crate::kafka::{NoTopic, Scanner, TopicFacts, uncompacted_checkpoints};
 use crate::model::error::{Error, Result};
@@ -12,22 +12,28 @@ use crate::pipeline::gap;
 use crate::resend::checkpoint;
 use crate::source::is_legal_topic;
 
-pub(super) fn examine(outbox: &Outbox, options: &Options, facts: Facts, findings: &mut Findings) {
-    let examine = |findings: &mut Findings| {
+pub(super) fn check_all(
+    outbox: &Outbox,
+    options: &Options,
+    facts: PostgresFacts,
+    results: &mut CheckResults,
+) {
+    let check_all = |results: &mut CheckResults| {
         let scanner = Scanner::new(&outbox.kafka)?;
-        findings.pass(
+        results.pass(
             "brokers",
             format!("{} in the cluster of {}", scanner.brokers()?, outbox.kafka.brokers()),
         );
-        let letters = (options.policy == Policy::DeadLetter).then_some(&options.dead_letter_topic);
+        let dead_letters =
+            (options.policy == Policy::DeadLetter).then_some(&options.dead_letter_topic);
         let mut topics: Vec<_> =
-            facts.topics.iter().flatten().chain(&options.topics).chain(letters).collect();
+            facts.topics.iter().flatten().chain(&options.topics).chain(dead_letters).collect();
         topics.sort();
         topics.dedup();
         for name in &topics {
             match is_legal_topic(name) {
-                true => topic(name, scanner.inspect(name)?, findings),
-                false => findings.warn(
+                true => topic(name, scanner.inspect(name)?, results),
+                false => results.warn(
                     "topics",
                     format!("recent rows have the illegal topic {name:?}"),
                     "correct the application; see docs/poison-events.md",
@@ -36,22 +42,23 @@ pub(super) fn examine(outbox: &Outbox, options: &Options, facts: Facts, findings
         }
         match topics.len() {
             0 if facts.topics.is_none() => {
-                findings.skip("topics", "the table could not be read; add --topic")
+                results.skip("topics", "the table could not be read; add --topic")
             }
-            0 => findings.skip("topics", "no recent row names one; add --topic"),
-            count => findings
-                .pass("topics", format!("{count} checked; each has enough replicas in sync")),
+            0 => results.skip("topics", "no recent row names one; add --topic"),
+            count => {
+                results.pass("topics", format!("{count} checked; each has enough replicas in sync"))
+            }
         }
         if options.delivery == Delivery::ExactlyOnce {
-            checkpoints(outbox, &scanner, &facts, findings)?;
+            checkpoints(outbox, &scanner, &facts, results)?;
         }
         Ok(())
     };
-    let examined = examine(findings);
-    findings.require("brokers", examined);
+    let checked = check_all(results);
+    results.require("brokers", checked);
 }
 
-fn topic(name: &str, found: Result<TopicFacts, NoTopic>, findings: &mut Findings) {
+fn topic(name: &str, found: Result<TopicFacts, NoTopic>, results: &mut CheckResults) {
     let problem =
         |what: &str, fix: String| Error::fatal(format!("topic {name:?} {what}")).next(fix);
     let set = |setting| {
@@ -60,11 +67,11 @@ fn topic(name: &str, found: Result<TopicFacts, NoTopic>, findings: &mut Findings
         )
     };
     match found {
-        Err(NoTopic::Forbidden) => findings.problem(
+        Err(NoTopic::Forbidden) => results.problem(
             "topics",
             problem("is forbidden", "allow Write and DescribeConfigs on it".into()),
         ),
-        Err(_) => findings.problem(
+        Err(_) => results.problem(
             "topics",
             problem(
                 "does not exist",
@@ -72,7 +79,7 @@ fn topic(name: &str, found: Result<TopicFacts, NoTopic>, findings: &mut Findings
             ),
         ),
         Ok(TopicFacts { least_in_sync: None, .. }) => {
-            findings.warn(
+            results.warn(
                 "topics",
                 format!("the settings of topic {name:?} cannot be read"),
                 "allow DescribeConfigs on it",
@@ -81,16 +88,16 @@ fn topic(name: &str, found: Result<TopicFacts, NoTopic>, findings: &mut Findings
         Ok(TopicFacts { in_sync, replicas, least_in_sync: Some(least), .. })
             if in_sync < least.min(replicas) =>
         {
-            let what = format!(
+            let message = format!(
                 "has a partition with {in_sync} replicas in sync, and takes no writes with fewer than {least}"
             );
-            findings.problem("topics", problem(&what, "bring its brokers back".into()));
+            results.problem("topics", problem(&message, "bring its brokers back".into()));
         }
         Ok(TopicFacts { replicas, least_in_sync: Some(least), .. }) if least > replicas => {
             let cause = format!(
                 "topic {name:?} has min.insync.replicas={least}, and only {replicas} replicas"
             );
-            findings.warn(
+            results.warn(
                 "topics",
                 cause,
                 "give it more replicas; some brokers refuse every write until then",
@@ -101,7 +108,7 @@ fn topic(name: &str, found: Result<TopicFacts, NoTopic>, findings: &mut Findings
                 "topic {name:?} has min.insync.replicas=1, so one broker's loss can lose an acknowledged event"
             );
             let first = if replicas < 3 { "give it three replicas; then " } else { "" };
-            findings.warn("topics", cause, format!("{first}{}", set("min.insync.replicas=2")));
+            results.warn("topics", cause, format!("{first}{}", set("min.insync.replicas=2")));
         }
         Ok(_) => {}
     }
@@ -110,41 +117,41 @@ fn topic(name: &str, found: Result<TopicFacts, NoTopic>, findings: &mut Findings
 fn checkpoints(
     outbox: &Outbox,
     scanner: &Scanner,
-    facts: &Facts,
-    findings: &mut Findings,
+    facts: &PostgresFacts,
+    results: &mut CheckResults,
 ) -> Result<()> {
     match scanner.inspect(CHECKPOINT_TOPIC)? {
         Err(NoTopic::Missing) => {}
         Ok(TopicFacts { cleanup_policy: Some(policy), .. }) if policy != "compact" => {
-            findings.problem("checkpoint", uncompacted_checkpoints(&policy));
+            results.problem("checkpoint", uncompacted_checkpoints(&policy));
         }
-        Err(_) => findings.problem(
+        Err(_) => results.problem(
             "checkpoint",
             Error::fatal(format!("topic {CHECKPOINT_TOPIC:?} is forbidden"))
                 .next("allow Read and Write on it"),
         ),
-        found => topic(CHECKPOINT_TOPIC, found, findings),
+        found => topic(CHECKPOINT_TOPIC, found, results),
     }
     let (Some(record), Some(history)) = (&facts.record, &facts.history) else {
-        findings.skip("checkpoint", "it takes a pipeline record and a replication connection");
+        results.skip("checkpoint", "it takes a pipeline record and a replication connection");
         return Ok(());
     };
-    match findings.require("checkpoint", checkpoint::peek(&outbox.kafka, record)) {
+    match results.require("checkpoint", checkpoint::peek(&outbox.kafka, record)) {
         // A leader goes on writing checkpoints, past the history that was read before.
         Some(Some(stored)) => {
             let history = History { flushed: Lsn(u64::MAX), ..history.clone() };
             if let Some(cause) = checkpoint::misfit(stored, &history, record) {
-                findings.problem("checkpoint", gap::suspected(cause));
+                results.problem("checkpoint", gap::suspected(cause));
             }
-            findings.pass("checkpoint", "it fits this cluster and timeline");
+            results.pass("checkpoint", "it fits this cluster and timeline");
         }
         Some(None)
             if record.delivery == Delivery::ExactlyOnce
-                && findings.0.iter().all(|found| found.check != "checkpoint") =>
+                && results.0.iter().all(|found| found.check != "checkpoint") =>
         {
-            findings.problem("checkpoint", gap::no_checkpoint(record));
+            results.problem("checkpoint", gap::no_checkpoint(record));
         }
-        _ => findings.pass("checkpoint", "run makes the first"),
+        _ => results.pass("checkpoint", "run makes the first"),
     }
     Ok(())
 }

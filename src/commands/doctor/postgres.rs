@@ -1,6 +1,6 @@
 //! The doctor's checks of the server, the role and the pipeline.
 
-use super::findings::{Findings, Level, Options};
+use super::results::{CheckResults, Level, Options};
 use super::table;
 use crate::kafka::checkpoint::History;
 use crate::model::error::Result;
@@ -16,22 +16,26 @@ use crate::postgres::{Connection, connect, connect_walsender};
 
 /// What the checks of Kafka build on.
 #[derive(Default)]
-pub(super) struct Facts {
+pub(super) struct PostgresFacts {
     /// `None` when the table could not be read.
     pub topics: Option<Vec<String>>,
     pub record: Option<PipelineState>,
     pub history: Option<History>,
 }
 
-struct Exam<'a> {
+struct Checker<'a> {
     outbox: &'a Outbox,
     db: Connection,
     catalog: Catalog,
-    findings: &'a mut Findings,
+    results: &'a mut CheckResults,
 }
 
-pub(super) async fn examine(outbox: &Outbox, options: &Options, findings: &mut Findings) -> Facts {
-    let examine = async |findings: &mut Findings| {
+pub(super) async fn check_all(
+    outbox: &Outbox,
+    options: &Options,
+    results: &mut CheckResults,
+) -> PostgresFacts {
+    let check_all = async |results: &mut CheckResults| {
         let mut db = connect(&outbox.database).await?;
         let server = catalog::server(&mut db).await?;
         // The catalog of an older server cannot be read.
@@ -39,30 +43,31 @@ pub(super) async fn examine(outbox: &Outbox, options: &Options, findings: &mut F
             checks::server(&server)?;
         }
         let catalog = Catalog::read(&mut db, &outbox.pipeline).await?;
-        let mut exam = Exam { outbox, db, catalog, findings };
-        exam.server().await?;
-        let history = exam.replication().await?;
-        exam.pipeline(options, history.is_some()).await?;
-        table::columns(&mut exam.db, &exam.catalog, &outbox.layout, exam.findings).await?;
-        table::partitions(&mut exam.db, &exam.catalog, exam.findings).await?;
-        exam.failover().await?;
-        let topics = table::topics(&mut exam.db, &exam.catalog, outbox, exam.findings).await?;
-        exam.db.close().await;
-        Ok(Facts { topics, record: exam.catalog.record, history })
+        let mut checker = Checker { outbox, db, catalog, results };
+        checker.server().await?;
+        let history = checker.replication().await?;
+        checker.pipeline(options, history.is_some()).await?;
+        table::columns(&mut checker.db, &checker.catalog, &outbox.layout, checker.results).await?;
+        table::partitions(&mut checker.db, &checker.catalog, checker.results).await?;
+        checker.failover().await?;
+        let topics =
+            table::topics(&mut checker.db, &checker.catalog, outbox, checker.results).await?;
+        checker.db.close().await;
+        Ok(PostgresFacts { topics, record: checker.catalog.record, history })
     };
-    let facts = examine(findings).await;
-    findings.require("postgres", facts).unwrap_or_default()
+    let facts = check_all(results).await;
+    results.require("postgres", facts).unwrap_or_default()
 }
 
-impl Exam<'_> {
+impl Checker<'_> {
     async fn server(&mut self) -> Result<()> {
-        let Self { db, catalog: Catalog { server, slot, .. }, findings, .. } = self;
-        findings.require("server", checks::server(server));
-        findings.require("server", checks::not_synchronous(server));
+        let Self { db, catalog: Catalog { server, slot, .. }, results, .. } = self;
+        results.require("server", checks::server(server));
+        results.require("server", checks::not_synchronous(server));
         if server.is_standby && slot.as_ref().is_none_or(|slot| slot.synced) {
-            findings.problem("server", checks::on_a_standby(&db.server()));
+            results.problem("server", checks::on_a_standby(&db.server()));
         }
-        findings.pass(
+        results.pass(
             "server",
             format!(
                 "Postgres {} at {}, with wal_level = logical",
@@ -71,57 +76,57 @@ impl Exam<'_> {
             ),
         );
         match setting(db, "max_slot_wal_keep_size").await?.as_str() {
-            "-1" => findings.warn(
+            "-1" => results.warn(
                 "WAL limit",
                 "max_slot_wal_keep_size is not set, so a long outage can fill the database's disk",
                 "ALTER SYSTEM SET max_slot_wal_keep_size = '50GB'; SELECT pg_reload_conf(); with a size that the disk can spare",
             ),
-            size => findings.pass("WAL limit", format!("max_slot_wal_keep_size is {size}")),
+            size => results.pass("WAL limit", format!("max_slot_wal_keep_size is {size}")),
         }
         Ok(())
     }
 
     async fn replication(&mut self) -> Result<Option<History>> {
-        let Self { db, findings, outbox, .. } = self;
+        let Self { db, results, outbox, .. } = self;
         if is_pooled(db).await? {
             let cause = "a pooler is in between, and walpost's settings and locks need sessions of their own";
-            findings.warn(
+            results.warn(
                 "pooler",
                 cause,
                 "point --database-url straight at Postgres, or pool by session",
             );
         }
         let Some(mut walsender) =
-            findings.require("role", connect_walsender(&outbox.database, db).await)
+            results.require("role", connect_walsender(&outbox.database, db).await)
         else {
             return Ok(None);
         };
         let history = walsender.history().await?;
         walsender.close().await;
         if setting(db, "is_superuser").await? == "on" {
-            findings.warn(
+            results.warn(
                 "role",
                 format!("role {:?} is a superuser", outbox.database.user),
                 "walpost init --role NAME makes one with only what it needs",
             );
         }
-        findings.pass("role", format!("{:?} may replicate", outbox.database.user));
-        findings.pass("pooler", "none is in between");
+        results.pass("role", format!("{:?} may replicate", outbox.database.user));
+        results.pass("pooler", "none is in between");
         Ok(Some(history))
     }
 
     async fn pipeline(&mut self, options: &Options, may_peek: bool) -> Result<()> {
-        let Self { db, catalog, findings, outbox: Outbox { pipeline, database, .. } } = self;
+        let Self { db, catalog, results, outbox: Outbox { pipeline, database, .. } } = self;
         for error in checks::table_faults(catalog, pipeline) {
             let error = if catalog.record.is_some() {
                 gap::after_the_fix(error, catalog, pipeline)
             } else {
                 error
             };
-            findings.problem("publication", error);
+            results.problem("publication", error);
         }
         if catalog.publication.as_ref().is_some_and(|publication| publication.has_row_filter) {
-            findings.warn(
+            results.warn(
                 "publication",
                 "it has a row filter: rows for which that is false or NULL are never sent",
                 "remove it, unless that is meant",
@@ -130,22 +135,22 @@ impl Exam<'_> {
         if let Some(table) = &catalog.table {
             let lineage = lineage::read(db, catalog, pipeline, table, Lsn::default()).await?;
             if let Some(warning) = checks::other_outboxes(&lineage, table, pipeline) {
-                findings.add("publication", Level::Warning, warning);
+                results.add("publication", Level::Warning, warning);
             }
         }
-        findings.pass(
+        results.pass(
             "publication",
             format!("{} publishes the inserts of {}", pipeline.publication, pipeline.table),
         );
 
         if catalog.slot.is_some() || catalog.record.is_none() {
-            findings.require("slot", checks::slot(catalog, pipeline));
+            results.require("slot", checks::slot(catalog, pipeline));
         }
         if let Some(record) = &catalog.record
-            && findings.require("slot", gap::backfilled(record, pipeline)).is_some()
+            && results.require("slot", gap::backfilled(record, pipeline)).is_some()
             && let Some(cause) = gap::find(catalog, record, pipeline)
         {
-            findings.problem("slot", gap::suspected(cause));
+            results.problem("slot", gap::suspected(cause));
         }
         if let (Ok((table, _)), true) = (checks::pipeline(catalog, pipeline), may_peek) {
             match backlog::first_event(database, pipeline, table).await? {
@@ -153,12 +158,12 @@ impl Exam<'_> {
                     if matches!(error.code(), "42704" | "55000")
                         && error.to_string().contains("publication") =>
                 {
-                    findings.problem("slot", checks::publication_after_slot(pipeline));
+                    results.problem("slot", checks::publication_after_slot(pipeline));
                 }
                 Err(error) if error.is_timeout() => {
-                    findings.skip("backlog", "it takes over five seconds to decode")
+                    results.skip("backlog", "it takes over five seconds to decode")
                 }
-                Err(error) => findings.warn(
+                Err(error) => results.warn(
                     "slot",
                     format!("its backlog could not be read: {error}"),
                     "keep a replication slot free, for status and recover",
@@ -166,39 +171,39 @@ impl Exam<'_> {
                 Ok(_) => {}
             }
         }
-        findings.pass("slot", format!("\"{}\" uses pgoutput, and has its WAL", pipeline.slot));
+        results.pass("slot", format!("\"{}\" uses pgoutput, and has its WAL", pipeline.slot));
 
-        findings.require("record", checks::schema(catalog.schema_version));
+        results.require("record", checks::schema(catalog.schema_version));
         if let Some(record) = &catalog.record {
-            findings.require("record", checks::fits_flags(catalog, record, pipeline));
+            results.require("record", checks::fits_flags(catalog, record, pipeline));
         }
         let needs = [
             (options.delivery == Delivery::ExactlyOnce, "exactly-once"),
             (options.policy == Policy::Park, "--on-poison park"),
         ];
         for (_, feature) in needs.into_iter().filter(|(is_wanted, _)| *is_wanted) {
-            findings.require("record", checks::is_recorded(catalog, pipeline, feature));
+            results.require("record", checks::is_recorded(catalog, pipeline, feature));
         }
         if let Err(lack) = checks::is_recorded(catalog, pipeline, "to recover from a gap")
             .and(checks::supports(catalog, pipeline, "a safe move to a logical replica", 4))
         {
             let first = "upgrade every walpost run on this database, as an older one stops at a newer schema";
-            findings.warn(
+            results.warn(
                 "record",
                 lack.cause,
                 format!("{first}; then {}", lack.next.unwrap_or_default()),
             );
         }
-        findings.pass("record", "the pipeline is recorded");
+        results.pass("record", "the pipeline is recorded");
         Ok(())
     }
 
     async fn failover(&mut self) -> Result<()> {
-        let Self { db, catalog, findings, outbox } = self;
+        let Self { db, catalog, results, outbox } = self;
         if !has_standby(db).await? {
-            findings.pass("failover", "Postgres has no standby");
+            results.pass("failover", "Postgres has no standby");
         } else if catalog.server.version < 170_000 {
-            findings.warn(
+            results.warn(
                 "failover",
                 "before Postgres 17 a promotion loses the slot",
                 "plan for walpost recover after one, or upgrade",
@@ -209,7 +214,7 @@ impl Exam<'_> {
                     "with run stopped, on a replication connection: ALTER_REPLICATION_SLOT {} (FAILOVER true)",
                     outbox.pipeline.slot
                 );
-                findings.warn(
+                results.warn(
                     "failover",
                     "the slot is no failover slot, so a promotion loses it",
                     fix,
@@ -217,9 +222,9 @@ impl Exam<'_> {
             }
             if setting(db, "synchronized_standby_slots").await?.is_empty() {
                 let fix = "ALTER SYSTEM SET synchronized_standby_slots = 'THE_STANDBYS_SLOT'; SELECT pg_reload_conf();";
-                findings.warn("failover", "synchronized_standby_slots is empty, so Kafka can get a commit that a failover loses", fix);
+                results.warn("failover", "synchronized_standby_slots is empty, so Kafka can get a commit that a failover loses", fix);
             }
-            findings.pass(
+            results.pass(
                 "failover",
                 "the primary is ready; on the standby, check that the slot is synced",
             );

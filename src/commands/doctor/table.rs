@@ -2,7 +2,7 @@
 
 use postgres_protocol::escape::escape_identifier;
 
-use super::findings::{Findings, Level};
+use super::results::{CheckResults, Level};
 use crate::model::error::{Error, Result};
 use crate::model::table::Table;
 use crate::observe::status;
@@ -18,13 +18,13 @@ pub(super) async fn columns(
     db: &mut Connection,
     catalog: &Catalog,
     layout: &Layout,
-    findings: &mut Findings,
+    results: &mut CheckResults,
 ) -> Result<()> {
     let Some(table) = &catalog.table else {
-        findings.skip("columns", "there is no table");
+        results.skip("columns", "there is no table");
         return Ok(());
     };
-    layout.faults(table).for_each(|fault| findings.problem("columns", fault));
+    layout.faults(table).for_each(|fault| results.problem("columns", fault));
     let Layout { key, id, headers, version, .. } = layout;
     for (source, without) in [
         (key, "events have no order in Kafka"),
@@ -34,16 +34,16 @@ pub(super) async fn columns(
             && source.optional
             && table.column(&source.column).is_none()
         {
-            findings.warn(
+            results.warn(
                 "columns",
                 format!("{table} has no column {}, so {without}", source.column),
                 format!("name one with {}", source.flag),
             );
         }
     }
-    if let Some(order) = findings.require("columns", OrderColumns::find(layout, table)) {
+    if let Some(order) = results.require("columns", OrderColumns::find(layout, table)) {
         for lack in [order.lack_of_time(), order.lack_of_order()].into_iter().flatten() {
-            findings.add("columns", Level::Warning, lack);
+            results.add("columns", Level::Warning, lack);
         }
     }
     let can_hold_json: fn(&TypeInfo) -> bool = |found| found.can_hold_json;
@@ -56,27 +56,27 @@ pub(super) async fn columns(
         let Some((_, column)) = table.column(&source.column) else { continue };
         let found = type_info(db, column.type_oid).await?;
         if !fits(&found) {
-            findings.warn(
+            results.warn(
                 "columns",
                 format!("column {} is of type {}, which {harm}", source.column, found.name),
                 format!("name another with {}, or none with {0} ''", source.flag),
             );
         }
     }
-    findings.pass("columns", "each mapped column is there, and published");
+    results.pass("columns", "each mapped column is there, and published");
     Ok(())
 }
 
 pub(super) async fn partitions(
     db: &mut Connection,
     catalog: &Catalog,
-    findings: &mut Findings,
+    results: &mut CheckResults,
 ) -> Result<()> {
     let figures = match (&catalog.table, catalog.schema_version) {
         (Some(table), Some(..=SCHEMA_VERSION)) => match status::partitions(db, table.oid).await {
             Err(error) if error.is_timeout() => {
                 let cause = format!("another transaction has locked {table}");
-                findings.warn("partitions", cause, "try again when it has ended");
+                results.warn("partitions", cause, "try again when it has ended");
                 return Ok(());
             }
             figures => figures?.zip(Some(table)),
@@ -84,28 +84,28 @@ pub(super) async fn partitions(
         _ => None,
     };
     let Some((figures, table)) = figures else {
-        findings.pass("partitions", "walpost manages none");
+        results.pass("partitions", "walpost manages none");
         return Ok(());
     };
     let found = Partman::find(db).await?;
     let Some(partman @ Partman { version: Some(version), .. }) = &found else {
-        findings.problem(
+        results.problem(
             "partitions",
             Error::fatal("pg_partman is gone, so no partition is made")
                 .next("restore it, and its row in part_config"),
         );
         return Ok(());
     };
-    part_config(db, partman, table, findings).await?;
+    part_config(db, partman, table, results).await?;
     if figures.ahead < 2 {
         let cause = format!("only {} are made ahead", figures.ahead);
-        findings.warn("partitions", cause, "walpost maintain");
+        results.warn("partitions", cause, "walpost maintain");
     }
     if figures.default_rows > 0 {
         let cause = format!("the default partition has rows: {}", figures.default_rows);
-        findings.warn("partitions", cause, "walpost maintain");
+        results.warn("partitions", cause, "walpost maintain");
     }
-    findings.pass("partitions", format!("{} ahead, by pg_partman {version}", figures.ahead));
+    results.pass("partitions", format!("{} ahead, by pg_partman {version}", figures.ahead));
     Ok(())
 }
 
@@ -114,26 +114,26 @@ async fn part_config(
     db: &mut Connection,
     partman: &Partman,
     table: &Table,
-    findings: &mut Findings,
+    results: &mut CheckResults,
 ) -> Result<()> {
     match partman.config(db, table).await {
-        Ok(Some(config)) if config.has_retention => findings.problem(
+        Ok(Some(config)) if config.has_retention => results.problem(
             "partitions",
             Error::fatal("pg_partman has a retention of its own, and can remove undelivered rows")
                 .next(config.switch_off),
         ),
-        Ok(Some(config)) if config.has_automatic_maintenance => findings.warn(
+        Ok(Some(config)) if config.has_automatic_maintenance => results.warn(
             "partitions",
             "pg_partman's own maintenance is on, and may hold up inserts",
             config.switch_off,
         ),
         Ok(Some(_)) => {}
-        Ok(None) => findings.problem(
+        Ok(None) => results.problem(
             "partitions",
             Error::fatal(format!("pg_partman does not know {table}, so no partition is made"))
                 .next("restore its row in part_config"),
         ),
-        Err(error) if error.code() == "42501" => findings.skip(
+        Err(error) if error.code() == "42501" => results.skip(
             "pg_partman",
             "this role may not read part_config; walpost init --role grants that",
         ),
@@ -147,7 +147,7 @@ pub(super) async fn topics(
     db: &mut Connection,
     catalog: &Catalog,
     Outbox { layout, database, .. }: &Outbox,
-    findings: &mut Findings,
+    results: &mut CheckResults,
 ) -> Result<Option<Vec<String>>> {
     if let Some(fixed) = layout.fixed_topic() {
         return Ok(Some(vec![fixed]));
@@ -155,7 +155,7 @@ pub(super) async fn topics(
     let Some(table) = &catalog.table else { return Ok(None) };
     match recent_topics(db, layout, table).await {
         Err(error) if error.code() == "42501" => {
-            findings.warn(
+            results.warn(
                 "role",
                 format!("it may not read {table}, as verify and replay must"),
                 format!("GRANT SELECT ON {table} TO {};", escape_identifier(&database.user)),

@@ -1,6 +1,6 @@
 //! `walpost parked`.
 
-mod report;
+mod render;
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -16,7 +16,7 @@ use super::output::{failed, print};
 use crate::model::error::{Error, Result};
 use crate::model::name::SlotName;
 use crate::model::parking::{LARGEST, ParkedEvent, UnsendablePart};
-use crate::parking::store::operator::{self, Block, Decision, Target};
+use crate::parking::store::operator::{self, Decision, ParkedQueue, Target};
 use crate::pipeline::{checks, state};
 use crate::postgres::{Connection, catalog, connect};
 
@@ -24,7 +24,7 @@ use crate::postgres::{Connection, catalog, connect};
 pub enum Command {
     /// Show each blocked key, with its cause, age and number of waiting events
     #[command(after_help = "Example:\n  walpost parked list")]
-    List(Common),
+    List(CommonFlags),
     /// Print one parked event
     #[command(after_help = "Example:\n  walpost parked show --event-id ID")]
     Show {
@@ -35,25 +35,25 @@ pub enum Command {
         #[arg(long, conflicts_with = "json")]
         payload: bool,
         #[command(flatten)]
-        common: Common,
+        common: CommonFlags,
     },
     /// Send a blocking event again, once its cause is gone, and then those behind it
     #[command(after_help = "Example:\n  walpost parked retry --all")]
     Retry {
         #[command(flatten)]
-        which: Which,
+        target_flags: TargetFlags,
         /// Every blocked key and topic
-        #[arg(long, group = "Which")]
+        #[arg(long, group = "TargetFlags")]
         all: bool,
         #[command(flatten)]
-        common: Common,
+        common: CommonFlags,
     },
     /// Never send an event, and go on with those behind it
     #[command(after_help = "Example:\n  walpost parked skip --event-id ID")]
-    Skip(Choice),
+    Skip(DecisionFlags),
     /// Send an event to the leader's --dead-letter-topic, and go on with those behind it
     #[command(after_help = "Example:\n  walpost parked dead-letter --topic orders")]
-    DeadLetter(Choice),
+    DeadLetter(DecisionFlags),
     /// Send an event with another payload, and go on with those behind it
     #[command(
         after_help = "Example:\n  walpost parked replace --event-id ID --payload-file event.json"
@@ -66,21 +66,21 @@ pub enum Command {
         #[arg(long, value_name = "FILE")]
         payload_file: PathBuf,
         #[command(flatten)]
-        common: Common,
+        common: CommonFlags,
     },
 }
 
 #[derive(Args)]
-pub struct Choice {
+pub struct DecisionFlags {
     #[command(flatten)]
-    which: Which,
+    target_flags: TargetFlags,
     #[command(flatten)]
-    common: Common,
+    common: CommonFlags,
 }
 
 #[derive(Args)]
 #[group(required = true, multiple = false)]
-pub struct Which {
+pub struct TargetFlags {
     /// The event's id or position
     #[arg(long, value_name = "ID")]
     event_id: Option<String>,
@@ -90,7 +90,7 @@ pub struct Which {
 }
 
 #[derive(Args)]
-pub struct Common {
+pub struct CommonFlags {
     /// Report as JSON
     #[arg(long)]
     json: bool,
@@ -99,20 +99,24 @@ pub struct Common {
 }
 
 pub async fn execute(command: Command) -> Result<()> {
-    let (decision, which, common) = match command {
-        Command::List(common) => return Desk::open(&common).await?.list().await,
+    let (decision, target_flags, common) = match command {
+        Command::List(common) => return OperatorSession::open(&common).await?.list().await,
         Command::Show { event_id, payload, common } => {
-            return Desk::open(&common).await?.show(&event_id, payload).await;
+            return OperatorSession::open(&common).await?.show(&event_id, payload).await;
         }
-        Command::Retry { which, common, .. } => (Decision::Retry, which, common),
-        Command::Skip(Choice { which, common }) => (Decision::Skip, which, common),
-        Command::DeadLetter(Choice { which, common }) => (Decision::DeadLetter, which, common),
+        Command::Retry { target_flags, common, .. } => (Decision::Retry, target_flags, common),
+        Command::Skip(DecisionFlags { target_flags, common }) => {
+            (Decision::Skip, target_flags, common)
+        }
+        Command::DeadLetter(DecisionFlags { target_flags, common }) => {
+            (Decision::DeadLetter, target_flags, common)
+        }
         Command::Replace { event_id, payload_file, common } => {
-            let which = Which { event_id: Some(event_id), topic: None };
-            (Decision::Replace(read_payload(&payload_file)?), which, common)
+            let target_flags = TargetFlags { event_id: Some(event_id), topic: None };
+            (Decision::Replace(read_payload(&payload_file)?), target_flags, common)
         }
     };
-    Desk::open(&common).await?.decide(&decision, which).await
+    OperatorSession::open(&common).await?.decide(&decision, target_flags).await
 }
 
 fn read_payload(path: &Path) -> Result<Vec<u8>> {
@@ -126,14 +130,14 @@ fn read_payload(path: &Path) -> Result<Vec<u8>> {
     }
 }
 
-struct Desk {
+struct OperatorSession {
     db: Connection,
     slot: SlotName,
     json: bool,
 }
 
-impl Desk {
-    async fn open(Common { json, postgres }: &Common) -> Result<Self> {
+impl OperatorSession {
+    async fn open(CommonFlags { json, postgres }: &CommonFlags) -> Result<Self> {
         let (database, slot) = (postgres.database()?, postgres.pipeline().slot);
         let mut db = connect(&database).await?;
         let version = state::schema_version(&mut db).await?;
@@ -153,25 +157,27 @@ impl Desk {
     }
 
     async fn list(mut self) -> Result<()> {
-        let blocks = operator::blocks(&mut self.db, &self.slot, None).await?;
+        let queues = operator::queues(&mut self.db, &self.slot, None).await?;
         self.db.close().await;
-        print(&report::list(&blocks, self.json))
+        print(&render::list(&queues, self.json))
     }
 
     async fn show(mut self, name: &str, only_payload: bool) -> Result<()> {
-        let (row, block) = self.find(name).await?;
+        let (parked, queue) = self.find(name).await?;
         self.db.close().await;
-        match row.event.get(&row.event.payload) {
-            _ if !only_payload => print(&report::event(&row, &block, self.json)),
+        match parked.event.get(&parked.event.payload) {
+            _ if !only_payload => print(&render::event(&parked, &queue, self.json)),
             Some(payload) => {
                 io::stdout().write_all(payload).and(io::stdout().flush()).map_err(failed)
             }
-            None => Err(Error::fatal(format!("{} is parked with no payload", row.event.label()))
-                .note("It is a tombstone, or its row was too large to read.")),
+            None => {
+                Err(Error::fatal(format!("{} is parked with no payload", parked.event.label()))
+                    .note("It is a tombstone, or its row was too large to read."))
+            }
         }
     }
 
-    async fn find(&mut self, name: &str) -> Result<(ParkedEvent, Block)> {
+    async fn find(&mut self, name: &str) -> Result<(ParkedEvent, ParkedQueue)> {
         let unknown = || {
             Error::usage(format!(
                 "no parked event of slot \"{}\" has the id or position {name:?}",
@@ -188,18 +194,19 @@ impl Desk {
                     .next(format!("give --event-id a position: {}", positions.join(", "))));
             }
         };
-        let row = operator::event(&mut self.db, &self.slot, position).await?.ok_or_else(unknown)?;
-        let block = operator::blocks(&mut self.db, &self.slot, Some(row.unit)).await?.pop();
-        Ok((row, block.ok_or_else(unknown)?))
+        let parked =
+            operator::event(&mut self.db, &self.slot, position).await?.ok_or_else(unknown)?;
+        let queue = operator::queues(&mut self.db, &self.slot, Some(parked.unit)).await?.pop();
+        Ok((parked, queue.ok_or_else(unknown)?))
     }
 
-    async fn decide(mut self, decision: &Decision, which: Which) -> Result<()> {
-        let found = match &which.event_id {
+    async fn decide(mut self, decision: &Decision, target_flags: TargetFlags) -> Result<()> {
+        let found = match &target_flags.event_id {
             Some(name) => Some(self.find(name).await?),
             None => None,
         };
-        let target = match (&found, &which.topic) {
-            (Some((row, _)), _) => Target::Event(row.event.position),
+        let target = match (&found, &target_flags.topic) {
+            (Some((parked, _)), _) => Target::Event(parked.event.position),
             (None, Some(topic)) => Target::Topic(topic),
             (None, None) => Target::All,
         };
@@ -213,8 +220,8 @@ impl Desk {
             }
             decided => decided?,
         };
-        match (events, &found, &which.topic) {
-            (0, Some((row, block)), _) => return Err(refusal(decision, row, block)),
+        match (events, &found, &target_flags.topic) {
+            (0, Some((parked, queue)), _) => return Err(refusal(decision, parked, queue)),
             (0, _, Some(topic)) => {
                 return Err(Error::usage(format!(
                     "topic {topic:?} has no parked event to {}",
@@ -225,13 +232,13 @@ impl Desk {
             }
             _ => {}
         }
-        let blocks = operator::blocks(&mut self.db, &self.slot, None).await?;
+        let queues = operator::queues(&mut self.db, &self.slot, None).await?;
         if catalog::slot(&mut self.db, &self.slot).await?.is_none_or(|slot| slot.holder.is_none()) {
             warn!("no walpost run holds slot \"{}\"; the next one acts on this", self.slot);
         }
         self.db.close().await;
-        let blocked = blocks.iter().filter(|block| block.is_stuck).count();
-        print(&report::decision(decision, events, blocked, self.json))
+        let blocked = queues.iter().filter(|queue| queue.is_stuck).count();
+        print(&render::decision(decision, events, blocked, self.json))
     }
 }
 
@@ -244,24 +251,24 @@ fn forbidden(role: &str) -> Error {
 }
 
 /// Why a decision did not apply to an event.
-fn refusal(decision: &Decision, row: &ParkedEvent, block: &Block) -> Error {
-    let (event, position) = (row.event.label(), row.event.position);
+fn refusal(decision: &Decision, parked: &ParkedEvent, queue: &ParkedQueue) -> Error {
+    let (event, position) = (parked.event.label(), parked.event.position);
     let others = format!("walpost parked skip --event-id {position}, or dead-letter");
-    let (why, next) = match (row.flaw, decision) {
-        _ if !block.is_stuck || position < block.event.position => {
+    let (why, next) = match (parked.flaw, decision) {
+        _ if !queue.is_stuck || position < queue.event.position => {
             ("it is released already".into(), "walpost parked list".into())
         }
         (Some(UnsendablePart::Topic), _) => ("no topic can have that name".into(), others),
         (Some(_), Decision::Retry) => (
             format!(
                 "as it is stored it can never be sent: {}",
-                row.cause.as_deref().unwrap_or_default()
+                parked.cause.as_deref().unwrap_or_default()
             ),
             format!("{others}, or replace"),
         ),
-        _ if position > block.event.position => (
-            format!("it waits behind {}", block.event),
-            format!("walpost parked show --event-id {}", block.event.position),
+        _ if position > queue.event.position => (
+            format!("it waits behind {}", queue.event),
+            format!("walpost parked show --event-id {}", queue.event.position),
         ),
         _ => ("it has just been released".into(), "walpost parked list".into()),
     };

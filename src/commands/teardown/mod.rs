@@ -1,12 +1,12 @@
 //! `walpost teardown`.
 
-mod steps;
+mod remove;
 
 use clap::Args;
 use serde_json::{Map, Value, json};
 use tracing::warn;
 
-use self::steps::{Fate, Options};
+use self::remove::{Options, Removal};
 use super::flags::PostgresFlags;
 use super::output::print;
 use super::signals::exit_on_signal;
@@ -31,21 +31,24 @@ pub async fn execute(flags: Flags) -> Result<()> {
     exit_on_signal()?;
     let pipeline = flags.postgres.pipeline();
     let options = Options { force: flags.force, keeps_slot: flags.keep_slot };
-    let report = steps::teardown(&flags.postgres.database()?, &pipeline, options).await?;
-    report.objections.iter().for_each(|objection| warn!("forced, though {objection}"));
+    let summary = remove::teardown(&flags.postgres.database()?, &pipeline, options).await?;
+    summary.risks.iter().for_each(|risk| warn!("forced, though {risk}"));
     let objects = [
-        ("slot", pipeline.slot.as_str(), report.slot),
-        ("publication", &pipeline.publication.text, report.publication),
-        ("record", "walpost.pipelines", report.record),
+        ("slot", pipeline.slot.as_str(), summary.slot),
+        ("publication", &pipeline.publication.text, summary.publication),
+        ("record", "walpost.pipelines", summary.state),
     ];
-    let as_json = |(kind, name, fate): &(&str, &str, Fate)| {
-        ((*kind).to_owned(), json!({ "name": name, "dropped": matches!(fate, Fate::Dropped) }))
+    let as_json = |(kind, name, removal): &(&str, &str, Removal)| {
+        (
+            (*kind).to_owned(),
+            json!({ "name": name, "dropped": matches!(removal, Removal::Dropped) }),
+        )
     };
-    let as_text = |(kind, name, fate): &(&str, &str, Fate)| match fate {
-        Fate::Dropped if *kind == "record" => format!("dropped the record in {name}\n"),
-        Fate::Dropped => format!("dropped {kind} {}\n", Printable(name)),
-        Fate::Absent => format!("found no {kind}\n"),
-        Fate::Kept(why) => format!("kept {kind} {}: {why}\n", Printable(name)),
+    let as_text = |(kind, name, removal): &(&str, &str, Removal)| match removal {
+        Removal::Dropped if *kind == "record" => format!("dropped the record in {name}\n"),
+        Removal::Dropped => format!("dropped {kind} {}\n", Printable(name)),
+        Removal::Absent => format!("found no {kind}\n"),
+        Removal::Kept(why) => format!("kept {kind} {}: {why}\n", Printable(name)),
     };
     print(&match flags.json {
         true => Value::Object(objects.iter().map(as_json).collect::<Map<_, _>>()).to_string(),

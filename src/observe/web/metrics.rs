@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use prometheus::{Gauge, IntCounter, Opts, Registry, Result, TextEncoder};
 
+use super::process::Process;
 use super::sampler::Sample;
-use super::subject::Subject;
 use crate::observe::meters::{Count, Meters};
 use crate::observe::status::Status;
 
@@ -195,7 +195,7 @@ impl Metrics {
 }
 
 pub(super) fn render(
-    Subject { meters, slot, max_buffer, .. }: &Subject,
+    Process { meters, slot, max_buffer, .. }: &Process,
     sample: &Sample,
 ) -> Result<String> {
     let metrics =

@@ -3,9 +3,9 @@
 
 mod metrics;
 mod page;
+mod process;
 mod readiness;
 mod sampler;
-mod subject;
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -23,9 +23,9 @@ use tokio::sync::watch;
 use tokio::task::AbortHandle;
 use tracing::{debug, error, info};
 
+pub use self::process::Process;
 use self::sampler::Sample;
-pub use self::subject::Subject;
-use super::watcher::Watcher;
+use super::status_reader::StatusReader;
 use crate::model::error::{Error, Result};
 
 /// One more ends the oldest, so that idle clients cannot keep a probe out.
@@ -33,7 +33,7 @@ const MOST_CLIENTS: usize = 128;
 const CLIENT_TIME: Duration = Duration::from_secs(10);
 const TEXT: &str = "text/plain; charset=utf-8";
 
-pub fn listen(address: &str, subject: Subject, watcher: Watcher) -> Result<()> {
+pub fn listen(address: &str, process: Process, status_reader: StatusReader) -> Result<()> {
     let refused = |error| {
         Error::usage(format!("cannot listen on {address}: {error}"))
             .next("give --listen a free address, such as 127.0.0.1:9464")
@@ -42,18 +42,18 @@ pub fn listen(address: &str, subject: Subject, watcher: Watcher) -> Result<()> {
     listener.set_nonblocking(true).map_err(refused)?;
     info!("listening on http://{}", listener.local_addr().map_err(refused)?);
 
-    let meters = Arc::clone(&subject.meters);
+    let meters = Arc::clone(&process.meters);
     tokio::spawn(async move {
         loop {
             meters.beat(Instant::now());
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
     });
-    let subject = Arc::new(subject);
-    let standby = Arc::clone(&subject);
+    let process = Arc::new(process);
+    let standby = Arc::clone(&process);
     std::thread::spawn(move || readiness::watch_kafka(&standby));
     std::thread::spawn(move || {
-        if let Err(cause) = work(listener, &subject, watcher) {
+        if let Err(cause) = work(listener, &process, status_reader) {
             error!("cannot serve --listen: {cause}");
         }
     });
@@ -62,21 +62,21 @@ pub fn listen(address: &str, subject: Subject, watcher: Watcher) -> Result<()> {
 
 fn work(
     listener: std::net::TcpListener,
-    subject: &Arc<Subject>,
-    watcher: Watcher,
+    process: &Arc<Process>,
+    status_reader: StatusReader,
 ) -> std::io::Result<()> {
     let (samples, latest) = watch::channel(Sample::default());
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let listener = TcpListener::from_std(listener)?;
         tokio::join!(
-            sampler::run(watcher, &subject.meters, samples),
-            serve(listener, subject, latest)
+            sampler::run(status_reader, &process.meters, samples),
+            serve(listener, process, latest)
         );
         Ok(())
     })
 }
 
-async fn serve(listener: TcpListener, subject: &Arc<Subject>, latest: watch::Receiver<Sample>) {
+async fn serve(listener: TcpListener, process: &Arc<Process>, latest: watch::Receiver<Sample>) {
     let mut clients = VecDeque::<AbortHandle>::new();
     loop {
         let socket = match listener.accept().await {
@@ -93,10 +93,10 @@ async fn serve(listener: TcpListener, subject: &Arc<Subject>, latest: watch::Rec
         {
             oldest.abort();
         }
-        let (subject, latest) = (Arc::clone(subject), latest.clone());
+        let (process, latest) = (Arc::clone(process), latest.clone());
         let service = service_fn(move |request: hyper::Request<_>| {
             let response =
-                respond(request.method(), request.uri().path(), &subject, &latest.borrow());
+                respond(request.method(), request.uri().path(), &process, &latest.borrow());
             async { Ok::<_, Infallible>(response) }
         });
         let connection = http1::Builder::new()
@@ -108,19 +108,19 @@ async fn serve(listener: TcpListener, subject: &Arc<Subject>, latest: watch::Rec
     }
 }
 
-fn respond(method: &Method, path: &str, subject: &Subject, sample: &Sample) -> Response<String> {
-    let state = subject.meters.state();
-    let is_stuck = subject.meters.is_stuck(Instant::now());
+fn respond(method: &Method, path: &str, process: &Process, sample: &Sample) -> Response<String> {
+    let state = process.meters.state();
+    let is_stuck = process.meters.is_stuck(Instant::now());
     let (status, kind, body) = match path {
         _ if !matches!(*method, Method::GET | Method::HEAD) => {
             (StatusCode::METHOD_NOT_ALLOWED, TEXT, "read-only\n".into())
         }
-        "/" => (StatusCode::OK, "text/html; charset=utf-8", page::render(subject, sample)),
-        "/metrics" => match metrics::render(subject, sample) {
+        "/" => (StatusCode::OK, "text/html; charset=utf-8", page::render(process, sample)),
+        "/metrics" => match metrics::render(process, sample) {
             Ok(text) => (StatusCode::OK, prometheus::TEXT_FORMAT, text),
             Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, TEXT, error.to_string()),
         },
-        "/status" => (StatusCode::OK, "application/json", status_json(subject, sample)),
+        "/status" => (StatusCode::OK, "application/json", status_json(process, sample)),
         "/healthz" | "/readyz" if is_stuck => {
             (StatusCode::SERVICE_UNAVAILABLE, TEXT, "stuck\n".into())
         }
@@ -143,7 +143,7 @@ fn respond(method: &Method, path: &str, subject: &Subject, sample: &Sample) -> R
     response.body(body).expect("its headers are constants")
 }
 
-fn status_json(Subject { meters, delivery, .. }: &Subject, sample: &Sample) -> String {
+fn status_json(Process { meters, delivery, .. }: &Process, sample: &Sample) -> String {
     let mut json = sample.status(meters).map_or(json!({}), |status| status.to_json());
     json["process"] = json!({
         "version": env!("CARGO_PKG_VERSION"),

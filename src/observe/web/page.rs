@@ -4,12 +4,12 @@ use std::time::{Duration, Instant};
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
+use super::process::Process;
 use super::sampler::{Point, SPAN, Sample};
-use super::subject::Subject;
 use crate::model::error::Printable;
 use crate::observe::status::{ParkedFigures, age, bytes};
 
-pub(super) fn render(Subject { meters, slot, delivery, .. }: &Subject, sample: &Sample) -> String {
+pub(super) fn render(Process { meters, slot, delivery, .. }: &Process, sample: &Sample) -> String {
     let (state, status) = (meters.state(), sample.status(meters));
     let page = html! {
         (DOCTYPE)

@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use tracing::{info, warn};
 
-use super::subject::Subject;
+use super::process::Process;
 use crate::kafka::Scanner;
 use crate::observe::meters::State;
 
-const ASK_EVERY: Duration = Duration::from_secs(10);
+const CHECK_INTERVAL: Duration = Duration::from_secs(10);
 
 /// It blocks for ever.
-pub(super) fn watch_kafka(Subject { meters, kafka, .. }: &Subject) {
+pub(super) fn watch_kafka(Process { meters, kafka, .. }: &Process) {
     let mut has_warned = false;
     loop {
         if !matches!(meters.state(), State::Standby | State::StandbyWithoutKafka) {
@@ -30,6 +30,6 @@ pub(super) fn watch_kafka(Subject { meters, kafka, .. }: &Subject) {
             (Ok(_), true) => info!("this standby reaches Kafka again"),
             _ => {}
         }
-        sleep(if answer.is_ok() { ASK_EVERY } else { ASK_EVERY / 10 });
+        sleep(if answer.is_ok() { CHECK_INTERVAL } else { CHECK_INTERVAL / 10 });
     }
 }

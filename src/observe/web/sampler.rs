@@ -10,13 +10,13 @@ use tracing::debug;
 use crate::model::error::Result;
 use crate::observe::meters::Meters;
 use crate::observe::status::Status;
-use crate::observe::watcher::Watcher;
+use crate::observe::status_reader::StatusReader;
 use crate::postgres::{Connection, connect, renew};
 
 const EVERY: Duration = Duration::from_secs(2);
 /// How far back the charts go.
 pub(super) const SPAN: Duration = Duration::from_secs(300);
-const PATIENCE: Duration = Duration::from_secs(15);
+const READ_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
 pub(super) struct Sample {
@@ -44,29 +44,33 @@ impl Sample {
     }
 }
 
-struct Reader {
-    watcher: Watcher,
+struct ConnectedReader {
+    status_reader: StatusReader,
     db: Option<Connection>,
 }
 
-impl Reader {
+impl ConnectedReader {
     async fn read(&mut self, round: u64) -> Result<Status> {
         let mut db = match self.db.take() {
             Some(db) => db,
-            None => connect(&self.watcher.database).await?,
+            None => connect(&self.status_reader.database).await?,
         };
         // Or a smart shutdown would wait for this connection.
         if round % 3 == 2 {
-            renew(&self.watcher.database, &mut db).await?;
+            renew(&self.status_reader.database, &mut db).await?;
         }
-        let status = self.watcher.read(&mut db).await?;
+        let status = self.status_reader.read(&mut db).await?;
         self.db = Some(db).filter(|_| status.slot.is_some());
         Ok(status)
     }
 }
 
-pub(super) async fn run(watcher: Watcher, meters: &Meters, samples: watch::Sender<Sample>) {
-    let mut reader = Reader { watcher, db: None };
+pub(super) async fn run(
+    status_reader: StatusReader,
+    meters: &Meters,
+    samples: watch::Sender<Sample>,
+) {
+    let mut reader = ConnectedReader { status_reader, db: None };
     let totals = || {
         (
             Instant::now(),
@@ -77,7 +81,7 @@ pub(super) async fn run(watcher: Watcher, meters: &Meters, samples: watch::Sende
     };
     let mut before = totals();
     for round in 0.. {
-        let read = timeout(PATIENCE, reader.read(round)).await;
+        let read = timeout(READ_TIMEOUT, reader.read(round)).await;
         let status = read
             .ok()
             .and_then(|read| read.inspect_err(|error| debug!("no status: {}", error.cause)).ok());

@@ -12,7 +12,7 @@ type Result<T> = std::result::Result<T, PgError>;
 
 /// A key, an event with no key, or a whole topic, that has parked events.
 #[derive(Debug)]
-pub struct Block {
+pub struct ParkedQueue {
     /// The event that blocks it, or else its first.
     pub event: Label,
     pub is_whole_topic: bool,
@@ -58,11 +58,11 @@ pub async fn may_read(db: &mut Connection, slot: &SlotName) -> Result<Option<boo
 }
 
 /// The oldest first: all, or just one.
-pub async fn blocks(
+pub async fn queues(
     db: &mut Connection,
     slot: &SlotName,
     only: Option<ParkedQueueId>,
-) -> Result<Vec<Block>> {
+) -> Result<Vec<ParkedQueue>> {
     let sql = format!(
         "SELECT position, substr(topic, 1, 257) AS topic, substr(key, 1, 257) AS key,
                 substr(event_id, 1, 257) AS event_id, unit, is_stuck,
@@ -72,9 +72,9 @@ pub async fn blocks(
                GROUP BY pipeline, unit) units(pipeline, position, events, since)
          JOIN walpost.parked USING (pipeline, position) ORDER BY since, position"
     );
-    let block = |row: &Row| {
+    let queue = |row: &Row| {
         let (event, id): (_, ParkedQueueId) = (row::read_name(row)?, row.try_get("unit")?);
-        Ok(Block {
+        Ok(ParkedQueue {
             // Only a legal topic is parked whole, and a legal name is too short to have been cut.
             is_whole_topic: id == ParkedQueueId::of_topic(&event.topic),
             event: event.label(),
@@ -84,11 +84,11 @@ pub async fn blocks(
             age_seconds: row.unsigned("age_seconds")?,
         })
     };
-    db.query(&sql, &[&slot.as_str(), &only]).await?.iter().map(block).collect()
+    db.query(&sql, &[&slot.as_str(), &only]).await?.iter().map(queue).collect()
 }
 
 /// Every key and topic that is blocked, at one probe of the index each.
-pub async fn units(db: &mut Connection, slot: &SlotName) -> Result<HashSet<ParkedQueueId>> {
+pub async fn queue_ids(db: &mut Connection, slot: &SlotName) -> Result<HashSet<ParkedQueueId>> {
     let sql = format!(
         "WITH RECURSIVE found(last) AS (
              SELECT ''::bytea UNION ALL
@@ -100,7 +100,7 @@ pub async fn units(db: &mut Connection, slot: &SlotName) -> Result<HashSet<Parke
 }
 
 /// An event with an id that is parked, or has an outcome.
-pub struct Fate<'a> {
+pub struct EventOutcome<'a> {
     pub topic: &'a [u8],
     pub event_id: &'a [u8],
     /// `None` while it is parked.
@@ -110,13 +110,13 @@ pub struct Fate<'a> {
 }
 
 /// One statement reads both tables, so an event that moves from one to the other is in either.
-pub async fn for_each_fate<E: From<PgError>>(
+pub async fn for_each_outcome<E: From<PgError>>(
     db: &mut Connection,
     slot: &SlotName,
-    mut see: impl FnMut(Fate<'_>) -> std::result::Result<(), E>,
+    mut see: impl FnMut(EventOutcome<'_>) -> std::result::Result<(), E>,
 ) -> Result<std::result::Result<(), E>> {
-    fn read(row: &Row) -> Result<Fate<'_>> {
-        Ok(Fate {
+    fn read(row: &Row) -> Result<EventOutcome<'_>> {
+        Ok(EventOutcome {
             topic: row.try_get("topic")?,
             event_id: row.try_get("event_id")?,
             outcome: row.try_get("outcome")?,

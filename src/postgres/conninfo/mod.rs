@@ -30,7 +30,7 @@ pub struct ConnInfo {
     pub application_name: String,
     pub(super) options: Option<String>,
     pub(super) tls: TlsOptions,
-    pub(super) channel_binding: Binding,
+    pub(super) channel_binding: ChannelBindingMode,
     pub connect_timeout: Duration,
     /// Idle time, interval and count.
     pub(super) keepalive: Option<(Duration, Duration, u32)>,
@@ -66,7 +66,7 @@ pub(super) enum SslMode {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Binding {
+pub(super) enum ChannelBindingMode {
     Disable,
     Prefer,
     Require,
@@ -102,9 +102,9 @@ impl ConnInfo {
         };
         settings.choice("gssencmode", &[("disable", ()), ("prefer", ())])?;
         let bindings = [
-            ("disable", Binding::Disable),
-            ("prefer", Binding::Prefer),
-            ("require", Binding::Require),
+            ("disable", ChannelBindingMode::Disable),
+            ("prefer", ChannelBindingMode::Prefer),
+            ("require", ChannelBindingMode::Require),
         ];
         let balancing = [("disable", false), ("random", true)];
         let positive = |key, default: u32| -> Result<u32> {
@@ -131,7 +131,7 @@ impl ConnInfo {
             tls: tls_options(&settings)?,
             channel_binding: settings
                 .choice("channel_binding", &bindings)?
-                .unwrap_or(Binding::Prefer),
+                .unwrap_or(ChannelBindingMode::Prefer),
             connect_timeout: seconds("connect_timeout", 10)?,
             keepalive: settings.choice("keepalives", ON_OFF)?.unwrap_or(true).then_some(probes),
             tcp_user_timeout: Duration::from_millis(positive("tcp_user_timeout", 30_000)?.into()),

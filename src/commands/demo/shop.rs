@@ -12,9 +12,9 @@ use crate::model::error::{Error, Result};
 use crate::postgres::{ConnInfo, Connection, connect};
 
 pub(super) const TOPIC: &str = "orders";
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
-enum Step {
+enum ClientAction {
     /// Changes an order and writes its event, opening a transaction if the client has none.
     Write {
         order: i32,
@@ -24,18 +24,18 @@ enum Step {
     Rollback,
 }
 
-const STEPS: &[(usize, Step)] = &[
-    (0, Step::Write { order: 1, status: "placed" }),
-    (0, Step::Commit("")),
-    (0, Step::Write { order: 2, status: "placed" }),
-    (1, Step::Write { order: 3, status: "placed" }),
-    (2, Step::Write { order: 4, status: "placed" }),
-    (1, Step::Commit(", overtaking A, who began first")),
-    (2, Step::Rollback),
-    (1, Step::Write { order: 1, status: "paid" }),
-    (1, Step::Write { order: 1, status: "shipped" }),
-    (1, Step::Commit(", while A is still open")),
-    (0, Step::Commit(" at last: a poller that went by id would have missed this one")),
+const SCRIPT: &[(usize, ClientAction)] = &[
+    (0, ClientAction::Write { order: 1, status: "placed" }),
+    (0, ClientAction::Commit("")),
+    (0, ClientAction::Write { order: 2, status: "placed" }),
+    (1, ClientAction::Write { order: 3, status: "placed" }),
+    (2, ClientAction::Write { order: 4, status: "placed" }),
+    (1, ClientAction::Commit(", overtaking A, who began first")),
+    (2, ClientAction::Rollback),
+    (1, ClientAction::Write { order: 1, status: "paid" }),
+    (1, ClientAction::Write { order: 1, status: "shipped" }),
+    (1, ClientAction::Commit(", while A is still open")),
+    (0, ClientAction::Commit(" at last: a poller that went by id would have missed this one")),
 ];
 
 const WRITE_ORDER: &str = "
@@ -54,7 +54,7 @@ struct Client {
     written: Vec<String>,
 }
 
-pub(super) async fn tell(database: &ConnInfo, mut arrivals: Receiver<Arrival>) -> Result<()> {
+pub(super) async fn simulate(database: &ConnInfo, mut arrivals: Receiver<Arrival>) -> Result<()> {
     let mut observer = connect(database).await?;
     observer
         .batch_execute("CREATE TABLE orders (id int PRIMARY KEY, status text, version int)")
@@ -66,10 +66,10 @@ pub(super) async fn tell(database: &ConnInfo, mut arrivals: Receiver<Arrival>) -
     // Otherwise the first event's time would be that of walpost's start.
     wait_for_the_slot(&mut observer).await?;
     let mut arrived = 0;
-    for (client, step) in STEPS {
+    for (client, action) in SCRIPT {
         let Client { name, db, written } = &mut clients[*client];
-        match step {
-            Step::Write { order, status } => {
+        match action {
+            ClientAction::Write { order, status } => {
                 if written.is_empty() {
                     db.batch_execute("BEGIN").await?;
                 }
@@ -77,12 +77,12 @@ pub(super) async fn tell(database: &ConnInfo, mut arrivals: Receiver<Arrival>) -
                 written.push(db.value(WRITE_EVENT, &[order, &TOPIC]).await?);
                 say(format_args!("{name} writes: order {order} is {status}"))?;
             }
-            Step::Rollback => {
+            ClientAction::Rollback => {
                 db.batch_execute("ROLLBACK").await?;
                 written.clear();
                 say(format_args!("{name} rolls back: its event never arrives"))?;
             }
-            Step::Commit(remark) => {
+            ClientAction::Commit(remark) => {
                 say(format_args!("{name} commits{remark}"))?;
                 let committed = Instant::now();
                 db.batch_execute("COMMIT").await?;
@@ -105,7 +105,7 @@ pub(super) async fn tell(database: &ConnInfo, mut arrivals: Receiver<Arrival>) -
 }
 
 async fn expect(arrivals: &mut Receiver<Arrival>, payload: &str) -> Result<Arrival> {
-    match timeout(PATIENCE, arrivals.recv()).await {
+    match timeout(TIMEOUT, arrivals.recv()).await {
         Ok(Some(arrival)) if arrival.payload == payload => Ok(arrival),
         Ok(Some(other)) => {
             Err(Error::transient(format!("{} came in place of {payload}", other.payload)))
@@ -115,7 +115,7 @@ async fn expect(arrivals: &mut Receiver<Arrival>, payload: &str) -> Result<Arriv
 }
 
 async fn wait_for_the_slot(db: &mut Connection) -> Result<()> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while lag(db).await? > 0 {
         if Instant::now() > deadline {
             return Err(Error::transient("the slot did not catch up"));

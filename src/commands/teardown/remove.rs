@@ -13,7 +13,7 @@ use crate::postgres::ConnInfo;
 use crate::postgres::catalog::{has_other_slot, publishes_other_tables};
 
 #[derive(Debug)]
-pub enum Fate {
+pub enum Removal {
     Dropped,
     Absent,
     /// For this reason.
@@ -21,12 +21,13 @@ pub enum Fate {
 }
 
 #[derive(Debug)]
-pub struct Report {
-    pub slot: Fate,
-    pub publication: Fate,
-    pub record: Fate,
+pub struct Summary {
+    pub slot: Removal,
+    pub publication: Removal,
+    /// The row in `walpost.pipelines`.
+    pub state: Removal,
     /// What `force` has passed over.
-    pub objections: Vec<String>,
+    pub risks: Vec<String>,
 }
 
 #[derive(Clone, Copy)]
@@ -40,7 +41,7 @@ pub async fn teardown(
     database: &ConnInfo,
     pipeline: &Pipeline,
     options: Options,
-) -> Result<Report> {
+) -> Result<Summary> {
     let Options { force, keeps_slot } = options;
     let mut context = CommandContext::open(database, pipeline).await?;
     context.take_turn().await?;
@@ -60,33 +61,33 @@ pub async fn teardown(
         return Err(Error::fatal("only the owner of the walpost schema can remove a pipeline")
             .next(format!("walpost teardown, as role {owner}")));
     }
-    let objections = objections(&mut context, keeps_slot).await?;
-    if let Some((_, next)) = objections.first().filter(|_| !force) {
-        let causes: Vec<_> = objections.iter().map(|(cause, _)| cause.as_str()).collect();
+    let risks = risks(&mut context, keeps_slot).await?;
+    if let Some((_, next)) = risks.first().filter(|_| !force) {
+        let causes: Vec<_> = risks.iter().map(|(cause, _)| cause.as_str()).collect();
         return Err(Error::fatal(causes.join("; and "))
             .note("Nothing was dropped.")
             .next(format!("{next}; or, to give those events up, walpost teardown --force")));
     }
 
-    let fate = |exists| if exists { Fate::Dropped } else { Fate::Absent };
+    let removal = |exists| if exists { Removal::Dropped } else { Removal::Absent };
     let (slot, publication) = match context.catalog.slot.is_some() {
-        true if keeps_slot => (Fate::Kept("--keep-slot"), Fate::Kept("--keep-slot")),
-        has_slot => (fate(has_slot), fate_of_publication(&mut context).await?),
+        true if keeps_slot => (Removal::Kept("--keep-slot"), Removal::Kept("--keep-slot")),
+        has_slot => (removal(has_slot), publication_removal(&mut context).await?),
     };
-    let has_record = context.catalog.record.is_some();
+    let has_state = context.catalog.record.is_some();
     let parts = Parts {
-        publication: matches!(publication, Fate::Dropped),
-        state: has_record,
-        slot: matches!(slot, Fate::Dropped),
+        publication: matches!(publication, Removal::Dropped),
+        state: has_state,
+        slot: matches!(slot, Removal::Dropped),
     };
     lifecycle::drop_parts(&mut context.db, pipeline, parts).await?;
     context.db.close().await;
-    let objections = objections.into_iter().map(|(cause, _)| cause).collect();
-    Ok(Report { slot, publication, record: fate(has_record), objections })
+    let risks = risks.into_iter().map(|(cause, _)| cause).collect();
+    Ok(Summary { slot, publication, state: removal(has_state), risks })
 }
 
 /// Each with what to do about it.
-async fn objections(
+async fn risks(
     context: &mut CommandContext<'_>,
     keeps_slot: bool,
 ) -> Result<Vec<(String, &'static str)>> {
@@ -103,19 +104,18 @@ async fn objections(
                 "check the flags",
             )),
             Ok(()) if keeps_slot => {}
-            Ok(()) => found.extend(backlog_objection(context).await?),
+            Ok(()) => found.extend(backlog_risk(context).await?),
         }
     }
-    if context.catalog.record.is_some() && !operator::units(&mut context.db, name).await?.is_empty()
+    if context.catalog.record.is_some()
+        && !operator::queue_ids(&mut context.db, name).await?.is_empty()
     {
         found.push((format!("slot \"{name}\" has parked events"), "walpost parked list"));
     }
     Ok(found)
 }
 
-async fn backlog_objection(
-    context: &mut CommandContext<'_>,
-) -> Result<Option<(String, &'static str)>> {
+async fn backlog_risk(context: &mut CommandContext<'_>) -> Result<Option<(String, &'static str)>> {
     Horizon::flushed(&mut context.db, context.database.connect_timeout).await?;
     let (name, next) = (&context.pipeline.slot, "walpost run --until-caught-up");
     let cause =
@@ -133,14 +133,14 @@ async fn backlog_objection(
     Ok(cause.map(|cause| (cause, next)))
 }
 
-async fn fate_of_publication(context: &mut CommandContext<'_>) -> Result<Fate> {
+async fn publication_removal(context: &mut CommandContext<'_>) -> Result<Removal> {
     let CommandContext { db, catalog, pipeline, .. } = context;
     let name = &pipeline.publication.text;
     if catalog.publication.is_none() {
-        return Ok(Fate::Absent);
+        return Ok(Removal::Absent);
     }
     if catalog.slot.is_none() && catalog.record.is_none() {
-        return Ok(Fate::Kept("there is no such slot, so it may serve another"));
+        return Ok(Removal::Kept("there is no such slot, so it may serve another"));
     }
     let recorded = match catalog.schema_version {
         Some(_) => state::slots_and_publications(db).await?,
@@ -148,17 +148,17 @@ async fn fate_of_publication(context: &mut CommandContext<'_>) -> Result<Fate> {
     };
     let own_slot = pipeline.slot.as_str();
     if recorded.iter().any(|(slot, publication)| publication == name && slot != own_slot) {
-        return Ok(Fate::Kept("another pipeline uses it"));
+        return Ok(Removal::Kept("another pipeline uses it"));
     }
     // Nothing says which publication another program's slot is read with, and none survives its loss.
     let known = recorded.iter().map(|(slot, _)| slot.as_str()).chain([own_slot]).collect();
     if has_other_slot(db, known).await? {
-        return Ok(Fate::Kept(
+        return Ok(Removal::Kept(
             "the database has a slot that is not walpost's, and that may use it",
         ));
     }
     Ok(match publishes_other_tables(db, &pipeline.publication, &pipeline.table).await? {
-        true => Fate::Kept("it publishes other tables too"),
-        false => Fate::Dropped,
+        true => Removal::Kept("it publishes other tables too"),
+        false => Removal::Dropped,
     })
 }

@@ -5,67 +5,67 @@ use serde_json::{Value, json};
 use crate::commands::text::{contents, counted, headers_as_json, table};
 use crate::model::parking::{Action, ParkedEvent};
 use crate::observe::status::age;
-use crate::parking::store::operator::{Block, Decision};
+use crate::parking::store::operator::{Decision, ParkedQueue};
 
-fn state(block: &Block) -> &'static str {
-    if block.is_stuck { "blocked" } else { "draining" }
+fn state(queue: &ParkedQueue) -> &'static str {
+    if queue.is_stuck { "blocked" } else { "draining" }
 }
 
-fn block_as_json(block: &Block) -> Value {
+fn queue_as_json(queue: &ParkedQueue) -> Value {
     json!({
-        "topic": block.event.topic,
-        "key": block.event.key.as_ref().filter(|_| !block.is_whole_topic),
-        "whole_topic": block.is_whole_topic,
-        "state": state(block),
-        "event_id": block.event.id,
-        "position": block.event.position.to_string(),
-        "cause": block.cause,
-        "events": block.events,
-        "age_seconds": block.age_seconds,
+        "topic": queue.event.topic,
+        "key": queue.event.key.as_ref().filter(|_| !queue.is_whole_topic),
+        "whole_topic": queue.is_whole_topic,
+        "state": state(queue),
+        "event_id": queue.event.id,
+        "position": queue.event.position.to_string(),
+        "cause": queue.cause,
+        "events": queue.events,
+        "age_seconds": queue.age_seconds,
     })
 }
 
-fn name(block: &Block) -> String {
-    block.event.id.clone().unwrap_or_else(|| block.event.position.to_string())
+fn name(queue: &ParkedQueue) -> String {
+    queue.event.id.clone().unwrap_or_else(|| queue.event.position.to_string())
 }
 
-pub(super) fn list(blocks: &[Block], json: bool) -> String {
+pub(super) fn list(queues: &[ParkedQueue], json: bool) -> String {
     if json {
-        return blocks.iter().map(block_as_json).collect::<Value>().to_string();
+        return queues.iter().map(queue_as_json).collect::<Value>().to_string();
     }
-    if blocks.is_empty() {
+    if queues.is_empty() {
         return "nothing is parked".into();
     }
     let header = ["TOPIC", "KEY", "STATE", "EVENTS", "AGE", "EVENT ID", "CAUSE"].map(String::from);
-    let row = |block: &Block| {
-        let key = match &block.event.key {
-            _ if block.is_whole_topic => "(whole topic)",
+    let row = |queue: &ParkedQueue| {
+        let key = match &queue.event.key {
+            _ if queue.is_whole_topic => "(whole topic)",
             Some(key) => key,
             None => "(none)",
         };
-        let (events, cause) = (block.events.to_string(), block.cause.clone().unwrap_or_default());
+        let (events, cause) = (queue.events.to_string(), queue.cause.clone().unwrap_or_default());
         [
-            block.event.topic.clone(),
+            queue.event.topic.clone(),
             key.into(),
-            state(block).into(),
+            state(queue).into(),
             events,
-            age(block.age_seconds),
-            name(block),
+            age(queue.age_seconds),
+            name(queue),
             cause,
         ]
     };
-    table([header].into_iter().chain(blocks.iter().map(row)))
+    table([header].into_iter().chain(queues.iter().map(row)))
 }
 
 pub(super) fn event(
     ParkedEvent { event, cause, action, .. }: &ParkedEvent,
-    block: &Block,
+    queue: &ParkedQueue,
     json: bool,
 ) -> String {
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     let payload = event.get(&event.payload);
-    let standing = match action {
-        _ if block.is_stuck && block.event.position == event.position => "blocking",
+    let event_state = match action {
+        _ if queue.is_stuck && queue.event.position == event.position => "blocking",
         Action::Send => "waiting",
         Action::Skip => "to be skipped",
         Action::DeadLetter => "to be dead-lettered",
@@ -76,12 +76,12 @@ pub(super) fn event(
             "position": event.position.to_string(),
             "topic": event.topic,
             "key": event.get(&event.key).map(text),
-            "state": standing,
+            "state": event_state,
             "cause": cause,
             "headers": headers_as_json(event),
             "payload": payload.and_then(|payload| str::from_utf8(payload).ok()),
             "payload_bytes": payload.map(<[u8]>::len),
-            "blocked": block_as_json(block),
+            "blocked": queue_as_json(queue),
         });
         return json.to_string();
     }
@@ -91,15 +91,15 @@ pub(super) fn event(
         ("position", Some(event.position.to_string())),
         ("topic", Some(label.topic)),
         ("key", label.key),
-        ("state", Some(standing.into())),
+        ("state", Some(event_state.into())),
         ("cause", cause.clone()),
-        ("behind", (block.is_stuck && block.event.position < event.position).then(|| name(block))),
+        ("behind", (queue.is_stuck && queue.event.position < event.position).then(|| name(queue))),
         (
             "parked",
             Some(format!(
                 "{}, the first for {}",
-                counted(block.events, "event"),
-                age(block.age_seconds)
+                counted(queue.events, "event"),
+                age(queue.age_seconds)
             )),
         ),
     ];

@@ -7,7 +7,7 @@ use crate::model::event::Delivery;
 use crate::observe::meters::Meters;
 
 /// The process that is being watched.
-pub struct Subject {
+pub struct Process {
     pub meters: Arc<Meters>,
     pub kafka: KafkaConfig,
     pub slot: String,

@@ -22,27 +22,27 @@ pub enum Level {
 }
 
 #[derive(Debug)]
-pub struct Finding {
+pub struct CheckResult {
     pub check: &'static str,
     pub level: Level,
     /// What was found, and in `next` its fix.
-    pub what: Error,
+    pub message: Error,
 }
 
 #[derive(Debug, Default)]
-pub struct Findings(pub Vec<Finding>);
+pub struct CheckResults(pub Vec<CheckResult>);
 
-impl Findings {
-    pub fn add(&mut self, check: &'static str, level: Level, what: Error) {
+impl CheckResults {
+    pub fn add(&mut self, check: &'static str, level: Level, message: Error) {
         if !self.0.iter().any(|known| {
-            known.what.cause == what.cause && known.level == level && level != Level::Skipped
+            known.message.cause == message.cause && known.level == level && level != Level::Skipped
         }) {
-            self.0.push(Finding { check, level, what });
+            self.0.push(CheckResult { check, level, message });
         }
     }
 
-    pub fn problem(&mut self, check: &'static str, what: Error) {
-        self.add(check, Level::Problem, what);
+    pub fn problem(&mut self, check: &'static str, message: Error) {
+        self.add(check, Level::Problem, message);
     }
 
     /// Adds the problem, if there is one.
@@ -61,7 +61,7 @@ impl Findings {
     /// Says so, unless the check has findings.
     pub fn pass(&mut self, check: &'static str, text: impl Into<String>) {
         if !self.0.iter().any(|known| known.check == check) {
-            self.0.push(Finding { check, level: Level::Ok, what: Error::fatal(text) });
+            self.0.push(CheckResult { check, level: Level::Ok, message: Error::fatal(text) });
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::backlog::{First, first_event};
+use super::backlog::{FirstEvent, first_event};
 use super::status::{self, ParkedFigures, PartitionFigures, SlotFigures, Status};
 use crate::model::error::Result;
 use crate::model::event::Lsn;
@@ -15,55 +15,55 @@ use crate::pipeline::checks;
 use crate::postgres::{ConnInfo, Connection};
 
 /// A costly reading rests this many times as long as it took.
-const REST: u32 = 20;
+const PAUSE_FACTOR: u32 = 20;
 /// WAL that is younger than this is not looked at: an event in it is not late.
 const RECENT: Duration = Duration::from_secs(5);
-const MOST_MARKS: usize = 4_096;
+const MOST_WAL_ENDS: usize = 4_096;
 
 /// When the backlog is decoded, to find its first event.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Peek {
+pub enum Decode {
     AtOnce,
     /// Only once the slot has been behind for a while.
     WhenLate,
     Never,
 }
 
-pub struct Watcher {
+pub struct StatusReader {
     pub database: ConnInfo,
     pipeline: Pipeline,
-    peek: Peek,
+    decode: Decode,
     /// Where the WAL ended at each reading, as far as the slot has not passed it.
-    marks: VecDeque<(Lsn, Instant)>,
+    wal_ends: VecDeque<(Lsn, Instant)>,
     /// The first of them. Nobody knows the age of the WAL before it.
     first_end: Option<Lsn>,
-    first: Option<First>,
+    first: Option<FirstEvent>,
     /// A peek has found no event before this.
-    clear_until: Lsn,
+    no_event_before: Lsn,
     /// Why the last peek failed.
     failure: Option<String>,
-    peek_at: Instant,
+    next_decode_at: Instant,
     parked: Option<ParkedFigures>,
     partitions: Option<PartitionFigures>,
-    count_at: Instant,
+    next_count_at: Instant,
 }
 
-impl Watcher {
-    pub fn new(database: ConnInfo, pipeline: Pipeline, peek: Peek) -> Self {
+impl StatusReader {
+    pub fn new(database: ConnInfo, pipeline: Pipeline, decode: Decode) -> Self {
         let now = Instant::now();
         Self {
             database,
             pipeline,
-            peek,
-            marks: VecDeque::new(),
+            decode,
+            wal_ends: VecDeque::new(),
             first_end: None,
             first: None,
-            clear_until: Lsn(0),
+            no_event_before: Lsn(0),
             failure: None,
-            peek_at: now,
+            next_decode_at: now,
             parked: None,
             partitions: None,
-            count_at: now,
+            next_count_at: now,
         }
     }
 
@@ -72,9 +72,9 @@ impl Watcher {
         db.batch_execute("SET lock_timeout = '1s'; SET statement_timeout = '4s'").await?;
         let catalog = Catalog::read(db, &self.pipeline).await?;
         checks::schema(catalog.schema_version)?;
-        self.count(db, &catalog).await?;
+        self.refresh_counts(db, &catalog).await?;
         let slot = status::slot(db, &self.pipeline.slot).await?;
-        slot.iter().for_each(|slot| self.mark(slot));
+        slot.iter().for_each(|slot| self.note_wal_end(slot));
         let checked = checks::pipeline(&catalog, &self.pipeline);
         let oldest = match (&checked, &slot) {
             (Ok((table, _)), Some(slot)) => self.oldest(table, slot).await,
@@ -92,9 +92,9 @@ impl Watcher {
     }
 
     /// Behind a lock, the last figures stand.
-    async fn count(&mut self, db: &mut Connection, catalog: &Catalog) -> Result<()> {
+    async fn refresh_counts(&mut self, db: &mut Connection, catalog: &Catalog) -> Result<()> {
         let began = Instant::now();
-        if catalog.schema_version.is_none() || began < self.count_at {
+        if catalog.schema_version.is_none() || began < self.next_count_at {
             return Ok(());
         }
         match status::parked(db, &self.pipeline.slot).await {
@@ -107,38 +107,42 @@ impl Watcher {
                 figures => self.partitions = figures?,
             }
         }
-        self.count_at = Instant::now() + began.elapsed() * REST;
+        self.next_count_at = Instant::now() + began.elapsed() * PAUSE_FACTOR;
         Ok(())
     }
 
-    fn mark(&mut self, slot: &SlotFigures) {
+    fn note_wal_end(&mut self, slot: &SlotFigures) {
         let end = slot.end();
         self.first_end.get_or_insert(end);
-        if self.marks.len() == MOST_MARKS {
-            self.marks = self.marks.iter().copied().step_by(2).collect();
+        if self.wal_ends.len() == MOST_WAL_ENDS {
+            self.wal_ends = self.wal_ends.iter().copied().step_by(2).collect();
         }
-        self.marks.push_back((end, Instant::now()));
+        self.wal_ends.push_back((end, Instant::now()));
         // After a failover the WAL can end earlier than it did.
-        self.marks.retain(|&(lsn, _)| slot.confirmed < lsn && lsn <= end);
-        self.clear_until = self.clear_until.min(end);
+        self.wal_ends.retain(|&(lsn, _)| slot.confirmed < lsn && lsn <= end);
+        self.no_event_before = self.no_event_before.min(end);
     }
 
     /// For how long at least there has been WAL past `lsn`.
     fn age_after(&self, lsn: Lsn) -> Duration {
-        self.marks.iter().find(|(end, _)| *end > lsn).map_or(Duration::ZERO, |(_, at)| at.elapsed())
+        self.wal_ends
+            .iter()
+            .find(|(end, _)| *end > lsn)
+            .map_or(Duration::ZERO, |(_, at)| at.elapsed())
     }
 
     /// An event stays the oldest until the slot has passed it, so a backlog that waits is decoded once.
     async fn oldest(&mut self, table: &Table, slot: &SlotFigures) -> Result<f64, String> {
         self.first.take_if(|first| first.commit < slot.confirmed);
-        let (unseen, began) = (slot.confirmed.max(self.clear_until), Instant::now());
-        let (is_late, is_undated) =
+        let (unseen, began) = (slot.confirmed.max(self.no_event_before), Instant::now());
+        let (is_late, is_of_unknown_age) =
             (self.age_after(unseen) > RECENT, Some(unseen) < self.first_end);
-        if self.first.is_none() && !is_late && !is_undated {
+        if self.first.is_none() && !is_late && !is_of_unknown_age {
             return Ok(0.0);
         }
-        let is_wanted = self.peek == Peek::AtOnce || (self.peek == Peek::WhenLate && is_late);
-        if self.first.is_none() && is_wanted && began >= self.peek_at {
+        let is_wanted =
+            self.decode == Decode::AtOnce || (self.decode == Decode::WhenLate && is_late);
+        if self.first.is_none() && is_wanted && began >= self.next_decode_at {
             let found = match first_event(&self.database, &self.pipeline, table).await {
                 Ok(Err(error)) if error.code() == "42501" => {
                     Err("it takes a role with REPLICATION".into())
@@ -149,10 +153,10 @@ impl Watcher {
                 Ok(found) => found.map_err(|error| error.to_string()),
                 Err(error) => Err(error.cause),
             };
-            self.peek_at = Instant::now() + RECENT.max(began.elapsed() * REST);
+            self.next_decode_at = Instant::now() + RECENT.max(began.elapsed() * PAUSE_FACTOR);
             (self.first, self.failure) = (found.clone().ok().flatten(), found.err());
             if self.first.is_none() && self.failure.is_none() {
-                self.clear_until = slot.end();
+                self.no_event_before = slot.end();
                 return Ok(0.0);
             }
         }
