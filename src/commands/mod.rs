@@ -2,6 +2,7 @@
 
 pub mod demo;
 mod doctor;
+mod exit;
 mod flags;
 mod init;
 mod layout;
@@ -27,9 +28,9 @@ use clap::error::{ContextKind, ContextValue};
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
+use self::exit::{Exit, Failure};
 use self::logging::LogFlags;
-use self::output::{DID_NOT_FINISH, failed, print};
-use crate::model::error::{Class, Result};
+use self::output::{failed, print};
 
 /// Streams a Postgres transactional outbox to Kafka, in commit order.
 #[derive(Parser)]
@@ -109,42 +110,37 @@ pub fn main() -> ExitCode {
     let result = std::panic::catch_unwind(move || execute(command));
     match result {
         Ok(Ok(())) => ExitCode::SUCCESS,
-        Ok(Err(error)) => {
+        Ok(Err(Failure { exit, error })) => {
             log.report(&error);
-            ExitCode::from(match error.class {
-                Class::Findings => 1,
-                Class::Usage => 2,
-                Class::Poison => 3,
-                Class::Fatal | Class::Gap | Class::Login => 4,
-                Class::Transient => DID_NOT_FINISH,
-            })
+            ExitCode::from(exit as u8)
         }
-        Err(_) => ExitCode::from(DID_NOT_FINISH),
+        Err(_) => ExitCode::from(Exit::DidNotFinish as u8),
     }
 }
 
-fn execute(command: Command) -> Result<()> {
+fn execute(command: Command) -> Result<(), Failure> {
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
     let result = runtime.block_on(async {
         match command {
-            Command::Init(flags) => init::command::execute(*flags).await,
-            Command::Run(flags) => run::execute(*flags).await,
-            Command::Parked(command) => parked::execute(command).await,
-            Command::Verify(flags) => verify::execute(*flags).await,
-            Command::Replay(flags) => replay::execute(*flags).await,
-            Command::Recover(flags) => recover::execute(*flags).await,
-            Command::Maintain(flags) => maintain::execute(flags).await,
-            Command::Teardown(flags) => teardown::execute(flags).await,
-            Command::Status(flags) => status::execute(flags).await,
-            Command::Doctor(flags) => doctor::command::execute(*flags).await,
+            Command::Init(flags) => init::command::execute(*flags).await?,
+            Command::Run(flags) => run::execute(*flags).await?,
+            Command::Parked(command) => parked::execute(command).await?,
+            Command::Verify(flags) => verify::execute(*flags).await?,
+            Command::Replay(flags) => replay::execute(*flags).await?,
+            Command::Recover(flags) => recover::execute(*flags).await?,
+            Command::Maintain(flags) => maintain::execute(flags).await?,
+            Command::Teardown(flags) => teardown::execute(flags).await?,
+            Command::Status(flags) => status::execute(flags).await?,
+            Command::Doctor(flags) => doctor::command::execute(*flags).await?,
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "walpost", &mut script);
-                print(&String::from_utf8_lossy(&script))
+                print(&String::from_utf8_lossy(&script))?
             }
-            Command::Demo(flags) => demo::command::execute(flags).await,
+            Command::Demo(flags) => demo::command::execute(flags).await?,
         }
+        Ok(())
     });
     // A look-up of a name or a topic may still be blocked, and nobody needs its answer.
     runtime.shutdown_background();

@@ -4,9 +4,6 @@ use std::io::{self, Write};
 
 use crate::model::error::{Error, Result};
 
-/// The exit code of a command that can be run again.
-pub(super) const DID_NOT_FINISH: u8 = 5;
-
 pub(super) fn print(text: &str) -> Result<()> {
     writeln!(io::stdout(), "{}", text.trim_end()).map_err(failed)
 }

@@ -5,6 +5,7 @@ use std::num::NonZeroU32;
 use clap::Args;
 use serde_json::json;
 
+use super::exit::{Exit, Failure};
 use super::flags::{PipelineFlags, topic};
 use super::output::print;
 use super::rows::{RowFlags, in_words};
@@ -52,13 +53,15 @@ fn rate(text: &str) -> Result<NonZeroU32, &'static str> {
         .map_err(|_| "write a whole number from 1, such as 500")
 }
 
-pub async fn execute(flags: Flags) -> Result<()> {
+pub async fn execute(flags: Flags) -> Result<(), Failure> {
     exit_on_signal()?;
     let selection = flags.rows.selection();
     if selection.is_everything() && !flags.all && !flags.missing {
-        return Err(Error::usage("replay has not been told which rows to send").next(
-            "add --event-id, --key, --topic, --since, --until, --where or --missing; or --all",
-        ));
+        return Err(Error::usage("replay has not been told which rows to send")
+            .next(
+                "add --event-id, --key, --topic, --since, --until, --where or --missing; or --all",
+            )
+            .into());
     }
     let options = Options {
         only_missing: flags.missing,
@@ -70,9 +73,17 @@ pub async fn execute(flags: Flags) -> Result<()> {
     };
     let report = replay::replay(&flags.pipeline.outbox()?, &selection, &options).await?;
     print(&if flags.json { as_json(&report, &options) } else { as_text(&report, &options) })?;
-    match report {
-        Report { selected: 0, .. } => Err(Error::transient("no retained row was selected")),
-        _ if options.dry_run => Ok(()),
+    if report.selected == 0 {
+        return Err(Exit::DidNotFinish.because(Error::fatal("no retained row was selected")));
+    }
+    if !options.dry_run {
+        check_none_held_back(&report)?;
+    }
+    Ok(())
+}
+
+fn check_none_held_back(report: &Report) -> Result<()> {
+    match *report {
         Report { overtaken: count @ 1.., .. } => Err(Error::fatal(format!(
             "{} held back: Kafka has later events of the same key",
             counted(count, "missing event")

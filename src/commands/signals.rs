@@ -3,7 +3,8 @@
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{info, warn};
 
-use super::output::{DID_NOT_FINISH, failed};
+use super::exit::Exit;
+use super::output::failed;
 use crate::model::error::Result;
 
 /// Calls `first` at the first SIGTERM or SIGINT. A second one exits at once.
@@ -16,7 +17,7 @@ pub(super) fn on_signal(first: impl FnOnce() + Send + 'static) -> Result<()> {
         first();
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
         warn!("exiting at once");
-        std::process::exit(DID_NOT_FINISH.into());
+        std::process::exit(Exit::DidNotFinish as i32);
     });
     Ok(())
 }
@@ -35,7 +36,7 @@ pub(super) fn exit_on_signal() -> Result<()> {
             tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
         });
         warn!("interrupted; the command can be run again");
-        std::process::exit(DID_NOT_FINISH.into());
+        std::process::exit(Exit::DidNotFinish as i32);
     });
     Ok(())
 }

@@ -7,6 +7,7 @@ use bytesize::ByteSize;
 use clap::Args;
 use tracing::warn;
 
+use super::exit::{Exit, Failure};
 use super::flags::PostgresFlags;
 use super::output::print;
 use super::signals::on_signal;
@@ -42,7 +43,7 @@ fn size(text: &str) -> Result<u64, &'static str> {
     text.trim().parse::<ByteSize>().map(|size| size.0).map_err(|_| "write a size such as 64MB")
 }
 
-pub async fn execute(flags: Flags) -> Result<()> {
+pub async fn execute(flags: Flags) -> Result<(), Failure> {
     let peek = if flags.no_age { Decode::Never } else { Decode::AtOnce };
     let mut status_reader =
         StatusReader::new(flags.postgres.database()?, flags.postgres.pipeline(), peek);
@@ -50,11 +51,11 @@ pub async fn execute(flags: Flags) -> Result<()> {
     on_signal(move || drop(interrupt))?;
     tokio::select! {
         ended = report(&mut status_reader, &flags) => ended,
-        _ = interrupted => if flags.watch { Ok(()) } else { Err(Error::transient("interrupted")) },
+        _ = interrupted => if flags.watch { Ok(()) } else { Err(Error::transient("interrupted").into()) },
     }
 }
 
-async fn report(status_reader: &mut StatusReader, flags: &Flags) -> Result<()> {
+async fn report(status_reader: &mut StatusReader, flags: &Flags) -> Result<(), Failure> {
     let is_screen = flags.watch && !flags.json && io::stdout().is_terminal();
     loop {
         match read(status_reader).await {
@@ -87,9 +88,10 @@ async fn read(status_reader: &mut StatusReader) -> Result<Status> {
         .map_err(|_| Error::transient("Postgres does not answer"))?
 }
 
-fn check_health(status: &Status, max_lag: Option<u64>) -> Result<()> {
-    let problem_found =
-        |cause: String| Err(Error::new(Class::Findings, cause).next("walpost doctor"));
+fn check_health(status: &Status, max_lag: Option<u64>) -> Result<(), Failure> {
+    let problem_found = |cause: String| {
+        Err(Exit::FoundProblems.because(Error::fatal(cause).next("walpost doctor")))
+    };
     match (&status.problem, status.slot.as_ref().zip(max_lag)) {
         (Some(problem), _) => problem_found(problem.clone()),
         (_, Some((slot, most))) if slot.lag > most => problem_found(format!(

@@ -3,12 +3,13 @@
 use clap::Args;
 use serde_json::{Map, Value, json};
 
+use super::exit::{Exit, Failure};
 use super::flags::PipelineFlags;
 use super::output::print;
 use super::rows::{RowFlags, in_words};
 use super::signals::exit_on_signal;
 use super::text::{counted, table};
-use crate::model::error::{Class, Error, Printable, Result};
+use crate::model::error::{Error, Printable, Result};
 use crate::pipeline::gap;
 use crate::resend::DeliveryStatus;
 use crate::resend::verify::{self, Finding, MOST_LISTED, Report};
@@ -41,42 +42,38 @@ pub struct Flags {
     pipeline: PipelineFlags,
 }
 
-pub async fn execute(flags: Flags) -> Result<()> {
+pub async fn execute(flags: Flags) -> Result<(), Failure> {
     exit_on_signal()?;
     let selection = flags.rows.selection();
     let report = verify::verify(&flags.pipeline.outbox()?, &selection).await?;
     print(&if flags.json { as_json(&report) } else { as_text(&report) })?;
-
-    let problems = report.count(DeliveryStatus::is_problem);
-    if problems > 0 {
-        let error = Error::new(
-            Class::Findings,
-            format!("{} missing, changed or out of order", counted(problems, "event")),
-        );
-        return Err(match &report.gap {
-            Some(cause) => {
-                error.note(format!("The pipeline has a gap: {cause}.")).next(gap::RECOVER)
-            }
-            None if report.counts.contains_key(&DeliveryStatus::Missing) => {
-                error.next("with the same flags, walpost replay --missing --dry-run")
-            }
-            None => {
-                error.next("check that the flags are those of walpost run, and see docs/runbook.md")
-            }
-        });
+    if let Some(error) = problems(&report) {
+        return Err(Exit::FoundProblems.because(error));
     }
-    match (report.unknown.first(), report.count(|_| true)) {
-        (Some(id), _) => Err(Error::transient(format!(
-            "no retained row that was selected has the event id {id:?}"
-        ))),
-        (None, 0) => {
-            Err(Error::transient("nothing could be checked: no retained row was selected"))
-        }
+    let cause = match (report.unknown.first(), report.count(|_| true)) {
+        (Some(id), _) => format!("no retained row that was selected has the event id {id:?}"),
+        (None, 0) => "nothing could be checked: no retained row was selected".into(),
         (None, all) if all == report.count(DeliveryStatus::is_unchecked) => {
-            Err(Error::transient("none of the events could be checked"))
+            "none of the events could be checked".into()
         }
-        _ => Ok(()),
-    }
+        _ => return Ok(()),
+    };
+    Err(Exit::DidNotFinish.because(Error::fatal(cause)))
+}
+
+fn problems(report: &Report) -> Option<Error> {
+    let count = Some(report.count(DeliveryStatus::is_problem)).filter(|&count| count > 0)?;
+    let error =
+        Error::fatal(format!("{} missing, changed or out of order", counted(count, "event")));
+    Some(match &report.gap {
+        Some(cause) => error.note(format!("The pipeline has a gap: {cause}.")).next(gap::RECOVER),
+        None if report.counts.contains_key(&DeliveryStatus::Missing) => {
+            error.next("with the same flags, walpost replay --missing --dry-run")
+        }
+        None => {
+            error.next("check that the flags are those of walpost run, and see docs/runbook.md")
+        }
+    })
 }
 
 fn names(status: DeliveryStatus) -> (&'static str, &'static str) {

@@ -4,30 +4,32 @@ use std::fmt::{self, Write};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Whether trying again can help. The exit code is chosen apart from this, in `commands/exit.rs`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
-    /// The command line or a file that it names is wrong.
+    /// The command line is wrong, or a file that it names is.
     Usage,
-    /// May pass by itself: `run` starts again from the slot.
+    /// The cause may go away by itself, so `run` starts again from the slot.
     Transient,
-    /// A server refused the credentials. Fatal at the start, and transient once they have worked,
-    /// since a password can be in the middle of its rotation.
+    /// A server refused the credentials. `run` stops if they have never worked. Otherwise it tries
+    /// again, because a password may be in the middle of a rotation.
     Login,
     /// One event can never be sent.
     Poison,
-    /// Going on would break a promise.
+    /// Trying again would not help, or would break one of walpost's guarantees.
     Fatal,
-    /// Fatal, for a gap that the catalog will not show later. `run` notes it in the pipeline record.
+    /// This is fatal, and events may be missing for a reason that Postgres's catalog will not show
+    /// later. `run` therefore stores the cause in `walpost.pipelines`.
     Gap,
-    /// A check has run, and found problems.
-    Findings,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {
     pub class: Class,
     pub cause: String,
+    /// Details, each of which is printed on a line of its own.
     pub notes: Vec<String>,
+    /// What the operator should do, which is printed after "Next:".
     pub next: Option<String>,
 }
 

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use prometheus::{Histogram, HistogramOpts};
+use strum::VariantArray;
 
 use crate::model::time::{postgres_now, seconds_between};
 
@@ -30,36 +31,22 @@ impl Count {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What the process is doing. The probes and the page show these names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::VariantArray)]
+#[strum(serialize_all = "lowercase")]
 pub enum State {
     Connecting,
     Standby,
-    /// It could take the slot, and could deliver nothing.
+    /// The process is ready to take the slot, but cannot reach Kafka.
+    #[strum(to_string = "standby without Kafka")]
     StandbyWithoutKafka,
     Streaming,
-    /// It holds the slot, and Kafka is down or takes no events.
+    /// The process holds the slot, and Kafka is down or takes no events.
+    #[strum(to_string = "waiting for Kafka")]
     WaitingForKafka,
 }
 
 impl State {
-    const ALL: [Self; 5] = [
-        Self::Connecting,
-        Self::Standby,
-        Self::StandbyWithoutKafka,
-        Self::Streaming,
-        Self::WaitingForKafka,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Connecting => "connecting",
-            Self::Standby => "standby",
-            Self::StandbyWithoutKafka => "standby without Kafka",
-            Self::Streaming => "streaming",
-            Self::WaitingForKafka => "waiting for Kafka",
-        }
-    }
-
     pub fn is_leader(self) -> bool {
         matches!(self, Self::Streaming | Self::WaitingForKafka)
     }
@@ -126,7 +113,7 @@ impl Default for Heartbeat {
 
 impl Meters {
     pub fn state(&self) -> State {
-        match State::ALL[self.state.get() as usize] {
+        match State::VARIANTS[self.state.get() as usize] {
             State::Standby if !self.reaches_kafka.load(Relaxed) => State::StandbyWithoutKafka,
             state => state,
         }

@@ -6,11 +6,12 @@ use serde_json::{Value, json};
 
 use super::results::{CheckResult, CheckResults, Level, Options};
 use super::sample;
+use crate::commands::exit::{Exit, Failure};
 use crate::commands::flags::{PipelineFlags, topic};
 use crate::commands::output::print;
 use crate::commands::signals::exit_on_signal;
 use crate::commands::text::counted;
-use crate::model::error::{Class, Error, Result};
+use crate::model::error::{Error, Result};
 use crate::model::event::Delivery;
 use crate::model::poison::{PoisonRules, Policy};
 
@@ -40,7 +41,7 @@ pub struct Flags {
     pipeline: PipelineFlags,
 }
 
-pub async fn execute(flags: Flags) -> Result<()> {
+pub async fn execute(flags: Flags) -> Result<(), Failure> {
     exit_on_signal()?;
     if let Some(count) = flags.sample {
         return sample::show(flags.pipeline, count, flags.json).await;
@@ -59,27 +60,17 @@ pub async fn execute(flags: Flags) -> Result<()> {
     })?;
     match results.iter().filter(|result| result.level == Level::Problem).count() {
         0 => Ok(()),
-        count => {
-            Err(Error::new(Class::Findings, format!("found {}", counted(count as u64, "problem"))))
-        }
-    }
-}
-
-fn name(level: Level) -> &'static str {
-    match level {
-        Level::Ok => "ok",
-        Level::Skipped => "skipped",
-        Level::Warning => "warning",
-        Level::Problem => "problem",
+        count => Err(Exit::FoundProblems
+            .because(Error::fatal(format!("found {}", counted(count as u64, "problem"))))),
     }
 }
 
 fn as_json(CheckResult { check, level, message }: &CheckResult) -> Value {
     let detail = Some(message.notes.join(" ")).filter(|notes| !notes.is_empty());
-    json!({ "check": check, "level": name(*level), "message": message.cause, "detail": detail, "fix": message.next })
+    json!({ "check": check, "level": level.to_string(), "message": message.cause, "detail": detail, "fix": message.next })
 }
 
 fn as_text(CheckResult { check, level, message }: &CheckResult) -> String {
     let text = message.to_string().replace("\n  ", &format!("\n{:22}", ""));
-    format!("{:9}{check:13}{text}\n", name(*level))
+    format!("{level:9}{check:13}{text}\n")
 }

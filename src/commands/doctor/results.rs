@@ -12,7 +12,8 @@ pub struct Options {
     pub topics: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Level {
     Ok,
     /// It could not be checked, for a cause that another finding names.

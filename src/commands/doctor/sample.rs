@@ -2,14 +2,15 @@
 
 use serde_json::{Value, json};
 
+use crate::commands::exit::{Exit, Failure};
 use crate::commands::flags::PipelineFlags;
 use crate::commands::output::print;
 use crate::commands::text::{contents, counted, headers_as_json, preview, table};
-use crate::model::error::{Class, Error, Result};
+use crate::model::error::{Error, Result};
 use crate::pipeline::context::CommandContext;
 use crate::resend::sample::{self, Sample};
 
-pub async fn show(flags: PipelineFlags, count: usize, json: bool) -> Result<()> {
+pub async fn show(flags: PipelineFlags, count: usize, json: bool) -> Result<(), Failure> {
     let kafka = flags.kafka.is_given().then(|| flags.kafka.config()).transpose()?;
     let (database, pipeline) = (flags.postgres.database()?, flags.postgres.pipeline());
     let layout = flags.layout.layout()?;
@@ -20,7 +21,7 @@ pub async fn show(flags: PipelineFlags, count: usize, json: bool) -> Result<()> 
         sample::place(events, kafka.as_ref())
     };
     // Whatever keeps the doctor from its work is a finding.
-    let samples = read.await.map_err(|error| Error { class: Class::Findings, ..error })?;
+    let samples = read.await.map_err(|error| Exit::FoundProblems.because(error))?;
     print(&match json {
         true => samples.iter().map(as_json).collect::<Value>().to_string(),
         false if samples.is_empty() => "the table has no rows".into(),
@@ -28,11 +29,10 @@ pub async fn show(flags: PipelineFlags, count: usize, json: bool) -> Result<()> 
     })?;
     match samples.iter().filter(|sample| sample.event.defect.is_some()).count() {
         0 => Ok(()),
-        count => Err(Error::new(
-            Class::Findings,
-            format!("{} would be poison", counted(count as u64, "row")),
-        )
-        .next("check the record flags, and see docs/poison-events.md")),
+        count => Err(Exit::FoundProblems.because(
+            Error::fatal(format!("{} would be poison", counted(count as u64, "row")))
+                .next("check the record flags, and see docs/poison-events.md"),
+        )),
     }
 }
 

@@ -224,8 +224,7 @@ impl OperatorSession {
             (0, Some((parked, queue)), _) => return Err(refusal(decision, parked, queue)),
             (0, _, Some(topic)) => {
                 return Err(Error::usage(format!(
-                    "topic {topic:?} has no parked event to {}",
-                    decision.name()
+                    "topic {topic:?} has no parked event to {decision}"
                 ))
                 .note("That leaves out what is released already, and for retry what can never be sent.")
                 .next("walpost parked list"));
@@ -272,5 +271,5 @@ fn refusal(decision: &Decision, parked: &ParkedEvent, queue: &ParkedQueue) -> Er
         ),
         _ => ("it has just been released".into(), "walpost parked list".into()),
     };
-    Error::fatal(format!("cannot {} {event}: {why}", decision.name())).next(next)
+    Error::fatal(format!("cannot {decision} {event}: {why}")).next(next)
 }

@@ -108,7 +108,7 @@ pub(super) fn event(
 }
 
 pub(super) fn decision(decision: &Decision, events: u64, blocked: usize, json: bool) -> String {
-    let action = decision.name();
+    let action = decision.to_string();
     match json {
         true => json!({ "action": action, "events": events, "blocked_keys": blocked }).to_string(),
         false => format!(

@@ -125,8 +125,8 @@ fn respond(method: &Method, path: &str, process: &Process, sample: &Sample) -> R
             (StatusCode::SERVICE_UNAVAILABLE, TEXT, "stuck\n".into())
         }
         "/healthz" => (StatusCode::OK, TEXT, "ok\n".into()),
-        "/readyz" if state.is_ready() => (StatusCode::OK, TEXT, format!("{}\n", state.name())),
-        "/readyz" => (StatusCode::SERVICE_UNAVAILABLE, TEXT, format!("{}\n", state.name())),
+        "/readyz" if state.is_ready() => (StatusCode::OK, TEXT, format!("{state}\n")),
+        "/readyz" => (StatusCode::SERVICE_UNAVAILABLE, TEXT, format!("{state}\n")),
         _ => {
             (StatusCode::NOT_FOUND, TEXT, "try /, /metrics, /status, /healthz or /readyz\n".into())
         }
@@ -147,7 +147,7 @@ fn status_json(Process { meters, delivery, .. }: &Process, sample: &Sample) -> S
     let mut json = sample.status(meters).map_or(json!({}), |status| status.to_json());
     json["process"] = json!({
         "version": env!("CARGO_PKG_VERSION"),
-        "state": meters.state().name(),
+        "state": meters.state().to_string(),
         "leader": meters.state().is_leader(),
         "delivery": delivery.name(),
         "postgres_up": sample.status(meters).is_some(),

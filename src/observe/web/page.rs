@@ -19,13 +19,13 @@ pub(super) fn render(Process { meters, slot, delivery, .. }: &Process, sample: &
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 meta http-equiv="refresh" content="2";
                 link rel="icon" href="data:,";
-                title { (slot) ": " (state.name()) }
+                title { (slot) ": " (state) }
                 style { (PreEscaped(include_str!("page.css"))) }
             }
             body {
                 header {
                     h1 { "walpost" }
-                    span #state .(if state.is_ready() { "good" } else { "bad" }) { (state.name()) }
+                    span #state .(if state.is_ready() { "good" } else { "bad" }) { (state) }
                     span.soft { (delivery.name()) " · " (meters.events.get()) " events published" }
                 }
                 div.charts {

@@ -29,22 +29,14 @@ pub enum Target<'a> {
     All,
 }
 
+/// What an operator wants done with parked events. `walpost.decide` takes these names.
+#[derive(strum::Display)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Decision {
     Retry,
     Skip,
     DeadLetter,
     Replace(Vec<u8>),
-}
-
-impl Decision {
-    pub fn name(&self) -> &'static str {
-        match self {
-            Self::Retry => "retry",
-            Self::Skip => "skip",
-            Self::DeadLetter => "dead-letter",
-            Self::Replace(_) => "replace",
-        }
-    }
 }
 
 const OF_SLOT: &str = "pipeline = (SELECT pipeline FROM walpost.parking WHERE slot = $1)";
@@ -182,7 +174,7 @@ pub async fn decide(
     };
     let sql = "SELECT walpost.decide($1, $2, $3, $4, $5, $6) AS events";
     let params: Params =
-        &[&slot.as_str(), &decision.name(), &position, &topic, &payload, &operator.map(ascii)];
+        &[&slot.as_str(), &decision.to_string(), &position, &topic, &payload, &operator.map(ascii)];
     let mut rows = db.write("SET LOCAL synchronous_commit = on", sql, params).await?;
     rows.pop().ok_or_else(PgError::no_row)?.unsigned("events")
 }
