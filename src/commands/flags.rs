@@ -41,19 +41,27 @@ impl PipelineFlags {
 #[derive(Args)]
 #[command(next_help_heading = "Postgres")]
 pub struct PostgresFlags {
-    /// A URL or key=value pairs, as psql takes them [default: DATABASE_URL, then the PG* variables]
+    /// Connect to Postgres with this URL, or with key=value pairs as psql takes them [default:
+    /// DATABASE_URL, then the PG* variables]
+    ///
+    /// Connect straight to Postgres if you can. A pooler must pool by session, and must pass
+    /// replication connections on.
     #[arg(long, env = "WALPOST_DATABASE_URL", hide_env_values = true, value_name = "URL")]
     database_url: Option<String>,
-    /// A file that holds that, and is used instead
+    /// Read the connection string from this file instead of --database-url.
     #[arg(long, env = "WALPOST_DATABASE_URL_FILE", value_name = "FILE")]
     database_url_file: Option<PathBuf>,
-    /// The outbox table, as an SQL name: it may be qualified or quoted
+    /// Use this table as the outbox.
+    ///
+    /// Write the name as in SQL. It may have a schema, and it may be quoted.
     #[arg(long, env = "WALPOST_TABLE", value_name = "NAME", default_value = "outbox")]
     table: TableName,
-    /// The publication
+    /// Use this publication, which tells Postgres to stream the outbox's inserts.
     #[arg(long, env = "WALPOST_PUBLICATION", value_name = "NAME", default_value = "walpost")]
     publication: Name,
-    /// The replication slot
+    /// Use this replication slot, in which Postgres keeps events until they are delivered.
+    ///
+    /// Each pipeline needs a slot of its own.
     #[arg(long, env = "WALPOST_SLOT", value_name = "NAME", default_value = "walpost")]
     slot: SlotName,
 }
@@ -81,14 +89,17 @@ impl PostgresFlags {
 #[derive(Args)]
 #[command(next_help_heading = "Kafka")]
 pub struct KafkaFlags {
-    /// Bootstrap servers, separated by commas
+    /// Connect to these Kafka bootstrap servers, separated by commas.
     #[arg(long, env = "WALPOST_BROKERS", hide_env_values = true, value_name = "HOST:PORT")]
     brokers: Option<String>,
-    /// A librdkafka property, as kcat takes it; repeatable
+    /// Set a librdkafka property, as in kcat.
+    ///
+    /// Use it for TLS, SASL and compression, such as `-X security.protocol=ssl`. You can repeat the
+    /// flag, and it overrides --kafka-config. The variable takes one property on each line.
     #[arg(short = 'X', long, env = "WALPOST_KAFKA_PROPERTY", hide_env_values = true)]
     #[arg(value_name = "KEY=VALUE")]
     kafka_property: Vec<String>,
-    /// A file of librdkafka properties, one on each line
+    /// Read librdkafka properties from this file, which has one KEY=VALUE on each line.
     #[arg(long, env = "WALPOST_KAFKA_CONFIG", value_name = "FILE")]
     kafka_config: Option<PathBuf>,
 }
@@ -148,13 +159,21 @@ pub fn topic(text: &str) -> Result<String, String> {
 #[derive(Args)]
 #[command(next_help_heading = "Poison events")]
 pub struct PolicyFlags {
-    /// What to do with an event that Kafka will never take
+    /// Choose what happens to a poison event, which is one that Kafka will never accept.
+    ///
+    /// An event is poison if it is too large or has an illegal topic, for example, but never
+    /// because of an outage. With `halt` nothing is lost, but every key waits for you. With `park`
+    /// only the event's own key waits, and it keeps its order. With `dead-letter` and `skip`
+    /// nothing waits, but the key's consumers miss that event.
     #[arg(long, env = "WALPOST_ON_POISON", value_name = "POLICY", default_value = "halt")]
     on_poison: Policy,
-    /// Pass over the event with this id or position, which is then never sent; repeatable
+    /// Skip the event with this id or position.
+    ///
+    /// The event is never sent, and later events with its key go on without it. You can repeat the
+    /// flag.
     #[arg(long, value_name = "ID")]
     skip_event: Vec<String>,
-    /// Halt rather than park more keys than this
+    /// Halt instead of parking more keys than this.
     #[arg(long, env = "WALPOST_MAX_PARKED_KEYS", value_name = "COUNT")]
     #[arg(default_value_t = PoisonRules::default().most_parked_keys)]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=100_000))]

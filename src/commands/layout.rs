@@ -13,11 +13,11 @@ use crate::source::{Format, HeaderColumn, Layout, Source, Spelling, Template, is
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Preset {
-    /// The table that init makes
+    /// The table that `walpost init` creates
     Native,
-    /// The table of Debezium's outbox router, and its records with StringConverter
+    /// The table of Debezium's outbox router, sent as Debezium sends it with StringConverter
     Debezium,
-    /// The table of Watermill's forwarder, and the records of its Kafka publisher
+    /// The table of Watermill's forwarder, sent as Watermill's Kafka publisher sends it
     Watermill,
 }
 
@@ -36,69 +36,108 @@ impl FromStr for OptionalColumn {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Record")]
 pub struct LayoutFlags {
-    /// Presets the flags below, whose defaults are given for native
+    /// Say which kind of outbox table you have.
+    ///
+    /// This sets the defaults of the other record flags, which say how a row becomes a Kafka
+    /// record. The defaults shown are those of `native`. Give every command the same record flags,
+    /// and try them with `walpost doctor --sample 3`.
     #[arg(long, env = "WALPOST_LAYOUT", default_value = "native", ignore_case = true)]
     layout: Preset,
-    /// Gives the topic [default: topic]
+    /// Take the topic from this column [default: topic]
     #[arg(long, env = "WALPOST_TOPIC_COLUMN", value_name = "COLUMN")]
     topic_column: Option<Name>,
-    /// A fixed topic, or one with columns in braces: orders.{event_type}
+    /// Send to this topic instead of reading the topic from a column.
+    ///
+    /// A column's name in braces stands for its value, as in `orders.{event_type}`.
     #[arg(long, env = "WALPOST_TOPIC_TEMPLATE", value_name = "TEMPLATE")]
     #[arg(conflicts_with = "topic_column")]
     topic_template: Option<Template>,
-    /// Goes before the name of each event's topic, and of the dead-letter topic
+    /// Put this text before the name of every topic, including the dead-letter topic.
     #[arg(long, env = "WALPOST_TOPIC_PREFIX", value_name = "TEXT", value_parser = prefix)]
     topic_prefix: Option<String>,
-    /// Gives the value [default: payload]
+    /// Take the record's value from this column [default: payload]
+    ///
+    /// In the text format, a NULL is sent as a tombstone.
     #[arg(long, env = "WALPOST_PAYLOAD_COLUMN", value_name = "COLUMN")]
     payload_column: Option<Name>,
-    /// How the value is written [default: text]
+    /// Write the record's value in this format [default: text]
     #[arg(long, env = "WALPOST_PAYLOAD_FORMAT", value_name = "FORMAT")]
     payload_format: Option<Format>,
-    /// Sends a tombstone for a payload that is empty or blank, as for NULL
+    /// Send a tombstone if the payload is NULL, or is empty or blank text.
     #[arg(long, env = "WALPOST_TOMBSTONE_IF_EMPTY", value_parser = BoolishValueParser::new())]
     tombstone_if_empty: bool,
-    /// Gives the key; '' for none [default: key]
+    /// Take the record's key from this column [default: key]
+    ///
+    /// Kafka keeps the order only of events that have the same topic and key. Give '' to send
+    /// records without a key, which have no order among them.
     #[arg(long, env = "WALPOST_KEY_COLUMN", value_name = "COLUMN")]
     key_column: Option<OptionalColumn>,
-    /// Takes the key from this header, or from this entry of Watermill's metadata
+    /// Take the record's key from this header, or from this entry of Watermill's metadata.
     #[arg(long, env = "WALPOST_KEY_HEADER", value_name = "NAME", value_parser = header_name)]
     #[arg(conflicts_with_all = ["key_column", "key_format"])]
     key_header: Option<String>,
-    /// How the key column is written [default: text]
+    /// Write the key column in this format [default: text]
+    ///
+    /// Another format can put a key in another partition, where its new events are not ordered
+    /// after its old ones.
     #[arg(long, env = "WALPOST_KEY_FORMAT", value_name = "FORMAT")]
     key_format: Option<Format>,
-    /// How a key picks its partition [default: murmur2]
+    /// Choose a key's partition with this hash [default: murmur2]
+    ///
+    /// Use the hash of the producer that wrote the topic before. Otherwise keys move to other
+    /// partitions, where their new events are not ordered after their old ones.
     #[arg(long, env = "WALPOST_PARTITIONER", value_name = "HASH")]
     partitioner: Option<Partitioner>,
-    /// Gives the partition; where it is NULL, the key does
+    /// Take the partition's number from this column.
+    ///
+    /// If the column is NULL, the key chooses the partition. A key's events are then in order only
+    /// within each partition.
     #[arg(long, env = "WALPOST_PARTITION_COLUMN", value_name = "COLUMN")]
     partition_column: Option<Name>,
-    /// Gives the record's timestamp; where it is NULL, that is the time of sending
+    /// Take the record's timestamp from this column.
+    ///
+    /// Without this flag, or if the column is NULL, the timestamp is the time of sending. An old
+    /// timestamp can make the broker expire a late event at once.
     #[arg(long, env = "WALPOST_TIMESTAMP_COLUMN", value_name = "COLUMN")]
     timestamp_column: Option<Name>,
-    /// Gives the event's id; '' for none [default: event_id]
+    /// Take the event's id from this column [default: event_id]
+    ///
+    /// Consumers can use the id to drop duplicates, and `verify` and `recover` need it to find an
+    /// event in Kafka. Give '' if the table has no such column.
     #[arg(long, env = "WALPOST_EVENT_ID_COLUMN", value_name = "COLUMN")]
     event_id_column: Option<OptionalColumn>,
-    /// The header that carries that id [default: id]
+    /// Send the event's id in the header with this name [default: id]
     #[arg(long, env = "WALPOST_ID_HEADER", value_name = "NAME", value_parser = header_name)]
     id_header: Option<String>,
-    /// Holds a JSON object of headers; '' for none [default: headers]
+    /// Take the record's headers from the JSON object in this column [default: headers]
+    ///
+    /// Give '' if the table has no such column.
     #[arg(long, env = "WALPOST_HEADERS_COLUMN", value_name = "COLUMN")]
     headers_column: Option<OptionalColumn>,
-    /// Gives the header "aggregate-version"; '' for none [default: aggregate_version]
+    /// Send this column as the header "aggregate-version" [default: aggregate_version]
+    ///
+    /// walpost warns if a key's versions do not go up by one, and sorts by version when it sends
+    /// rows from the table. Give '' if the table has no such column.
     #[arg(long, env = "WALPOST_VERSION_COLUMN", value_name = "COLUMN")]
     version_column: Option<OptionalColumn>,
-    /// Sends a column as a header; repeatable
+    /// Send a column as a header with this name.
+    ///
+    /// You can repeat the flag. The variable takes one header on each line.
     #[arg(long, env = "WALPOST_HEADER", value_name = "NAME=COLUMN", value_delimiter = '\n')]
     header: Vec<HeaderColumn>,
-    /// How booleans, dates and times are written in keys and headers [default: postgres]
+    /// Write booleans, dates and times in keys and headers as this program does [default: postgres]
     #[arg(long, env = "WALPOST_SPELLING", value_name = "WHOSE")]
     spelling: Option<Spelling>,
-    /// Says when a row was written, for commands that read the table [default: created_at]
+    /// Take the time at which a row was written from this column [default: created_at]
+    ///
+    /// Only commands that read the table use it, for example for --since and --until.
     #[arg(long, env = "WALPOST_TIME_COLUMN", value_name = "COLUMN")]
     time_column: Option<Name>,
-    /// Orders rows with no version that are sent from the table [default: id or offset, if an integer]
+    /// Sort rows that have no version by this integer or timestamp column [default: id or offset,
+    /// if it is an integer]
+    ///
+    /// It applies only to rows that `replay`, `recover` or a backfill sends from the table. `run`
+    /// always sends in commit order.
     #[arg(long, env = "WALPOST_ORDER_COLUMN", value_name = "COLUMN")]
     order_column: Option<Name>,
 }

@@ -14,7 +14,7 @@ use crate::model::error::{Error, Printable};
 #[derive(Args, Clone, Copy)]
 #[command(next_help_heading = "Logs")]
 pub struct LogFlags {
-    /// How logs are written to stderr
+    /// Write logs to stderr in this format.
     #[arg(
         long,
         env = "WALPOST_LOG_FORMAT",
@@ -23,7 +23,9 @@ pub struct LogFlags {
         default_value = "text"
     )]
     log_format: Format,
-    /// error, warn, info or debug; debug includes librdkafka's logs
+    /// Log at this level and above: error, warn, info or debug.
+    ///
+    /// The debug level includes librdkafka's own logs.
     #[arg(
         long,
         env = "WALPOST_LOG_LEVEL",

@@ -13,7 +13,7 @@ use crate::pipeline::{gap, state};
 
 #[derive(Args)]
 pub struct Flags {
-    /// Report as JSON
+    /// Print the result as JSON.
     #[arg(long)]
     json: bool,
     #[command(flatten)]

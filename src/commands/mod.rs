@@ -33,6 +33,13 @@ use self::logging::LogFlags;
 use self::output::{failed, print};
 
 /// Streams a Postgres transactional outbox to Kafka, in commit order.
+///
+/// Your application inserts an event into an outbox table, in the same transaction as its own
+/// changes. walpost reads those inserts from a replication slot and sends each to Kafka as one
+/// record.
+///
+/// Run `walpost init` once, and then keep `walpost run` running. To try it without any servers of
+/// your own, run `walpost demo`.
 #[derive(Parser)]
 #[command(version, max_term_width = 100)]
 struct Cli {
@@ -44,58 +51,97 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Create what is missing of the outbox table, its partitions, the publication and the slot
+    /// Set up the outbox table, the publication and the replication slot.
+    ///
+    /// It creates only what is missing and leaves the rest as it is, so it is safe to run at every
+    /// deploy. It also upgrades the walpost schema, in which walpost keeps its own state. Rows that
+    /// were committed before the slot existed are not sent unless you add --backfill.
     #[command(
         after_help = "Example:\n  walpost init --database-url postgres://app@localhost/shop\n  walpost init --layout debezium --brokers localhost:9092 --backfill"
     )]
     Init(Box<init::command::Flags>),
-    /// Stream the outbox's inserts to Kafka
+    /// Stream the outbox's inserts to Kafka until it is stopped.
+    ///
+    /// Events with the same topic and key arrive in commit order. While Kafka or Postgres is down,
+    /// walpost keeps retrying and the events wait in the replication slot. If you start several
+    /// processes, the one that holds the slot is the leader, and the others stand by to take over.
     #[command(
         after_help = "Example:\n  walpost run --database-url postgres://app@localhost/shop --brokers localhost:9092"
     )]
     Run(Box<run::Flags>),
-    /// Show the slot's lag, the retained WAL and what is waiting, from Postgres alone
+    /// Show how far delivery is behind, and whether any events are parked.
+    ///
+    /// It reads only Postgres, so it also works while `walpost run` is down. It exits with code 1
+    /// if the slot, the publication or the table would keep `walpost run` from starting.
     #[command(after_help = "Example:\n  walpost status --max-lag 64MB")]
     Status(status::Flags),
-    /// Check the whole set-up, with a fix for each finding
+    /// Check the set-up of Postgres and Kafka, and print a fix for each problem.
+    ///
+    /// Give it the same connection and record flags as `walpost run`. It changes nothing. It exits
+    /// with code 1 if it finds a problem; a warning does not change the exit code.
     #[command(
         after_help = "Example:\n  walpost doctor --brokers localhost:9092\n  walpost doctor --layout debezium --sample 3"
     )]
     Doctor(Box<doctor::command::Flags>),
-    /// List parked events, and decide what becomes of them
+    /// Inspect parked events, and decide what happens to them.
+    ///
+    /// With `walpost run --on-poison park`, an event that Kafka refuses is stored in Postgres, and
+    /// later events with the same key queue behind it. These commands unblock such a key. None of
+    /// them can change the order of a key's events.
     #[command(
         subcommand,
         after_help = "Example:\n  walpost parked list\n  walpost parked retry --event-id ID"
     )]
     Parked(parked::Command),
-    /// Compare the outbox's rows with what Kafka has
+    /// Check that the outbox's rows have reached Kafka, unchanged and in order.
+    ///
+    /// Give it the same connection and record flags as `walpost run`. It sends nothing. It exits
+    /// with code 1 if an event is missing, changed or out of order.
     #[command(after_help = "Example:\n  walpost verify --brokers localhost:9092 --since 6h")]
     Verify(Box<verify::Flags>),
-    /// Send retained rows again
+    /// Send rows that the outbox still holds to Kafka again.
+    ///
+    /// Consumers get duplicates, unless you use --missing. The table does not hold commit order, so
+    /// each key's rows are sent in the order of their version, or else of their id. Events of a
+    /// parked key are held back. The replication slot is not touched.
     #[command(
         after_help = "Example:\n  walpost replay --brokers localhost:9092 --key order-7 --dry-run"
     )]
     Replay(Box<replay::Flags>),
-    /// Close a gap: a lost slot, a changed publication, a forked history
+    /// Send the events that the stream has missed, so that `walpost run` can start again.
+    ///
+    /// Use it when `walpost run` stops because of a gap: the slot was lost, the publication was
+    /// changed, or Postgres's history forked. It makes a new slot, and sends the rows that Kafka
+    /// lacks. It stops rather than risk a duplicate or a loss, unless a flag allows that. Your
+    /// application can keep writing meanwhile. Start with --dry-run.
     #[command(after_help = "Example:\n  walpost recover --brokers localhost:9092 --dry-run")]
     Recover(Box<recover::Flags>),
-    /// Make, detach and drop the outbox's partitions, once
+    /// Create, detach and drop the outbox's daily partitions, once.
+    ///
+    /// `walpost run` does this by itself, every ten minutes by default. A partition that holds
+    /// undelivered rows is never dropped.
     #[command(
         after_help = "Example:\n  walpost maintain --database-url postgres://app@localhost/shop"
     )]
     Maintain(maintain::Flags),
-    /// Drop the slot and the publication, once every event is delivered
+    /// Remove a pipeline: its replication slot, its publication and its stored state.
+    ///
+    /// First stop your writers, let `walpost run` catch up, and stop it. The outbox table stays,
+    /// and so does a publication that something else may use. Nothing is dropped while events are
+    /// undelivered or parked, unless you add --force.
     #[command(
         after_help = "Example:\n  walpost teardown --database-url postgres://app@localhost/shop"
     )]
     Teardown(teardown::Flags),
-    /// Show a pipeline at work, on a throwaway Postgres and a built-in mock broker
+    /// Show walpost at work, on a throwaway Postgres and a built-in mock broker.
+    ///
+    /// It needs Postgres's server programs to be installed, and connects to none of your servers.
     #[command(after_help = "Example:\n  walpost demo --keep")]
     Demo(demo::command::Flags),
-    /// Print a shell's completions
+    /// Print a completion script for a shell.
     #[command(after_help = "Example:\n  walpost completions bash > /etc/bash_completion.d/walpost")]
     Completions {
-        /// The shell
+        /// Print the script for this shell.
         shell: Shell,
     },
 }

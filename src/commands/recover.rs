@@ -16,29 +16,39 @@ use crate::resend::recover;
 
 #[derive(Args)]
 pub struct Flags {
-    /// Show the gap and whether the retained rows cover it, and change nothing
+    /// Show the gap and whether the outbox still holds its rows, and change nothing.
     #[arg(long)]
     dry_run: bool,
-    /// Also send events of which Kafka cannot tell whether it has had them
+    /// If walpost cannot tell whether Kafka has had an event, send it.
+    ///
+    /// This loses none of those events. Consumers may get one twice, and after later events with
+    /// its key. On a compacted topic that can bring back an old state.
     #[arg(long)]
     allow_duplicates: bool,
-    /// Leave those events out instead
+    /// If walpost cannot tell whether Kafka has had an event, do not send it.
+    ///
+    /// This causes no duplicates, but an event that Kafka never had is lost.
     #[arg(long, conflicts_with = "allow_duplicates")]
     assume_delivered: bool,
-    /// Go on though the record flags differ from those of the last run
+    /// Continue even if the record flags differ from those of the last `walpost run`.
+    ///
+    /// Events are then looked for in Kafka, and sent, as the new flags say.
     #[arg(long)]
     other_layout: bool,
-    /// Go on though rows of the gap may be gone
+    /// Continue even if some rows of the gap may have been deleted from the outbox.
+    ///
+    /// The events of those rows are lost.
     #[arg(long)]
     force: bool,
-    /// The mode that run is about to switch to [default: as recorded]
+    /// Recover for this delivery mode, if `walpost run` is about to switch to it [default: the mode
+    /// of the last run]
     #[arg(long, env = "WALPOST_DELIVERY", value_name = "MODE")]
     delivery: Option<Delivery>,
-    /// How long the new slot waits for an open transaction
+    /// Wait at most this long for open transactions to end, as creating the new slot requires.
     #[arg(long, env = "WALPOST_LOCK_TIMEOUT", value_name = "TIME", default_value = "10s")]
     #[arg(value_parser = duration::<1>)]
     lock_timeout: Duration,
-    /// Report as JSON
+    /// Print the result as JSON.
     #[arg(long)]
     json: bool,
     #[command(flatten)]

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use clap::builder::StyledStr;
 use clap::{Arg, Command, CommandFactory, Parser};
 
 use super::Cli;
@@ -12,6 +13,17 @@ fn leaves(command: &Command, path: &str) -> Vec<(String, Command)> {
         if sub.has_subcommands() { leaves(sub, &name) } else { vec![(name, sub.clone())] }
     };
     command.get_subcommands().flat_map(of).collect()
+}
+
+/// Makes one paragraph of a help text. A `[default: …]` that ends the text's first line is given apart.
+fn as_sentences(help: &StyledStr) -> (String, Option<String>) {
+    let help = help.to_string();
+    let (summary, details) = help.split_once("\n\n").unwrap_or((&help, ""));
+    let parts = summary.strip_suffix(']').and_then(|text| text.split_once(" [default: "));
+    let (summary, default) =
+        parts.map_or((summary, None), |(text, value)| (text, Some(value.into())));
+    let text = format!("{}. {}", summary.trim_end_matches('.'), details.replace("\n\n", " "));
+    (text.trim_end().into(), default)
 }
 
 fn row(arg: &Arg) -> String {
@@ -29,15 +41,16 @@ fn row(arg: &Arg) -> String {
             )
         }
     };
-    let mut help = arg.get_help().unwrap().to_string();
+    let (mut help, mut default) = as_sentences(arg.get_long_help().or(arg.get_help()).unwrap());
     let choices: Vec<_> =
         arg.get_possible_values().iter().map(|value| format!("`{}`", value.get_name())).collect();
     if takes_value && !choices.is_empty() {
-        help += &format!(": {}", choices.join(", "));
+        help += &format!(" Values: {}.", choices.join(", "));
     }
-    if let ([default], true) = (arg.get_default_values(), takes_value) {
-        help += &format!(" [default: {}]", default.display());
+    if let ([value], true) = (arg.get_default_values(), takes_value) {
+        default = Some(format!("`{}`", value.display()));
     }
+    help.extend(default.map(|default| format!(" Default: {default}.")));
     let variable = arg.get_env().map(|name| format!("`{}`", name.display())).unwrap_or_default();
     format!("| `{name}` | {variable} | {} |\n", help.replace('*', "\\*"))
 }
@@ -45,7 +58,10 @@ fn row(arg: &Arg) -> String {
 fn page() -> String {
     const HEAD: &str = "| Flag | Variable | Meaning |\n|---|---|---|\n";
     let mut page = String::from(
-        "# Flags\n\nFlags follow the command. This page is made from the program: `WALPOST_TEST_BLESS=1 ./dev test reference`.\n",
+        "# Flags\n\n\
+         Write flags after the command, as in `walpost run --slot orders`. A flag overrides its environment variable.\n\n\
+         This page has the text of `walpost COMMAND --help`. To generate it again, run\n\
+         `WALPOST_TEST_BLESS=1 ./dev test reference`.\n",
     );
     let mut shared = BTreeMap::<String, (Vec<String>, Vec<String>)>::new();
     for (name, command) in leaves(&Cli::command(), "") {
@@ -61,9 +77,10 @@ fn page() -> String {
         let also = if links.is_empty() {
             String::new()
         } else {
-            format!(" Also takes: {}.", links.join(", "))
+            format!("\nIt also takes the flags under {}.\n", links.join(", "))
         };
-        page += &format!("\n## `{name}`\n\n{}.{also}\n", command.get_about().unwrap());
+        let (about, _) = as_sentences(command.get_long_about().or(command.get_about()).unwrap());
+        page += &format!("\n## `{name}`\n\n{about}\n{also}");
         if !own.is_empty() {
             page += &format!("\n{HEAD}{}", own.into_iter().map(row).collect::<String>());
         }

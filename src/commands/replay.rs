@@ -16,28 +16,34 @@ use crate::resend::replay::{self, Options, Report};
 
 #[derive(Args)]
 pub struct Flags {
-    /// Every retained row
+    /// Send every row that the outbox and its detached partitions hold.
     #[arg(long, conflicts_with = "RowFlags")]
     all: bool,
-    /// Only what walpost verify lists as missing
+    /// Send only the events that `walpost verify` reports as missing.
+    ///
+    /// An event is held back if Kafka already has a later event with the same key.
     #[arg(long)]
     missing: bool,
-    /// Also a missing event whose key has later events in Kafka
+    /// With --missing, also send an event whose key already has later events in Kafka.
+    ///
+    /// Consumers then get that key's events out of order.
     #[arg(long, requires = "missing")]
     out_of_order: bool,
-    /// Say what would be sent, and send nothing
+    /// Print what would be sent, and send nothing.
     #[arg(long)]
     dry_run: bool,
-    /// Send to this topic instead
+    /// Send every record to this topic instead of its own.
     #[arg(long, value_name = "TOPIC", value_parser = topic)]
     to_topic: Option<String>,
-    /// The most events a second
+    /// Send at most this many events a second.
     #[arg(long, value_name = "COUNT", value_parser = rate)]
     rate: Option<NonZeroU32>,
-    /// Leave out the event with this id; repeatable
+    /// Leave out the event with this id.
+    ///
+    /// You can repeat the flag.
     #[arg(long, value_name = "ID")]
     skip_event: Vec<String>,
-    /// Report as JSON
+    /// Print the result as JSON.
     #[arg(long)]
     json: bool,
     #[command(flatten)]

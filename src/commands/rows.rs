@@ -7,22 +7,33 @@ use crate::resend::{Moment, Range, Selection};
 #[derive(Args)]
 #[command(next_help_heading = "Rows")]
 pub struct RowFlags {
-    /// The event with this id; repeatable
+    /// Select the event with this id.
+    ///
+    /// You can repeat the flag. If you give several kinds of row flags, a row must match them all.
     #[arg(long, value_name = "ID")]
     event_id: Vec<String>,
-    /// Events with this key; repeatable
+    /// Select the events with this key, written as its column has it.
+    ///
+    /// You can repeat the flag.
     #[arg(long, allow_negative_numbers = true)]
     key: Vec<String>,
-    /// Events for this topic; repeatable
+    /// Select the events for this topic, named as in Kafka.
+    ///
+    /// You can repeat the flag.
     #[arg(long)]
     topic: Vec<String>,
-    /// Rows from this time on: 6h, 2026-12-24, 2026-12-24T09:30:00Z, or as Postgres prints it
+    /// Select the rows that were written at this time or later.
+    ///
+    /// Give an age such as `6h`, a date such as `2026-12-24`, a time such as
+    /// `2026-12-24T09:30:00Z`, or a time as Postgres prints it.
     #[arg(long, value_name = "TIME")]
     since: Option<Moment>,
-    /// Rows from before this time
+    /// Select the rows that were written before this time, given as for --since.
     #[arg(long, value_name = "TIME")]
     until: Option<Moment>,
-    /// Rows for which this SQL condition holds
+    /// Select the rows for which this SQL condition is true.
+    ///
+    /// It runs in a read-only transaction, with the time zone UTC.
     #[arg(long = "where", value_name = "SQL")]
     condition: Option<String>,
 }

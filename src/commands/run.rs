@@ -19,33 +19,53 @@ use crate::run::{self, Config, Shutdown};
 
 #[derive(Args)]
 pub struct Flags {
-    /// What consumers are promised; exactly-once uses Kafka transactions
+    /// Choose whether consumers may see an event twice.
+    ///
+    /// Both modes lose no event and keep each key's order. With `at-least-once`, a restart may send
+    /// the last events again. With `exactly-once`, walpost uses Kafka transactions, and consumers
+    /// that set isolation.level=read_committed see each event once. That mode needs `walpost init`.
     #[arg(long, env = "WALPOST_DELIVERY", value_name = "MODE", default_value = "at-least-once")]
     delivery: Delivery,
-    /// Serve /metrics, /healthz, /readyz, /status and a page at this address; :PORT is every interface
+    /// Serve metrics, health probes and a status page over HTTP at this address.
+    ///
+    /// The paths are /metrics, /healthz, /readyz, /status and /. Give :PORT to listen on every
+    /// interface. There is no login and no TLS.
     #[arg(long, env = "WALPOST_LISTEN", value_name = "HOST:PORT")]
     listen: Option<String>,
-    /// Exit once all that was committed before the start is confirmed
+    /// Exit once every event that was committed before the start has been handled and confirmed.
     #[arg(long, env = "WALPOST_UNTIL_CAUGHT_UP", value_parser = BoolishValueParser::new())]
     until_caught_up: bool,
-    /// The most memory for events that Kafka has yet to acknowledge
+    /// Use at most this much memory for events that Kafka has not acknowledged yet.
+    ///
+    /// When the buffer is full, walpost stops reading, and events wait in the slot. A row that is
+    /// larger than both this and 16 MiB is poison. In exactly-once, a Postgres transaction that is
+    /// larger than this is split over several Kafka transactions.
     #[arg(long, env = "WALPOST_MAX_BUFFER", value_name = "SIZE", default_value = "16MiB")]
     #[arg(value_parser = buffer_size)]
     max_buffer: usize,
-    /// How long a stop may take after SIGTERM or SIGINT
+    /// Wait at most this long for Kafka's acknowledgements after SIGTERM or SIGINT.
+    ///
+    /// No event is lost if the time runs out: the next start sends whatever was not confirmed.
     #[arg(long, env = "WALPOST_SHUTDOWN_TIMEOUT", value_name = "TIME", default_value = "10s")]
     #[arg(value_parser = duration::<1>)]
     shutdown_timeout: Duration,
-    /// How long Postgres keeps the slot for a leader that has gone silent
+    /// Have Postgres free the slot if the leader is silent for this long.
+    ///
+    /// A standby can then take over. A lower wal_sender_timeout on the server takes precedence. If
+    /// the leader's connection closes, the slot is free at once.
     #[arg(long, env = "WALPOST_LEADER_TIMEOUT", value_name = "TIME", default_value = "15s")]
     #[arg(value_parser = leader_timeout)]
     leader_timeout: Duration,
-    /// How often the leader maintains the outbox's partitions, or never
+    /// Create, detach and drop the outbox's partitions this often, or `never`.
     #[arg(long, env = "WALPOST_MAINTAIN_EVERY", value_name = "TIME", default_value = "10m")]
     #[arg(value_parser = duration_or_never::<1>)]
     // clap would take a bare `Option` for a flag that may be left out.
     maintain_every: std::option::Option<Duration>,
-    /// Send the transaction with this commit LSN as it is stored, if it cannot be converted to UTF-8
+    /// Send the text of the transaction with this commit LSN in the database's own encoding.
+    ///
+    /// Use it only when `walpost run` has stopped at a byte that has no UTF-8 form; that error
+    /// gives the LSN. A key that is not ASCII then becomes a different key, and loses its order.
+    /// You can repeat the flag.
     #[arg(long, value_name = "LSN")]
     unconverted: Vec<Lsn>,
     #[command(flatten)]
@@ -59,11 +79,19 @@ pub struct Flags {
 struct PoisonFlags {
     #[command(flatten)]
     policy: PolicyFlags,
-    /// Where dead letters go
+    /// Send dead letters to this topic.
+    ///
+    /// A dead letter is a poison event that `--on-poison dead-letter` or `walpost parked
+    /// dead-letter` has diverted. Create the topic yourself, and do not use it for the outbox's
+    /// events.
     #[arg(long, env = "WALPOST_DEAD_LETTER_TOPIC", value_name = "TOPIC", value_parser = topic)]
     #[arg(default_value_t = PoisonRules::default().dead_letter_topic)]
     dead_letter_topic: String,
-    /// How long park waits for a missing or forbidden topic, before it parks that topic
+    /// With `--on-poison park`, wait this long for a missing or forbidden topic, and then park its
+    /// events.
+    ///
+    /// All other events wait meanwhile. Under the other policies, walpost waits until the topic can
+    /// be written.
     #[arg(long, env = "WALPOST_TOPIC_WAIT", value_name = "TIME", default_value = "60s")]
     #[arg(value_parser = duration::<365>)]
     topic_wait: Duration,

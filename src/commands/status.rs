@@ -23,16 +23,18 @@ const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 #[derive(Args)]
 pub struct Flags {
-    /// Exit 1 if the slot's lag is larger than this
+    /// Exit with code 1 if the slot has more WAL than this to confirm, such as 64MB.
     #[arg(long, env = "WALPOST_MAX_LAG", value_name = "SIZE", value_parser = size)]
     max_lag: Option<u64>,
-    /// Decode nothing, and so leave the oldest event's age unknown
+    /// Do not look for the oldest undelivered event, and leave its age unknown.
+    ///
+    /// Looking for it decodes WAL for up to five seconds, so use this flag in a frequent check.
     #[arg(long)]
     no_age: bool,
-    /// Report every two seconds, until interrupted
+    /// Print the status every two seconds, until interrupted.
     #[arg(long)]
     watch: bool,
-    /// Report as JSON
+    /// Print the result as JSON.
     #[arg(long)]
     json: bool,
     #[command(flatten)]

@@ -33,7 +33,7 @@ const NAMES: [(DeliveryStatus, &str, &str); 13] = [
 
 #[derive(Args)]
 pub struct Flags {
-    /// Report as JSON
+    /// Print the result as JSON.
     #[arg(long)]
     json: bool,
     #[command(flatten)]

@@ -11,10 +11,11 @@ use crate::run::Shutdown;
 
 #[derive(Args)]
 pub struct Flags {
-    /// Leave it all running until Ctrl-C, and print commands to try
+    /// Keep everything running until Ctrl-C, and print some commands to try.
     #[arg(long)]
     keep: bool,
-    /// The directory with Postgres's initdb and pg_ctl [default: the newest installed]
+    /// Take Postgres's initdb and pg_ctl from this directory [default: the newest that is
+    /// installed]
     #[arg(long, env = "WALPOST_PG_BIN", value_name = "DIR")]
     pg_bin: Option<PathBuf>,
 }

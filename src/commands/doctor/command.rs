@@ -17,24 +17,29 @@ use crate::model::poison::{PoisonRules, Policy};
 
 #[derive(Args)]
 pub struct Flags {
-    /// The mode that run has
+    /// Check what this delivery mode needs, as given to `walpost run`.
     #[arg(long, env = "WALPOST_DELIVERY", value_name = "MODE", default_value = "at-least-once")]
     delivery: Delivery,
-    /// The policy that run has
+    /// Check what this poison policy needs, as given to `walpost run`.
     #[arg(long, env = "WALPOST_ON_POISON", value_name = "POLICY", default_value = "halt")]
     on_poison: Policy,
-    /// Where dead letters go
+    /// Check this dead-letter topic, if the policy is `dead-letter`.
     #[arg(long, env = "WALPOST_DEAD_LETTER_TOPIC", value_name = "TOPIC", value_parser = topic)]
     #[arg(default_value_t = PoisonRules::default().dead_letter_topic)]
     dead_letter_topic: String,
-    /// Check this topic, beside those of the last day's rows; repeatable
+    /// Check this topic as well as those that the last day's rows name.
+    ///
+    /// You can repeat the flag.
     #[arg(long, value_parser = topic)]
     topic: Vec<String>,
-    /// In place of the checks, show the records that the newest rows would become; brokers are optional
+    /// Show the Kafka records that this many of the newest rows would become, instead of running
+    /// the checks.
+    ///
+    /// It sends nothing. It needs --brokers only to show each record's partition.
     #[arg(long, value_name = "COUNT", conflicts_with = "topic")]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=1_000))]
     sample: Option<usize>,
-    /// Report as JSON
+    /// Print the result as JSON.
     #[arg(long)]
     json: bool,
     #[command(flatten)]

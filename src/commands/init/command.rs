@@ -20,40 +20,66 @@ use crate::source::Layout;
 
 #[derive(Args)]
 pub struct Flags {
-    /// Print the SQL, for a migration tool, and connect to nothing
+    /// Print the SQL for your migration tool instead of running it.
+    ///
+    /// This connects to nothing.
     #[arg(long, conflicts_with = "json")]
     print_sql: bool,
-    /// First send the table's rows for which this condition holds; with none, all of them
+    /// Send the rows that the table already holds, or only those for which this SQL condition is
+    /// true.
+    ///
+    /// They reach Kafka before any new event. Each key's rows are sent in the order of their
+    /// version, or else of their id. This needs --brokers, and `walpost run` does not start until
+    /// it has finished.
     #[arg(long, value_name = "SQL", num_args = 0..=1, default_missing_value = "true")]
     #[arg(conflicts_with = "print_sql", value_parser = condition)]
     backfill: Option<String>,
-    /// The mode in which a backfill is sent, and that run will have
+    /// Send the backfill in this delivery mode, which should be the one that `walpost run` will
+    /// use.
     #[arg(long, env = "WALPOST_DELIVERY", value_name = "MODE")]
     delivery: Option<Delivery>,
-    /// Make this role if it is missing, and grant it what run needs
+    /// Create this role if it is missing, and grant it what `walpost run` needs.
     #[arg(long, value_name = "NAME")]
     role: Option<Name>,
-    /// Make a plain table, which needs no pg_partman
+    /// Create a plain table instead of one that is partitioned by day.
+    ///
+    /// A plain table needs no pg_partman, but walpost never removes its old rows.
     #[arg(long, env = "WALPOST_NO_PARTITIONS", value_parser = BoolishValueParser::new())]
     no_partitions: bool,
-    /// How old a partition is when it is detached [default: 3d, or as it was set]
+    /// Detach a partition this long after its day has ended [default: 3d, or the age that was last
+    /// given]
+    ///
+    /// A detached partition stays as a table, which `verify`, `replay` and `recover` still read.
     #[arg(long, env = "WALPOST_DETACH_AFTER", value_name = "AGE")]
     #[arg(value_parser = duration::<36_500>)]
     detach_after: Option<Duration>,
-    /// How old it is when it is dropped, once its rows are delivered [default: never, or as it was set]
+    /// Drop a partition this long after its day has ended [default: never, or the age that was last
+    /// given]
+    ///
+    /// A partition is dropped only once all its rows are delivered. They can then no longer be
+    /// verified or replayed.
     #[arg(long, env = "WALPOST_DROP_AFTER", value_name = "AGE", value_parser = drop_after)]
     drop_after: Option<DropAfter>,
-    /// The type of the payload column; json keeps the bytes as they were written
+    /// Give the new table's payload column this type.
+    ///
+    /// Unlike `jsonb`, `json` keeps the bytes exactly as your application wrote them.
     #[arg(long, env = "WALPOST_PAYLOAD_TYPE", value_name = "TYPE", default_value = "json")]
     payload_type: PayloadType,
-    /// Do not make the slot a failover slot, which it is by default on Postgres 17 and later
+    /// Create an ordinary slot instead of a failover slot.
+    ///
+    /// On Postgres 17 and later the default is a failover slot, which a standby can keep a copy of.
+    /// An ordinary slot is lost when a standby is promoted, and you then have to run `walpost
+    /// recover`.
     #[arg(long, env = "WALPOST_NO_FAILOVER", value_parser = BoolishValueParser::new())]
     no_failover: bool,
-    /// How long to wait for another transaction
+    /// Wait at most this long for other transactions.
+    ///
+    /// Creating a slot waits for every open transaction that has written something, in any database
+    /// of the server.
     #[arg(long, env = "WALPOST_LOCK_TIMEOUT", value_name = "TIME", default_value = "10s")]
     #[arg(value_parser = duration::<1>)]
     lock_timeout: Duration,
-    /// Report as JSON
+    /// Print the result as JSON.
     #[arg(long)]
     json: bool,
     #[command(flatten)]

@@ -22,47 +22,57 @@ use crate::postgres::{Connection, catalog, connect};
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Show each blocked key, with its cause, age and number of waiting events
+    /// List each blocked key, with the cause, the age and the number of waiting events.
     #[command(after_help = "Example:\n  walpost parked list")]
     List(CommonFlags),
-    /// Print one parked event
+    /// Print one parked event, with its headers and payload.
     #[command(after_help = "Example:\n  walpost parked show --event-id ID")]
     Show {
-        /// The event's id or position
+        /// Select the event with this id or position.
         #[arg(long, value_name = "ID")]
         event_id: String,
-        /// Print only its payload, byte for byte
+        /// Print only the payload, byte for byte.
         #[arg(long, conflicts_with = "json")]
         payload: bool,
         #[command(flatten)]
         common: CommonFlags,
     },
-    /// Send a blocking event again, once its cause is gone, and then those behind it
+    /// Send a blocking event again, and then the events behind it.
+    ///
+    /// Remove the cause first, for example by raising the topic's size limit. If the event fails
+    /// again, it blocks its key again.
     #[command(after_help = "Example:\n  walpost parked retry --all")]
     Retry {
         #[command(flatten)]
         target_flags: TargetFlags,
-        /// Every blocked key and topic
+        /// Select every blocked key and topic.
         #[arg(long, group = "TargetFlags")]
         all: bool,
         #[command(flatten)]
         common: CommonFlags,
     },
-    /// Never send an event, and go on with those behind it
+    /// Discard an event, and send the events behind it.
+    ///
+    /// Consumers never get the skipped event.
     #[command(after_help = "Example:\n  walpost parked skip --event-id ID")]
     Skip(DecisionFlags),
-    /// Send an event to the leader's --dead-letter-topic, and go on with those behind it
+    /// Send an event to the dead-letter topic, and send the events behind it as usual.
+    ///
+    /// The topic is the --dead-letter-topic of `walpost run`. Consumers of the event's own topic
+    /// never get it.
     #[command(after_help = "Example:\n  walpost parked dead-letter --topic orders")]
     DeadLetter(DecisionFlags),
-    /// Send an event with another payload, and go on with those behind it
+    /// Send an event with a new payload, and then the events behind it.
+    ///
+    /// The event keeps its place in its key's order, and gets the header "walpost-replaced".
     #[command(
         after_help = "Example:\n  walpost parked replace --event-id ID --payload-file event.json"
     )]
     Replace {
-        /// The event's id or position
+        /// Select the event with this id or position.
         #[arg(long, value_name = "ID")]
         event_id: String,
-        /// The new payload, taken byte for byte
+        /// Read the new payload from this file, byte for byte.
         #[arg(long, value_name = "FILE")]
         payload_file: PathBuf,
         #[command(flatten)]
@@ -81,17 +91,17 @@ pub struct DecisionFlags {
 #[derive(Args)]
 #[group(required = true, multiple = false)]
 pub struct TargetFlags {
-    /// The event's id or position
+    /// Select the event with this id or position.
     #[arg(long, value_name = "ID")]
     event_id: Option<String>,
-    /// Every parked event of this topic
+    /// Select the parked events of this topic.
     #[arg(long)]
     topic: Option<String>,
 }
 
 #[derive(Args)]
 pub struct CommonFlags {
-    /// Report as JSON
+    /// Print the result as JSON.
     #[arg(long)]
     json: bool,
     #[command(flatten)]

@@ -14,13 +14,17 @@ use crate::model::error::{Printable, Result};
 
 #[derive(Args)]
 pub struct Flags {
-    /// Go on though events are undelivered or parked
+    /// Continue even if events are undelivered or parked, or there is a gap.
+    ///
+    /// The undelivered events are then not sent. Parked events stay in Postgres, for the next
+    /// pipeline with the same slot name.
     #[arg(long)]
     force: bool,
-    /// Remove only the pipeline record, and leave the slot and the publication to another reader
+    /// Remove only walpost's stored state, and leave the slot and the publication for another
+    /// reader.
     #[arg(long)]
     keep_slot: bool,
-    /// Report as JSON
+    /// Print the result as JSON.
     #[arg(long)]
     json: bool,
     #[command(flatten)]
