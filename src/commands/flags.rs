@@ -1,4 +1,4 @@
-//! Groups of flags that say where the outbox is, where it goes, and what becomes of poison.
+//! The groups of flags that several commands share, and the parsers of their values.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -115,7 +115,8 @@ impl KafkaFlags {
     }
 }
 
-/// The variable holds one property on each line, but a PEM value has lines of its own.
+/// Splits the value of `-X` into properties. Each has a line, except that a PEM value spans
+/// several.
 fn split(text: &str) -> Vec<String> {
     let (mut properties, mut in_pem) = (Vec::<String>::new(), false);
     for line in text.lines() {
@@ -130,7 +131,8 @@ fn split(text: &str) -> Vec<String> {
     properties
 }
 
-/// A duration such as `90s`, `3d` or `3 days`, from one second to `MOST_DAYS`.
+/// Parses a duration such as `90s`, `3d` or `3 days`. It must be from one second to `MOST_DAYS`
+/// days.
 pub fn duration<const MOST_DAYS: u64>(text: &str) -> Result<Duration, String> {
     let duration = humantime::parse_duration(text.trim()).map_err(|error| error.to_string())?;
     match (1..=MOST_DAYS * 86_400).contains(&duration.as_secs()) {

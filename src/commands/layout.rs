@@ -21,7 +21,7 @@ enum Preset {
     Watermill,
 }
 
-/// A column that a record can do without; the empty string is none.
+/// The name of a column that a layout can do without. The empty string means no column.
 #[derive(Clone)]
 struct OptionalColumn(Option<Name>);
 

@@ -64,7 +64,7 @@ impl LogFlags {
                 let detail = Some(error.notes.join(" ")).filter(|notes| !notes.is_empty());
                 tracing::error!(detail, next = error.next, "{}", error.cause);
             }
-            // With stderr closed, the exit code is all that is left to tell.
+            // If stderr is closed, the exit code still reports the failure.
             Format::Text => drop(writeln!(io::stderr(), "error: {error}")),
         }
     }

@@ -1,4 +1,4 @@
-//! The command line: flags in, results and exit codes out.
+//! The command line. Each command parses its flags, calls the layers below, and prints the result.
 
 pub mod demo;
 mod doctor;
@@ -150,7 +150,8 @@ pub fn main() -> ExitCode {
     let Cli { command, log } =
         Cli::try_parse().unwrap_or_else(|error| without_secrets(error).exit());
     log.install();
-    // Left to librdkafka, OpenSSL would free its state at exit, under threads that still use it.
+    // If librdkafka initialised OpenSSL, OpenSSL would free its state at exit while threads still
+    // use it.
     openssl::init();
     // A panic has printed its own message; it must still exit with one of the documented codes.
     let result = std::panic::catch_unwind(move || execute(command));
@@ -188,12 +189,14 @@ fn execute(command: Command) -> Result<(), Failure> {
         }
         Ok(())
     });
-    // A look-up of a name or a topic may still be blocked, and nobody needs its answer.
+    // A thread may still be blocked looking up a host or a topic. Nothing needs its answer, so do
+    // not wait.
     runtime.shutdown_background();
     result
 }
 
-/// clap repeats an argument that it does not expect, and that may be a URL with its password.
+/// Hides the arguments that clap would repeat in its error, because one may be a URL with a
+/// password.
 fn without_secrets(mut error: clap::Error) -> clap::Error {
     for kind in [ContextKind::InvalidArg, ContextKind::InvalidSubcommand, ContextKind::InvalidValue]
     {

@@ -54,7 +54,7 @@ impl RowFlags {
     }
 }
 
-/// Words to follow a count of rows.
+/// Describes a time range, in words that can follow a count of rows.
 pub fn in_words(Range { since, until }: &Range) -> String {
     let bounds = [("since", since), ("until", until)];
     bounds.iter().filter_map(|(word, time)| Some(format!(" {word} {}", time.as_ref()?))).collect()

@@ -59,7 +59,7 @@ pub struct Flags {
     /// Create, detach and drop the outbox's partitions this often, or `never`.
     #[arg(long, env = "WALPOST_MAINTAIN_EVERY", value_name = "TIME", default_value = "10m")]
     #[arg(value_parser = duration_or_never::<1>)]
-    // clap would take a bare `Option` for a flag that may be left out.
+    // The full path keeps clap from treating this as an optional flag. `None` here means `never`.
     maintain_every: std::option::Option<Duration>,
     /// Send the text of the transaction with this commit LSN in the database's own encoding.
     ///

@@ -22,8 +22,9 @@ pub(super) fn on_signal(first: impl FnOnce() + Send + 'static) -> Result<()> {
     Ok(())
 }
 
-/// For a command that can be cut off anywhere. It watches from a thread of its own, since the
-/// command blocks its runtime while it sorts or reads from Kafka.
+/// Exits at the first SIGTERM or SIGINT, for a command that is safe to cut off anywhere. It waits
+/// on a thread of its own, because such a command blocks its runtime while it sorts or reads from
+/// Kafka.
 pub(super) fn exit_on_signal() -> Result<()> {
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_io().build().map_err(failed)?;

@@ -1,4 +1,4 @@
-//! Pieces of the reports that people read.
+//! Formats the tables, counts and payloads that the commands print.
 
 use comfy_table::{Table, presets};
 use serde_json::{Value, json};

@@ -14,7 +14,7 @@ use crate::pipeline::gap;
 use crate::resend::DeliveryStatus;
 use crate::resend::verify::{self, Finding, MOST_LISTED, Report};
 
-/// Each standing, with its name in JSON and in text.
+/// Each delivery status, with its name in JSON and its name in text.
 const NAMES: [(DeliveryStatus, &str, &str); 13] = [
     (DeliveryStatus::Delivered, "delivered", "delivered"),
     (DeliveryStatus::Repaired, "repaired", "repaired"),

@@ -17,7 +17,10 @@ pub struct FirstEvent {
     pub committed_at: i64,
 }
 
-/// It takes `REPLICATION` and a free slot, and gives up after five seconds. Decoding stops at that event.
+/// Decodes a temporary copy of the slot up to its first event, and gives up after five seconds. It
+/// needs the `REPLICATION` attribute and a free slot.
+///
+/// The outer error is a failure to connect, and the inner error is a failure to decode.
 pub async fn first_event(
     database: &ConnInfo,
     pipeline: &Pipeline,
@@ -25,7 +28,7 @@ pub async fn first_event(
 ) -> Result<Result<Option<FirstEvent>, PgError>> {
     let mut db = connect(database).await?;
     let found = peek_at_a_copy(&mut db, pipeline, table).await;
-    // After an error Postgres has dropped it.
+    // This fails if decoding failed, because Postgres has then dropped the copy already.
     let _ = db
         .batch_execute("SELECT pg_drop_replication_slot('walpost_peek_' || pg_backend_pid())")
         .await;
@@ -33,8 +36,9 @@ pub async fn first_event(
     Ok(found)
 }
 
-/// The same for a slot that nobody holds, however long it takes. It needs no free slot.
-pub async fn first_event_at_rest(
+/// Like [`first_event`], but decodes the slot itself, which nobody may be using. It needs no free
+/// slot, and has no time limit.
+pub async fn first_event_of_idle_slot(
     database: &ConnInfo,
     pipeline: &Pipeline,
     table: &Table,
@@ -58,7 +62,8 @@ async fn peek_at_a_copy(
     peek(db, &copy, pipeline, table, Some(deadline)).await
 }
 
-/// `db` must be new: one that has looked at the catalog would decode with what it has cached.
+/// `db` must be a new connection. One that has read the catalog would decode old changes with
+/// today's definitions, which it has cached.
 async fn peek(
     db: &mut Connection,
     slot: &str,
@@ -66,7 +71,8 @@ async fn peek(
     table: &Table,
     deadline: Option<Instant>,
 ) -> Result<Option<FirstEvent>, PgError> {
-    // An insert is an I and its relation. A begin is a B, the commit's position and the commit's time.
+    // In pgoutput, an Insert message starts with the byte I (73) and the table's oid. A Begin
+    // message starts with B (66), the commit's LSN and the commit's time.
     let sql = "
         WITH messages AS (
             SELECT xid, substr(data, 1, 17) AS head, n FROM pg_logical_slot_peek_binary_changes(
@@ -77,7 +83,7 @@ async fn peek(
                 SELECT xid FROM messages WHERE get_byte(head, 0) = 73
                 AND substr(head, 2, 4) IN (SELECT oidsend(unnest($4::oid[]))) ORDER BY n LIMIT 1)) AS begin_message";
     let (publication, relations) = (pipeline.publication.to_string(), table.family());
-    // The first transactions may be other tables'.
+    // The first transactions may have changed only other tables, so each round decodes more.
     for most in [1, 1_000, 100_000, i32::MAX] {
         if let Some(deadline) = deadline {
             let left = deadline.saturating_duration_since(Instant::now()).as_millis().max(1);

@@ -1,4 +1,5 @@
-//! What a running process counts and shows of itself. The stream writes, and never waits for a reader.
+//! The counters and the state of a running process. They are atomic, so the stream never waits for
+//! whoever reads them.
 
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -8,9 +9,11 @@ use strum::VariantArray;
 
 use crate::model::time::{postgres_now, seconds_between};
 
+/// The buckets of the latency histogram, in seconds.
 const LATENCIES: [f64; 14] =
     [0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0, 300.0, 3600.0];
-/// The main thread beats every second, whatever the servers do.
+/// The main thread sends a heartbeat every second, even while a server is down. Without one for
+/// this long, the process is stuck.
 const STUCK_AFTER: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Default)]
@@ -74,10 +77,11 @@ pub struct Meters {
     pub maintenance_done: Count,
     pub maintenance_put_off: Count,
     pub maintenance_failed: Count,
-    /// As a standby last found.
+    /// Whether Kafka answered when this process, as a standby, last asked.
     pub reaches_kafka: AtomicBool,
     state: Count,
-    /// The commit of the oldest event that this process has read and not delivered, or 0.
+    /// The commit time of the oldest event that this process has read and not delivered, or 0 if
+    /// there is none.
     oldest_commit: AtomicI64,
     heartbeat: Heartbeat,
 }
@@ -101,7 +105,7 @@ impl Default for Latency {
 #[derive(Debug)]
 struct Heartbeat {
     began: Instant,
-    /// The last beat, in seconds since then.
+    /// The time of the last heartbeat, in seconds after `began`.
     last: Count,
 }
 
@@ -147,7 +151,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_is_stuck_once_the_beats_have_stopped() {
+    fn a_process_is_stuck_once_its_heartbeats_have_stopped() {
         let (meters, now) = (Meters::default(), Instant::now());
         let after = |seconds| now + Duration::from_secs(seconds);
         meters.beat(after(100));

@@ -1,4 +1,4 @@
-//! What shows how a pipeline is doing: its status, metrics, probes and page.
+//! Shows how a pipeline is doing: its status, metrics, probes and status page.
 
 pub mod backlog;
 pub mod meters;

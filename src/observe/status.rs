@@ -1,4 +1,4 @@
-//! How a pipeline stands, as Postgres alone tells it.
+//! The status of a pipeline: the queries that read it from Postgres, and its text and JSON.
 
 use serde_json::{Value, json};
 
@@ -12,13 +12,14 @@ type Result<T> = std::result::Result<T, PgError>;
 pub struct Status {
     pub name: String,
     pub slot: Option<SlotFigures>,
-    /// For how long the slot has been behind, as far as this process has watched it.
+    /// How long the slot has been behind, counting only the time that this process has watched it.
     pub behind: Option<std::time::Duration>,
     /// Why `run` would not start.
     pub problem: Option<String>,
-    /// The age of the oldest undelivered event in seconds, 0 if there is none; or why nobody can tell.
+    /// The age of the oldest undelivered event in seconds, or 0 if there is none. The error says
+    /// why the age is unknown.
     pub oldest: std::result::Result<f64, String>,
-    /// `None` with no schema that tells.
+    /// `None` before `init` has made the `walpost` schema.
     pub parked: Option<ParkedFigures>,
     /// `None` for an outbox that `init` did not partition.
     pub partitions: Option<PartitionFigures>,
@@ -27,7 +28,7 @@ pub struct Status {
 #[derive(Clone, Debug)]
 pub struct SlotFigures {
     pub holder: Option<i32>,
-    /// Its application, role and address, as far as this role may see them.
+    /// The holder's application name, role and address, as far as this role may see them.
     pub holder_name: Option<String>,
     pub wal_status: Option<String>,
     pub confirmed: Lsn,
@@ -41,7 +42,7 @@ pub struct SlotFigures {
 }
 
 impl SlotFigures {
-    /// Of the WAL.
+    /// The end of the WAL.
     pub fn end(&self) -> Lsn {
         Lsn(self.confirmed.0.saturating_add(self.lag))
     }
@@ -53,7 +54,7 @@ pub struct ParkedFigures {
     pub events: u64,
     pub longest: u64,
     pub oldest_seconds: u64,
-    /// The oldest few, if this role may see them.
+    /// The oldest queues. This is empty if the role may not see their topics and keys.
     pub queues: Vec<QueueFigures>,
 }
 
@@ -76,8 +77,9 @@ pub struct PartitionFigures {
 }
 
 pub(super) async fn slot(db: &mut Connection, name: &SlotName) -> Result<Option<SlotFigures>> {
-    // A transaction pins the WAL from its first write on. One whose age this role may not see is known
-    // by holding the slot's catalog_xmin back.
+    // An open transaction keeps the WAL from its first write on. The query names the oldest that
+    // has been open for five seconds. If this role may not see when a transaction began, it counts
+    // if it holds back the slot's catalog_xmin.
     let sql = "
         SELECT active_pid, wal_status, coalesce(confirmed_flush_lsn, '0/0') AS confirmed,
                nullif(concat_ws(' ', nullif(application_name, ''), 'as ' || usename, 'from ' || host(client_addr)), '') AS holder_name,
@@ -198,7 +200,7 @@ impl Status {
         })
     }
 
-    /// Each figure with its name, for people. The text is not escaped.
+    /// Gives each figure with its name, as text for people. The caller must escape the text.
     pub fn lines(&self) -> Vec<[String; 2]> {
         let mut lines = Vec::new();
         let mut add = |name: &str, text: String| lines.push([name.into(), text]);

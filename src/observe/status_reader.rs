@@ -1,4 +1,5 @@
-//! Reads a pipeline's status again and again. What is costly is read less often, and kept meanwhile.
+//! Reads a pipeline's status, once or repeatedly. Figures that are costly to read are read less
+//! often, and cached in between.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -14,13 +15,13 @@ use crate::pipeline::catalog::Catalog;
 use crate::pipeline::checks;
 use crate::postgres::{ConnInfo, Connection};
 
-/// A costly reading rests this many times as long as it took.
+/// After a costly query, the reader waits this many times as long as it took before repeating it.
 const PAUSE_FACTOR: u32 = 20;
-/// WAL that is younger than this is not looked at: an event in it is not late.
+/// WAL that is younger than this is not decoded, because an event in it is not late yet.
 const RECENT: Duration = Duration::from_secs(5);
 const MOST_WAL_ENDS: usize = 4_096;
 
-/// When the backlog is decoded, to find its first event.
+/// When to decode the slot's backlog, which is how its oldest event is found.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Decode {
     AtOnce,
@@ -33,14 +34,15 @@ pub struct StatusReader {
     pub database: ConnInfo,
     pipeline: Pipeline,
     decode: Decode,
-    /// Where the WAL ended at each reading, as far as the slot has not passed it.
+    /// Where the WAL ended at each reading, and when. Positions that the slot has confirmed are
+    /// removed.
     wal_ends: VecDeque<(Lsn, Instant)>,
-    /// The first of them. Nobody knows the age of the WAL before it.
+    /// Where the WAL ended at the first reading. The age of the WAL before that is unknown.
     first_end: Option<Lsn>,
     first: Option<FirstEvent>,
-    /// A peek has found no event before this.
+    /// Decoding has found no event before this position.
     no_event_before: Lsn,
-    /// Why the last peek failed.
+    /// Why decoding failed the last time.
     failure: Option<String>,
     next_decode_at: Instant,
     parked: Option<ParkedFigures>,
@@ -68,7 +70,8 @@ impl StatusReader {
     }
 
     pub async fn read(&mut self, db: &mut Connection) -> Result<Status> {
-        // Postgres must give up first: a backend that waits outlives its client.
+        // Postgres must time out before this client does, because a backend that waits for a lock
+        // does not notice that its client has gone.
         db.batch_execute("SET lock_timeout = '1s'; SET statement_timeout = '4s'").await?;
         let catalog = Catalog::read(db, &self.pipeline).await?;
         checks::schema(catalog.schema_version)?;
@@ -91,7 +94,8 @@ impl StatusReader {
         })
     }
 
-    /// Behind a lock, the last figures stand.
+    /// Counts the parked events and the partitions. If a lock is in the way, the previous figures
+    /// are kept.
     async fn refresh_counts(&mut self, db: &mut Connection, catalog: &Catalog) -> Result<()> {
         let began = Instant::now();
         if catalog.schema_version.is_none() || began < self.next_count_at {
@@ -123,7 +127,7 @@ impl StatusReader {
         self.no_event_before = self.no_event_before.min(end);
     }
 
-    /// For how long at least there has been WAL past `lsn`.
+    /// A lower bound on how long there has been WAL past `lsn`.
     fn age_after(&self, lsn: Lsn) -> Duration {
         self.wal_ends
             .iter()
@@ -131,7 +135,8 @@ impl StatusReader {
             .map_or(Duration::ZERO, |(_, at)| at.elapsed())
     }
 
-    /// An event stays the oldest until the slot has passed it, so a backlog that waits is decoded once.
+    /// Gives the age of the oldest undelivered event in seconds. An event stays the oldest until
+    /// the slot has passed it, so a backlog that does not move is decoded only once.
     async fn oldest(&mut self, table: &Table, slot: &SlotFigures) -> Result<f64, String> {
         self.first.take_if(|first| first.commit < slot.confirmed);
         let (unseen, began) = (slot.confirmed.max(self.no_event_before), Instant::now());

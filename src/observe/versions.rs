@@ -1,4 +1,4 @@
-//! Watches that each key's versions go up by one, as they are committed.
+//! Checks that each key's `aggregate_version` goes up by one from event to event, in commit order.
 
 use std::hash::BuildHasher;
 
@@ -13,7 +13,7 @@ const KEYS: usize = 100_000;
 #[derive(Debug, PartialEq, Eq)]
 pub struct Violation {
     pub version: i64,
-    /// The highest before it.
+    /// The key's highest version before this event.
     pub after: i64,
 }
 
@@ -25,7 +25,8 @@ impl Violation {
 
 #[derive(Default)]
 pub struct Versions {
-    /// By a hash of the topic and key, since a key can be of any size.
+    /// The highest version of each key. It is stored under a hash of the topic and key, because a
+    /// key can be of any size.
     recent: HashMap<u64, i64>,
     older: HashMap<u64, i64>,
     hasher: RandomState,
@@ -35,7 +36,8 @@ pub struct Versions {
 }
 
 impl Versions {
-    /// A stream that begins further on leaves out what another leader has seen.
+    /// Forgets every version if the stream begins past what this process has seen. Another leader
+    /// has sent the events in between, so their versions would look like gaps.
     pub fn handle_start(&mut self, start: Lsn) {
         if start > self.reached {
             *self = Self::default();

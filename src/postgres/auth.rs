@@ -21,7 +21,7 @@ const SASL_FINAL: u32 = 12;
 pub(super) struct Login<'a> {
     pub info: &'a ConnInfo,
     pub password: Option<&'a SecretString>,
-    /// The hash of the server's certificate, on TLS.
+    /// The hash of the server's certificate, or `None` without TLS.
     pub end_point: Option<Vec<u8>>,
 }
 
@@ -71,7 +71,8 @@ impl Login<'_> {
                         "the server offers only SASL mechanisms that walpost lacks",
                     ));
                 }
-                // This tells the server that we could have bound, which exposes a downgrade.
+                // This tells the server that we support channel binding, so it notices if an
+                // attacker has removed its offer.
                 Some(_) => (SCRAM_SHA_256, ChannelBinding::unrequested()),
                 None => (SCRAM_SHA_256, ChannelBinding::unsupported()),
             };

@@ -20,13 +20,13 @@ pub struct Server {
     pub wal_level: String,
     pub is_standby: bool,
     pub synchronous_standby_names: String,
-    /// This session's, as the server has it.
+    /// The `application_name` of this session, as the server has stored it.
     pub application_name: String,
 }
 
 #[derive(Debug)]
 pub struct Slot {
-    /// `None` for a physical slot, as is the database.
+    /// This and `database` are `None` for a physical slot.
     pub plugin: Option<String>,
     pub database: Option<String>,
     pub in_this_database: bool,
@@ -49,9 +49,11 @@ pub struct Publication {
     pub has_table: bool,
     /// See sql/entry.sql.
     pub fingerprint: Option<String>,
-    /// A transaction is changing it. That can be in the WAL, and so in force, before it shows here.
+    /// An open transaction is changing the publication. The change can be in the WAL, and so affect
+    /// the stream, before it is visible here.
     pub is_changing: bool,
-    /// Postgres ignores the filter of a table whose schema is published too, and then this is false.
+    /// False if the table's schema is published too, because Postgres then ignores the table's
+    /// filter.
     pub has_row_filter: bool,
 }
 
@@ -60,7 +62,8 @@ pub struct Publication {
 pub enum NotStreamed {
     Unlogged,
     Foreign,
-    /// Made with INHERITS. A publication does not take a new one in, nor publish it via the root.
+    /// The table was made with INHERITS. Postgres neither adds a new child to the publication nor
+    /// publishes it under its parent's name.
     Inherits,
 }
 
@@ -97,7 +100,8 @@ pub async fn table(db: &mut Connection, name: &TableName) -> Result<Option<Table
     }))
 }
 
-/// The table's partitions at any depth, and the first table of the family whose rows the stream would lack.
+/// Gives the oids of the table's partitions at any depth. It also gives the first of these tables
+/// whose rows the stream would lack, by its SQL name.
 pub async fn descendants(
     db: &mut Connection,
     table: u32,
@@ -166,7 +170,8 @@ pub async fn publication(
     name: &Name,
     table: &str,
 ) -> Result<Option<Publication>> {
-    // A writer counts unless it is older than the snapshot, or has rolled back.
+    // `writers` are the transactions that have changed the publication's catalog rows. One may
+    // still be open unless it is older than the snapshot or has rolled back.
     let sql = concat!(
         "SELECT pubinsert, pubviaroot, has_table, fingerprint, EXISTS (
              SELECT FROM unnest(writers) writer, pg_snapshot_xmin(pg_current_snapshot()) oldest,
@@ -224,7 +229,7 @@ pub async fn slots_in_use(db: &mut Connection) -> Result<(u32, u32)> {
     Ok((row.unsigned("used")?, row.unsigned("most")?))
 }
 
-/// Whether the database has a lasting pgoutput slot other than those named in `known`.
+/// Whether the database has a permanent pgoutput slot other than those named in `known`.
 pub async fn has_other_slot(db: &mut Connection, known: Vec<&str>) -> Result<bool> {
     let sql = "
         SELECT FROM pg_replication_slots
@@ -261,7 +266,7 @@ pub async fn current_role(db: &mut Connection) -> Result<String> {
     db.value("SELECT current_user", &[]).await
 }
 
-/// Whether a pooler is in between. One announces a pid of its own at login.
+/// Whether a pooler is in between. A pooler announces a pid of its own at login.
 pub async fn is_pooled(db: &mut Connection) -> Result<bool> {
     Ok(db.value::<i32>("SELECT pg_backend_pid()", &[]).await? != db.backend_pid())
 }

@@ -73,7 +73,7 @@ impl PgError {
         matches!(self.code(), "55P03" | "57014")
     }
 
-    /// The SQLSTATE, or nothing when the failure is not the server's own report.
+    /// The SQLSTATE, or the empty string if the error did not come from the server.
     pub fn code(&self) -> &str {
         match self {
             Self::Server(error) => &error.code,

@@ -20,7 +20,7 @@ use crate::model::event::Lsn;
 use crate::model::name::{Pipeline, SlotName};
 use crate::model::time::postgres_now;
 
-/// A status message is 39 bytes: a socket that cannot take it for this long is dead.
+/// A status message is only 39 bytes, so a socket that cannot take one for this long is dead.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The most that Linux lets a socket's send buffer grow to, by default.
@@ -48,7 +48,7 @@ pub struct StreamOptions {
     pub row_limit: usize,
     /// An upper bound for `wal_sender_timeout`. A lower setting on the server is kept.
     pub sender_timeout: Duration,
-    /// Text comes as it is stored, and not in UTF-8.
+    /// Asks for text in the database's encoding instead of UTF-8.
     pub unconverted: bool,
 }
 
@@ -158,8 +158,8 @@ impl Walsender {
         Ok(History { system, timeline, flushed, ancestors })
     }
 
-    /// Makes a slot that lasts as long as this connection. Gives the name of its snapshot, which
-    /// can be imported until the next command here.
+    /// Makes a slot that lasts as long as this connection, and gives the name of its snapshot. The
+    /// snapshot can be imported only until the next command on this connection.
     pub async fn make_temporary_slot(
         &mut self,
         name: &str,
@@ -258,13 +258,15 @@ impl Stream {
         Ok(timeout(WRITE_TIMEOUT, sent).await.map_err(io::Error::from)??)
     }
 
-    /// Confirms, and waits until the server has hung up: only then has it read the confirmation
-    /// and released the slot. To close first would reset the connection under it.
+    /// Confirms, and waits until the server has hung up. Only then has the server read the
+    /// confirmation and released the slot. Closing the socket first would reset the connection, and
+    /// could lose the confirmation.
     pub async fn finish(mut self, confirmed: Lsn) -> Result<(), PgError> {
         self.send_status(confirmed, false).await?;
         terminate(&mut self.wire).await?;
-        // Within a transaction the walsender reads from us only when its socket is full, so the
-        // pauses grow until it is. Its goodbye then waits behind what it had sent.
+        // While it sends a transaction, the walsender reads our messages only when its socket is
+        // full. The pauses therefore grow until the socket fills. After each pause, what it has
+        // sent is discarded, to find out whether it has hung up.
         let mut pause = Duration::from_millis(1);
         loop {
             sleep(pause).await;

@@ -106,7 +106,7 @@ fn present_certificate(
     (builder.set_certificate_chain_file(certificate))
         .map_err(|error| unusable("sslcert", certificate, error))?;
     let file = fs::metadata(path).map_err(|error| unusable("sslkey", path, error))?;
-    // Root's key may be shared with a group.
+    // As in libpq, a key that root owns may be readable by its group.
     if !file.is_file() || file.mode() & if file.uid() == 0 { 0o037 } else { 0o077 } != 0 {
         return Err(unusable("sslkey", path, "it must be a private file; run chmod 600 on it"));
     }

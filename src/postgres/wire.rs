@@ -21,7 +21,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin + Send> Socket for S {}
 
 const HEADER: usize = 5;
 const USUAL_CAPACITY: usize = 512 << 10;
-/// How much is kept of each end of a message past the limit: enough for a row's other columns.
+/// This much is kept of each end of a message that is past the limit. It is enough for the columns
+/// before and after a huge value.
 const END: usize = 64 << 10;
 
 pub(super) struct Message<'a> {
@@ -146,8 +147,8 @@ impl Wire {
         Ok(self.end - before)
     }
 
-    /// TLS hands out one record for each read, and the walsender writes a record for each row. An
-    /// error is left for the next read to find.
+    /// Reads whatever else has arrived, without waiting. One read gives only one TLS frame, and the
+    /// walsender writes a frame for each row. An error is left for the next read to find.
     fn take_arrived(&mut self) {
         let mut context = Context::from_waker(Waker::noop());
         while self.end < self.buffer.len() {

@@ -10,14 +10,16 @@ use nix::unistd::{Uid, User, chown};
 
 use crate::model::error::{Error, Result};
 
-/// Waits for its standard input to close, which happens however this process ends, and cleans up.
+/// Stops the server and removes its directory once standard input closes. That happens however this
+/// process ends, even by SIGKILL.
 const CLEANUP_SCRIPT: &str = r#"read -r _; "$1" stop -D "$2/data" -m immediate; rm -rf "$2""#;
 
 pub struct ScratchPostgres {
     pub bin: PathBuf,
     /// Private to the server's account. It holds `data/`, `log` and the socket.
     pub dir: PathBuf,
-    /// Postgres refuses to run as root.
+    /// The account that the server runs as if this process is root, which Postgres refuses to run
+    /// as.
     account: Option<User>,
     cleanup: Option<Child>,
 }
@@ -77,7 +79,7 @@ impl ScratchPostgres {
         fs::write(&path, format!("{}{ours}\n{settings}\n", fs::read_to_string(&path)?))
     }
 
-    /// Makes a file the server's own.
+    /// Makes the server's account the owner of a file.
     pub fn give(&self, path: &Path) -> io::Result<()> {
         Ok(self.account.iter().try_for_each(|user| chown(path, Some(user.uid), Some(user.gid)))?)
     }
@@ -101,7 +103,8 @@ impl ScratchPostgres {
         }
     }
 
-    /// In a process group of its own, where Ctrl-C does not reach it, and without the user's `PG*`.
+    /// The program runs in a process group of its own, so that Ctrl-C does not reach it, and
+    /// without the user's `PG*` variables.
     fn command(&self, program: &Path) -> Command {
         let mut command = Command::new(program);
         command.current_dir(&self.dir).process_group(0).env_clear().env("PATH", "/usr/bin:/bin");
@@ -114,7 +117,8 @@ impl ScratchPostgres {
 
 impl Drop for ScratchPostgres {
     fn drop(&mut self) {
-        // Waiting closes the janitor's standard input first. What it may not remove is left to us.
+        // `wait` first closes the script's standard input. The script may lack the right to remove
+        // the directory, so that is tried again here.
         let _ = self.cleanup.as_mut().map(Child::wait);
         let _ = fs::remove_dir_all(&self.dir);
     }
@@ -124,7 +128,8 @@ fn failed(error: io::Error) -> Error {
     Error::transient(format!("cannot start a throwaway Postgres: {error}"))
 }
 
-/// The newest of Debian's or Red Hat's versioned directories, or else one on the PATH.
+/// Finds Postgres's programs: in the newest of Debian's or Red Hat's directories, or else on the
+/// PATH.
 fn installed() -> Option<PathBuf> {
     let versioned = (14..100).rev().flat_map(|major| {
         [format!("/usr/lib/postgresql/{major}/bin"), format!("/usr/pgsql-{major}/bin")]

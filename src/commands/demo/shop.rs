@@ -63,7 +63,8 @@ pub(super) async fn simulate(database: &ConnInfo, mut arrivals: Receiver<Arrival
     for name in ['A', 'B', 'C'] {
         clients.push(Client { name, db: connect(database).await?, written: Vec::new() });
     }
-    // Otherwise the first event's time would be that of walpost's start.
+    // Without this wait, the first event's latency would include the time that walpost takes to
+    // start.
     wait_for_the_slot(&mut observer).await?;
     let mut arrived = 0;
     for (client, action) in SCRIPT {

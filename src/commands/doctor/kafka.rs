@@ -1,4 +1,5 @@
-//! The doctor's checks of Kafka. It asks as a consumer, whose questions create no topic.
+//! The doctor's checks of Kafka. They use a consumer, because a producer's questions can create a
+//! topic.
 
 use super::postgres::PostgresFacts;
 use super::results::{CheckResults, Options};
@@ -132,24 +133,25 @@ fn checkpoints(
         ),
         found => topic(CHECKPOINT_TOPIC, found, results),
     }
-    let (Some(record), Some(history)) = (&facts.record, &facts.history) else {
+    let (Some(state), Some(history)) = (&facts.state, &facts.history) else {
         results.skip("checkpoint", "it takes a pipeline record and a replication connection");
         return Ok(());
     };
-    match results.require("checkpoint", checkpoint::peek(&outbox.kafka, record)) {
-        // A leader goes on writing checkpoints, past the history that was read before.
+    match results.require("checkpoint", checkpoint::peek(&outbox.kafka, state)) {
+        // A running leader may have written a checkpoint since the history was read, so the end of
+        // the WAL is not compared.
         Some(Some(stored)) => {
             let history = History { flushed: Lsn(u64::MAX), ..history.clone() };
-            if let Some(cause) = checkpoint::misfit(stored, &history, record) {
+            if let Some(cause) = checkpoint::misfit(stored, &history, state) {
                 results.problem("checkpoint", gap::suspected(cause));
             }
             results.pass("checkpoint", "it fits this cluster and timeline");
         }
         Some(None)
-            if record.delivery == Delivery::ExactlyOnce
+            if state.delivery == Delivery::ExactlyOnce
                 && results.0.iter().all(|found| found.check != "checkpoint") =>
         {
-            results.problem("checkpoint", gap::no_checkpoint(record));
+            results.problem("checkpoint", gap::no_checkpoint(state));
         }
         _ => results.pass("checkpoint", "run makes the first"),
     }

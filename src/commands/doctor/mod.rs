@@ -1,4 +1,5 @@
-//! `walpost doctor`: every check of `run` and some more, with all findings at once. It changes nothing.
+//! `walpost doctor`: makes the checks that `run` makes and some more, and reports all the results
+//! at once. It changes nothing.
 
 pub(super) mod command;
 mod kafka;

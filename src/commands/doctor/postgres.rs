@@ -14,12 +14,12 @@ use crate::pipeline::{checks, gap, lineage};
 use crate::postgres::catalog::{self, has_standby, is_pooled, setting};
 use crate::postgres::{Connection, connect, connect_walsender};
 
-/// What the checks of Kafka build on.
+/// What the checks of Kafka need to know from Postgres.
 #[derive(Default)]
 pub(super) struct PostgresFacts {
     /// `None` when the table could not be read.
     pub topics: Option<Vec<String>>,
-    pub record: Option<PipelineState>,
+    pub state: Option<PipelineState>,
     pub history: Option<History>,
 }
 
@@ -38,7 +38,7 @@ pub(super) async fn check_all(
     let check_all = async |results: &mut CheckResults| {
         let mut db = connect(&outbox.database).await?;
         let server = catalog::server(&mut db).await?;
-        // The catalog of an older server cannot be read.
+        // Stop at a server that is too old, because the queries below would fail on it.
         if server.version < 140_000 {
             checks::server(&server)?;
         }
@@ -53,7 +53,7 @@ pub(super) async fn check_all(
         let topics =
             table::topics(&mut checker.db, &checker.catalog, outbox, checker.results).await?;
         checker.db.close().await;
-        Ok(PostgresFacts { topics, record: checker.catalog.record, history })
+        Ok(PostgresFacts { topics, state: checker.catalog.record, history })
     };
     let facts = check_all(results).await;
     results.require("postgres", facts).unwrap_or_default()
@@ -146,9 +146,9 @@ impl Checker<'_> {
         if catalog.slot.is_some() || catalog.record.is_none() {
             results.require("slot", checks::slot(catalog, pipeline));
         }
-        if let Some(record) = &catalog.record
-            && results.require("slot", gap::backfilled(record, pipeline)).is_some()
-            && let Some(cause) = gap::find(catalog, record, pipeline)
+        if let Some(state) = &catalog.record
+            && results.require("slot", gap::backfilled(state, pipeline)).is_some()
+            && let Some(cause) = gap::find(catalog, state, pipeline)
         {
             results.problem("slot", gap::suspected(cause));
         }
@@ -174,8 +174,8 @@ impl Checker<'_> {
         results.pass("slot", format!("\"{}\" uses pgoutput, and has its WAL", pipeline.slot));
 
         results.require("record", checks::schema(catalog.schema_version));
-        if let Some(record) = &catalog.record {
-            results.require("record", checks::fits_flags(catalog, record, pipeline));
+        if let Some(state) = &catalog.record {
+            results.require("record", checks::fits_flags(catalog, state, pipeline));
         }
         let needs = [
             (options.delivery == Delivery::ExactlyOnce, "exactly-once"),

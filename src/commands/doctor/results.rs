@@ -1,4 +1,4 @@
-//! What the doctor is asked to check, and what it finds.
+//! What the doctor is asked to check, and the results of its checks.
 
 use crate::model::error::{Error, Result};
 use crate::model::event::Delivery;
@@ -8,7 +8,7 @@ pub struct Options {
     pub delivery: Delivery,
     pub policy: Policy,
     pub dead_letter_topic: String,
-    /// Checked beside those that the table names.
+    /// These are checked as well as the topics that the table's rows name.
     pub topics: Vec<String>,
 }
 
@@ -16,7 +16,7 @@ pub struct Options {
 #[strum(serialize_all = "lowercase")]
 pub enum Level {
     Ok,
-    /// It could not be checked, for a cause that another finding names.
+    /// The check could not be made. Another result says why.
     Skipped,
     Warning,
     Problem,
@@ -26,7 +26,7 @@ pub enum Level {
 pub struct CheckResult {
     pub check: &'static str,
     pub level: Level,
-    /// What was found, and in `next` its fix.
+    /// What was found. Its `next` is the fix.
     pub message: Error,
 }
 
@@ -34,6 +34,7 @@ pub struct CheckResult {
 pub struct CheckResults(pub Vec<CheckResult>);
 
 impl CheckResults {
+    /// Two checks can find the same problem, which is then reported once.
     pub fn add(&mut self, check: &'static str, level: Level, message: Error) {
         if !self.0.iter().any(|known| {
             known.message.cause == message.cause && known.level == level && level != Level::Skipped
@@ -46,7 +47,7 @@ impl CheckResults {
         self.add(check, Level::Problem, message);
     }
 
-    /// Adds the problem, if there is one.
+    /// Gives the value, or adds the error as a problem.
     pub fn require<T>(&mut self, check: &'static str, result: Result<T>) -> Option<T> {
         result.map_err(|error| self.problem(check, error)).ok()
     }
@@ -59,7 +60,7 @@ impl CheckResults {
         self.add(check, Level::Skipped, Error::fatal(why));
     }
 
-    /// Says so, unless the check has findings.
+    /// Reports that the check has passed, unless it already has a result.
     pub fn pass(&mut self, check: &'static str, text: impl Into<String>) {
         if !self.0.iter().any(|known| known.check == check) {
             self.0.push(CheckResult { check, level: Level::Ok, message: Error::fatal(text) });

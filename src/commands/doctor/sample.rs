@@ -20,7 +20,7 @@ pub async fn show(flags: PipelineFlags, count: usize, json: bool) -> Result<(), 
         context.db.close().await;
         sample::place(events, kafka.as_ref())
     };
-    // Whatever keeps the doctor from its work is a finding.
+    // `doctor` reports any failure as a problem that it has found.
     let samples = read.await.map_err(|error| Exit::FoundProblems.because(error))?;
     print(&match json {
         true => samples.iter().map(as_json).collect::<Value>().to_string(),

@@ -92,7 +92,8 @@ fn drop_after(text: &str) -> Result<DropAfter, String> {
     Ok(duration_or_never::<36_500>(text)?.map_or(DropAfter::Never, DropAfter::Age))
 }
 
-/// An empty one is more likely an unset variable than a wish to send every row.
+/// Refuses an empty condition, which is more likely an unset shell variable than a wish to send
+/// every row.
 fn condition(text: &str) -> Result<String, &'static str> {
     match text.trim() {
         "" => Err("write a condition such as \"status = 'new'\", or for all rows none"),
@@ -112,7 +113,8 @@ pub async fn execute(flags: Flags) -> Result<()> {
         failover: !flags.no_failover,
         role: flags.role,
         backfill: flags.backfill,
-        // With no record flag, any table is adopted: run may yet be given some.
+        // Without any record flag, the table's columns are not checked, because `run` may be given
+        // such flags later.
         layout: (layout.flags() != Layout::native().flags()).then_some(layout),
         needs_a_table: !flags.pipeline.layout.is_native(),
     };

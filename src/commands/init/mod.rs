@@ -34,7 +34,8 @@ pub async fn init(database: &ConnInfo, plan: &Plan) -> Result<Vec<Object>> {
     if server.is_standby {
         return Err(checks::on_a_standby(&db.server()));
     }
-    // This comes before a gap is refused, because recovering from it takes the present version.
+    // The upgrade comes before the checks that refuse a gap, because `recover` needs an upgraded
+    // schema.
     if let Some(version @ ..SCHEMA_VERSION) = state::stored_schema_version(&mut db).await? {
         preflight::may_upgrade(&mut db, version).await?;
         execute(&mut db, database, &script.upgrade).await?;
@@ -43,19 +44,19 @@ pub async fn init(database: &ConnInfo, plan: &Plan) -> Result<Vec<Object>> {
     let before = Catalog::read(&mut db, pipeline).await?;
     preflight::check(&mut db, &before, plan).await?;
     execute(&mut db, database, &script.objects).await?;
-    let rest = async {
+    let create_slot = async {
         let after = Catalog::read(&mut db, pipeline).await?;
         let table = checks::table(&after, pipeline)?.clone();
         execute(&mut db, database, &script.slot).await.map(|()| table)
     };
-    let table = rest.await.map_err(|error| match before.table {
+    let table = create_slot.await.map_err(|error| match before.table {
         None => error.note(
             "The table was made, and stays. Rows inserted before it has a slot are not streamed.",
         ),
         Some(_) => error,
     })?;
     if plan.detach_after.is_some() || matches!(plan.drop_after, Some(DropAfter::Age(_))) {
-        warn_of_idle_ages(&mut db, &table).await?;
+        warn_if_not_partitioned(&mut db, &table).await?;
     }
     db.close().await;
 
@@ -72,7 +73,7 @@ async fn execute(db: &mut Connection, database: &ConnInfo, sql: &str) -> Result<
     naming_blockers(database, db.backend_pid(), "init", db.batch_execute(sql)).await
 }
 
-async fn warn_of_idle_ages(db: &mut Connection, table: &Table) -> Result<()> {
+async fn warn_if_not_partitioned(db: &mut Connection, table: &Table) -> Result<()> {
     if !retention::is_managed(db, table).await? {
         warn!(
             "--detach-after and --drop-after do nothing for {table}, as init did not partition it"

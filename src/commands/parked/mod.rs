@@ -140,6 +140,7 @@ fn read_payload(path: &Path) -> Result<Vec<u8>> {
     }
 }
 
+/// A connection whose role may read the parked events of `slot`.
 struct OperatorSession {
     db: Connection,
     slot: SlotName,
@@ -259,7 +260,7 @@ fn forbidden(role: &str) -> Error {
     ))
 }
 
-/// Why a decision did not apply to an event.
+/// Explains why a decision did not apply to an event.
 fn refusal(decision: &Decision, parked: &ParkedEvent, queue: &ParkedQueue) -> Error {
     let (event, position) = (parked.event.label(), parked.event.position);
     let others = format!("walpost parked skip --event-id {position}, or dead-letter");

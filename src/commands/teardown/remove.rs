@@ -1,4 +1,5 @@
-//! `walpost teardown`: drops the slot, the publication and the record, and never the table.
+//! Decides which parts of a pipeline `walpost teardown` may drop, and drops them. The table always
+//! stays.
 
 use crate::model::error::{Error, Result};
 use crate::model::name::Pipeline;
@@ -16,7 +17,7 @@ use crate::postgres::catalog::{has_other_slot, publishes_other_tables};
 pub enum Removal {
     Dropped,
     Absent,
-    /// For this reason.
+    /// It was kept, for this reason.
     Kept(&'static str),
 }
 
@@ -26,7 +27,7 @@ pub struct Summary {
     pub publication: Removal,
     /// The row in `walpost.pipelines`.
     pub state: Removal,
-    /// What `force` has passed over.
+    /// The ways in which events may have been left undelivered, which `--force` has overridden.
     pub risks: Vec<String>,
 }
 
@@ -86,7 +87,7 @@ pub async fn teardown(
     Ok(Summary { slot, publication, state: removal(has_state), risks })
 }
 
-/// Each with what to do about it.
+/// Lists the reasons why events may be undelivered, each with the operator's next step.
 async fn risks(
     context: &mut CommandContext<'_>,
     keeps_slot: bool,
@@ -118,18 +119,20 @@ async fn risks(
 async fn backlog_risk(context: &mut CommandContext<'_>) -> Result<Option<(String, &'static str)>> {
     Horizon::flushed(&mut context.db, context.database.connect_timeout).await?;
     let (name, next) = (&context.pipeline.slot, "walpost run --until-caught-up");
-    let cause =
-        match backlog::first_event_at_rest(context.database, context.pipeline, context.table()?)
-            .await?
-        {
-            Ok(first) => {
-                first.map(|_| format!("slot \"{name}\" holds events that are not confirmed"))
-            }
-            // A slot that cannot be decoded is one that --force must get past.
-            Err(error) => Some(format!(
-                "events may be undelivered, as slot \"{name}\" cannot be read: {error}"
-            )),
-        };
+    let cause = match backlog::first_event_of_idle_slot(
+        context.database,
+        context.pipeline,
+        context.table()?,
+    )
+    .await?
+    {
+        Ok(first) => first.map(|_| format!("slot \"{name}\" holds events that are not confirmed")),
+        // This is not an error, because --force must be able to drop a slot that cannot be
+        // decoded.
+        Err(error) => {
+            Some(format!("events may be undelivered, as slot \"{name}\" cannot be read: {error}"))
+        }
+    };
     Ok(cause.map(|cause| (cause, next)))
 }
 
@@ -150,7 +153,8 @@ async fn publication_removal(context: &mut CommandContext<'_>) -> Result<Removal
     if recorded.iter().any(|(slot, publication)| publication == name && slot != own_slot) {
         return Ok(Removal::Kept("another pipeline uses it"));
     }
-    // Nothing says which publication another program's slot is read with, and none survives its loss.
+    // Postgres does not say which publication another program reads its slot with. Dropping that
+    // publication would break the slot for good, so any unknown slot keeps it.
     let known = recorded.iter().map(|(slot, _)| slot.as_str()).chain([own_slot]).collect();
     if has_other_slot(db, known).await? {
         return Ok(Removal::Kept(

@@ -12,7 +12,7 @@ use crate::observe::status::Status;
 struct Metrics(Registry);
 
 impl Metrics {
-    /// What is not known has no series.
+    /// A value that is unknown gets no series.
     fn gauge(&self, name: &str, help: &str, value: Option<f64>) -> Result<()> {
         let Some(value) = value else { return Ok(()) };
         let gauge = Gauge::new(format!("walpost_{name}"), help)?;
@@ -20,7 +20,7 @@ impl Metrics {
         self.0.register(Box::new(gauge))
     }
 
-    /// With one count it has no label.
+    /// Each count gets a series. A single count gets no label.
     fn counter(
         &self,
         name: &str,

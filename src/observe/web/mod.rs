@@ -1,5 +1,6 @@
-//! `run --listen`: metrics, probes, the status and one page. All of it runs on a thread of its own,
-//! and answers from what was last sampled, so no client can hold up the stream or reach Postgres.
+//! Serves `run --listen`: the metrics, the probes, the status and the status page. The server has a
+//! thread of its own and answers from the latest sample, so no client can slow the stream or cause
+//! a query.
 
 mod metrics;
 mod page;
@@ -28,9 +29,9 @@ use self::sampler::Sample;
 use super::status_reader::StatusReader;
 use crate::model::error::{Error, Result};
 
-/// One more ends the oldest, so that idle clients cannot keep a probe out.
+/// A connection beyond this number closes the oldest, so that idle clients cannot keep a probe out.
 const MOST_CLIENTS: usize = 128;
-const CLIENT_TIME: Duration = Duration::from_secs(10);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const TEXT: &str = "text/plain; charset=utf-8";
 
 pub fn listen(address: &str, process: Process, status_reader: StatusReader) -> Result<()> {
@@ -43,6 +44,7 @@ pub fn listen(address: &str, process: Process, status_reader: StatusReader) -> R
     info!("listening on http://{}", listener.local_addr().map_err(refused)?);
 
     let meters = Arc::clone(&process.meters);
+    // This task shares the stream's thread, so the heartbeats stop if that thread is blocked.
     tokio::spawn(async move {
         loop {
             meters.beat(Instant::now());
@@ -53,14 +55,14 @@ pub fn listen(address: &str, process: Process, status_reader: StatusReader) -> R
     let standby = Arc::clone(&process);
     std::thread::spawn(move || readiness::watch_kafka(&standby));
     std::thread::spawn(move || {
-        if let Err(cause) = work(listener, &process, status_reader) {
+        if let Err(cause) = sample_and_serve(listener, &process, status_reader) {
             error!("cannot serve --listen: {cause}");
         }
     });
     Ok(())
 }
 
-fn work(
+fn sample_and_serve(
     listener: std::net::TcpListener,
     process: &Arc<Process>,
     status_reader: StatusReader,
@@ -103,8 +105,9 @@ async fn serve(listener: TcpListener, process: &Arc<Process>, latest: watch::Rec
             .keep_alive(false)
             .max_buf_size(32 << 10)
             .serve_connection(TokioIo::new(socket), service);
-        clients
-            .push_back(tokio::spawn(tokio::time::timeout(CLIENT_TIME, connection)).abort_handle());
+        clients.push_back(
+            tokio::spawn(tokio::time::timeout(REQUEST_TIMEOUT, connection)).abort_handle(),
+        );
     }
 }
 

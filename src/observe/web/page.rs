@@ -1,4 +1,5 @@
-//! The page at `/`. It has no script: it is drawn here, and reloads itself. `html!` escapes every value.
+//! The status page at `/`. It has no JavaScript: the charts are drawn here, and the browser reloads
+//! the page. `html!` escapes every value.
 
 use std::time::{Duration, Instant};
 

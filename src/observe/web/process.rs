@@ -6,7 +6,6 @@ use crate::kafka::KafkaConfig;
 use crate::model::event::Delivery;
 use crate::observe::meters::Meters;
 
-/// The process that is being watched.
 pub struct Process {
     pub meters: Arc<Meters>,
     pub kafka: KafkaConfig,

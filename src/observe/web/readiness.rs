@@ -1,4 +1,5 @@
-//! A standby has no use for Kafka until it leads, and must not pass for ready without it.
+//! Checks that a standby can reach Kafka. A standby does not otherwise talk to Kafka, and must not
+//! be reported as ready if it could not deliver.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::sleep;
@@ -12,7 +13,7 @@ use crate::observe::meters::State;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(10);
 
-/// It blocks for ever.
+/// This never returns, and must have a thread of its own.
 pub(super) fn watch_kafka(Process { meters, kafka, .. }: &Process) {
     let mut has_warned = false;
     loop {

@@ -1,4 +1,5 @@
-//! Reads Postgres every two seconds, whether this process leads or not, and keeps the charts' points.
+//! Reads the status from Postgres every two seconds, on the leader and on standbys, and keeps the
+//! points of the charts.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -29,7 +30,7 @@ pub(super) struct Point {
     pub lag: Option<f64>,
     /// Events a second.
     pub rate: f64,
-    /// The mean, in seconds.
+    /// The mean time from commit to acknowledgement, in seconds.
     pub latency: Option<f64>,
 }
 
@@ -55,7 +56,8 @@ impl ConnectedReader {
             Some(db) => db,
             None => connect(&self.status_reader.database).await?,
         };
-        // Or a smart shutdown would wait for this connection.
+        // A smart shutdown of Postgres waits for this connection to end, and only a new login
+        // reveals that one has begun.
         if round % 3 == 2 {
             renew(&self.status_reader.database, &mut db).await?;
         }

@@ -1,4 +1,5 @@
-//! The leader's way to the parked events. sql/schema_2_leader.sql has the other half.
+//! How the leader reads and writes parked events. It calls functions of the `walpost` schema,
+//! because its role has no privilege on the tables.
 
 use std::time::Duration;
 
@@ -11,13 +12,16 @@ type Result<T> = std::result::Result<T, PgError>;
 
 #[derive(Clone, Debug)]
 pub struct Store {
+    /// The pipeline's id.
     pub pipeline: String,
+    /// The pid of the walsender that holds the slot for this process.
     pub walsender: i32,
-    /// As read before the slot was taken.
+    /// The walsender of the previous leader, as it was read before this process took the slot.
     pub last_leader: i32,
 }
 
 impl Store {
+    /// Makes this process the only one that may change the parked events, and reads their state.
     /// `from` is the first position that can be streamed.
     pub async fn take(&self, db: &mut Connection, from: Position) -> Result<Stored> {
         let settings = "SET LOCAL synchronous_commit = local; SET LOCAL lock_timeout = '1s'";
@@ -51,7 +55,8 @@ impl Store {
                 (None, Some(action)) => {
                     stored.dropped.push((position, action, row.try_get("cause")?))
                 }
-                // A replacement is an operator's, and so is below the settled mark.
+                // The other kind is a replaced event. An operator replaces only events that are
+                // already settled, so the stream will not meet it again.
                 (None, None) => {}
             }
             stored.has_work |= kind == "released";
@@ -59,6 +64,7 @@ impl Store {
         Ok(stored)
     }
 
+    /// Reads about `most_bytes` of the events that are ready to be released, in commit order.
     pub async fn read(&self, db: &mut Connection, most_bytes: usize) -> Result<Vec<ParkedEvent>> {
         let sql = format!(
             "SELECT {COLUMNS} FROM walpost.read_parked($1::uuid, $2, $3) ORDER BY position COLLATE \"C\""
@@ -100,8 +106,10 @@ impl Store {
         })
     }
 
-    /// `synchronized_standby_slots` keeps from Kafka the commits that a failover could lose. A
-    /// checkpoint must not rely on one of ours either.
+    /// Waits until the standbys in `synchronized_standby_slots` have the WAL up to `lsn`. Postgres
+    /// holds events back from the stream until those standbys have them, so that a failover cannot
+    /// lose a commit that is in Kafka. A checkpoint must not rely on a parking commit that a
+    /// failover could lose either.
     pub async fn wait_for_standbys(&self, db: &mut Connection, lsn: Lsn) -> Result<()> {
         let sql = r#"
             SELECT FROM unnest(string_to_array(current_setting('synchronized_standby_slots', true), ',')) name

@@ -1,4 +1,4 @@
-//! An operator's way to the parked events of a slot.
+//! How the commands read a slot's parked events, and store an operator's decisions on them.
 
 use std::collections::HashSet;
 
@@ -10,13 +10,13 @@ use crate::postgres::{Connection, Params, PgError, Row, RowExt};
 
 type Result<T> = std::result::Result<T, PgError>;
 
-/// A key, an event with no key, or a whole topic, that has parked events.
+/// The parked events of one key or one whole topic. An event without a key is a queue of its own.
 #[derive(Debug)]
 pub struct ParkedQueue {
-    /// The event that blocks it, or else its first.
+    /// The event that blocks the queue, or else its first event.
     pub event: Label,
     pub is_whole_topic: bool,
-    /// If not, it is being drained.
+    /// False while the queue's events are being released.
     pub is_stuck: bool,
     pub cause: Option<String>,
     pub events: u64,
@@ -49,7 +49,7 @@ pub async fn may_read(db: &mut Connection, slot: &SlotName) -> Result<Option<boo
     db.value_opt(sql, &[&slot.as_str()]).await
 }
 
-/// The oldest first: all, or just one.
+/// Lists the queues, the oldest first. With `only`, it lists just that queue.
 pub async fn queues(
     db: &mut Connection,
     slot: &SlotName,
@@ -79,7 +79,7 @@ pub async fn queues(
     db.query(&sql, &[&slot.as_str(), &only]).await?.iter().map(queue).collect()
 }
 
-/// Every key and topic that is blocked, at one probe of the index each.
+/// Gives the id of every queue. The query reads one index entry for each queue, however long it is.
 pub async fn queue_ids(db: &mut Connection, slot: &SlotName) -> Result<HashSet<ParkedQueueId>> {
     let sql = format!(
         "WITH RECURSIVE found(last) AS (
@@ -91,17 +91,18 @@ pub async fn queue_ids(db: &mut Connection, slot: &SlotName) -> Result<HashSet<P
     Ok(db.values(&sql, &[&slot.as_str()]).await?.into_iter().collect())
 }
 
-/// An event with an id that is parked, or has an outcome.
+/// What has happened to an event that was parked, skipped, replaced or dead-lettered.
 pub struct EventOutcome<'a> {
     pub topic: &'a [u8],
     pub event_id: &'a [u8],
     /// `None` while it is parked.
     pub outcome: Option<&'a str>,
-    /// Among the parked events of its key.
+    /// Whether it is the first parked event of its key.
     pub is_first: bool,
 }
 
-/// One statement reads both tables, so an event that moves from one to the other is in either.
+/// Hands over the outcome of each event that has an id. One statement reads both tables, so an
+/// event that is moving from one to the other is not missed.
 pub async fn for_each_outcome<E: From<PgError>>(
     db: &mut Connection,
     slot: &SlotName,
@@ -126,7 +127,7 @@ pub async fn for_each_outcome<E: From<PgError>>(
     db.for_each(&sql, &[&slot.as_str()], |row| see(read(row)?)).await
 }
 
-/// The first few events that have this id or position.
+/// Gives the positions of the first five parked events that have this id or position.
 pub async fn positions_of(
     db: &mut Connection,
     slot: &SlotName,

@@ -1,4 +1,4 @@
-//! An event as a row of `walpost.parked`, on its way there and back.
+//! Converts between an event and its row in `walpost.parked`.
 
 use std::fmt;
 
@@ -10,7 +10,8 @@ use crate::model::header;
 use crate::model::parking::{Action, Dropped, ParkedEvent, ParkedQueueId, UnsendablePart};
 use crate::postgres::{PgError, Row};
 
-/// What [`read`] needs in a row. A dead letter has the payload that the event came with.
+/// The columns that [`read`] needs. A dead letter carries the event's original payload, even if an
+/// operator has replaced it.
 pub const COLUMNS: &str = "
     position, unit, topic, key, event_id, headers, cause, flaw, action,
     CASE action WHEN 'send' THEN coalesce(replacement, payload) ELSE payload END AS payload,
@@ -133,7 +134,7 @@ impl<T: AsRef<[u8]>> Serialize for Hex<T> {
     }
 }
 
-/// Text that a database of any encoding can store.
+/// Escapes all but printable ASCII, so that a database of any encoding can store the text.
 pub fn ascii(text: &str) -> String {
     let escape = |c: char| match c {
         ' '..='~' => c.to_string(),

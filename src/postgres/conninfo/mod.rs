@@ -20,7 +20,8 @@ use crate::model::error::Result;
 pub struct ConnInfo {
     pub(super) hosts: Vec<Host>,
     pub(super) shuffle_hosts: bool,
-    /// Each is tried on all the hosts before the next.
+    /// The kinds of session that will do, best first. Each kind is tried on all the hosts before
+    /// the next.
     pub(super) session_kinds: &'static [SessionKind],
     pub user: String,
     pub database: String,
@@ -32,7 +33,7 @@ pub struct ConnInfo {
     pub(super) tls: TlsOptions,
     pub(super) channel_binding: ChannelBindingMode,
     pub connect_timeout: Duration,
-    /// Idle time, interval and count.
+    /// The idle time, the interval and the number of TCP keepalive probes.
     pub(super) keepalive: Option<(Duration, Duration, u32)>,
     pub(super) tcp_user_timeout: Duration,
 }
@@ -138,7 +139,8 @@ impl ConnInfo {
         })
     }
 
-    /// Where any of several hosts would do, it takes the primary: only that has the slot.
+    /// If any of several hosts would do, this prefers the primary, because only the primary has the
+    /// slot.
     #[must_use]
     pub fn preferring_the_primary(mut self) -> Self {
         if self.hosts.len() > 1 && self.session_kinds == [SessionKind::Any] {
@@ -174,7 +176,7 @@ impl fmt::Display for Host {
     }
 }
 
-/// Linux distributions build libpq with the first, and Postgres's own default is the second.
+/// Linux distributions build libpq to use /var/run/postgresql. Postgres's own default is /tmp.
 fn default_socket_directory() -> &'static str {
     if Path::new("/var/run/postgresql").is_dir() { "/var/run/postgresql" } else { "/tmp" }
 }

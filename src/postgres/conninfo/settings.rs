@@ -43,7 +43,7 @@ const KNOWN: &[(&str, &str)] = &[
     ("user", "PGUSER"),
 ];
 
-/// Accepted and without effect: walpost sets the first two itself.
+/// These settings are accepted and have no effect. walpost sets the first two itself.
 const IGNORED: &[&str] =
     &["client_encoding", "replication", "sslcompression", "krbsrvname", "gsslib", "gssdelegation"];
 
@@ -78,11 +78,12 @@ impl Settings {
         Ok(settings)
     }
 
-    /// Among `pairs`, the last of a key wins.
+    /// Adds the settings that have no value yet. If `pairs` has a key twice, its last value counts.
     fn add_missing(&mut self, pairs: Vec<(String, String)>) -> Result<()> {
         for (key, value) in pairs.into_iter().rev() {
             if !KNOWN.iter().any(|(known, _)| *known == key) && !IGNORED.contains(&key.as_str()) {
-                // Anything but a plain word may be the tail of a password.
+                // A key that is not a plain word may be the end of a mistyped password, so it is
+                // not shown.
                 let is_word = key.bytes().all(|b| b.is_ascii_alphabetic() || b == b'_');
                 let key = if is_word { format!("the setting {key:?}") } else { "a setting".into() };
                 return Err(Error::usage(format!(

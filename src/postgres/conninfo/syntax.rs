@@ -1,5 +1,5 @@
-//! The two spellings of a connection string. No message here repeats a value, since a slip in the
-//! syntax can put a password anywhere.
+//! Parses both forms of a connection string. No message here repeats a value, because a mistake in
+//! the syntax can put a password anywhere.
 
 use percent_encoding::percent_decode_str;
 
