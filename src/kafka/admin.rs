@@ -34,12 +34,12 @@ impl<C: ClientContext> Admin<'_, C> {
         // SAFETY: the request copies the collection, which copies the names. What is read from the reply
         // is checked for null or against its count.
         unsafe {
-            let asked =
+            let subjects =
                 rd::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
-            let reply = self.ask(|client, options, queue| {
-                rd::rd_kafka_DescribeTopics(client, asked, options, queue);
+            let reply = self.request(|client, options, queue| {
+                rd::rd_kafka_DescribeTopics(client, subjects, options, queue);
             });
-            rd::rd_kafka_TopicCollection_destroy(asked);
+            rd::rd_kafka_TopicCollection_destroy(subjects);
             let (reply, mut count) = (reply?, 0);
             let result = rd::rd_kafka_event_DescribeTopics_result(reply.0);
             let found = rd::rd_kafka_DescribeTopics_result_topics(result, &mut count);
@@ -71,17 +71,17 @@ impl<C: ClientContext> Admin<'_, C> {
         // checked for null or against its count, and copied.
         unsafe {
             let resource = |name: &CString| rd::rd_kafka_ConfigResource_new(kind, name.as_ptr());
-            let mut asked: Vec<_> = names.iter().map(resource).collect();
-            let reply = self.ask(|client, options, queue| {
+            let mut subjects: Vec<_> = names.iter().map(resource).collect();
+            let reply = self.request(|client, options, queue| {
                 rd::rd_kafka_DescribeConfigs(
                     client,
-                    asked.as_mut_ptr(),
-                    asked.len(),
+                    subjects.as_mut_ptr(),
+                    subjects.len(),
                     options,
                     queue,
                 );
             });
-            rd::rd_kafka_ConfigResource_destroy_array(asked.as_mut_ptr(), asked.len());
+            rd::rd_kafka_ConfigResource_destroy_array(subjects.as_mut_ptr(), subjects.len());
             let (reply, mut count) = (reply?, 0);
             let result = rd::rd_kafka_event_DescribeConfigs_result(reply.0);
             let found = rd::rd_kafka_DescribeConfigs_result_resources(result, &mut count);
@@ -98,9 +98,9 @@ impl<C: ClientContext> Admin<'_, C> {
         }
     }
 
-    fn ask(
+    fn request(
         &self,
-        request: impl FnOnce(
+        start: impl FnOnce(
             *mut rd::rd_kafka_t,
             *const rd::rd_kafka_AdminOptions_t,
             *mut rd::rd_kafka_queue_t,
@@ -116,7 +116,7 @@ impl<C: ClientContext> Admin<'_, C> {
             );
             rd::rd_kafka_AdminOptions_set_broker(options, self.broker, ptr::null_mut(), 0);
             rd::rd_kafka_AdminOptions_set_request_timeout(options, millis, ptr::null_mut(), 0);
-            request(client, options, queue);
+            start(client, options, queue);
             let event = rd::rd_kafka_queue_poll(queue, millis);
             rd::rd_kafka_AdminOptions_destroy(options);
             rd::rd_kafka_queue_destroy(queue);

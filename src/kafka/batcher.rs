@@ -19,7 +19,7 @@ use super::router::Route;
 /// may not be connected then, and librdkafka takes up to a second to notice a larger batch for it.
 const IDLE_AFTER: Duration = Duration::from_secs(30);
 
-const MOST_LINGER_STEPS: usize = 100;
+const MAX_LINGER_STEPS: usize = 100;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Amount {
@@ -35,7 +35,7 @@ pub struct Limits {
     pub queue: Amount,
     /// How long a record waits for others to join its batch, unless it is hurried.
     pub linger: Duration,
-    /// Added for each partition that has a batch waiting, up to [`MOST_LINGER_STEPS`] times. Records that are
+    /// Added for each partition that has a batch waiting, up to [`MAX_LINGER_STEPS`] times. Records that are
     /// spread over many would otherwise leave a few at a time, and each batch has a cost of its own.
     pub linger_step: Duration,
 }
@@ -44,13 +44,13 @@ pub struct Limits {
 #[derive(Debug)]
 pub struct Batch<R> {
     pub route: Route,
-    /// Each with its ticket.
+    /// Each with its number.
     pub records: Vec<(usize, R)>,
 }
 
 #[derive(Debug)]
 struct Waiting<R> {
-    ticket: usize,
+    number: usize,
     bytes: usize,
     record: R,
 }
@@ -76,7 +76,7 @@ pub struct Batcher<R> {
     ready_since: Option<Instant>,
     /// One of them has a full batch.
     has_full_batch: bool,
-    /// The partition and the size of each record in flight, by its ticket.
+    /// The partition and the size of each record in flight, by its number.
     in_flight: HashMap<usize, (Route, usize)>,
     queued: Amount,
     is_stopped: bool,
@@ -114,14 +114,14 @@ impl<R> Batcher<R> {
         self.queued.has_room(bytes, self.limits.queue)
     }
 
-    /// `ticket` names the record in its report. No other record in the batcher may have it.
-    pub fn push(&mut self, route: Route, ticket: usize, bytes: usize, record: R, now: Instant) {
+    /// `number` names the record in its report. No other record in the batcher may have it.
+    pub fn push(&mut self, route: Route, number: usize, bytes: usize, record: R, now: Instant) {
         let partition = self.partitions.entry(route).or_insert_with(|| Partition::new(now));
         if partition.waiting.is_empty() {
             partition.waiting_since = now;
             self.ready.extend((partition.in_flight == 0).then_some(route));
         }
-        partition.waiting.push_back(Waiting { ticket, bytes, record });
+        partition.waiting.push_back(Waiting { number, bytes, record });
         partition.waiting_bytes += bytes;
         self.queued.add(bytes);
         if partition.in_flight == 0 {
@@ -133,14 +133,14 @@ impl<R> Batcher<R> {
     /// When [`Self::poll_batches`] has something, though it is not hurried.
     pub fn wake_at(&self) -> Option<Instant> {
         let Limits { linger, linger_step, .. } = self.limits;
-        let linger = linger + linger_step * self.ready.len().min(MOST_LINGER_STEPS) as u32;
+        let linger = linger + linger_step * self.ready.len().min(MAX_LINGER_STEPS) as u32;
         let since = self.ready_since.filter(|_| !self.is_stopped)?;
         Some(if self.has_full_batch { since } else { since + linger })
     }
 
-    /// `is_hurried` says that no more records are about to come.
-    pub fn poll_batches(&mut self, is_hurried: bool, now: Instant) -> Vec<Batch<R>> {
-        if !self.wake_at().is_some_and(|due_at| is_hurried || now >= due_at) {
+    /// `flush_now` says that no more records are about to come.
+    pub fn poll_batches(&mut self, flush_now: bool, now: Instant) -> Vec<Batch<R>> {
+        if !self.wake_at().is_some_and(|due_at| flush_now || now >= due_at) {
             return Vec::new();
         }
         (self.ready_since, self.has_full_batch) = (None, false);
@@ -158,19 +158,19 @@ impl<R> Batcher<R> {
                 break;
             }
             amount.add(waiting.bytes);
-            self.in_flight.insert(waiting.ticket, (route, waiting.bytes));
+            self.in_flight.insert(waiting.number, (route, waiting.bytes));
         }
         partition.in_flight = amount.records;
         partition.waiting_bytes -= amount.bytes;
         let records = partition.waiting.drain(..amount.records);
-        let records = records.map(|waiting| (waiting.ticket, waiting.record)).collect();
+        let records = records.map(|waiting| (waiting.number, waiting.record)).collect();
         partition.waiting.shrink_to(2 * partition.waiting.len());
         Batch { route, records }
     }
 
-    pub fn handle_report(&mut self, ticket: usize, is_acknowledged: bool, now: Instant) {
+    pub fn handle_report(&mut self, number: usize, is_acknowledged: bool, now: Instant) {
         self.is_stopped |= !is_acknowledged;
-        let Some((route, bytes)) = self.in_flight.remove(&ticket) else { return };
+        let Some((route, bytes)) = self.in_flight.remove(&number) else { return };
         let partition = self.partitions.get_mut(&route).expect("a batch's partition is known");
         self.queued.remove(bytes);
         partition.in_flight -= 1;
@@ -187,17 +187,19 @@ impl<R> Batcher<R> {
         self.is_stopped = true;
     }
 
-    /// Once it has stopped, the tickets of the records that will never leave, in their order.
+    /// Once it has stopped, the numbers of the records that will never leave, in their order.
     pub fn poll_withdrawn(&mut self) -> Vec<usize> {
-        let mut tickets = Vec::new();
+        let mut numbers = Vec::new();
         if self.is_stopped && self.queued.records > self.in_flight.len() {
-            for waiting in self.partitions.values_mut().flat_map(|one| take(&mut one.waiting)) {
+            for waiting in
+                self.partitions.values_mut().flat_map(|partition| take(&mut partition.waiting))
+            {
                 self.queued.remove(waiting.bytes);
-                tickets.push(waiting.ticket);
+                numbers.push(waiting.number);
             }
-            tickets.sort_unstable();
+            numbers.sort_unstable();
         }
-        tickets
+        numbers
     }
 }
 
@@ -247,24 +249,24 @@ mod tests {
             story
         }
 
-        fn push(&mut self, partition: u32, tickets: &[usize], bytes: usize) {
-            for &ticket in tickets {
-                self.batcher.push(Route::of_first_topic(partition), ticket, bytes, (), self.now);
+        fn push(&mut self, partition: u32, numbers: &[usize], bytes: usize) {
+            for &number in numbers {
+                self.batcher.push(Route::of_first_topic(partition), number, bytes, (), self.now);
             }
         }
 
-        fn poll(&mut self, is_hurried: bool) -> Vec<Vec<usize>> {
-            let tickets = |batch: Batch<()>| batch.records.iter().map(|record| record.0).collect();
-            self.batcher.poll_batches(is_hurried, self.now).into_iter().map(tickets).collect()
+        fn poll(&mut self, flush_now: bool) -> Vec<Vec<usize>> {
+            let numbers = |batch: Batch<()>| batch.records.iter().map(|record| record.0).collect();
+            self.batcher.poll_batches(flush_now, self.now).into_iter().map(numbers).collect()
         }
 
-        fn acknowledge(&mut self, tickets: &[usize]) {
-            tickets.iter().for_each(|&ticket| self.batcher.handle_report(ticket, true, self.now));
+        fn acknowledge(&mut self, numbers: &[usize]) {
+            numbers.iter().for_each(|&number| self.batcher.handle_report(number, true, self.now));
         }
     }
 
     #[test]
-    fn a_batch_waits_for_all_of_the_one_before_it_and_for_no_other_partition() {
+    fn a_batch_waits_only_for_the_previous_batch_of_its_own_partition() {
         let mut story = Story::warm();
         story.push(0, &[1, 2], 1);
         assert_eq!(story.poll(true), [[1, 2]]);
@@ -277,7 +279,7 @@ mod tests {
     }
 
     #[test]
-    fn after_a_failure_nothing_leaves_and_what_waits_is_withdrawn() {
+    fn after_a_failure_no_batch_is_sent_and_waiting_records_are_withdrawn() {
         let mut story = Story::warm();
         story.push(0, &[1], 1);
         story.poll(true);

@@ -64,7 +64,7 @@ const WHOLE_BATCHES: &[(&str, &str)] = &[
     ("queue.buffering.max.kbytes", "2147483647"),
 ];
 /// Well below the `message.max.bytes` above, which also bounds a request.
-const LARGEST_BATCH: usize = 500_000_000;
+const MAX_BATCH_BYTES: usize = 500_000_000;
 
 const READER: &[(&str, &str)] = &[
     ("isolation.level", "read_committed"),
@@ -161,12 +161,12 @@ impl KafkaConfig {
             None if typed.starts_with("topic.compression.")
                 && value.eq_ignore_ascii_case("inherit") => {}
             None => {
-                let read = read_alone(typed, value).map_err(unusable)?;
+                let read = parse_property(typed, value).map_err(invalid_properties)?;
                 // In topic.metadata.refresh.interval.ms the prefix is part of the name.
-                let is_prefixed = bare != typed && read_alone(bare, value).is_ok();
+                let is_prefixed = bare != typed && parse_property(bare, value).is_ok();
                 let name = name.or(is_prefixed.then_some(bare)).unwrap_or(typed);
                 let value = match NUMBERS.contains(&name) {
-                    true => read.get(typed).map_err(unusable)?,
+                    true => read.get(typed).map_err(invalid_properties)?,
                     false => value.into(),
                 };
                 self.0.insert(name.into(), value);
@@ -195,7 +195,11 @@ impl KafkaConfig {
                 .next("add -X sasl.mechanism=PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512"));
         }
         let mut config = self.client_config_with(&[]);
-        config.remove("bootstrap.servers").create::<BaseProducer>().map(drop).map_err(unusable)
+        config
+            .remove("bootstrap.servers")
+            .create::<BaseProducer>()
+            .map(drop)
+            .map_err(invalid_properties)
     }
 
     pub fn brokers(&self) -> &str {
@@ -206,7 +210,7 @@ impl KafkaConfig {
         self.number("batch.size").unwrap_or(1_000_000)
     }
 
-    pub(super) fn largest_record(&self) -> usize {
+    pub(super) fn max_record_bytes(&self) -> usize {
         self.number("message.max.bytes").unwrap_or(usize::MAX)
     }
 
@@ -216,18 +220,18 @@ impl KafkaConfig {
         Limits {
             batch: Amount {
                 records: limit("batch.num.messages"),
-                bytes: batch_bytes.min(self.largest_record()).min(LARGEST_BATCH),
+                bytes: batch_bytes.min(self.max_record_bytes()).min(MAX_BATCH_BYTES),
             },
             queue: Amount {
                 records: limit("queue.buffering.max.messages"),
                 bytes: limit("queue.buffering.max.kbytes").saturating_mul(1024),
             },
-            linger: self.chosen_linger().unwrap_or(LINGER),
-            linger_step: self.chosen_linger().map_or(LINGER_STEP, |_| Duration::ZERO),
+            linger: self.user_linger().unwrap_or(LINGER),
+            linger_step: self.user_linger().map_or(LINGER_STEP, |_| Duration::ZERO),
         }
     }
 
-    pub(super) fn chosen_linger(&self) -> Option<Duration> {
+    pub(super) fn user_linger(&self) -> Option<Duration> {
         Duration::try_from_secs_f64(self.number::<f64>("linger.ms")? / 1e3).ok()
     }
 
@@ -267,7 +271,7 @@ impl KafkaConfig {
     }
 }
 
-fn read_alone(name: &str, value: &str) -> Result<NativeClientConfig, KafkaError> {
+fn parse_property(name: &str, value: &str) -> Result<NativeClientConfig, KafkaError> {
     ClientConfig::new().set(name, value).create_native_config()
 }
 
@@ -281,7 +285,7 @@ fn is_address(broker: &str) -> bool {
 }
 
 /// The crate's own text for a bad property ends with its value, which may be a secret.
-pub(super) fn unusable(error: KafkaError) -> Error {
+pub(super) fn invalid_properties(error: KafkaError) -> Error {
     let reason = match error {
         KafkaError::ClientConfig(_, reason, ..) | KafkaError::ClientCreation(reason) => reason,
         other => other.to_string(),
@@ -340,7 +344,7 @@ mod tests {
         ])
         .unwrap();
         assert_eq!((config.batch_bytes(), config.transaction_timeout().as_secs()), (1_024, 5));
-        assert_eq!(config.chosen_linger(), Some(Duration::from_micros(500)));
+        assert_eq!(config.user_linger(), Some(Duration::from_micros(500)));
         let config =
             with(&["topic.metadata.refresh.interval.ms=9000", "topic.request.timeout.ms=7"])
                 .unwrap();

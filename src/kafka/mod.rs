@@ -2,19 +2,19 @@
 
 mod admin;
 pub mod batcher;
+mod callbacks;
 pub mod checkpoint;
 mod config;
-mod handoff;
-mod inbox;
-mod native;
+mod enqueue;
+mod ffi;
 mod producer;
 pub mod router;
 mod scanner;
 mod topics;
 mod transactions;
 
+pub use callbacks::{Notice, login_refused};
 pub use config::KafkaConfig;
-pub use inbox::{Notice, login_refused};
 pub use producer::{Producer, Unsent};
 pub use scanner::{PartitionRange, Record, Scanner, TopicFacts, TopicRange};
 pub use topics::{NoTopic, TopicAnswer, Topics};

@@ -7,10 +7,10 @@ use std::time::Instant;
 use rdkafka::producer::{BaseProducer, Producer as _, PurgeConfig};
 
 use super::batcher::Batcher;
-use super::config::{KafkaConfig, unusable};
-use super::handoff::{OwnedRecord, fatality, hand_off, serve};
-use super::inbox::{Inbox, Notice};
-use super::native::Doorbell;
+use super::callbacks::{Callbacks, Notice};
+use super::config::{KafkaConfig, invalid_properties};
+use super::enqueue::{OwnedRecord, enqueue_batches, fatal_error, run_callbacks};
+use super::ffi::MainQueue;
 use super::router::Route;
 use super::topics::Topics;
 use super::transactions::{Transactions, transactional_id};
@@ -26,12 +26,12 @@ pub enum Unsent {
 }
 
 pub struct Producer {
-    client: Arc<BaseProducer<Inbox>>,
-    doorbell: Doorbell<Inbox>,
+    client: Arc<BaseProducer<Callbacks>>,
+    main_queue: MainQueue<Callbacks>,
     batcher: Batcher<OwnedRecord>,
-    largest_record: usize,
+    max_record_bytes: usize,
     /// False when the user has chosen a `linger.ms`.
-    may_hurry: bool,
+    may_flush_early: bool,
     pub topics: Topics,
     pub transactions: Option<Transactions>,
 }
@@ -44,47 +44,48 @@ impl Producer {
             settings.set("transactional.id", transactional_id(pipeline));
             settings.remove("enable.gapless.guarantee");
         }
-        let client = Arc::new(settings.create_with_context(Inbox::new()).map_err(unusable)?);
+        let client =
+            Arc::new(settings.create_with_context(Callbacks::new()).map_err(invalid_properties)?);
         let transactions = pipeline.map(|pipeline| Transactions {
             client: Arc::clone(&client),
             pipeline: pipeline.into(),
             config: config.clone(),
         });
         Ok(Self {
-            doorbell: Doorbell::new(Arc::clone(&client)),
+            main_queue: MainQueue::new(Arc::clone(&client)),
             batcher: Batcher::new(config.batch_limits(batch_bytes)),
-            largest_record: config.largest_record(),
-            may_hurry: config.chosen_linger().is_none(),
+            max_record_bytes: config.max_record_bytes(),
+            may_flush_early: config.user_linger().is_none(),
             topics: Topics::new(Arc::clone(&client)),
             client,
             transactions,
         })
     }
 
-    /// The record waits for a [`Self::flush`]. If it is taken, it gets one report with its ticket.
+    /// The record waits for a [`Self::flush`]. If it is taken, it gets one report with its number.
     pub fn send(
         &mut self,
         event: &Event,
         route: Route,
-        ticket: usize,
+        number: usize,
         now: Instant,
     ) -> Result<(), Unsent> {
-        if event.size() > self.largest_record && event.bare_size() > self.largest_record {
+        if event.size() > self.max_record_bytes && event.bare_size() > self.max_record_bytes {
             return Err(Unsent::TooLarge);
         }
         if !self.batcher.has_room(event.size()) {
             return Err(Unsent::QueueFull);
         }
-        self.batcher.push(route, ticket, event.size(), OwnedRecord::new(event), now);
+        self.batcher.push(route, number, event.size(), OwnedRecord::new(event), now);
         Ok(())
     }
 
-    /// Sends the batches that are due. `is_hurried` says that no more records are about to come, so
+    /// Sends the batches that are due. `flush_now` says that no more records are about to come, so
     /// that those which have come should not wait for any.
-    pub fn flush(&mut self, is_hurried: bool, now: Instant) {
-        let batches = self.batcher.poll_batches(is_hurried && self.may_hurry, now);
+    pub fn flush(&mut self, flush_now: bool, now: Instant) {
+        let batches = self.batcher.poll_batches(flush_now && self.may_flush_early, now);
         if !batches.is_empty()
-            && let Err(reason) = hand_off(&self.client, &self.doorbell, batches)
+            && let Err(reason) = enqueue_batches(&self.client, &self.main_queue, batches)
         {
             self.client.context().notices().push(Notice::Failed(reason));
             self.withdraw();
@@ -99,28 +100,28 @@ impl Producer {
     /// Waits until [`Self::poll`] may have something.
     pub async fn ready(&self) {
         if self.client.context().notices().is_empty() {
-            self.doorbell.wait().await;
+            self.main_queue.wait().await;
         }
     }
 
     pub fn poll(&mut self, now: Instant, mut handle: impl FnMut(Notice)) {
-        serve(&self.client, &self.doorbell);
+        run_callbacks(&self.client, &self.main_queue);
         // A commit polls too, on another thread.
         for notice in self.client.context().notices().drain(..) {
-            if let Notice::Report(ticket, report) = &notice {
-                self.batcher.handle_report(*ticket, *report == DeliveryReport::Acknowledged, now);
+            if let Notice::Report(number, report) = &notice {
+                self.batcher.handle_report(*number, *report == DeliveryReport::Acknowledged, now);
             }
             handle(notice);
         }
-        if let Some(reason) = fatality(&self.client) {
+        if let Some(reason) = fatal_error(&self.client) {
             handle(Notice::Failed(reason));
         }
         self.withdrawn().for_each(handle);
     }
 
     fn withdrawn(&mut self) -> impl Iterator<Item = Notice> + use<> {
-        let tickets = self.batcher.poll_withdrawn().into_iter();
-        tickets.map(|ticket| Notice::Report(ticket, DeliveryReport::Withdrawn))
+        let numbers = self.batcher.poll_withdrawn().into_iter();
+        numbers.map(|number| Notice::Report(number, DeliveryReport::Withdrawn))
     }
 
     /// Withdraws the records that have not left yet, and sends nothing more. One that comes back
@@ -135,8 +136,8 @@ impl Producer {
     /// librdkafka's threads end in the background, as that can take a while.
     pub fn close(self) {
         self.client.purge(PurgeConfig::default().queue().inflight().non_blocking());
-        let Self { client, doorbell, topics, transactions, .. } = self;
-        drop((doorbell, topics, transactions));
+        let Self { client, main_queue, topics, transactions, .. } = self;
+        drop((main_queue, topics, transactions));
         tokio::task::spawn_blocking(move || drop(client));
     }
 }

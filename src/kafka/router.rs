@@ -10,7 +10,7 @@ use crate::model::event::{Event, Partitioner, Placement, Refresh, TopicInfo};
 use crate::model::poison::Defect;
 
 /// Operators rely on this when they add partitions: see docs/guarantees.md.
-const OLDEST_COUNT: Duration = Duration::from_secs(5);
+const MAX_COUNT_AGE: Duration = Duration::from_secs(5);
 /// It leaves time for a second refresh, should a broker not answer the first.
 const COUNT_EVERY: Duration = Duration::from_secs(2);
 const LIMITS_EVERY: Duration = Duration::from_secs(60);
@@ -39,7 +39,7 @@ struct Topic {
     name: String,
     info: TopicInfo,
     used_at: Instant,
-    learned_at: Option<Instant>,
+    limits_read_at: Option<Instant>,
     keyless_bytes: usize,
 }
 
@@ -62,12 +62,12 @@ impl Router {
                 name,
                 info,
                 used_at: now,
-                learned_at: None,
+                limits_read_at: None,
                 keyless_bytes: 0,
             });
         }
         let topic = &mut self.topics[index];
-        (topic.info.largest_batch, topic.learned_at) = (info.largest_batch, Some(now));
+        (topic.info.largest_batch, topic.limits_read_at) = (info.largest_batch, Some(now));
     }
 
     /// Like [`Self::learn`], for an answer with no limit. One that a later answer has overtaken is no news.
@@ -89,7 +89,7 @@ impl Router {
         let topic = &mut self.topics[index];
         topic.used_at = now;
         self.refresh_at.get_or_insert(now + COUNT_EVERY);
-        if now > topic.info.counted_at + OLDEST_COUNT {
+        if now > topic.info.counted_at + MAX_COUNT_AGE {
             return None;
         }
         let partition = match (event.placement, partition_hash(event)) {
@@ -106,8 +106,8 @@ impl Router {
         if route.partition >= partitions.get() {
             return Some(Defect::NoSuchPartition(route.partition));
         }
-        let is_past = |limit| event.size() > limit && event.bare_size() > limit;
-        (trusts_size && largest_batch.is_some_and(is_past))
+        let exceeds = |limit| event.size() > limit && event.bare_size() > limit;
+        (trusts_size && largest_batch.is_some_and(exceeds))
             .then(|| Defect::TooLargeForTopic(event.size()))
     }
 
@@ -117,11 +117,11 @@ impl Router {
     }
 
     pub fn is_recent(&self, route: Route, now: Instant) -> bool {
-        self.topics[route.topic].learned_at.is_some_and(|at| now < at + RECENT_FOR)
+        self.topics[route.topic].limits_read_at.is_some_and(|at| now < at + RECENT_FOR)
     }
 
     pub fn distrust_limits(&mut self) {
-        self.topics.iter_mut().for_each(|topic| topic.learned_at = None);
+        self.topics.iter_mut().for_each(|topic| topic.limits_read_at = None);
     }
 
     /// Moves events with no key on to the next partition, in time.
@@ -198,7 +198,7 @@ mod tests {
     }
 
     #[test]
-    fn a_count_places_events_for_five_seconds_from_when_it_was_asked_for() {
+    fn a_partition_count_is_used_for_five_seconds_after_it_was_requested() {
         let (mut router, start) = (Router::default(), Instant::now());
         let at = |millis| start + Duration::from_millis(millis);
         let partition =

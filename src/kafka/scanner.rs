@@ -12,17 +12,17 @@ use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use tracing::warn;
 
 use super::admin::Admin;
+use super::callbacks::{Callbacks, Notice, login_refused};
 use super::checkpoint::CHECKPOINT_TOPIC;
-use super::config::{KafkaConfig, unusable};
-use super::inbox::{Inbox, Notice, login_refused};
-use super::native::headers;
-use super::topics::{NoTopic, broker_to_ask, describe};
+use super::config::{KafkaConfig, invalid_properties};
+use super::ffi::headers;
+use super::topics::{NoTopic, broker_to_ask, fetch_topic};
 use crate::model::error::{Error, Result};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// How long an open transaction, which hides what follows it, is waited for.
 const TRANSACTION_WAIT: Duration = Duration::from_secs(15);
-const DEFAULT_TOMBSTONE_LIFE: Duration = Duration::from_secs(86_400);
+const DEFAULT_DELETE_RETENTION: Duration = Duration::from_secs(86_400);
 
 /// How much of a topic there is to read.
 #[derive(Debug)]
@@ -55,7 +55,7 @@ impl TopicRange {
     pub fn offsets(&self) -> u64 {
         self.partitions
             .iter()
-            .map(|stretch| stretch.end.saturating_sub(stretch.start).max(0) as u64)
+            .map(|range| range.end.saturating_sub(range.start).max(0) as u64)
             .sum()
     }
 }
@@ -99,8 +99,8 @@ impl Record<'_> {
 }
 
 struct Clients {
-    committed: BaseConsumer<Inbox>,
-    uncommitted: BaseConsumer<Inbox>,
+    committed: BaseConsumer<Callbacks>,
+    uncommitted: BaseConsumer<Callbacks>,
 }
 
 /// Closing a consumer has no deadline, so that gets a thread of its own.
@@ -118,8 +118,9 @@ impl Scanner {
         let mut config = config.reader_config();
         // The group is never joined.
         config.set("group.id", "walpost-reader").set("enable.partition.eof", "true");
-        let create =
-            |config: &ClientConfig| config.create_with_context(Inbox::new()).map_err(unusable);
+        let create = |config: &ClientConfig| {
+            config.create_with_context(Callbacks::new()).map_err(invalid_properties)
+        };
         let committed = create(&config)?;
         let uncommitted = create(config.set("isolation.level", "read_uncommitted"))?;
         Ok(Self(Some(Clients { committed, uncommitted })))
@@ -136,7 +137,7 @@ impl Scanner {
 
     pub fn inspect(&self, topic: &str) -> Result<Result<TopicFacts, NoTopic>> {
         let client = self.clients().committed.client();
-        let (count, metadata) = match describe(client, topic, TIMEOUT) {
+        let (count, metadata) = match fetch_topic(client, topic, TIMEOUT) {
             Err(NoTopic::NoAnswer(reason)) => return Err(self.unreachable(&reason)),
             Err(absent) => return Ok(Err(absent)),
             Ok(found) => found,
@@ -159,7 +160,7 @@ impl Scanner {
     /// Leaves out what was written before `since`, in milliseconds since 1970.
     pub fn survey(&self, topic: &str, since: Option<i64>) -> Result<Result<TopicRange, NoTopic>> {
         let Clients { committed, uncommitted } = self.clients();
-        let (count, metadata) = match describe(committed.client(), topic, TIMEOUT) {
+        let (count, metadata) = match fetch_topic(committed.client(), topic, TIMEOUT) {
             Err(NoTopic::NoAnswer(reason)) => return Err(self.unreachable(&reason)),
             Err(absent) => return Ok(Err(absent)),
             Ok(found) => found,
@@ -177,7 +178,7 @@ impl Scanner {
             Some(since) => offsets(uncommitted, topic, count, Offset::Offset(since))?,
             None => lows.clone(),
         };
-        let stretch = |index: usize| {
+        let range = |index: usize| {
             let (low, start, end) = (lows[index], starts[index].min(ends[index]), ends[index]);
             let is_hidden = stable[index] < end;
             PartitionRange {
@@ -190,8 +191,8 @@ impl Scanner {
                 is_hidden,
             }
         };
-        let partitions: Vec<_> = (0..ends.len()).map(stretch).collect();
-        if partitions.iter().any(|stretch| stretch.is_hidden) {
+        let partitions: Vec<_> = (0..ends.len()).map(range).collect();
+        if partitions.iter().any(|range| range.is_hidden) {
             warn!("an open Kafka transaction hides the end of topic {topic:?}");
         }
         let admin = Admin {
@@ -205,34 +206,34 @@ impl Scanner {
             Some(false) => None,
             Some(true) => {
                 let millis = setting(c"delete.retention.ms").and_then(|millis| millis.parse().ok());
-                Some(millis.map_or(DEFAULT_TOMBSTONE_LIFE, Duration::from_millis))
+                Some(millis.map_or(DEFAULT_DELETE_RETENTION, Duration::from_millis))
             }
             None => {
                 warn!(
                     "taking topic {topic:?} for compacted: an ACL for DescribeConfigs would tell"
                 );
-                Some(DEFAULT_TOMBSTONE_LIFE)
+                Some(DEFAULT_DELETE_RETENTION)
             }
         };
         Ok(Ok(TopicRange { partitions, tombstone_life, is_compacted: is_compacted == Some(true) }))
     }
 
-    /// Says whether the topic may be read. It completes what `extent` says of Kafka's retention.
+    /// Says whether the topic may be read. It completes what `topic_range` says of Kafka's retention.
     pub fn scan(
         &self,
         topic: &str,
-        extent: &mut TopicRange,
+        topic_range: &mut TopicRange,
         mut see: impl FnMut(&Record<'_>) -> Result<()>,
     ) -> Result<bool> {
         let Clients { committed, uncommitted } = self.clients();
         let mut open: BTreeMap<_, _> = (0..)
-            .zip(&mut extent.partitions)
-            .filter(|(_, stretch)| stretch.start < stretch.end)
+            .zip(&mut topic_range.partitions)
+            .filter(|(_, range)| range.start < range.end)
             .collect();
         let mut assignment = TopicPartitionList::new();
-        for (&partition, stretch) in &open {
+        for (&partition, range) in &open {
             assignment
-                .add_partition_offset(topic, partition, Offset::Offset(stretch.start))
+                .add_partition_offset(topic, partition, Offset::Offset(range.start))
                 .map_err(failed)?;
         }
         committed.assign(&assignment).map_err(failed)?;
@@ -241,16 +242,16 @@ impl Scanner {
             match committed.poll(Duration::from_millis(100)) {
                 Some(Ok(message)) => {
                     let (partition, record) = (message.partition(), Record(message));
-                    let Some(stretch) = open.get_mut(&partition) else { continue };
-                    stretch.kept_since = stretch.kept_since.or(record.timestamp());
-                    if record.offset() > std::mem::replace(&mut stretch.next, record.offset() + 1) {
-                        stretch.holes_until =
-                            stretch.holes_until.max(record.timestamp().or(Some(i64::MAX)));
+                    let Some(range) = open.get_mut(&partition) else { continue };
+                    range.kept_since = range.kept_since.or(record.timestamp());
+                    if record.offset() > std::mem::replace(&mut range.next, record.offset() + 1) {
+                        range.holes_until =
+                            range.holes_until.max(record.timestamp().or(Some(i64::MAX)));
                     }
-                    if record.offset() < stretch.end {
+                    if record.offset() < range.end {
                         see(&record)?;
                     }
-                    if record.offset() + 1 >= stretch.end {
+                    if record.offset() + 1 >= range.end {
                         open.remove(&partition);
                     }
                     heard_at = Instant::now();
@@ -269,17 +270,17 @@ impl Scanner {
         }
         committed.unassign().map_err(failed)?;
         self.refusal();
-        for stretch in extent.partitions.iter_mut().filter(|stretch| stretch.next < stretch.end) {
-            stretch.holes_until = Some(i64::MAX);
+        for range in topic_range.partitions.iter_mut().filter(|range| range.next < range.end) {
+            range.holes_until = Some(i64::MAX);
         }
 
         // Retention may have overtaken the reading.
-        let count = NonZeroU32::new(extent.partitions.len() as u32).unwrap_or(NonZeroU32::MIN);
+        let count = NonZeroU32::new(topic_range.partitions.len() as u32).unwrap_or(NonZeroU32::MIN);
         let lows = offsets(uncommitted, topic, count, Offset::Beginning)?;
-        for (stretch, _) in
-            extent.partitions.iter_mut().zip(lows).filter(|(stretch, low)| *low > stretch.start)
+        for (range, _) in
+            topic_range.partitions.iter_mut().zip(lows).filter(|(range, low)| *low > range.start)
         {
-            (stretch.is_whole, stretch.kept_since) = (false, None);
+            (range.is_whole, range.kept_since) = (false, None);
         }
         Ok(true)
     }
@@ -312,7 +313,7 @@ impl Scanner {
 
 /// Each partition's beginning, its end, or its first offset from a time on; `i64::MAX` if there is none.
 fn offsets(
-    client: &BaseConsumer<Inbox>,
+    client: &BaseConsumer<Callbacks>,
     topic: &str,
     count: NonZeroU32,
     at: Offset,

@@ -14,14 +14,14 @@ use rdkafka::producer::{BaseProducer, Producer};
 use tracing::debug;
 
 use super::admin::Admin;
-use super::inbox::Inbox;
+use super::callbacks::Callbacks;
 use crate::model::event::{Refresh, TopicInfo};
 
 const TIMEOUT: Duration = Duration::from_secs(3);
-const SIZE_LIMIT: &std::ffi::CStr = c"max.message.bytes";
+const MAX_MESSAGE_BYTES: &std::ffi::CStr = c"max.message.bytes";
 /// In one request for partition counts, and in one for settings, of which a broker sends every one.
-const MOST_COUNTS: usize = 2_000;
-const MOST_SETTINGS: usize = 200;
+const MAX_TOPICS_PER_COUNT: usize = 2_000;
+const MAX_TOPICS_PER_SETTING: usize = 200;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum NoTopic {
@@ -49,24 +49,25 @@ pub type TopicAnswer = (String, Result<TopicInfo, NoTopic>);
 /// Asks through a producer, which so learns of new partitions too. Every call blocks.
 #[derive(Clone)]
 pub struct Topics {
-    producer: Arc<BaseProducer<Inbox>>,
+    producer: Arc<BaseProducer<Callbacks>>,
     /// The first is the next to get a refresh.
     brokers: Arc<Mutex<VecDeque<i32>>>,
 }
 
 impl Topics {
-    pub(super) fn new(producer: Arc<BaseProducer<Inbox>>) -> Self {
+    pub(super) fn new(producer: Arc<BaseProducer<Callbacks>>) -> Self {
         Self { producer, brokers: Arc::default() }
     }
 
     /// A broker that creates topics on demand creates this one.
     pub fn look_up(&self, name: &str) -> Result<TopicInfo, NoTopic> {
         let counted_at = Instant::now();
-        let (partitions, metadata) = describe(self.producer.client(), name, TIMEOUT)?;
+        let (partitions, metadata) = fetch_topic(self.producer.client(), name, TIMEOUT)?;
         let broker = broker_to_ask(&metadata);
         *self.brokers() = metadata.brokers().iter().map(|broker| broker.id()).collect();
         self.prefer(broker);
-        let largest_batch = self.admin(broker).setting(name, SIZE_LIMIT).and_then(parse);
+        let largest_batch =
+            self.admin(broker).setting(name, MAX_MESSAGE_BYTES).and_then(parse_size);
         if metadata.orig_broker_id() != broker {
             // librdkafka asks for its producer id when metadata comes over a connection that it keeps, or
             // else after half a second. It does not keep that to a bootstrap address.
@@ -80,7 +81,9 @@ impl Topics {
         let mut answers = Vec::new();
         let Some(broker) = self.next_broker() else { return answers };
         let admin = self.admin(broker);
-        for topics in topics.chunks(if *has_limits { MOST_SETTINGS } else { MOST_COUNTS }) {
+        for topics in
+            topics.chunks(if *has_limits { MAX_TOPICS_PER_SETTING } else { MAX_TOPICS_PER_COUNT })
+        {
             let counted_at = Instant::now();
             let counts = match admin.partition_counts(topics) {
                 Ok(counts) => counts,
@@ -89,10 +92,10 @@ impl Topics {
                     return answers;
                 }
             };
-            let limits = has_limits.then(|| admin.settings(topics, SIZE_LIMIT).ok());
+            let limits = has_limits.then(|| admin.settings(topics, MAX_MESSAGE_BYTES).ok());
             let mut limits = limits.flatten().unwrap_or_default().into_iter();
             for (name, count) in topics.iter().zip(counts) {
-                let largest_batch = limits.next().flatten().and_then(parse);
+                let largest_batch = limits.next().flatten().and_then(parse_size);
                 let partitions = count.map_err(NoTopic::from).and_then(partition_count);
                 let info = partitions.map(|partitions| TopicInfo {
                     partitions,
@@ -106,7 +109,7 @@ impl Topics {
         answers
     }
 
-    fn admin(&self, broker: i32) -> Admin<'_, Inbox> {
+    fn admin(&self, broker: i32) -> Admin<'_, Callbacks> {
         Admin { client: self.producer.client(), broker, timeout: TIMEOUT }
     }
 
@@ -130,7 +133,7 @@ impl Topics {
 }
 
 /// The number of partitions, and the answer that has it.
-pub(super) fn describe<C: ClientContext>(
+pub(super) fn fetch_topic<C: ClientContext>(
     client: &Client<C>,
     name: &str,
     timeout: Duration,
@@ -156,6 +159,6 @@ fn partition_count(count: usize) -> Result<NonZeroU32, NoTopic> {
     NonZeroU32::new(count as u32).ok_or(NoTopic::Missing)
 }
 
-fn parse(limit: String) -> Option<usize> {
+fn parse_size(limit: String) -> Option<usize> {
     limit.parse().ok()
 }

@@ -13,10 +13,10 @@ use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use tracing::info;
 
 use super::admin::Admin;
+use super::callbacks::{CHECKPOINT_RECORD, Callbacks, Quiet, STANDALONE_RECORD};
 use super::checkpoint::CHECKPOINT_TOPIC;
-use super::config::{KafkaConfig, unusable};
-use super::handoff::refusal;
-use super::inbox::{CHECKPOINT, Inbox, OWN, Quiet};
+use super::config::{KafkaConfig, invalid_properties};
+use super::enqueue::describe_send_error;
 use super::topics::broker_to_ask;
 use crate::model::error::{Error, Result};
 
@@ -26,7 +26,7 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Transactions {
-    pub(super) client: Arc<BaseProducer<Inbox>>,
+    pub(super) client: Arc<BaseProducer<Callbacks>>,
     /// The pipeline's uuid, and its key in the topic.
     pub(super) pipeline: String,
     pub(super) config: KafkaConfig,
@@ -62,14 +62,14 @@ impl Transactions {
             let mut config = this.config.reader_config();
             config.set("group.id", transactional_id(&this.pipeline));
             let reader: BaseConsumer<Quiet> =
-                config.create_with_context(Quiet).map_err(unusable)?;
+                config.create_with_context(Quiet).map_err(invalid_properties)?;
             this.ensure_topic(&reader, &config)?;
             Ok(Reader(Some(reader)))
         })
         .await?;
         // A committed record of our own marks the end. An end offset could be a stale leader's, and
         // another pipeline's open transaction hides what follows it.
-        let end = self.commit_alone(format!("{}/claim", self.pipeline), "{}".into()).await?;
+        let end = self.commit_standalone(format!("{}/claim", self.pipeline), "{}".into()).await?;
         let key = self.pipeline.clone();
         blocking(move || reader.last_before(&key, end)).await
     }
@@ -116,12 +116,12 @@ impl Transactions {
 
     /// Commits a checkpoint with no events.
     pub async fn store(&self, checkpoint: String) -> Result<()> {
-        self.commit_alone(self.pipeline.clone(), checkpoint).await.map(drop)
+        self.commit_standalone(self.pipeline.clone(), checkpoint).await.map(drop)
     }
 
     /// Gives the record's offset.
-    async fn commit_alone(&self, key: String, value: String) -> Result<i64> {
-        self.send(&key, &value, OWN).map_err(Error::transient)?;
+    async fn commit_standalone(&self, key: String, value: String) -> Result<i64> {
+        self.send(&key, &value, STANDALONE_RECORD).map_err(Error::transient)?;
         // A commit that has to wait for a report takes 100 ms.
         let (client, deadline) =
             (Arc::clone(&self.client), Instant::now() + Duration::from_millis(100));
@@ -133,20 +133,20 @@ impl Transactions {
         })
         .await?;
         self.commit().await?;
-        (self.client.context().take_own_offset())
+        (self.client.context().take_standalone_offset())
             .ok_or_else(|| Error::transient("a checkpoint was acknowledged without an offset"))
     }
 
     /// Adds a checkpoint to the open transaction. Its report comes as a notice.
     pub fn send_checkpoint(&self, checkpoint: &str) -> Result<(), String> {
-        self.send(&self.pipeline, checkpoint, CHECKPOINT)
+        self.send(&self.pipeline, checkpoint, CHECKPOINT_RECORD)
     }
 
-    fn send(&self, key: &str, value: &str, ticket: usize) -> Result<(), String> {
-        let record = BaseRecord::with_opaque_to(CHECKPOINT_TOPIC, ticket).partition(0);
+    fn send(&self, key: &str, value: &str, number: usize) -> Result<(), String> {
+        let record = BaseRecord::with_opaque_to(CHECKPOINT_TOPIC, number).partition(0);
         self.client
             .send(record.key(key).payload(value))
-            .map_err(|(error, _)| refusal(&error, CHECKPOINT_TOPIC, &self.client))
+            .map_err(|(error, _)| describe_send_error(&error, CHECKPOINT_TOPIC, &self.client))
     }
 
     /// Also begins the next, which costs nothing until it has a record. After an error nobody knows
@@ -173,7 +173,8 @@ impl Transactions {
 }
 
 fn create_topic(config: &ClientConfig, replicas: usize) -> Result<()> {
-    let admin: AdminClient<Quiet> = config.create_with_context(Quiet).map_err(unusable)?;
+    let admin: AdminClient<Quiet> =
+        config.create_with_context(Quiet).map_err(invalid_properties)?;
     let topic = NewTopic::new(CHECKPOINT_TOPIC, 1, TopicReplication::Fixed(replicas as i32));
     let topic = topic.set("cleanup.policy", "compact").set("segment.bytes", SEGMENT_BYTES);
     let options =

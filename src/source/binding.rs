@@ -7,7 +7,7 @@
 use tracing::warn;
 
 use super::layout::{Layout, Source, Style};
-use super::lineage::Kinship;
+use super::lineage::RelationKind;
 use super::pgoutput::{Column, Relation};
 use super::template::Part;
 use crate::model::column_type::{Kind, Types};
@@ -49,7 +49,7 @@ impl Binding {
 pub(super) struct Binder<'a> {
     pub table: &'a Table,
     pub relation: &'a Relation<'a>,
-    pub kinship: Kinship,
+    pub relation_kind: RelationKind,
     pub types: &'a Types,
 }
 
@@ -59,7 +59,7 @@ impl Binder<'_> {
             |source: &Option<Source>| source.as_ref().map_or(Ok(None), |s| self.field(s));
         let topic = layout.topic.0.iter().map(|part| match part {
             Part::Text(text) => Ok(Part::Text(text.clone())),
-            Part::Column(s) => Ok(Part::Column((self.essential(s)?, s.column.text.clone()))),
+            Part::Column(s) => Ok(Part::Column((self.required_field(s)?, s.column.text.clone()))),
         });
         let header_columns =
             layout.header_columns.iter().map(|h| Ok((h.name.clone(), self.field(&h.source)?)));
@@ -75,7 +75,7 @@ impl Binder<'_> {
         Ok(Binding {
             width: self.relation.columns.len(),
             topic: topic.collect::<Result<_>>()?,
-            payload: self.essential(&layout.payload)?,
+            payload: self.required_field(&layout.payload)?,
             id: optional(&layout.id)?,
             key,
             headers: optional(&layout.headers)?,
@@ -87,7 +87,7 @@ impl Binder<'_> {
         })
     }
 
-    fn essential(&self, source: &Source) -> Result<Field> {
+    fn required_field(&self, source: &Source) -> Result<Field> {
         self.field(source)?.ok_or_else(|| self.not_found(source))
     }
 
@@ -96,7 +96,7 @@ impl Binder<'_> {
         let names = self.relation.columns.iter().map(|column| column.name);
         let index = match (source.column.find(names), self.table.column(&source.column)) {
             (Some(index), _) => Some(index),
-            (None, Some((place, _))) => self.under_another_name(source, place)?,
+            (None, Some((table_index, _))) => self.find_renamed(source, table_index)?,
             (None, None) => None,
         };
         Ok(index.map(|index| {
@@ -110,31 +110,34 @@ impl Binder<'_> {
         self.relation.columns.iter().position(|other| other.name == name)
     }
 
-    /// Compares the run of unmatched columns around `place` in the table with the run between the
+    /// Compares the run of unmatched columns around `table_index` in the table with the run between the
     /// same neighbours in the relation.
-    fn under_another_name(&self, source: &Source, place: usize) -> Result<Option<usize>> {
+    fn find_renamed(&self, source: &Source, table_index: usize) -> Result<Option<usize>> {
         let unknown = |column: &Column<'_>| self.table.column_names().all(|n| n != column.name);
         let streamed = &self.relation.columns;
         if !streamed.iter().any(unknown) {
             return Ok(None);
         }
-        if self.kinship != Kinship::Itself {
+        if self.relation_kind != RelationKind::Outbox {
             // A partition may have its columns in any order.
             return Err(self.not_found(source));
         }
         let columns = &self.table.columns;
-        let before = (0..place).rev().find_map(|p| Some((p + 1, self.index_of(&columns[p])? + 1)));
-        let (first_place, first_index) = before.unwrap_or((0, 0));
-        let run: Vec<_> =
-            columns[first_place..].iter().take_while(|c| self.index_of(c).is_none()).collect();
+        let before =
+            (0..table_index).rev().find_map(|p| Some((p + 1, self.index_of(&columns[p])? + 1)));
+        let (first_table_index, first_index) = before.unwrap_or((0, 0));
+        let run: Vec<_> = columns[first_table_index..]
+            .iter()
+            .take_while(|c| self.index_of(c).is_none())
+            .collect();
         let candidates = streamed[first_index..].iter().take_while(|c| unknown(c)).count();
         let aligned = run.len() == candidates || run.iter().all(|column| column.is_some());
-        let offset = place - first_place;
+        let offset = table_index - first_table_index;
         if candidates == 0 || (aligned && offset >= candidates) {
             return Ok(None);
         }
         let index = first_index + offset;
-        let type_oid = columns[place].as_ref().map(|column| column.type_oid);
+        let type_oid = columns[table_index].as_ref().map(|column| column.type_oid);
         if !aligned || type_oid != Some(streamed[index].type_oid) {
             return Err(self.not_found(source));
         }

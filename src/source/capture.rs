@@ -5,8 +5,8 @@ use tracing::warn;
 
 use super::binding::{Binder, Binding};
 use super::layout::Layout;
-use super::lineage::{Kinship, Lineage, Membership, Transaction};
-use super::mapping::Values;
+use super::lineage::{Lineage, Membership, RelationKind, Transaction};
+use super::mapping::RowValues;
 use super::pgoutput::{Malformed, Relation, Tuple};
 use crate::model::column_type::Types;
 use crate::model::error::{Error, Result};
@@ -26,18 +26,18 @@ pub struct Capture {
     types: Types,
     lineage: Lineage,
     /// The other relations that are, or look like, the outbox's partitions.
-    relatives: HashMap<u32, Relative>,
+    other_relations: HashMap<u32, OtherRelation>,
     transaction: Transaction,
     /// The outbox or its partition, if that is what the stream's last message has described.
     just_described: Option<u32>,
     values: Vec<Span>,
 }
 
-struct Relative {
-    kinship: Kinship,
+struct OtherRelation {
+    relation_kind: RelationKind,
     is_new_outbox: bool,
     /// Until it has been logged.
-    name: Option<String>,
+    unlogged_name: Option<String>,
 }
 
 /// What an insert turned out to be.
@@ -63,7 +63,7 @@ impl Capture {
             bindings: HashMap::default(),
             types: Types::built_in(),
             lineage,
-            relatives: HashMap::default(),
+            other_relations: HashMap::default(),
             transaction: Transaction::default(),
             just_described: None,
             values: Vec::new(),
@@ -87,42 +87,47 @@ impl Capture {
     }
 
     pub fn handle_relation(&mut self, relation: &Relation<'_>) {
-        let kinship = self.lineage.kinship(&self.table, relation);
-        let is_ours = relation.oid == self.table.oid || kinship == Kinship::Partition;
+        let relation_kind = self.lineage.relation_kind(&self.table, relation);
+        let is_ours = relation.oid == self.table.oid || relation_kind == RelationKind::Partition;
         self.just_described = is_ours.then_some(relation.oid);
-        let may_have_events = match kinship {
-            Kinship::Itself => true,
-            Kinship::Partition | Kinship::MaybeFormerPartition { .. } => {
+        let may_have_events = match relation_kind {
+            RelationKind::Outbox => true,
+            RelationKind::Partition | RelationKind::MaybeFormerPartition { .. } => {
                 self.lineage.switch.is_some()
             }
-            Kinship::Lookalike | Kinship::Unrelated => false,
+            RelationKind::SimilarTable | RelationKind::Unrelated => false,
         };
         if may_have_events {
-            let binder = Binder { table: &self.table, relation, kinship, types: &self.types };
+            let binder = Binder { table: &self.table, relation, relation_kind, types: &self.types };
             self.bindings.insert(relation.oid, binder.bind(&self.layout));
         } else {
             self.bindings.remove(&relation.oid);
         }
-        let before = self.relatives.remove(&relation.oid);
-        if !matches!(kinship, Kinship::Itself | Kinship::Unrelated) {
-            let is_logged = before.is_some_and(|before| before.name.is_none());
-            let name = (!is_logged).then(|| format!("{}.{}", relation.schema, relation.name));
+        let before = self.other_relations.remove(&relation.oid);
+        if !matches!(relation_kind, RelationKind::Outbox | RelationKind::Unrelated) {
+            let is_logged = before.is_some_and(|before| before.unlogged_name.is_none());
+            let unlogged_name =
+                (!is_logged).then(|| format!("{}.{}", relation.schema, relation.name));
             let is_new_outbox = self.lineage.is_new_outbox(&self.table, relation);
-            self.relatives.insert(relation.oid, Relative { kinship, is_new_outbox, name });
+            self.other_relations.insert(
+                relation.oid,
+                OtherRelation { relation_kind, is_new_outbox, unlogged_name },
+            );
         }
     }
 
     /// Logs what is a guess, once for each relation.
     fn membership(&mut self, relation: u32) -> Option<Membership> {
-        let Relative { kinship, is_new_outbox, name } = self.relatives.get_mut(&relation)?;
+        let OtherRelation { relation_kind, is_new_outbox, unlogged_name } =
+            self.other_relations.get_mut(&relation)?;
         let (table, transaction) = (&self.table, self.transaction);
-        let membership = self.lineage.membership(relation, *kinship, transaction);
-        if !matches!(kinship, Kinship::MaybeFormerPartition { .. }) {
+        let membership = self.lineage.membership(relation, *relation_kind, transaction);
+        if !matches!(relation_kind, RelationKind::MaybeFormerPartition { .. }) {
             return Some(membership);
         }
-        let is_in_backlog = self.lineage.switch_near(transaction).is_some()
+        let is_in_backlog = self.lineage.overlapping_switch(transaction).is_some()
             && transaction.commit < self.lineage.backlog_end;
-        match name.take_if(|_| is_in_backlog || *is_new_outbox) {
+        match unlogged_name.take_if(|_| is_in_backlog || *is_new_outbox) {
             None => {}
             Some(name) if membership == Membership::Event => {
                 warn!("sending rows of {name}, which looks like a former partition of {table}");
@@ -166,7 +171,7 @@ impl Capture {
         }
         match self.membership(relation) {
             Some(Membership::None) => return Ok(Row::OfAnotherTable),
-            Some(Membership::Counted) => return Ok(Row::Counted),
+            Some(Membership::OrdinalOnly) => return Ok(Row::Counted),
             Some(Membership::Event) | None => {}
         }
         let binding = match self.bindings.get(&relation) {
@@ -182,7 +187,7 @@ impl Capture {
             return Err(Malformed::Cut.into());
         }
         event.reset(position);
-        Values { text: tuple.0, spans: &self.values, binding }.map(event)?;
+        RowValues { text: tuple.0, spans: &self.values, binding }.map(event)?;
         event.add_header(header::POSITION, &position.to_text());
         if let Some(cut) = cut {
             let size = tuple.0.len() + cut.missing;

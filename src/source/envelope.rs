@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use crate::model::poison::Defect;
 
 #[derive(Deserialize)]
-struct Sealed<'a> {
+struct RawEnvelope<'a> {
     #[serde(borrow)]
     destination_topic: Cow<'a, str>,
     #[serde(borrow, default)]
@@ -30,8 +30,8 @@ pub(super) struct Envelope<'a> {
 
 impl<'a> Envelope<'a> {
     /// A defect never quotes the payload, as the parser's own words may.
-    pub fn open(json: Option<&'a [u8]>) -> Result<Self, Defect> {
-        let sealed: Sealed<'a> = serde_json::from_slice(
+    pub fn parse(json: Option<&'a [u8]>) -> Result<Self, Defect> {
+        let raw: RawEnvelope<'a> = serde_json::from_slice(
             json.ok_or(Defect::Envelope("it is NULL"))?,
         )
         .map_err(|error| match error.is_data() {
@@ -45,10 +45,10 @@ impl<'a> Envelope<'a> {
             text.and_then(|text| BASE64_STANDARD.decode(text).ok()).ok_or(json.get().as_bytes())
         };
         Ok(Self {
-            topic: sealed.destination_topic,
-            id: sealed.uuid,
-            payload: sealed.payload.map(decode).transpose(),
-            metadata: sealed.metadata.map(|json| json.get().as_bytes()),
+            topic: raw.destination_topic,
+            id: raw.uuid,
+            payload: raw.payload.map(decode).transpose(),
+            metadata: raw.metadata.map(|json| json.get().as_bytes()),
         })
     }
 }

@@ -10,7 +10,7 @@ use crate::model::event::Event;
 use crate::model::poison::Defect;
 
 /// Each header costs the producer far more memory than its text, so their number needs a bound.
-const MOST_HEADERS: usize = 10_000;
+const MAX_HEADERS: usize = 10_000;
 
 pub(super) fn append(json: &[u8], event: &mut Event) -> Result<(), Defect> {
     match json.trim_ascii_start().first() {
@@ -36,21 +36,21 @@ impl<'de> Visitor<'de> for Members<'_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<(), A::Error> {
         while let Some((name, value)) = members.next_entry::<&RawValue, &RawValue>()? {
-            if self.0.headers().len() == MOST_HEADERS {
-                return Err(de::Error::custom(format!("there are more than {MOST_HEADERS}")));
+            if self.0.headers().len() == MAX_HEADERS {
+                return Err(de::Error::custom(format!("there are more than {MAX_HEADERS}")));
             }
             let value = match value.get() {
                 "null" => None,
-                _ => Some(self.0.store(bare(value).map_err(de::Error::custom)?.as_bytes())),
+                _ => Some(self.0.store(unquoted(value).map_err(de::Error::custom)?.as_bytes())),
             };
-            self.0.push_header(&bare(name).map_err(de::Error::custom)?, value);
+            self.0.push_header(&unquoted(name).map_err(de::Error::custom)?, value);
         }
         Ok(())
     }
 }
 
 /// A string without its quotes and escapes; any other value as it is written.
-fn bare(value: &RawValue) -> serde_json::Result<Cow<'_, str>> {
+fn unquoted(value: &RawValue) -> serde_json::Result<Cow<'_, str>> {
     let text = value.get();
     match text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
         Some(inner) if inner.contains('\\') => String::deserialize(value).map(Cow::Owned),

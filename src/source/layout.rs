@@ -73,7 +73,7 @@ impl Layout {
             key: optional("key", "--key-column"),
             headers: optional("headers", "--headers-column"),
             version: optional("aggregate_version", "--version-column"),
-            ..Self::bare(Template::column(Name::exact("topic")))
+            ..Self::minimal(Template::column(Name::exact("topic")))
         }
     }
 
@@ -81,7 +81,7 @@ impl Layout {
     pub fn debezium() -> Self {
         let Template(route) = Template::column(Name::exact("aggregatetype"));
         let topic = [vec![Part::Text("outbox.event.".into())], route].concat();
-        let mut layout = Self::bare(Template(topic));
+        let mut layout = Self::minimal(Template(topic));
         layout.id = optional("id", "--event-id-column");
         layout.key = optional("aggregateid", "--key-column");
         layout.style.spelling = Spelling::Debezium;
@@ -90,7 +90,7 @@ impl Layout {
 
     /// Of Watermill's forwarder, with its Kafka publisher.
     pub fn watermill() -> Self {
-        let mut layout = Self::bare(Template::default());
+        let mut layout = Self::minimal(Template::default());
         layout.id = optional("uuid", "--event-id-column");
         layout.style.has_envelope = true;
         layout.style.id_header = "_watermill_message_uuid".into();
@@ -98,7 +98,7 @@ impl Layout {
         layout
     }
 
-    fn bare(topic: Template) -> Self {
+    fn minimal(topic: Template) -> Self {
         Self {
             topic,
             payload: Source::required(Name::exact("payload"), "--payload-column"),
@@ -118,7 +118,7 @@ impl Layout {
     /// It gives the same topics, and reads no column that they can do without.
     pub fn of_topics_alone(&self) -> Self {
         let Self { topic, payload, style, .. } = self.clone();
-        Self { payload, style, ..Self::bare(topic) }
+        Self { payload, style, ..Self::minimal(topic) }
     }
 
     /// The topic, if it is the same for every row.
@@ -221,10 +221,10 @@ impl Layout {
                 .note(table.list_of_columns())
                 .next(format!("name the right one with {flag}"))
         };
-        missing.map(fault).chain(self.timeless(table)).chain(self.unpublished(table))
+        missing.map(fault).chain(self.wrong_timestamp_type(table)).chain(self.unpublished(table))
     }
 
-    fn timeless(&self, table: &Table) -> Option<Error> {
+    fn wrong_timestamp_type(&self, table: &Table) -> Option<Error> {
         let Source { column, flag, .. } = self.timestamp.as_ref()?;
         let kind = table.column(column)?.1.kind;
         (!kind.is_time() && kind != Kind::Integer).then(|| {

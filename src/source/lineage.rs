@@ -54,16 +54,16 @@ pub struct Transaction {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kinship {
-    Itself,
+pub(super) enum RelationKind {
+    Outbox,
     /// As the catalog has it.
     Partition,
     /// It has most of the outbox's columns, and has been detached or dropped.
     MaybeFormerPartition {
-        is_named_so: bool,
+        has_partition_name: bool,
     },
     /// It has most of the outbox's columns, and was never its partition.
-    Lookalike,
+    SimilarTable,
     Unrelated,
 }
 
@@ -71,39 +71,41 @@ pub(super) enum Kinship {
 pub(super) enum Membership {
     Event,
     /// It is no event, and yet takes an ordinal.
-    Counted,
+    OrdinalOnly,
     None,
 }
 
 impl Switch {
-    fn follows(&self, transaction: Transaction) -> bool {
+    fn is_at_or_after(&self, transaction: Transaction) -> bool {
         self.xid.wrapping_sub(transaction.xid).cast_signed() >= 0
     }
 }
 
 impl Lineage {
-    pub(super) fn kinship(&self, table: &Table, relation: &Relation<'_>) -> Kinship {
+    pub(super) fn relation_kind(&self, table: &Table, relation: &Relation<'_>) -> RelationKind {
         if relation.oid == table.oid
             || (relation.schema == table.schema && relation.name == table.name)
         {
-            return Kinship::Itself;
+            return RelationKind::Outbox;
         }
         if table.descendants.contains(&relation.oid) {
-            return Kinship::Partition;
+            return RelationKind::Partition;
         }
         // Most, not all: the outbox may have gained or lost a column since.
         let larger = table.column_names().count().max(relation.columns.len());
         if 2 * shared_columns(table, relation) <= larger {
-            return Kinship::Unrelated;
+            return RelationKind::Unrelated;
         }
-        match self.lookalike(relation.oid) {
-            Some(Lookalike { has_changed_parent: false, .. }) => Kinship::Lookalike,
-            _ => Kinship::MaybeFormerPartition { is_named_so: names_a_partition(table, relation) },
+        match self.similar_table(relation.oid) {
+            Some(Lookalike { has_changed_parent: false, .. }) => RelationKind::SimilarTable,
+            _ => RelationKind::MaybeFormerPartition {
+                has_partition_name: has_partition_name(table, relation),
+            },
         }
     }
 
     /// The switch, if the transaction may have been open before it was committed.
-    pub(super) fn switch_near(&self, transaction: Transaction) -> Option<&Switch> {
+    pub(super) fn overlapping_switch(&self, transaction: Transaction) -> Option<&Switch> {
         self.switch.as_ref().filter(|switch| transaction.committed_at < switch.over_at)
     }
 
@@ -112,27 +114,31 @@ impl Lineage {
     pub(super) fn membership(
         &self,
         oid: u32,
-        kinship: Kinship,
+        relation_kind: RelationKind,
         transaction: Transaction,
     ) -> Membership {
-        let Some(switch) = self.switch_near(transaction) else {
-            return if kinship == Kinship::Itself { Membership::Event } else { Membership::None };
+        let Some(switch) = self.overlapping_switch(transaction) else {
+            return if relation_kind == RelationKind::Outbox {
+                Membership::Event
+            } else {
+                Membership::None
+            };
         };
-        let is_earlier = switch.follows(transaction);
-        let is_event = match kinship {
-            Kinship::Itself => true,
+        let is_earlier = switch.is_at_or_after(transaction);
+        let is_event = match relation_kind {
+            RelationKind::Outbox => true,
             // Otherwise the row was written before its table was attached.
-            Kinship::Partition => is_earlier || switch.old_partitions.contains(&oid),
-            Kinship::MaybeFormerPartition { is_named_so } => {
+            RelationKind::Partition => is_earlier || switch.old_partitions.contains(&oid),
+            RelationKind::MaybeFormerPartition { has_partition_name } => {
                 transaction.commit < self.backlog_end
-                    && (switch.is_alone || (is_earlier && is_named_so))
+                    && (switch.is_alone || (is_earlier && has_partition_name))
             }
-            Kinship::Lookalike => false,
-            Kinship::Unrelated => return Membership::None,
+            RelationKind::SimilarTable => false,
+            RelationKind::Unrelated => return Membership::None,
         };
         match (is_event, is_earlier) {
             (true, _) => Membership::Event,
-            (false, true) => Membership::Counted,
+            (false, true) => Membership::OrdinalOnly,
             (false, false) => Membership::None,
         }
     }
@@ -140,13 +146,13 @@ impl Lineage {
     /// Whether it looks like another outbox that was made after the catalog was read.
     pub(super) fn is_new_outbox(&self, table: &Table, relation: &Relation<'_>) -> bool {
         let smaller = table.column_names().count().min(relation.columns.len());
-        self.lookalike(relation.oid).is_none()
-            && !names_a_partition(table, relation)
+        self.similar_table(relation.oid).is_none()
+            && !has_partition_name(table, relation)
             && shared_columns(table, relation) == smaller
     }
 
-    fn lookalike(&self, oid: u32) -> Option<&Lookalike> {
-        self.lookalikes.iter().find(|lookalike| lookalike.oid == oid)
+    fn similar_table(&self, oid: u32) -> Option<&Lookalike> {
+        self.lookalikes.iter().find(|similar_table| similar_table.oid == oid)
     }
 }
 
@@ -156,7 +162,7 @@ fn shared_columns(table: &Table, relation: &Relation<'_>) -> usize {
 }
 
 /// `outbox_default`, `outbox_p20260131`, `outbox_2026_01`, `outbox_y2026m01` and the like.
-fn names_a_partition(table: &Table, relation: &Relation<'_>) -> bool {
+fn has_partition_name(table: &Table, relation: &Relation<'_>) -> bool {
     let suffix = relation.name.strip_prefix(&table.name).and_then(|rest| rest.strip_prefix('_'));
     relation.schema == table.schema
         && suffix.is_some_and(|suffix| {

@@ -16,19 +16,19 @@ use crate::model::poison::Defect;
 
 type Result<T, E = Malformed> = std::result::Result<T, E>;
 
-pub(super) struct Values<'a> {
+pub(super) struct RowValues<'a> {
     pub text: &'a [u8],
     pub spans: &'a [Span],
     pub binding: &'a Binding,
 }
 
-impl<'a> Values<'a> {
+impl<'a> RowValues<'a> {
     pub fn map(&self, event: &mut Event) -> Result<()> {
         let Binding { style, .. } = self.binding;
         event.topic.push_str(&style.topic_prefix);
         event.placement = Placement::ByKey(style.partitioner);
         match style.has_envelope {
-            true => self.open_envelope(event)?,
+            true => self.map_envelope(event)?,
             false => {
                 event.id = self.header(self.binding.id, event)?;
                 event.defect = self.topic(event).err();
@@ -50,7 +50,7 @@ impl<'a> Values<'a> {
         if event.version.is_some() {
             event.push_header(header::AGGREGATE_VERSION, event.version.clone());
         }
-        self.place_and_date(event);
+        self.set_partition_and_timestamp(event);
         Ok(())
     }
 
@@ -88,9 +88,9 @@ impl<'a> Values<'a> {
     }
 
     /// One that cannot be opened is kept as it is, under its row's id.
-    fn open_envelope(&self, event: &mut Event) -> Result<()> {
-        let sealed = self.get(Some(self.binding.payload)).map(Value::bytes).transpose()?;
-        match Envelope::open(sealed.as_deref()) {
+    fn map_envelope(&self, event: &mut Event) -> Result<()> {
+        let raw = self.get(Some(self.binding.payload)).map(Value::bytes).transpose()?;
+        match Envelope::parse(raw.as_deref()) {
             Ok(Envelope { topic, id, payload, metadata }) => {
                 event.id = Some(event.store(id.as_bytes()));
                 if self.binding.topic.is_empty() {
@@ -109,7 +109,7 @@ impl<'a> Values<'a> {
             Err(defect) => {
                 event.id = self.header(self.binding.id, event)?;
                 event.defect = Some(defect);
-                event.payload = sealed.as_ref().map(|sealed| event.store(sealed));
+                event.payload = raw.as_ref().map(|raw| event.store(raw));
             }
         }
         Ok(())
@@ -133,7 +133,7 @@ impl<'a> Values<'a> {
         }
     }
 
-    fn place_and_date(&self, event: &mut Event) {
+    fn set_partition_and_timestamp(&self, event: &mut Event) {
         if let Some(value) = self.get(self.binding.partition) {
             match value.number::<i32>().and_then(|number| number.try_into().ok()) {
                 Some(partition) => event.placement = Placement::Partition(partition),

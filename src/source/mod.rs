@@ -2,21 +2,21 @@
 
 mod binding;
 mod capture;
-mod clues;
 mod envelope;
 mod headers;
 mod layout;
 mod lineage;
 mod mapping;
+mod order_columns;
 pub mod pgoutput;
 mod stored;
 mod template;
 mod value;
 
 pub use capture::{Capture, Row};
-pub use clues::{OrderColumns, XMIN_AGE};
 pub use layout::{HeaderColumn, Layout, Source};
 pub use lineage::{Lineage, Lookalike, Switch, Transaction};
+pub use order_columns::{OrderColumns, XMIN_AGE};
 pub use stored::{Handle, StoredRows};
 pub use template::{Template, is_legal_topic};
 pub use value::{Format, Spelling};

@@ -4,8 +4,8 @@ use postgres_protocol::escape::{escape_identifier, escape_literal};
 
 use super::binding::{Binder, Binding};
 use super::layout::{Layout, Source};
-use super::lineage::Kinship;
-use super::mapping::Values;
+use super::lineage::RelationKind;
+use super::mapping::RowValues;
 use super::pgoutput::{Column, Relation};
 use super::template::Part;
 use crate::model::column_type::Types;
@@ -46,7 +46,8 @@ impl StoredRows {
                 .collect(),
         };
         let types = &Types(columns.iter().map(|column| (column.type_oid, column.kind)).collect());
-        let binder = Binder { table, relation: &relation, kinship: Kinship::Itself, types };
+        let binder =
+            Binder { table, relation: &relation, relation_kind: RelationKind::Outbox, types };
         let quoted = |source: &Source| find(source).map(|column| escape_identifier(&column.name));
         let handle = |source: &Option<Source>, is_inside| match is_inside {
             true => Handle::Mapped,
@@ -82,6 +83,6 @@ impl StoredRows {
     /// `spans` are the values' places in `text`.
     pub fn map(&self, text: &[u8], spans: &[Span], event: &mut Event) -> Result<()> {
         event.reset(Position::default());
-        Ok(Values { text, spans, binding: &self.binding }.map(event)?)
+        Ok(RowValues { text, spans, binding: &self.binding }.map(event)?)
     }
 }

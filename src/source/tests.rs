@@ -97,7 +97,7 @@ fn header_values_keep_their_text() {
 }
 
 #[test]
-fn headers_that_are_no_object_are_a_defect() {
+fn headers_that_are_not_a_json_object_are_a_defect() {
     let many = format!("{{{}\"z\":1}}", "\"a\":1,".repeat(10_000));
     for json in ["[1]", "\"a\"", "", "{", "{} x", r#"{"a": "\ud800"}"#, &many] {
         let (defect, headers) = with_headers(json);
@@ -146,7 +146,7 @@ fn a_column_that_may_or_may_not_be_the_key_stops_the_stream() {
 }
 
 #[test]
-fn a_former_partition_is_told_from_another_table() {
+fn a_former_partition_is_distinguished_from_another_table() {
     const COLUMNS: &str = "topic key payload";
     const REAL: u32 = 7;
     const GONE: u32 = 8;
@@ -169,11 +169,17 @@ fn a_former_partition_is_told_from_another_table() {
         insert(capture, &relation(oid, name, streamed), &[Some("x"); 3]).unwrap().0
     };
     let past_the_backlog = Transaction { commit: Lsn(100), ..earlier };
-    let a_lap_later = Transaction { committed_at: 1, ..earlier };
+    let after_xid_wraparound = Transaction { committed_at: 1, ..earlier };
     for (switch, transaction, oid, name, expected) in [
         (Some(&among_all), earlier, PARTITION, "anything", Row::Event),
         (Some(&among_all), later, PARTITION, "filled_and_then_attached", Row::OfAnotherTable),
-        (Some(&among_all), a_lap_later, PARTITION, "filled_and_then_attached", Row::OfAnotherTable),
+        (
+            Some(&among_all),
+            after_xid_wraparound,
+            PARTITION,
+            "filled_and_then_attached",
+            Row::OfAnotherTable,
+        ),
         (None, earlier, PARTITION, "filled_and_then_attached", Row::OfAnotherTable),
         (Some(&alone), later, PARTITION, "written_during_the_switch", Row::Event),
         (None, earlier, GONE, "outbox_p20260101", Row::OfAnotherTable),
@@ -233,7 +239,7 @@ proptest! {
     }
 
     #[test]
-    fn no_value_makes_a_spelling_panic(
+    fn no_value_makes_its_conversion_panic(
         text in "(\\\\x)?[0-9]{0,7}(-[01][0-9]-[0-3][0-9]( [0-2][0-9]:[0-6][0-9]:[0-6][0-9](.[0-9]{1,9})?)?)?(\\+00)?( BC)?|.{0,4}",
         modifier in prop_oneof![-1..8, any::<i32>()],
     ) {

@@ -50,7 +50,7 @@ impl<'a> Value<'a> {
     }
 
     pub fn as_key(self, spelling: Spelling) -> Result<Cow<'a, [u8]>, Malformed> {
-        let own = (spelling == Spelling::Debezium).then(|| self.as_debezium_spells_it());
+        let own = (spelling == Spelling::Debezium).then(|| self.debezium_text());
         own.flatten().map_or_else(|| self.bytes(), |text| Ok(text.into_bytes().into()))
     }
 
@@ -65,16 +65,16 @@ impl<'a> Value<'a> {
 
     pub fn as_json(self) -> Result<Cow<'a, [u8]>, Malformed> {
         let text = self.as_header(Spelling::Debezium)?;
-        let is_bare = match self.kind {
+        let is_unquoted = match self.kind {
             Kind::Boolean | Kind::Integer => true,
             Kind::Date | Kind::Timestamp => self.time().is_some(),
             Kind::Text | Kind::Bytes | Kind::Instant => false,
         };
-        Ok(if is_bare { text } else { quoted(&text).into() })
+        Ok(if is_unquoted { text } else { quoted(&text).into() })
     }
 
     /// `None` where that is Postgres's spelling.
-    fn as_debezium_spells_it(self) -> Option<String> {
+    fn debezium_text(self) -> Option<String> {
         let digits = usize::try_from(self.modifier).unwrap_or(6);
         Some(match self.kind {
             Kind::Text | Kind::Bytes | Kind::Integer => return None,

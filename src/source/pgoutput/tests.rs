@@ -64,7 +64,7 @@ fn each_message_gives_its_fields() {
 }
 
 #[test]
-fn changes_without_events_are_passed_over_and_uncommitted_ones_refused() {
+fn changes_without_events_are_ignored_and_uncommitted_ones_refused() {
     for tag in *b"UDTOM" {
         let passed = Frame::Data { sent_at: 7, message: Message::PassedOver };
         assert_eq!(decode(&data(&[&[tag], b"anything"])), Ok(passed));
@@ -75,7 +75,7 @@ fn changes_without_events_are_passed_over_and_uncommitted_ones_refused() {
 }
 
 #[test]
-fn every_cut_of_a_message_is_an_error() {
+fn every_truncation_of_a_message_is_an_error() {
     for sample in samples() {
         assert_eq!(decode_fully(&sample), Ok(()));
         for length in 0..sample.len() {

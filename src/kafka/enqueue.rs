@@ -18,8 +18,8 @@ use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
 use super::batcher::Batch;
-use super::inbox::{DATED, FENCED, Inbox, Notice, PROBE};
-use super::native::{Doorbell, pause, resume};
+use super::callbacks::{Callbacks, FENCED, HAS_TIMESTAMP, METADATA_PROBE, Notice};
+use super::ffi::{MainQueue, pause, resume};
 use crate::model::event::{DeliveryReport, Event};
 
 /// A copy of an event, as librdkafka takes it.
@@ -46,9 +46,9 @@ impl OwnedRecord {
 }
 
 /// Each record gets a report. After an error the producer is of no more use, and must be purged.
-pub(super) fn hand_off(
-    client: &BaseProducer<Inbox>,
-    doorbell: &Doorbell<Inbox>,
+pub(super) fn enqueue_batches(
+    client: &BaseProducer<Callbacks>,
+    main_queue: &MainQueue<Callbacks>,
     batches: Vec<Batch<OwnedRecord>>,
 ) -> Result<(), String> {
     let mut paused = TopicPartitionList::new();
@@ -62,10 +62,11 @@ pub(super) fn hand_off(
         false => Err("it could not pause a partition".to_owned()),
     };
     for Batch { route, records } in batches {
-        for (ticket, record) in records {
-            outcome = outcome.and_then(|()| queue(client, record, route.partition, ticket));
+        for (number, record) in records {
+            outcome =
+                outcome.and_then(|()| enqueue_record(client, record, route.partition, number));
             if outcome.is_err() {
-                client.context().notices().push(Notice::Report(ticket, DeliveryReport::Withdrawn));
+                client.context().notices().push(Notice::Report(number, DeliveryReport::Withdrawn));
             }
         }
     }
@@ -73,7 +74,7 @@ pub(super) fn hand_off(
         return outcome;
     }
     paused.elements().iter().try_for_each(|partition| has_metadata(client, partition.topic()))?;
-    serve(client, doorbell);
+    run_callbacks(client, main_queue);
     if client.context().has_failed_record() {
         return Err("it withdrew an event".into());
     }
@@ -81,11 +82,11 @@ pub(super) fn hand_off(
     Ok(())
 }
 
-fn queue(
-    client: &BaseProducer<Inbox>,
+fn enqueue_record(
+    client: &BaseProducer<Callbacks>,
     OwnedRecord { topic, key, payload, headers, timestamp }: OwnedRecord,
     partition: u32,
-    ticket: usize,
+    number: usize,
 ) -> Result<(), String> {
     let record = BaseRecord {
         topic: &topic,
@@ -94,36 +95,40 @@ fn queue(
         payload: payload.as_deref(),
         headers: Some(headers),
         timestamp,
-        delivery_opaque: if timestamp.is_some() { ticket | DATED } else { ticket },
+        delivery_opaque: if timestamp.is_some() { number | HAS_TIMESTAMP } else { number },
     };
-    client.send(record).map_err(|(error, _)| refusal(&error, &topic, client))
+    client.send(record).map_err(|(error, _)| describe_send_error(&error, &topic, client))
 }
 
 /// librdkafka has no call that tells. But it refuses a record for an impossible partition at once only if
 /// it has the topic's metadata, and by then it has queued all that it had set aside.
-fn has_metadata(client: &BaseProducer<Inbox>, topic: &str) -> Result<(), String> {
-    let probe = BaseRecord::<(), (), _>::with_opaque_to(topic, PROBE).partition(i32::MAX);
+fn has_metadata(client: &BaseProducer<Callbacks>, topic: &str) -> Result<(), String> {
+    let probe = BaseRecord::<(), (), _>::with_opaque_to(topic, METADATA_PROBE).partition(i32::MAX);
     match client.send(probe) {
         Err((error, _)) if error.rdkafka_error_code() == Some(Code::UnknownPartition) => Ok(()),
-        Err((error, _)) => Err(refusal(&error, topic, client)),
+        Err((error, _)) => Err(describe_send_error(&error, topic, client)),
         Ok(()) => Err(format!("it has lost the metadata of topic {topic:?}")),
     }
 }
 
-/// Runs the callbacks that are due, which fill the inbox.
-pub(super) fn serve(client: &BaseProducer<Inbox>, doorbell: &Doorbell<Inbox>) {
-    for _ in 0..doorbell.waiting() {
+/// Runs the callbacks that are due, which fill the callbacks.
+pub(super) fn run_callbacks(client: &BaseProducer<Callbacks>, main_queue: &MainQueue<Callbacks>) {
+    for _ in 0..main_queue.pending() {
         client.poll(Duration::ZERO);
     }
 }
 
 /// Why librdkafka has not taken a record.
-pub(super) fn refusal(error: &KafkaError, topic: &str, client: &BaseProducer<Inbox>) -> String {
-    format!("topic {topic:?}: {}", fatality(client).unwrap_or_else(|| error.to_string()))
+pub(super) fn describe_send_error(
+    error: &KafkaError,
+    topic: &str,
+    client: &BaseProducer<Callbacks>,
+) -> String {
+    format!("topic {topic:?}: {}", fatal_error(client).unwrap_or_else(|| error.to_string()))
 }
 
 /// Why the producer is of no more use, if it is not.
-pub(super) fn fatality(client: &BaseProducer<Inbox>) -> Option<String> {
+pub(super) fn fatal_error(client: &BaseProducer<Callbacks>) -> Option<String> {
     Some(match client.client().fatal_error()? {
         // A broker gives a producer its id only if it may write to some topic.
         (Code::ClusterAuthorizationFailed, _) => {

@@ -13,47 +13,47 @@ use tokio::sync::Notify;
 
 /// Wakes a task when the producer has something to poll. Reports are then handled on the thread
 /// that sent the records, with no polling thread and no timer.
-pub(super) struct Doorbell<C: ProducerContext> {
+pub(super) struct MainQueue<C: ProducerContext> {
     queue: *mut rd::rd_kafka_queue_t,
-    bell: Arc<Notify>,
+    notify: Arc<Notify>,
     /// Keeps the client alive for as long as `queue`.
     _producer: Arc<BaseProducer<C>>,
 }
 
-impl<C: ProducerContext> Doorbell<C> {
+impl<C: ProducerContext> MainQueue<C> {
     pub fn new(producer: Arc<BaseProducer<C>>) -> Self {
-        unsafe extern "C" fn ring(_: *mut rd::rd_kafka_t, bell: *mut c_void) {
-            // SAFETY: `bell` is the Notify below, which lives until the callback is removed.
-            unsafe { &*bell.cast::<Notify>() }.notify_one();
+        unsafe extern "C" fn on_non_empty(_: *mut rd::rd_kafka_t, notify: *mut c_void) {
+            // SAFETY: `notify` is the Notify below, which lives until the callback is removed.
+            unsafe { &*notify.cast::<Notify>() }.notify_one();
         }
-        let bell = Arc::new(Notify::new());
+        let notify = Arc::new(Notify::new());
         // SAFETY: the client is alive, and the queue's handle is released in `drop`.
         let queue = unsafe {
             let queue = rd::rd_kafka_queue_get_main(producer.client().native_ptr());
             rd::rd_kafka_queue_cb_event_enable(
                 queue,
-                Some(ring),
-                Arc::as_ptr(&bell).cast_mut().cast(),
+                Some(on_non_empty),
+                Arc::as_ptr(&notify).cast_mut().cast(),
             );
             queue
         };
-        Self { queue, bell, _producer: producer }
+        Self { queue, notify, _producer: producer }
     }
 
-    pub fn waiting(&self) -> usize {
+    pub fn pending(&self) -> usize {
         // SAFETY: the handle is valid until `drop`.
         unsafe { rd::rd_kafka_queue_length(self.queue) }
     }
 
-    /// The bell rings only when the queue stops being empty.
+    /// The notify rings only when the queue stops being empty.
     pub async fn wait(&self) {
-        if self.waiting() == 0 {
-            self.bell.notified().await;
+        if self.pending() == 0 {
+            self.notify.notified().await;
         }
     }
 }
 
-impl<C: ProducerContext> Drop for Doorbell<C> {
+impl<C: ProducerContext> Drop for MainQueue<C> {
     fn drop(&mut self) {
         // SAFETY: the callback runs under the queue's lock, so none is running once it is removed.
         unsafe {

@@ -15,11 +15,11 @@ use crate::model::event::DeliveryReport;
 
 /// Tickets that no event reaches: a checkpoint among events, a record that is committed alone, and one
 /// that is never written.
-pub(super) const CHECKPOINT: usize = usize::MAX;
-pub(super) const OWN: usize = usize::MAX - 1;
-pub(super) const PROBE: usize = usize::MAX - 2;
-/// Marks the ticket of a record that has a timestamp of its own, and so is at fault if that is refused.
-pub(super) const DATED: usize = 1 << (usize::BITS - 2);
+pub(super) const CHECKPOINT_RECORD: usize = usize::MAX;
+pub(super) const STANDALONE_RECORD: usize = usize::MAX - 1;
+pub(super) const METADATA_PROBE: usize = usize::MAX - 2;
+/// Marks the number of a record that has a timestamp of its own, and so is at fault if that is refused.
+pub(super) const HAS_TIMESTAMP: usize = 1 << (usize::BITS - 2);
 
 /// The broker does not say which.
 pub(super) const FENCED: &str =
@@ -27,7 +27,7 @@ pub(super) const FENCED: &str =
 
 #[derive(Debug)]
 pub enum Notice {
-    /// About the event that was sent with this ticket.
+    /// About the event that was sent with this number.
     Report(usize, DeliveryReport),
     CheckpointReport(DeliveryReport),
     /// The producer is of no more use.
@@ -49,17 +49,17 @@ pub fn login_refused(reason: &str) -> Error {
 }
 
 /// Filled by a client's callbacks, which run inside `poll`.
-pub(super) struct Inbox {
+pub(super) struct Callbacks {
     notices: Mutex<Vec<Notice>>,
-    own_offset: AtomicI64,
+    standalone_offset: AtomicI64,
     has_failed_record: AtomicBool,
 }
 
-impl Inbox {
+impl Callbacks {
     pub fn new() -> Self {
         Self {
             notices: Mutex::default(),
-            own_offset: AtomicI64::new(-1),
+            standalone_offset: AtomicI64::new(-1),
             has_failed_record: AtomicBool::new(false),
         }
     }
@@ -72,13 +72,13 @@ impl Inbox {
         self.notices.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Where the last record with ticket [`OWN`] was written.
-    pub fn take_own_offset(&self) -> Option<i64> {
-        Some(self.own_offset.swap(-1, Ordering::SeqCst)).filter(|&offset| offset >= 0)
+    /// Where the last record with number [`STANDALONE_RECORD`] was written.
+    pub fn take_standalone_offset(&self) -> Option<i64> {
+        Some(self.standalone_offset.swap(-1, Ordering::SeqCst)).filter(|&offset| offset >= 0)
     }
 }
 
-impl ClientContext for Inbox {
+impl ClientContext for Callbacks {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         Quiet.log(level, facility, message);
         let reason = message.split_once("]: ").map_or(message, |(_, reason)| reason);
@@ -107,41 +107,44 @@ impl ClientContext for Inbox {
 
     fn error(&self, error: KafkaError, reason: &str) {
         // A connection that breaks during the login also counts as an authentication error.
-        let broke = reason.contains("Local: ") || reason.contains("Disconnected");
-        let untrusted = reason.contains("certificate");
+        let is_disconnect = reason.contains("Local: ") || reason.contains("Disconnected");
+        let is_untrusted = reason.contains("certificate");
         let reason = reason.to_owned();
         self.notices().push(match error.rdkafka_error_code() {
-            Some(Code::Authentication) if !broke => Notice::LoginRefused(reason),
-            Some(Code::SSL) if untrusted => Notice::LoginRefused(reason),
+            Some(Code::Authentication) if !is_disconnect => Notice::LoginRefused(reason),
+            Some(Code::SSL) if is_untrusted => Notice::LoginRefused(reason),
             Some(Code::AllBrokersDown) => Notice::AllBrokersDown,
             _ => Notice::ConnectionFailed(reason),
         });
     }
 }
 
-impl ConsumerContext for Inbox {}
+impl ConsumerContext for Callbacks {}
 
-impl ProducerContext for Inbox {
+impl ProducerContext for Callbacks {
     type DeliveryOpaque = usize;
 
-    fn delivery(&self, result: &DeliveryResult<'_>, ticket: usize) {
+    fn delivery(&self, result: &DeliveryResult<'_>, number: usize) {
         if result.is_err() {
             self.has_failed_record.store(true, Ordering::SeqCst);
         }
-        match ticket {
-            OWN => {
-                self.own_offset.store(result.as_ref().map_or(-1, Message::offset), Ordering::SeqCst)
+        match number {
+            STANDALONE_RECORD => self
+                .standalone_offset
+                .store(result.as_ref().map_or(-1, Message::offset), Ordering::SeqCst),
+            METADATA_PROBE => {}
+            CHECKPOINT_RECORD => {
+                self.notices().push(Notice::CheckpointReport(report(result, false)))
             }
-            PROBE => {}
-            CHECKPOINT => self.notices().push(Notice::CheckpointReport(report(result, false))),
-            _ => self
-                .notices()
-                .push(Notice::Report(ticket & !DATED, report(result, ticket & DATED != 0))),
+            _ => self.notices().push(Notice::Report(
+                number & !HAS_TIMESTAMP,
+                report(result, number & HAS_TIMESTAMP != 0),
+            )),
         }
     }
 }
 
-fn report(result: &DeliveryResult<'_>, is_dated: bool) -> DeliveryReport {
+fn report(result: &DeliveryResult<'_>, has_timestamp: bool) -> DeliveryReport {
     let error = match result {
         Ok(record) if record.offset() >= 0 => return DeliveryReport::Acknowledged,
         // librdkafka infers these from a later batch's success, and can be wrong.
@@ -153,7 +156,7 @@ fn report(result: &DeliveryResult<'_>, is_dated: bool) -> DeliveryReport {
         Some(code @ (Code::InvalidRecord | Code::InvalidMessage | Code::InvalidTopic)) => {
             DeliveryReport::Invalid(code.to_string())
         }
-        Some(code @ Code::InvalidTimestamp) if is_dated => {
+        Some(code @ Code::InvalidTimestamp) if has_timestamp => {
             DeliveryReport::Invalid(code.to_string())
         }
         Some(Code::PurgeQueue | Code::PurgeInflight | Code::InvalidDifferentRecord) => {
