@@ -5,15 +5,18 @@ use std::ffi::{CStr, CString};
 use std::ptr;
 use std::time::Duration;
 
+use rdkafka::bindings as rd;
 use rdkafka::client::Client;
 use rdkafka::error::RDKafkaErrorCode as Code;
-use rdkafka::{ClientContext, bindings as rd};
 
-/// A broker, and how long it has for each answer.
-pub(super) struct Admin<'a, C: ClientContext> {
-    pub client: &'a Client<C>,
-    pub broker: i32,
-    pub timeout: Duration,
+use super::callbacks::Callbacks;
+
+/// Sends admin requests to one broker.
+pub(super) struct Admin<'a> {
+    client: &'a Client<Callbacks>,
+    broker: i32,
+    /// How long the broker has to answer each request.
+    timeout: Duration,
 }
 
 /// A reply with no error of its own.
@@ -26,7 +29,11 @@ impl Drop for Reply {
     }
 }
 
-impl<C: ClientContext> Admin<'_, C> {
+impl<'a> Admin<'a> {
+    pub fn new(client: &'a Client<Callbacks>, broker: i32, timeout: Duration) -> Self {
+        Self { client, broker, timeout }
+    }
+
     /// The number of partitions of each topic, in the order of `topics`, which must all differ.
     pub fn partition_counts(&self, topics: &[String]) -> Result<Vec<Result<usize, Code>>, Code> {
         let names = c_strings(topics)?;

@@ -48,6 +48,11 @@ pub fn login_refused(reason: &str) -> Error {
         .next("correct the sasl.* and ssl.* properties in -X or --kafka-config")
 }
 
+/// An error that librdkafka has returned, and that a retry may clear.
+pub(super) fn transient(error: KafkaError) -> Error {
+    Error::transient(error.to_string())
+}
+
 /// Filled by a client's callbacks, which run inside `poll`.
 pub(super) struct Callbacks {
     notices: Mutex<Vec<Notice>>,
@@ -80,7 +85,7 @@ impl Callbacks {
 
 impl ClientContext for Callbacks {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        Quiet.log(level, facility, message);
+        debug!("librdkafka {facility}: {message}");
         let reason = message.split_once("]: ").map_or(message, |(_, reason)| reason);
         // These two are told nowhere else.
         match facility {
@@ -106,6 +111,7 @@ impl ClientContext for Callbacks {
     fn stats_raw(&self, _: &[u8]) {}
 
     fn error(&self, error: KafkaError, reason: &str) {
+        debug!("librdkafka: {reason}");
         // A connection that breaks during the login also counts as an authentication error.
         let is_disconnect = reason.contains("Local: ") || reason.contains("Disconnected");
         let is_untrusted = reason.contains("certificate");
@@ -167,20 +173,3 @@ fn report(result: &DeliveryResult<'_>, has_timestamp: bool) -> DeliveryReport {
         None => DeliveryReport::Failed(error.to_string()),
     }
 }
-
-/// For clients whose calls return their own errors.
-pub(super) struct Quiet;
-
-impl ClientContext for Quiet {
-    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
-        debug!("librdkafka {facility}: {message}");
-    }
-
-    fn stats_raw(&self, _: &[u8]) {}
-
-    fn error(&self, _: KafkaError, reason: &str) {
-        debug!("librdkafka: {reason}");
-    }
-}
-
-impl ConsumerContext for Quiet {}

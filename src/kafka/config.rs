@@ -1,178 +1,49 @@
-//! The producer's properties: walpost's defaults, the user's, and those that the promises fix.
+//! The Kafka settings of a command, gathered from `--brokers`, `-X` and `--kafka-config`. They are
+//! checked once at the start, and the limits and timeouts that walpost applies itself are read
+//! from them.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use rdkafka::ClientConfig;
-use rdkafka::config::{NativeClientConfig, RDKafkaLogLevel};
-use rdkafka::error::KafkaError;
-use rdkafka::producer::BaseProducer;
-
 use super::batcher::{Amount, Limits};
+use super::client;
+use super::properties::Properties;
 use crate::model::error::{Error, Result};
 use crate::model::text_file;
-
-const DEFAULTS: &[(&str, &str)] = &[
-    ("client.id", "walpost"),
-    ("batch.size", "1000000"),
-    ("batch.num.messages", "10000"),
-    // The topic's own limit decides. This one stays under a broker's limit for a request, past
-    // which it hangs up and gives no reason.
-    ("message.max.bytes", "100000000"),
-    // --max-buffer is the bound.
-    ("queue.buffering.max.messages", "0"),
-    ("queue.buffering.max.kbytes", "2147483647"),
-    ("socket.keepalive.enable", "true"),
-    ("socket.nagle.disable", "true"),
-    ("reconnect.backoff.max.ms", "2000"),
-    ("enable.metrics.push", "false"),
-];
-
-/// A property, the values that keep the promises (the first is set), and what another would do.
-const FIXED: &[(&str, &[&str], &str)] = &[
-    ("acks", &["all", "-1"], "an event could be confirmed and then lost with its broker"),
-    ("enable.idempotence", TRUE, "a retry could reorder events"),
-    ("enable.gapless.guarantee", TRUE, "later events could overtake a refused one"),
-    ("message.timeout.ms", &["0"], "later events could overtake one that timed out"),
-    ("retries", &["2147483647"], "later events could overtake one that was given up"),
-    (
-        "partitioner",
-        &["murmur2_random", "murmur2"],
-        "walpost places the keys itself, as --partitioner says",
-    ),
-    ("queuing.strategy", &["fifo"], "events would be reordered"),
-    ("delivery.report.only.error", &["false", "f", "0"], "no event would ever be acknowledged"),
-    ("api.version.request", TRUE, "the producer could not be idempotent"),
-    ("transactional.id", &[], "--delivery exactly-once derives it from the pipeline"),
-    ("test.mock.num.brokers", &[], "events would go to a mock and be lost"),
-];
-const TRUE: &[&str] = &["true", "t", "1"];
 
 /// How long a backlog's records gather, unless the user says. Others are hurried, and do not wait at all.
 const LINGER: Duration = Duration::from_millis(8);
 const LINGER_STEP: Duration = Duration::from_micros(300);
 
-/// walpost forms the batches, and applies the user's values of these properties itself. librdkafka gets
-/// values with which it neither delays a batch nor cuts one in two.
-const WHOLE_BATCHES: &[(&str, &str)] = &[
-    ("linger.ms", "0"),
-    ("batch.size", "2147483647"),
-    ("batch.num.messages", "1000000"),
-    ("message.max.bytes", "1000000000"),
-    ("queue.buffering.max.messages", "0"),
-    ("queue.buffering.max.kbytes", "2147483647"),
-];
 /// Well below the `message.max.bytes` above, which also bounds a request.
 const MAX_BATCH_BYTES: usize = 500_000_000;
 
-const READER: &[(&str, &str)] = &[
-    ("isolation.level", "read_committed"),
-    ("allow.auto.create.topics", "false"),
-    ("auto.offset.reset", "earliest"),
-    ("enable.auto.commit", "false"),
-    ("enable.partition.eof", "false"),
-    ("fetch.wait.max.ms", "10"),
-    ("fetch.error.backoff.ms", "50"),
-    ("fetch.queue.backoff.ms", "10"),
-    ("queued.max.messages.kbytes", "4096"),
-];
-
-/// librdkafka's other names. With one name for each property, the last value given wins.
-const ALIASES: &[(&str, &str)] = &[
-    ("request.required.acks", "acks"),
-    ("delivery.timeout.ms", "message.timeout.ms"),
-    ("message.send.max.retries", "retries"),
-    ("metadata.broker.list", "bootstrap.servers"),
-    ("queue.buffering.max.ms", "linger.ms"),
-    ("compression.codec", "compression.type"),
-    ("sasl.mechanisms", "sasl.mechanism"),
-    ("max.in.flight.requests.per.connection", "max.in.flight"),
-];
-
-/// walpost reads these too. They are kept as librdkafka has read them, which also takes `0x400` and `5000ms`.
-const NUMBERS: &[&str] = &[
-    "batch.num.messages",
-    "batch.size",
-    "linger.ms",
-    "message.max.bytes",
-    "queue.buffering.max.kbytes",
-    "queue.buffering.max.messages",
-    "socket.timeout.ms",
-    "transaction.timeout.ms",
-];
-
 /// Not `Debug`: it holds passwords.
 #[derive(Clone)]
-pub struct KafkaConfig(BTreeMap<String, String>);
+pub struct KafkaConfig(Properties);
 
 impl KafkaConfig {
     /// `-X` wins over the file, and `--brokers` over both.
     pub fn new(brokers: Option<&str>, file: Option<&Path>, properties: &[String]) -> Result<Self> {
-        let fixed = FIXED.iter().filter_map(|(name, values, _)| Some((*name, *values.first()?)));
-        let defaults = DEFAULTS.iter().copied().chain(fixed);
-        let mut config = Self(defaults.map(|(name, value)| (name.into(), value.into())).collect());
+        let mut config = Self(Properties::default());
         if let Some(path) = file {
             for (number, line) in text_file::settings(&text_file::read(path)?) {
                 config
+                    .0
                     .set(line)
                     .map_err(|e| e.note(format!("See {}, line {number}.", path.display())))?;
             }
         }
         for property in properties.iter().filter(|property| !property.trim().is_empty()) {
-            config.set(property)?;
+            config.0.set(property)?;
         }
         if let Some(brokers) = brokers {
-            config.set(&format!("bootstrap.servers={brokers}"))?;
+            config.0.set(&format!("bootstrap.servers={brokers}"))?;
         }
         let timeout = config.transaction_timeout().as_millis().min(30_000);
-        config.0.entry("socket.timeout.ms".into()).or_insert(timeout.to_string());
+        config.0.set_if_absent("socket.timeout.ms", timeout.to_string());
         config.check()?;
         Ok(config)
-    }
-
-    fn set(&mut self, property: &str) -> Result<()> {
-        // Anything that does not look like a name may be part of a secret, and is not repeated.
-        let is_name =
-            |name: &str| name.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'_'));
-        let (typed, value) = (property.split_once('='))
-            .map(|(name, value)| (name.trim(), value.trim()))
-            .filter(|(name, _)| is_name(name))
-            .ok_or_else(|| {
-                Error::usage("a Kafka property is not written as name=value")
-                    .next("write each on one line, in lower case, as in security.protocol=SASL_SSL")
-            })?;
-        // librdkafka takes a topic's properties with this prefix too.
-        let bare = typed.strip_prefix("topic.").unwrap_or(typed);
-        let name = ALIASES.iter().find(|(alias, _)| *alias == bare).map(|(_, name)| *name);
-        let refuse = |harm| {
-            Error::usage(format!("the Kafka property {typed} cannot be changed: {harm}"))
-                .next(format!("remove {typed}"))
-        };
-        match FIXED.iter().find(|(fixed, ..)| *fixed == name.unwrap_or(bare)) {
-            Some((_, safe, _)) if safe.iter().any(|safe| safe.eq_ignore_ascii_case(value)) => {}
-            Some((.., harm)) => return Err(refuse(*harm)),
-            None if name.unwrap_or(bare) == "max.in.flight"
-                && value.parse().is_ok_and(|n: u32| n > 5) =>
-            {
-                return Err(refuse("above 5, a retry could reorder events"));
-            }
-            // A topic that inherits the codec has no setting of its own.
-            None if typed.starts_with("topic.compression.")
-                && value.eq_ignore_ascii_case("inherit") => {}
-            None => {
-                let read = parse_property(typed, value).map_err(invalid_properties)?;
-                // In topic.metadata.refresh.interval.ms the prefix is part of the name.
-                let is_prefixed = bare != typed && parse_property(bare, value).is_ok();
-                let name = name.or(is_prefixed.then_some(bare)).unwrap_or(typed);
-                let value = match NUMBERS.contains(&name) {
-                    true => read.get(typed).map_err(invalid_properties)?,
-                    false => value.into(),
-                };
-                self.0.insert(name.into(), value);
-            }
-        }
-        Ok(())
     }
 
     /// Makes a producer that knows no broker: it reads the certificates and connects to nothing.
@@ -188,35 +59,29 @@ impl KafkaConfig {
             return Err(Error::usage(format!("{broker:?} is not a broker's address"))
                 .next("write HOST:PORT, and choose TLS with -X security.protocol"));
         }
-        let get =
-            |name| self.0.get(name).map(|value| value.to_ascii_lowercase()).unwrap_or_default();
+        let get = |name| self.0.get(name).map(str::to_ascii_lowercase).unwrap_or_default();
         if get("security.protocol").starts_with("sasl") && get("sasl.mechanism").is_empty() {
             return Err(Error::usage("security.protocol asks for SASL, and no mechanism is given")
                 .next("add -X sasl.mechanism=PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512"));
         }
-        let mut config = self.client_config_with(&[]);
-        config
-            .remove("bootstrap.servers")
-            .create::<BaseProducer>()
-            .map(drop)
-            .map_err(invalid_properties)
+        client::validate(&self.0)
     }
 
     pub fn brokers(&self) -> &str {
-        self.0.get("bootstrap.servers").map_or("", String::as_str)
+        self.0.get("bootstrap.servers").unwrap_or_default()
     }
 
     pub fn batch_bytes(&self) -> usize {
-        self.number("batch.size").unwrap_or(1_000_000)
+        self.0.number("batch.size").unwrap_or(1_000_000)
     }
 
     pub(super) fn max_record_bytes(&self) -> usize {
-        self.number("message.max.bytes").unwrap_or(usize::MAX)
+        self.0.number("message.max.bytes").unwrap_or(usize::MAX)
     }
 
     /// `batch_bytes` is [`Self::batch_bytes`], or less where a topic needs that.
     pub(super) fn batch_limits(&self, batch_bytes: usize) -> Limits {
-        let limit = |name| self.number(name).filter(|&limit| limit > 0).unwrap_or(usize::MAX);
+        let limit = |name| self.0.number(name).filter(|&limit| limit > 0).unwrap_or(usize::MAX);
         Limits {
             batch: Amount {
                 records: limit("batch.num.messages"),
@@ -232,7 +97,7 @@ impl KafkaConfig {
     }
 
     pub(super) fn user_linger(&self) -> Option<Duration> {
-        Duration::try_from_secs_f64(self.number::<f64>("linger.ms")? / 1e3).ok()
+        Duration::try_from_secs_f64(self.0.number::<f64>("linger.ms")? / 1e3).ok()
     }
 
     pub fn compresses(&self) -> bool {
@@ -241,38 +106,18 @@ impl KafkaConfig {
 
     /// How long Kafka may leave a record or a commit unanswered.
     pub fn patience(&self) -> Duration {
-        let millis = |name| self.number::<f64>(name).unwrap_or_default() as u64;
+        let millis = |name| self.0.number::<f64>(name).unwrap_or_default() as u64;
         Duration::from_millis(millis("socket.timeout.ms").max(1_000) + millis("linger.ms"))
     }
 
     pub fn transaction_timeout(&self) -> Duration {
-        Duration::from_millis(self.number("transaction.timeout.ms").unwrap_or(60_000))
+        Duration::from_millis(self.0.number("transaction.timeout.ms").unwrap_or(60_000))
     }
 
-    fn number<T: std::str::FromStr>(&self, name: &str) -> Option<T> {
-        self.0.get(name)?.parse().ok()
+    /// For [`client`], which creates the clients.
+    pub(super) fn properties(&self) -> &Properties {
+        &self.0
     }
-
-    pub(super) fn reader_config(&self) -> ClientConfig {
-        self.client_config_with(READER)
-    }
-
-    pub(super) fn producer_config(&self) -> ClientConfig {
-        self.client_config_with(WHOLE_BATCHES)
-    }
-
-    fn client_config_with(&self, overrides: &[(&str, &str)]) -> ClientConfig {
-        let mut config: ClientConfig = self.0.clone().into_iter().collect();
-        for (name, value) in overrides {
-            config.set(*name, *value);
-        }
-        config.set_log_level(RDKafkaLogLevel::Debug);
-        config
-    }
-}
-
-fn parse_property(name: &str, value: &str) -> Result<NativeClientConfig, KafkaError> {
-    ClientConfig::new().set(name, value).create_native_config()
 }
 
 /// librdkafka would take the digits that a mistyped port begins with, and dial whatever they give.
@@ -282,16 +127,6 @@ fn is_address(broker: &str) -> bool {
         ["plaintext", "ssl", "sasl_plaintext", "sasl_ssl"].contains(&&*scheme.to_ascii_lowercase());
     let port = address.rsplit_once(':').map(|(_, port)| port).filter(|port| !port.ends_with(']'));
     is_known && port.is_none_or(|port| port.parse::<std::num::NonZeroU16>().is_ok())
-}
-
-/// The crate's own text for a bad property ends with its value, which may be a secret.
-pub(super) fn invalid_properties(error: KafkaError) -> Error {
-    let reason = match error {
-        KafkaError::ClientConfig(_, reason, ..) | KafkaError::ClientCreation(reason) => reason,
-        other => other.to_string(),
-    };
-    Error::usage(format!("the Kafka properties cannot be used: {reason}"))
-        .next("correct -X or --kafka-config; they take librdkafka's properties, as kcat does")
 }
 
 #[cfg(test)]
@@ -349,7 +184,10 @@ mod tests {
             with(&["topic.metadata.refresh.interval.ms=9000", "topic.request.timeout.ms=7"])
                 .unwrap();
         assert_eq!(
-            (&*config.0["topic.metadata.refresh.interval.ms"], &*config.0["request.timeout.ms"]),
+            (
+                config.0.get("topic.metadata.refresh.interval.ms").unwrap(),
+                config.0.get("request.timeout.ms").unwrap()
+            ),
             ("9000", "7")
         );
     }
@@ -376,7 +214,10 @@ mod tests {
             KafkaConfig::new(None, Some(file.path()), &["queue.buffering.max.ms=7".into()])
                 .unwrap();
         assert_eq!(config.brokers(), "a:1");
-        assert_eq!((&*config.0["linger.ms"], &*config.0["sasl.password"]), ("7", "a=b#c"));
+        assert_eq!(
+            (config.0.get("linger.ms").unwrap(), config.0.get("sasl.password").unwrap()),
+            ("7", "a=b#c")
+        );
     }
 
     #[test]

@@ -1,21 +1,41 @@
-//! Talks to Kafka through librdkafka.
+//! Everything that talks to Kafka, through librdkafka.
+//!
+//! - **Clients.** `properties` and `config` hold the user's settings. `client` creates every client
+//!   from them, and `callbacks` collects what each client reports.
+//! - **Sending.** `router` picks an event's partition from what `topics` has looked up. `producer`
+//!   holds the record in `batcher`, which keeps the order, until `enqueue` gives its batch to
+//!   librdkafka.
+//! - **Exactly-once.** `transactions` commits events together with a `checkpoint`, which is stored
+//!   in the `checkpoint_topic`.
+//! - **Reading.** `reader` reads ranges of offsets, and `scanner` uses it to read whole topics.
+//!
+//! `admin` and `ffi` wrap the librdkafka calls that the rdkafka crate lacks. `batcher`, `router` and
+//! `checkpoint` do no I/O, so the relay and its simulation use them directly.
 
 mod admin;
 pub mod batcher;
 mod callbacks;
 pub mod checkpoint;
+mod checkpoint_topic;
+mod client;
 mod config;
 mod enqueue;
 mod ffi;
+#[expect(dead_code, reason = "the demo still creates a consumer of its own")]
+pub mod follower;
 mod producer;
+mod properties;
+mod reader;
 pub mod router;
 mod scanner;
 mod topics;
 mod transactions;
 
 pub use callbacks::{Notice, login_refused};
+pub use checkpoint_topic::uncompacted_checkpoints;
 pub use config::KafkaConfig;
 pub use producer::{Producer, Unsent};
-pub use scanner::{PartitionRange, Record, Scanner, TopicFacts, TopicRange};
+pub use reader::Record;
+pub use scanner::{PartitionRange, Scanner, TopicFacts, TopicRange};
 pub use topics::{NoTopic, TopicAnswer, Topics};
-pub use transactions::{Transactions, uncompacted_checkpoints};
+pub use transactions::Transactions;

@@ -8,7 +8,8 @@ use rdkafka::producer::{BaseProducer, Producer as _, PurgeConfig};
 
 use super::batcher::Batcher;
 use super::callbacks::{Callbacks, Notice};
-use super::config::{KafkaConfig, invalid_properties};
+use super::client;
+use super::config::KafkaConfig;
 use super::enqueue::{OwnedRecord, enqueue_batches, fatal_error, run_callbacks};
 use super::ffi::MainQueue;
 use super::router::Route;
@@ -39,18 +40,10 @@ pub struct Producer {
 impl Producer {
     /// With a pipeline's uuid it is transactional.
     pub fn new(config: &KafkaConfig, batch_bytes: usize, pipeline: Option<&str>) -> Result<Self> {
-        let mut settings = config.producer_config();
-        if let Some(pipeline) = pipeline {
-            settings.set("transactional.id", transactional_id(pipeline));
-            settings.remove("enable.gapless.guarantee");
-        }
-        let client =
-            Arc::new(settings.create_with_context(Callbacks::new()).map_err(invalid_properties)?);
-        let transactions = pipeline.map(|pipeline| Transactions {
-            client: Arc::clone(&client),
-            pipeline: pipeline.into(),
-            config: config.clone(),
-        });
+        let id = pipeline.map(transactional_id);
+        let client = Arc::new(client::producer(config.properties(), id.as_deref())?);
+        let transactions =
+            pipeline.map(|pipeline| Transactions::new(Arc::clone(&client), pipeline, config));
         Ok(Self {
             main_queue: MainQueue::new(Arc::clone(&client)),
             batcher: Batcher::new(config.batch_limits(batch_bytes)),

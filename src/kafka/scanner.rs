@@ -1,150 +1,138 @@
-//! Reads what a `read_committed` consumer finds in a topic, up to where the topic ended when it
-//! was surveyed. Every call blocks.
+//! Inspects and reads whole topics, for the commands that compare the outbox table with Kafka or
+//! check the setup.
+//!
+//! A topic is read in two steps. [`Scanner::survey`] notes where each partition starts and ends.
+//! [`Scanner::scan`] then reads the records that a `read_committed` consumer sees in those ranges.
+//! Both steps also note where retention or compaction may have removed records, so that the caller
+//! can tell a removed record from a record that was never written. Every call blocks.
 
-use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::time::{Duration, Instant};
 
-use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::message::BorrowedMessage;
-use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
+use rdkafka::consumer::Consumer;
+use rdkafka::error::KafkaError;
+use rdkafka::metadata::Metadata;
+use rdkafka::{Offset, TopicPartitionList};
 use tracing::warn;
 
 use super::admin::Admin;
-use super::callbacks::{Callbacks, Notice, login_refused};
+use super::callbacks::{Notice, login_refused};
 use super::checkpoint::CHECKPOINT_TOPIC;
-use super::config::{KafkaConfig, invalid_properties};
-use super::ffi::headers;
+use super::config::KafkaConfig;
+use super::reader::{ReadFailure, Reader, Record};
 use super::topics::{NoTopic, broker_to_ask, fetch_topic};
 use crate::model::error::{Error, Result};
 
-const TIMEOUT: Duration = Duration::from_secs(10);
-/// How long an open transaction, which hides what follows it, is waited for.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+/// A scan fails when no record arrives for this long.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long to wait for an open Kafka transaction to end. It hides every record after its first.
 const TRANSACTION_WAIT: Duration = Duration::from_secs(15);
+/// Kafka's default for `delete.retention.ms`.
 const DEFAULT_DELETE_RETENTION: Duration = Duration::from_secs(86_400);
 
-/// How much of a topic there is to read.
+/// The offsets to read in a topic, and whether compaction may have removed records from it.
 #[derive(Debug)]
 pub struct TopicRange {
     pub partitions: Vec<PartitionRange>,
-    /// `delete.retention.ms`, if the topic is compacted or the broker does not tell.
+    /// The topic's `delete.retention.ms`. It is `None` only if the broker has said that the topic
+    /// is not compacted.
     pub tombstone_life: Option<Duration>,
-    /// The broker has said so.
+    /// The broker has said that the topic is compacted.
     pub is_compacted: bool,
 }
 
+/// The offsets to read in a partition, and what Kafka may have removed from it. Times are in
+/// milliseconds since 1970.
 #[derive(Clone, Debug)]
 pub struct PartitionRange {
     start: i64,
     end: i64,
-    /// Kafka has never cut off its head.
+    /// The offset of the next record, unless there is a hole before that record.
+    expected_offset: i64,
+    /// The partition still starts at offset 0, so retention has deleted nothing.
     pub is_whole: bool,
-    /// Nothing that was written from this time on is cut off. In milliseconds since 1970.
+    /// Retention has deleted nothing that was written at or after this time.
     pub kept_since: Option<i64>,
-    /// No offset lacks a record from this time on, so nothing later is compacted. A transaction's
-    /// marker makes such a hole too. `None` when there is none.
+    /// From this time on every offset has a record, so compaction has removed nothing newer. A
+    /// transaction marker also counts as a hole. It is `None` when the range has no holes.
     pub holes_until: Option<i64>,
-    /// The next offset to read.
-    next: i64,
-    /// An open transaction hides records that may be committed.
+    /// An open transaction hides the end of the range, which may hold committed records.
     pub is_hidden: bool,
 }
 
 impl TopicRange {
+    /// The number of offsets to read, in all partitions.
     pub fn offsets(&self) -> u64 {
-        self.partitions
-            .iter()
-            .map(|range| range.end.saturating_sub(range.start).max(0) as u64)
-            .sum()
+        let length = |range: &PartitionRange| range.end.saturating_sub(range.start).max(0) as u64;
+        self.partitions.iter().map(length).sum()
     }
 }
 
-/// The counts are of the partition that has fewest. A setting is `None` when the broker does not tell.
+impl PartitionRange {
+    fn handle_record(&mut self, record: &Record<'_>) {
+        self.kept_since = self.kept_since.or(record.timestamp());
+        if record.offset() > self.expected_offset {
+            self.holes_until = self.holes_until.max(record.timestamp().or(Some(i64::MAX)));
+        }
+        self.expected_offset = record.offset() + 1;
+    }
+
+    /// `log_start` is the partition's first offset after the scan. Retention may have deleted
+    /// records before the scan reached them.
+    fn handle_end_of_scan(&mut self, log_start: i64) {
+        if self.expected_offset < self.end {
+            self.holes_until = Some(i64::MAX);
+        }
+        if log_start > self.start {
+            (self.is_whole, self.kept_since) = (false, None);
+        }
+    }
+}
+
+/// A topic's replication and cleanup policy. Each replica count is that of the partition with the
+/// fewest. A setting is `None` when the broker does not report it.
 #[derive(Debug)]
 pub struct TopicFacts {
     pub partitions: NonZeroU32,
     pub replicas: usize,
     pub in_sync: usize,
+    /// The topic's `min.insync.replicas`.
     pub least_in_sync: Option<usize>,
     pub cleanup_policy: Option<String>,
 }
 
-pub struct Record<'a>(BorrowedMessage<'a>);
-
-impl Record<'_> {
-    pub fn partition(&self) -> u32 {
-        self.0.partition() as u32
-    }
-
-    pub fn offset(&self) -> i64 {
-        self.0.offset()
-    }
-
-    pub fn timestamp(&self) -> Option<i64> {
-        self.0.timestamp().to_millis()
-    }
-
-    pub fn key(&self) -> Option<&[u8]> {
-        self.0.key()
-    }
-
-    pub fn value(&self) -> Option<&[u8]> {
-        self.0.payload()
-    }
-
-    pub fn headers(&self) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> {
-        headers(&self.0)
-    }
-}
-
-struct Clients {
-    committed: BaseConsumer<Callbacks>,
-    uncommitted: BaseConsumer<Callbacks>,
-}
-
-/// Closing a consumer has no deadline, so that gets a thread of its own.
-pub struct Scanner(Option<Clients>);
-
-impl Drop for Scanner {
-    fn drop(&mut self) {
-        let clients = self.0.take();
-        std::thread::spawn(move || drop(clients));
-    }
+pub struct Scanner {
+    committed: Reader,
+    /// It reads no records. It only looks up offsets, which an open transaction would hide from
+    /// the other reader.
+    uncommitted: Reader,
 }
 
 impl Scanner {
     pub fn new(config: &KafkaConfig) -> Result<Self> {
-        let mut config = config.reader_config();
-        // The group is never joined.
-        config.set("group.id", "walpost-reader").set("enable.partition.eof", "true");
-        let create = |config: &ClientConfig| {
-            config.create_with_context(Callbacks::new()).map_err(invalid_properties)
+        let reader = |isolation_level| {
+            let overrides =
+                [("isolation.level", isolation_level), ("enable.partition.eof", "true")];
+            Reader::new(config, "walpost-reader", &overrides)
         };
-        let committed = create(&config)?;
-        let uncommitted = create(config.set("isolation.level", "read_uncommitted"))?;
-        Ok(Self(Some(Clients { committed, uncommitted })))
+        Ok(Self { committed: reader("read_committed")?, uncommitted: reader("read_uncommitted")? })
     }
 
-    fn clients(&self) -> &Clients {
-        self.0.as_ref().expect("they are taken only when dropped")
-    }
-
+    /// The number of brokers in the cluster.
     pub fn brokers(&self) -> Result<usize> {
-        let metadata = self.clients().committed.fetch_metadata(Some(CHECKPOINT_TOPIC), TIMEOUT);
+        let metadata =
+            self.committed.consumer().fetch_metadata(Some(CHECKPOINT_TOPIC), REQUEST_TIMEOUT);
         Ok(metadata.map_err(|error| self.unreachable(&error.to_string()))?.brokers().len())
     }
 
     pub fn inspect(&self, topic: &str) -> Result<Result<TopicFacts, NoTopic>> {
-        let client = self.clients().committed.client();
-        let (count, metadata) = match fetch_topic(client, topic, TIMEOUT) {
-            Err(NoTopic::NoAnswer(reason)) => return Err(self.unreachable(&reason)),
-            Err(absent) => return Ok(Err(absent)),
+        let (count, metadata) = match self.fetch_topic(topic)? {
             Ok(found) => found,
+            Err(absent) => return Ok(Err(absent)),
         };
         let partitions = || metadata.topics().iter().flat_map(|topic| topic.partitions());
-        let admin = Admin { client, broker: broker_to_ask(&metadata), timeout: TIMEOUT };
-        let setting = |name| admin.setting(topic, name);
+        let setting = |name| self.admin(&metadata).setting(topic, name);
         Ok(Ok(TopicFacts {
             partitions: count,
             replicas: partitions()
@@ -157,50 +145,18 @@ impl Scanner {
         }))
     }
 
-    /// Leaves out what was written before `since`, in milliseconds since 1970.
+    /// Finds the offsets that the topic holds now. It leaves out the records that were written
+    /// before `since`, which is in milliseconds since 1970.
     pub fn survey(&self, topic: &str, since: Option<i64>) -> Result<Result<TopicRange, NoTopic>> {
-        let Clients { committed, uncommitted } = self.clients();
-        let (count, metadata) = match fetch_topic(committed.client(), topic, TIMEOUT) {
-            Err(NoTopic::NoAnswer(reason)) => return Err(self.unreachable(&reason)),
-            Err(absent) => return Ok(Err(absent)),
+        let (count, metadata) = match self.fetch_topic(topic)? {
             Ok(found) => found,
+            Err(absent) => return Ok(Err(absent)),
         };
-        let ends = offsets(uncommitted, topic, count, Offset::End)?;
-        let (began, mut stable) = (Instant::now(), vec![0; ends.len()]);
-        while stable.iter().zip(&ends).any(|(stable, end)| stable < end)
-            && began.elapsed() < TRANSACTION_WAIT
-        {
-            std::thread::sleep(began.elapsed().min(Duration::from_millis(200)));
-            stable = offsets(committed, topic, count, Offset::End)?;
-        }
-        let lows = offsets(uncommitted, topic, count, Offset::Beginning)?;
-        let starts = match since.filter(|&since| since > 0) {
-            Some(since) => offsets(uncommitted, topic, count, Offset::Offset(since))?,
-            None => lows.clone(),
-        };
-        let range = |index: usize| {
-            let (low, start, end) = (lows[index], starts[index].min(ends[index]), ends[index]);
-            let is_hidden = stable[index] < end;
-            PartitionRange {
-                start,
-                end,
-                is_whole: low == 0,
-                kept_since: since.filter(|_| start > low),
-                holes_until: None,
-                next: low,
-                is_hidden,
-            }
-        };
-        let partitions: Vec<_> = (0..ends.len()).map(range).collect();
+        let partitions = self.partition_ranges(topic, count.get() as usize, since)?;
         if partitions.iter().any(|range| range.is_hidden) {
             warn!("an open Kafka transaction hides the end of topic {topic:?}");
         }
-        let admin = Admin {
-            client: committed.client(),
-            broker: broker_to_ask(&metadata),
-            timeout: TIMEOUT,
-        };
-        let setting = |name| admin.setting(topic, name);
+        let setting = |name| self.admin(&metadata).setting(topic, name);
         let is_compacted = setting(c"cleanup.policy").map(|policy| policy.contains("compact"));
         let tombstone_life = match is_compacted {
             Some(false) => None,
@@ -218,80 +174,95 @@ impl Scanner {
         Ok(Ok(TopicRange { partitions, tombstone_life, is_compacted: is_compacted == Some(true) }))
     }
 
-    /// Says whether the topic may be read. It completes what `topic_range` says of Kafka's retention.
+    fn partition_ranges(
+        &self,
+        topic: &str,
+        count: usize,
+        since: Option<i64>,
+    ) -> Result<Vec<PartitionRange>> {
+        let ends = list_offsets(&self.uncommitted, topic, count, Offset::End)?;
+        // For a `read_committed` consumer, a partition ends where its first open transaction starts.
+        let (began, mut stable_ends) = (Instant::now(), vec![0; count]);
+        while stable_ends.iter().zip(&ends).any(|(stable_end, end)| stable_end < end)
+            && began.elapsed() < TRANSACTION_WAIT
+        {
+            std::thread::sleep(began.elapsed().min(Duration::from_millis(200)));
+            stable_ends = list_offsets(&self.committed, topic, count, Offset::End)?;
+        }
+        let log_starts = list_offsets(&self.uncommitted, topic, count, Offset::Beginning)?;
+        let starts = match since.filter(|&since| since > 0) {
+            Some(since) => list_offsets(&self.uncommitted, topic, count, Offset::Offset(since))?,
+            None => log_starts.clone(),
+        };
+        let range = |index: usize| {
+            let (log_start, end) = (log_starts[index], ends[index]);
+            let start = starts[index].min(end);
+            PartitionRange {
+                start,
+                end,
+                expected_offset: log_start,
+                is_whole: log_start == 0,
+                kept_since: since.filter(|_| start > log_start),
+                holes_until: None,
+                is_hidden: stable_ends[index] < end,
+            }
+        };
+        Ok((0..count).map(range).collect())
+    }
+
+    /// Passes each record in `topic_range` to `visit`, and updates `topic_range` with what the
+    /// records show of retention and compaction. Returns false if an ACL forbids reading the topic.
     pub fn scan(
         &self,
         topic: &str,
         topic_range: &mut TopicRange,
-        mut see: impl FnMut(&Record<'_>) -> Result<()>,
+        mut visit: impl FnMut(&Record<'_>) -> Result<()>,
     ) -> Result<bool> {
-        let Clients { committed, uncommitted } = self.clients();
-        let mut open: BTreeMap<_, _> = (0..)
-            .zip(&mut topic_range.partitions)
-            .filter(|(_, range)| range.start < range.end)
-            .collect();
-        let mut assignment = TopicPartitionList::new();
-        for (&partition, range) in &open {
-            assignment
-                .add_partition_offset(topic, partition, Offset::Offset(range.start))
-                .map_err(failed)?;
-        }
-        committed.assign(&assignment).map_err(failed)?;
-        let (mut heard_at, mut cause) = (Instant::now(), "no record comes".to_owned());
-        while !open.is_empty() {
-            match committed.poll(Duration::from_millis(100)) {
-                Some(Ok(message)) => {
-                    let (partition, record) = (message.partition(), Record(message));
-                    let Some(range) = open.get_mut(&partition) else { continue };
-                    range.kept_since = range.kept_since.or(record.timestamp());
-                    if record.offset() > std::mem::replace(&mut range.next, record.offset() + 1) {
-                        range.holes_until =
-                            range.holes_until.max(record.timestamp().or(Some(i64::MAX)));
-                    }
-                    if record.offset() < range.end {
-                        see(&record)?;
-                    }
-                    if record.offset() + 1 >= range.end {
-                        open.remove(&partition);
-                    }
-                    heard_at = Instant::now();
-                }
-                Some(Err(KafkaError::PartitionEOF(partition))) => drop(open.remove(&partition)),
-                Some(Err(error)) => match error.rdkafka_error_code() {
-                    Some(Code::TopicAuthorizationFailed) => return Ok(false),
-                    Some(Code::GroupAuthorizationFailed) => {}
-                    _ => cause = error.to_string(),
-                },
-                None => {}
-            }
-            if heard_at.elapsed() > 3 * TIMEOUT {
+        let partitions = &mut topic_range.partitions;
+        let offsets = (0..).zip(partitions.iter().map(|range| range.start..range.end)).collect();
+        let outcome = self.committed.read(topic, offsets, IDLE_TIMEOUT, |record| {
+            let range = &mut partitions[record.partition() as usize];
+            range.handle_record(record);
+            if record.offset() < range.end { visit(record) } else { Ok(()) }
+        })?;
+        match outcome {
+            Ok(()) => {}
+            Err(ReadFailure::Forbidden) => return Ok(false),
+            Err(ReadFailure::Assignment(error)) => return Err(read_error(error)),
+            Err(ReadFailure::TimedOut { last_error }) => {
+                let cause = last_error.map_or("no record comes".into(), |error| error.to_string());
                 return Err(self.unreachable(&format!("topic {topic:?}: {cause}")));
             }
         }
-        committed.unassign().map_err(failed)?;
-        self.refusal();
-        for range in topic_range.partitions.iter_mut().filter(|range| range.next < range.end) {
-            range.holes_until = Some(i64::MAX);
-        }
+        // The scan has succeeded, so its connection errors must not explain a later failure.
+        self.take_most_specific_notice();
 
-        // Retention may have overtaken the reading.
-        let count = NonZeroU32::new(topic_range.partitions.len() as u32).unwrap_or(NonZeroU32::MIN);
-        let lows = offsets(uncommitted, topic, count, Offset::Beginning)?;
-        for (range, _) in
-            topic_range.partitions.iter_mut().zip(lows).filter(|(range, low)| *low > range.start)
-        {
-            (range.is_whole, range.kept_since) = (false, None);
+        let log_starts =
+            list_offsets(&self.uncommitted, topic, partitions.len(), Offset::Beginning)?;
+        for (range, log_start) in partitions.iter_mut().zip(log_starts) {
+            range.handle_end_of_scan(log_start);
         }
         Ok(true)
     }
 
-    /// Empties both clients' queues of errors, and gives the one that says most.
-    fn refusal(&self) -> Option<Notice> {
-        let Clients { committed, uncommitted } = self.clients();
-        let notices = [committed, uncommitted].into_iter().flat_map(|client| {
-            client.poll(Duration::from_millis(1));
-            while client.poll(Duration::from_millis(1)).is_some() {}
-            std::mem::take(&mut *client.context().notices())
+    /// As [`fetch_topic`], but getting no answer from Kafka is the outer error.
+    fn fetch_topic(&self, topic: &str) -> Result<Result<(NonZeroU32, Metadata), NoTopic>> {
+        match fetch_topic(self.committed.consumer().client(), topic, REQUEST_TIMEOUT) {
+            Err(NoTopic::NoAnswer(reason)) => Err(self.unreachable(&reason)),
+            answer => Ok(answer),
+        }
+    }
+
+    fn admin(&self, metadata: &Metadata) -> Admin<'_> {
+        Admin::new(self.committed.consumer().client(), broker_to_ask(metadata), REQUEST_TIMEOUT)
+    }
+
+    /// Drains both consumers' errors, and returns the one that best explains a failure.
+    fn take_most_specific_notice(&self) -> Option<Notice> {
+        let notices = [&self.committed, &self.uncommitted].into_iter().flat_map(|reader| {
+            reader.poll(Duration::from_millis(1));
+            while reader.poll(Duration::from_millis(1)).is_some() {}
+            std::mem::take(&mut *reader.consumer().context().notices())
         });
         notices.max_by_key(|notice| match notice {
             Notice::LoginRefused(_) => 2,
@@ -300,10 +271,11 @@ impl Scanner {
         })
     }
 
+    /// The error for a request that got no answer, with the cause that librdkafka has reported.
     fn unreachable(&self, reason: &str) -> Error {
         let error = Error::transient(format!("Kafka does not answer: {reason}"))
             .next("check --brokers, and try again");
-        match self.refusal() {
+        match self.take_most_specific_notice() {
             Some(Notice::LoginRefused(reason)) => login_refused(&reason),
             Some(Notice::ConnectionFailed(reason) | Notice::HungUp(reason)) => error.note(reason),
             _ => error,
@@ -311,26 +283,23 @@ impl Scanner {
     }
 }
 
-/// Each partition's beginning, its end, or its first offset from a time on; `i64::MAX` if there is none.
-fn offsets(
-    client: &BaseConsumer<Callbacks>,
-    topic: &str,
-    count: NonZeroU32,
-    at: Offset,
-) -> Result<Vec<i64>> {
+/// Looks up an offset in each of the topic's `count` partitions. `at` asks for the beginning or the
+/// end, or holds a time and asks for the first offset from then on. A partition that has no such
+/// offset gives `i64::MAX`.
+fn list_offsets(reader: &Reader, topic: &str, count: usize, at: Offset) -> Result<Vec<i64>> {
     let mut wanted = TopicPartitionList::new();
-    wanted.add_partition_range(topic, 0, count.get() as i32 - 1);
-    wanted.set_all_offsets(at).map_err(failed)?;
-    let found = client.offsets_for_times(wanted, TIMEOUT).map_err(failed)?;
+    wanted.add_partition_range(topic, 0, count as i32 - 1);
+    wanted.set_all_offsets(at).map_err(read_error)?;
+    let found = reader.consumer().offsets_for_times(wanted, REQUEST_TIMEOUT).map_err(read_error)?;
     let offset = |partition| {
         let element =
             found.find_partition(topic, partition).ok_or(KafkaError::NoMessageReceived)?;
         element.error()?;
         Ok(element.offset().to_raw().filter(|&offset| offset >= 0).unwrap_or(i64::MAX))
     };
-    (0..count.get() as i32).map(offset).collect::<Result<_, _>>().map_err(failed)
+    (0..count as i32).map(offset).collect::<Result<_, _>>().map_err(read_error)
 }
 
-fn failed(error: KafkaError) -> Error {
+fn read_error(error: KafkaError) -> Error {
     Error::transient(format!("cannot read from Kafka: {error}")).next("try again")
 }

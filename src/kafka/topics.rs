@@ -6,7 +6,6 @@ use std::num::NonZeroU32;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use rdkafka::ClientContext;
 use rdkafka::client::Client;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::metadata::Metadata;
@@ -109,8 +108,8 @@ impl Topics {
         answers
     }
 
-    fn admin(&self, broker: i32) -> Admin<'_, Callbacks> {
-        Admin { client: self.producer.client(), broker, timeout: TIMEOUT }
+    fn admin(&self, broker: i32) -> Admin<'_> {
+        Admin::new(self.producer.client(), broker, TIMEOUT)
     }
 
     /// It goes to the back until it has answered, so that a silent broker does not get the next refresh too.
@@ -133,8 +132,8 @@ impl Topics {
 }
 
 /// The number of partitions, and the answer that has it.
-pub(super) fn fetch_topic<C: ClientContext>(
-    client: &Client<C>,
+pub(super) fn fetch_topic(
+    client: &Client<Callbacks>,
     name: &str,
     timeout: Duration,
 ) -> Result<(NonZeroU32, Metadata), NoTopic> {

@@ -1,0 +1,89 @@
+//! Creates every Kafka client that walpost uses: producers, consumers and admin clients.
+//!
+//! Each client gets the user's properties, and then the overrides that its role needs. Anything
+//! that all clients must share, such as a way to log in, belongs in [`client_config`] or in
+//! [`Callbacks`].
+
+use rdkafka::ClientConfig;
+use rdkafka::admin::AdminClient;
+use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
+use rdkafka::consumer::BaseConsumer;
+use rdkafka::producer::BaseProducer;
+
+use super::callbacks::Callbacks;
+use super::properties::{Properties, invalid_properties};
+use crate::model::error::Result;
+
+/// walpost forms the batches, and applies the user's values of these properties itself. librdkafka gets
+/// values with which it neither delays a batch nor cuts one in two.
+const PRODUCER: &[(&str, &str)] = &[
+    ("linger.ms", "0"),
+    ("batch.size", "2147483647"),
+    ("batch.num.messages", "1000000"),
+    ("message.max.bytes", "1000000000"),
+    ("queue.buffering.max.messages", "0"),
+    ("queue.buffering.max.kbytes", "2147483647"),
+];
+
+/// A consumer reads committed records from the offsets that it is assigned. It never joins its
+/// group, commits an offset or creates a topic.
+const CONSUMER: &[(&str, &str)] = &[
+    ("isolation.level", "read_committed"),
+    ("allow.auto.create.topics", "false"),
+    ("auto.offset.reset", "earliest"),
+    ("enable.auto.commit", "false"),
+    ("enable.partition.eof", "false"),
+    ("fetch.wait.max.ms", "10"),
+    ("fetch.error.backoff.ms", "50"),
+    ("fetch.queue.backoff.ms", "10"),
+    ("queued.max.messages.kbytes", "4096"),
+];
+
+/// With a `transactional_id`, the producer is transactional.
+pub(super) fn producer(
+    properties: &Properties,
+    transactional_id: Option<&str>,
+) -> Result<BaseProducer<Callbacks>> {
+    let mut config = client_config(properties, PRODUCER);
+    if let Some(id) = transactional_id {
+        config.set("transactional.id", id).remove("enable.gapless.guarantee");
+    }
+    create(&config)
+}
+
+/// librdkafka needs a `group` even though the consumer never joins it. `overrides` win over
+/// [`CONSUMER`].
+pub(super) fn consumer(
+    properties: &Properties,
+    group: &str,
+    overrides: &[(&str, &str)],
+) -> Result<BaseConsumer<Callbacks>> {
+    create(&client_config(properties, &[CONSUMER, &[("group.id", group)], overrides].concat()))
+}
+
+pub(super) fn admin(properties: &Properties) -> Result<AdminClient<Callbacks>> {
+    create(&client_config(properties, &[]))
+}
+
+/// Checks that librdkafka accepts the properties together, and can read the certificates. The
+/// producer that it creates for this has no broker address, so it connects to nothing, and it
+/// has no callbacks, so it logs nothing.
+pub(super) fn validate(properties: &Properties) -> Result<()> {
+    let mut config = client_config(properties, &[]);
+    config.remove("bootstrap.servers");
+    config.create::<BaseProducer>().map(drop).map_err(invalid_properties)
+}
+
+fn client_config(properties: &Properties, overrides: &[(&str, &str)]) -> ClientConfig {
+    let mut config = properties.to_client_config();
+    for (name, value) in overrides {
+        config.set(*name, *value);
+    }
+    // Some failures appear only in librdkafka's log, so `Callbacks` must see every line.
+    config.set_log_level(RDKafkaLogLevel::Debug);
+    config
+}
+
+fn create<T: FromClientConfigAndContext<Callbacks>>(config: &ClientConfig) -> Result<T> {
+    config.create_with_context(Callbacks::new()).map_err(invalid_properties)
+}
