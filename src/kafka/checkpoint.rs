@@ -6,6 +6,7 @@
 
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::model::event::{Lsn, Position, TimedPosition};
@@ -61,6 +62,19 @@ pub enum CheckpointError {
     Forked(Position),
 }
 
+/// A checkpoint as it is stored in Kafka. The fields are written in this order, and every number
+/// but the version is written as a string.
+#[derive(Serialize, Deserialize)]
+struct StoredCheckpoint {
+    committed_at: String,
+    position: String,
+    released: Vec<String>,
+    revision: String,
+    system_id: String,
+    timeline: String,
+    version: u64,
+}
+
 impl Checkpoint {
     pub fn new(history: &History, progress: impl Into<Progress>) -> Self {
         Self { system: history.system, timeline: history.timeline, progress: progress.into() }
@@ -85,40 +99,49 @@ impl Checkpoint {
 
     pub fn to_json(&self) -> String {
         let Progress { delivered, revision, released } = &self.progress;
-        let json = json!({
-            "version": VERSION,
-            "system_id": self.system.to_string(),
-            "timeline": self.timeline.to_string(),
-            "position": delivered.position.to_string(),
-            "committed_at": delivered.committed_at.to_string(),
-            "revision": revision.to_string(),
-            "released": released.iter().map(Position::to_string).collect::<Vec<_>>(),
-        });
-        json.to_string()
+        let stored = StoredCheckpoint {
+            committed_at: delivered.committed_at.to_string(),
+            position: delivered.position.to_string(),
+            released: released.iter().map(Position::to_string).collect(),
+            revision: revision.to_string(),
+            system_id: self.system.to_string(),
+            timeline: self.timeline.to_string(),
+            version: VERSION,
+        };
+        serde_json::to_string(&stored).expect("strings and an integer always serialize")
     }
 
     pub fn from_json(bytes: &[u8]) -> Result<Self, CheckpointError> {
-        fn parse<T: FromStr>(value: &Value) -> Result<T, CheckpointError> {
-            value.as_str().and_then(|text| text.parse().ok()).ok_or(CheckpointError::Unreadable)
+        fn parse<T: FromStr>(text: String) -> Result<T, CheckpointError> {
+            text.parse().map_err(|_| CheckpointError::Unreadable)
         }
-        let json: Value = serde_json::from_slice(bytes).map_err(|_| CheckpointError::Unreadable)?;
-        let (revision, released) = match (json["version"].as_u64(), json["released"].as_array()) {
-            (Some(1), _) => (0, Vec::new()),
-            (Some(VERSION), Some(released)) => {
-                (parse(&json["revision"])?, released.iter().map(parse).collect::<Result<_, _>>()?)
-            }
-            (Some(version), _) if version > VERSION => return Err(CheckpointError::Newer(version)),
-            _ => return Err(CheckpointError::Unreadable),
-        };
+        let stored = StoredCheckpoint::from_any_version(bytes)?;
         let delivered = TimedPosition {
-            position: parse(&json["position"])?,
-            committed_at: parse(&json["committed_at"])?,
+            position: parse(stored.position)?,
+            committed_at: parse(stored.committed_at)?,
         };
+        let released = stored.released.into_iter().map(parse).collect::<Result<_, _>>()?;
         Ok(Self {
-            system: parse(&json["system_id"])?,
-            timeline: parse(&json["timeline"])?,
-            progress: Progress { delivered, revision, released },
+            system: parse(stored.system_id)?,
+            timeline: parse(stored.timeline)?,
+            progress: Progress { delivered, revision: parse(stored.revision)?, released },
         })
+    }
+}
+
+impl StoredCheckpoint {
+    /// The version is read first, because a newer version may have other fields.
+    fn from_any_version(bytes: &[u8]) -> Result<Self, CheckpointError> {
+        let mut json: Value =
+            serde_json::from_slice(bytes).map_err(|_| CheckpointError::Unreadable)?;
+        match json["version"].as_u64() {
+            // Version 1 has no fields for parking.
+            Some(1) => (json["revision"], json["released"]) = (json!("0"), json!([])),
+            Some(VERSION) => {}
+            Some(version) if version > VERSION => return Err(CheckpointError::Newer(version)),
+            _ => return Err(CheckpointError::Unreadable),
+        }
+        serde_json::from_value(json).map_err(|_| CheckpointError::Unreadable)
     }
 }
 
