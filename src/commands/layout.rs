@@ -9,7 +9,9 @@ use crate::model::error::{Error, Result};
 use crate::model::event::Partitioner;
 use crate::model::header;
 use crate::model::name::Name;
-use crate::source::{Format, HeaderColumn, Layout, Source, Spelling, Template, is_legal_topic};
+use crate::source::{
+    Format, HeaderColumn, Layout, LayoutColumn, Spelling, Template, is_legal_topic,
+};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Preset {
@@ -174,11 +176,11 @@ impl LayoutFlags {
             layout.topic = topic;
         }
         if let Some(column) = self.payload_column {
-            layout.payload.column = column;
+            layout.payload.name = column;
         }
         let no_column = self.key_header.as_ref().map(|_| OptionalColumn(None));
         let named = |name: Option<Name>| Some(OptionalColumn(name));
-        for (source, given, flag) in [
+        for (setting, given, flag) in [
             (&mut layout.key, self.key_column.or(no_column), "--key-column"),
             (&mut layout.id, self.event_id_column, "--event-id-column"),
             (&mut layout.headers, self.headers_column, "--headers-column"),
@@ -187,7 +189,7 @@ impl LayoutFlags {
             (&mut layout.timestamp, named(self.timestamp_column), "--timestamp-column"),
         ] {
             if let Some(OptionalColumn(column)) = given {
-                *source = column.map(|column| Source::required(column, flag));
+                *setting = column.map(|column| LayoutColumn::required(column, flag));
             }
         }
         layout.header_columns = self.header;

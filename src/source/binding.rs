@@ -6,7 +6,8 @@
 
 use tracing::warn;
 
-use super::layout::{Layout, Source, Style};
+use super::layout::{Layout, Style};
+use super::layout_column::LayoutColumn;
 use super::lineage::RelationKind;
 use super::pgoutput::{Column, Relation};
 use super::template::Part;
@@ -56,16 +57,16 @@ pub(super) struct Binder<'a> {
 impl Binder<'_> {
     pub fn bind(&self, layout: &Layout) -> Result<Binding> {
         let optional =
-            |source: &Option<Source>| source.as_ref().map_or(Ok(None), |s| self.field(s));
+            |wanted: &Option<LayoutColumn>| wanted.as_ref().map_or(Ok(None), |s| self.field(s));
         let topic = layout.topic.0.iter().map(|part| match part {
             Part::Text(text) => Ok(Part::Text(text.clone())),
-            Part::Column(s) => Ok(Part::Column((self.required_field(s)?, s.column.text.clone()))),
+            Part::Column(s) => Ok(Part::Column((self.required_field(s)?, s.name.text.clone()))),
         });
         let header_columns =
-            layout.header_columns.iter().map(|h| Ok((h.name.clone(), self.field(&h.source)?)));
+            layout.header_columns.iter().map(|h| Ok((h.name.clone(), self.field(&h.column)?)));
         let key = optional(&layout.key)?;
         if key.is_none()
-            && layout.key.as_ref().is_some_and(|key| self.table.column(&key.column).is_some())
+            && layout.key.as_ref().is_some_and(|key| self.table.column(&key.name).is_some())
         {
             warn!(
                 "some rows of {} are written without its key column, and have no order in Kafka",
@@ -87,16 +88,16 @@ impl Binder<'_> {
         })
     }
 
-    fn required_field(&self, source: &Source) -> Result<Field> {
-        self.field(source)?.ok_or_else(|| self.not_found(source))
+    fn required_field(&self, wanted: &LayoutColumn) -> Result<Field> {
+        self.field(wanted)?.ok_or_else(|| self.not_found(wanted))
     }
 
     /// `None` when these rows were written without the column.
-    fn field(&self, source: &Source) -> Result<Option<Field>> {
+    fn field(&self, wanted: &LayoutColumn) -> Result<Option<Field>> {
         let names = self.relation.columns.iter().map(|column| column.name);
-        let index = match (source.column.find(names), self.table.column(&source.column)) {
+        let index = match (wanted.name.find(names), self.table.column(&wanted.name)) {
             (Some(index), _) => Some(index),
-            (None, Some((table_index, _))) => self.find_renamed(source, table_index)?,
+            (None, Some((table_index, _))) => self.find_renamed(wanted, table_index)?,
             (None, None) => None,
         };
         Ok(index.map(|index| {
@@ -112,7 +113,7 @@ impl Binder<'_> {
 
     /// Compares the run of unmatched columns around `table_index` in the table with the run between the
     /// same neighbours in the relation.
-    fn find_renamed(&self, source: &Source, table_index: usize) -> Result<Option<usize>> {
+    fn find_renamed(&self, wanted: &LayoutColumn, table_index: usize) -> Result<Option<usize>> {
         let unknown = |column: &Column<'_>| self.table.column_names().all(|n| n != column.name);
         let streamed = &self.relation.columns;
         if !streamed.iter().any(unknown) {
@@ -120,7 +121,7 @@ impl Binder<'_> {
         }
         if self.relation_kind != RelationKind::Outbox {
             // A partition may have its columns in any order.
-            return Err(self.not_found(source));
+            return Err(self.not_found(wanted));
         }
         let columns = &self.table.columns;
         let before =
@@ -139,17 +140,17 @@ impl Binder<'_> {
         let index = first_index + offset;
         let type_oid = columns[table_index].as_ref().map(|column| column.type_oid);
         if !aligned || type_oid != Some(streamed[index].type_oid) {
-            return Err(self.not_found(source));
+            return Err(self.not_found(wanted));
         }
         warn!(
             "column {} is called {:?} in some rows, and is read under that name there; \
              {} must give its present name at the next start",
-            source.column, streamed[index].name, source.flag
+            wanted.name, streamed[index].name, wanted.flag
         );
         Ok(Some(index))
     }
 
-    fn not_found(&self, Source { column, flag, .. }: &Source) -> Error {
+    fn not_found(&self, LayoutColumn { name: column, flag, .. }: &LayoutColumn) -> Error {
         let Relation { schema, name, columns, .. } = self.relation;
         let names: Vec<_> = columns.iter().map(|column| column.name).collect();
         Error::fatal(format!("rows were written to {schema}.{name} without a column {column}"))

@@ -4,6 +4,7 @@ use std::str::FromStr;
 
 use clap::ValueEnum;
 
+use super::layout_column::LayoutColumn;
 use super::template::{Part, Template};
 use super::value::{Format, Spelling};
 use crate::model::column_type::Kind;
@@ -16,13 +17,13 @@ use crate::model::table::Table;
 #[derive(Clone, Debug)]
 pub struct Layout {
     pub topic: Template,
-    pub payload: Source,
-    pub id: Option<Source>,
-    pub key: Option<Source>,
-    pub headers: Option<Source>,
-    pub version: Option<Source>,
-    pub partition: Option<Source>,
-    pub timestamp: Option<Source>,
+    pub payload: LayoutColumn,
+    pub id: Option<LayoutColumn>,
+    pub key: Option<LayoutColumn>,
+    pub headers: Option<LayoutColumn>,
+    pub version: Option<LayoutColumn>,
+    pub partition: Option<LayoutColumn>,
+    pub timestamp: Option<LayoutColumn>,
     pub header_columns: Vec<HeaderColumn>,
     pub style: Style,
     /// These two are no part of the record: see [`super::OrderColumns`].
@@ -46,33 +47,13 @@ pub struct Style {
     pub partitioner: Partitioner,
 }
 
-/// A column that the layout reads.
-#[derive(Clone, Debug)]
-pub struct Source {
-    pub column: Name,
-    /// The flag that names it, for advice.
-    pub flag: &'static str,
-    /// Whether a table may lack it.
-    pub optional: bool,
-}
-
-impl Source {
-    pub fn required(column: Name, flag: &'static str) -> Self {
-        Self { column, flag, optional: false }
-    }
-}
-
-fn optional(name: &str, flag: &'static str) -> Option<Source> {
-    Some(Source { column: Name::exact(name), flag, optional: true })
-}
-
 impl Layout {
     pub fn native() -> Self {
         Self {
-            id: optional("event_id", "--event-id-column"),
-            key: optional("key", "--key-column"),
-            headers: optional("headers", "--headers-column"),
-            version: optional("aggregate_version", "--version-column"),
+            id: Some(LayoutColumn::optional("event_id", "--event-id-column")),
+            key: Some(LayoutColumn::optional("key", "--key-column")),
+            headers: Some(LayoutColumn::optional("headers", "--headers-column")),
+            version: Some(LayoutColumn::optional("aggregate_version", "--version-column")),
             ..Self::minimal(Template::column(Name::exact("topic")))
         }
     }
@@ -82,8 +63,8 @@ impl Layout {
         let Template(route) = Template::column(Name::exact("aggregatetype"));
         let topic = [vec![Part::Text("outbox.event.".into())], route].concat();
         let mut layout = Self::minimal(Template(topic));
-        layout.id = optional("id", "--event-id-column");
-        layout.key = optional("aggregateid", "--key-column");
+        layout.id = Some(LayoutColumn::optional("id", "--event-id-column"));
+        layout.key = Some(LayoutColumn::optional("aggregateid", "--key-column"));
         layout.style.spelling = Spelling::Debezium;
         layout
     }
@@ -91,7 +72,7 @@ impl Layout {
     /// Of Watermill's forwarder, with its Kafka publisher.
     pub fn watermill() -> Self {
         let mut layout = Self::minimal(Template::default());
-        layout.id = optional("uuid", "--event-id-column");
+        layout.id = Some(LayoutColumn::optional("uuid", "--event-id-column"));
         layout.style.has_envelope = true;
         layout.style.id_header = "_watermill_message_uuid".into();
         layout.style.partitioner = Partitioner::Fnv1a;
@@ -101,7 +82,7 @@ impl Layout {
     fn minimal(topic: Template) -> Self {
         Self {
             topic,
-            payload: Source::required(Name::exact("payload"), "--payload-column"),
+            payload: LayoutColumn::required(Name::exact("payload"), "--payload-column"),
             id: None,
             key: None,
             headers: None,
@@ -130,12 +111,12 @@ impl Layout {
         format!("{}{topic}", self.style.topic_prefix)
     }
 
-    pub(super) fn sources(&self) -> impl Iterator<Item = &Source> {
+    pub(super) fn columns(&self) -> impl Iterator<Item = &LayoutColumn> {
         let optional =
             [&self.id, &self.key, &self.headers, &self.version, &self.partition, &self.timestamp];
-        (self.topic.sources().chain([&self.payload]))
+        (self.topic.columns().chain([&self.payload]))
             .chain(optional.into_iter().flatten())
-            .chain(self.header_columns.iter().map(|header| &header.source))
+            .chain(self.header_columns.iter().map(|header| &header.column))
     }
 
     /// Flags that give this layout's records, in ASCII. It leaves out what is as in the nearest preset.
@@ -160,20 +141,20 @@ impl Layout {
         fn choice(value: impl ValueEnum) -> String {
             value.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
         }
-        let column = |source: Option<&Source>| {
-            source.map(|source| source.column.text.clone()).unwrap_or_default()
+        let name_of = |column: Option<&LayoutColumn>| {
+            column.map(|column| column.name.text.clone()).unwrap_or_default()
         };
         let style = self.style.clone();
         let mut settings = vec![
             ("--topic-template", self.topic.to_string()),
             ("--topic-prefix", style.topic_prefix),
-            ("--payload-column", column(Some(&self.payload))),
-            ("--event-id-column", column(self.id.as_ref())),
-            ("--key-column", column(self.key.as_ref())),
-            ("--headers-column", column(self.headers.as_ref())),
-            ("--version-column", column(self.version.as_ref())),
-            ("--partition-column", column(self.partition.as_ref())),
-            ("--timestamp-column", column(self.timestamp.as_ref())),
+            ("--payload-column", name_of(Some(&self.payload))),
+            ("--event-id-column", name_of(self.id.as_ref())),
+            ("--key-column", name_of(self.key.as_ref())),
+            ("--headers-column", name_of(self.headers.as_ref())),
+            ("--version-column", name_of(self.version.as_ref())),
+            ("--partition-column", name_of(self.partition.as_ref())),
+            ("--timestamp-column", name_of(self.timestamp.as_ref())),
             ("--id-header", style.id_header),
             ("--key-header", style.key_header.unwrap_or_default()),
             ("--key-format", choice(style.key_format)),
@@ -182,7 +163,7 @@ impl Layout {
             ("--partitioner", choice(style.partitioner)),
         ];
         let header = |header: &HeaderColumn| {
-            ("--header", format!("{}={}", header.name, header.source.column.text))
+            ("--header", format!("{}={}", header.name, header.column.name.text))
         };
         settings.extend(self.header_columns.iter().map(header));
         settings
@@ -190,7 +171,7 @@ impl Layout {
 
     /// What follows, if the table lacks the preset's key column.
     pub fn lack_of_key(&self, table: &Table) -> Option<String> {
-        self.key.as_ref().filter(|key| table.column(&key.column).is_none()).map(|_| {
+        self.key.as_ref().filter(|key| table.column(&key.name).is_none()).map(|_| {
             format!(
                 "{table} has no key column, so its events have no order in Kafka: see --key-column"
             )
@@ -198,8 +179,8 @@ impl Layout {
     }
 
     pub fn absent_columns(&self, table: &Table) -> Vec<&str> {
-        let absent = self.sources().filter(|source| table.column(&source.column).is_none());
-        absent.map(|source| source.column.text.as_str()).collect()
+        let absent = self.columns().filter(|column| table.column(&column.name).is_none());
+        absent.map(|column| column.name.text.as_str()).collect()
     }
 
     /// Checks that the table has, and publishes, the columns that the layout reads.
@@ -214,9 +195,9 @@ impl Layout {
 
     pub fn faults(&self, table: &Table) -> impl Iterator<Item = Error> {
         let missing = self
-            .sources()
-            .filter(|source| !source.optional && table.column(&source.column).is_none());
-        let fault = move |Source { column, flag, .. }: &Source| {
+            .columns()
+            .filter(|column| !column.is_optional && table.column(&column.name).is_none());
+        let fault = move |LayoutColumn { name: column, flag, .. }: &LayoutColumn| {
             Error::fatal(format!("table {table} has no column {column}"))
                 .note(table.list_of_columns())
                 .next(format!("name the right one with {flag}"))
@@ -225,7 +206,7 @@ impl Layout {
     }
 
     fn wrong_timestamp_type(&self, table: &Table) -> Option<Error> {
-        let Source { column, flag, .. } = self.timestamp.as_ref()?;
+        let LayoutColumn { name: column, flag, .. } = self.timestamp.as_ref()?;
         let kind = table.column(column)?.1.kind;
         (!kind.is_time() && kind != Kind::Integer).then(|| {
             Error::fatal(format!(
@@ -236,10 +217,10 @@ impl Layout {
     }
 
     fn unpublished(&self, table: &Table) -> impl Iterator<Item = Error> {
-        let left_out = self.sources().filter(|source| {
-            table.column(&source.column).is_some_and(|(_, found)| !found.published)
-        });
-        left_out.map(move |Source { column, flag, .. }| {
+        let left_out = self
+            .columns()
+            .filter(|column| table.column(&column.name).is_some_and(|(_, found)| !found.published));
+        left_out.map(move |LayoutColumn { name: column, flag, .. }| {
             Error::fatal(format!("column {column} of {table} is not published"))
                 .note("It is generated, or left out of the publication's column list.")
                 .next(format!("publish it, or name another with {flag}"))
@@ -251,7 +232,7 @@ impl Layout {
 #[derive(Clone, Debug)]
 pub struct HeaderColumn {
     pub name: String,
-    pub source: Source,
+    pub column: LayoutColumn,
 }
 
 impl FromStr for HeaderColumn {
@@ -261,7 +242,7 @@ impl FromStr for HeaderColumn {
         match text.split_once('=') {
             Some((name, column)) if !name.trim().is_empty() => Ok(Self {
                 name: name.trim().into(),
-                source: Source::required(column.parse()?, "--header"),
+                column: LayoutColumn::required(column.parse()?, "--header"),
             }),
             _ => Err("write NAME=COLUMN, such as type=event_type".into()),
         }

@@ -5,6 +5,7 @@ mod capture;
 mod envelope;
 mod headers;
 mod layout;
+mod layout_column;
 mod lineage;
 mod mapping;
 mod order_columns;
@@ -14,7 +15,8 @@ mod template;
 mod value;
 
 pub use capture::{Capture, Row};
-pub use layout::{HeaderColumn, Layout, Source};
+pub use layout::{HeaderColumn, Layout};
+pub use layout_column::LayoutColumn;
 pub use lineage::{Lineage, Lookalike, Switch, Transaction};
 pub use order_columns::{OrderColumns, XMIN_AGE};
 pub use stored::{Handle, StoredRows};

@@ -47,8 +47,7 @@ impl<'a> OrderColumns<'a> {
                 .into_iter()
                 .find_map(|name| fitting(&Name::exact(name), |kind| kind == Kind::Integer)),
         };
-        let has_version =
-            layout.version.iter().any(|source| table.column(&source.column).is_some());
+        let has_version = layout.version.iter().any(|column| table.column(&column.name).is_some());
         Ok(Self { table, has_version, time, order })
     }
 

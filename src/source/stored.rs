@@ -3,7 +3,8 @@
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 
 use super::binding::{Binder, Binding};
-use super::layout::{Layout, Source};
+use super::layout::Layout;
+use super::layout_column::LayoutColumn;
 use super::lineage::RelationKind;
 use super::mapping::RowValues;
 use super::pgoutput::{Column, Relation};
@@ -34,8 +35,8 @@ pub struct StoredRows {
 impl StoredRows {
     pub fn new(layout: &Layout, table: &Table) -> Result<Self> {
         layout.check(table)?;
-        let find = |source: &Source| table.column(&source.column).map(|(_, column)| column);
-        let columns: Vec<_> = layout.sources().filter_map(find).cloned().collect();
+        let find = |column: &LayoutColumn| table.column(&column.name).map(|(_, column)| column);
+        let columns: Vec<_> = layout.columns().filter_map(find).cloned().collect();
         let relation = Relation {
             oid: table.oid,
             schema: &table.schema,
@@ -48,14 +49,15 @@ impl StoredRows {
         let types = &Types(columns.iter().map(|column| (column.type_oid, column.kind)).collect());
         let binder =
             Binder { table, relation: &relation, relation_kind: RelationKind::Outbox, types };
-        let quoted = |source: &Source| find(source).map(|column| escape_identifier(&column.name));
-        let handle = |source: &Option<Source>, is_inside| match is_inside {
+        let quoted =
+            |column: &LayoutColumn| find(column).map(|column| escape_identifier(&column.name));
+        let handle = |column: &Option<LayoutColumn>, is_inside| match is_inside {
             true => Handle::Mapped,
-            false => source.as_ref().and_then(quoted).map_or(Handle::Absent, Handle::Sql),
+            false => column.as_ref().and_then(quoted).map_or(Handle::Absent, Handle::Sql),
         };
-        let part = |part: &Part<Source>| match part {
+        let part = |part: &Part<LayoutColumn>| match part {
             Part::Text(text) => Some(escape_literal(text)),
-            Part::Column(source) => quoted(source),
+            Part::Column(column) => quoted(column),
         };
         let parts: Vec<_> = layout.topic.0.iter().filter_map(part).collect();
         let prefix = escape_literal(&layout.style.topic_prefix);

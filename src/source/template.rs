@@ -3,12 +3,12 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::layout::Source;
+use super::layout_column::LayoutColumn;
 use crate::model::name::Name;
 
 /// With no parts, the topic is the envelope's.
 #[derive(Clone, Debug, Default)]
-pub struct Template(pub(super) Vec<Part<Source>>);
+pub struct Template(pub(super) Vec<Part<LayoutColumn>>);
 
 #[derive(Clone, Debug)]
 pub(super) enum Part<C> {
@@ -18,7 +18,7 @@ pub(super) enum Part<C> {
 
 impl Template {
     pub fn column(name: Name) -> Self {
-        Self(vec![Part::Column(Source::required(name, "--topic-column or --topic-template"))])
+        Self(vec![Part::Column(LayoutColumn::required(name, "--topic-column or --topic-template"))])
     }
 
     /// The topic, if no column is part of it.
@@ -29,9 +29,9 @@ impl Template {
         }
     }
 
-    pub(super) fn sources(&self) -> impl Iterator<Item = &Source> {
+    pub(super) fn columns(&self) -> impl Iterator<Item = &LayoutColumn> {
         self.0.iter().filter_map(|part| match part {
-            Part::Column(source) => Some(source),
+            Part::Column(column) => Some(column),
             Part::Text(_) => None,
         })
     }
@@ -41,7 +41,7 @@ impl fmt::Display for Template {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.iter().try_for_each(|part| match part {
             Part::Text(text) => f.write_str(text),
-            Part::Column(source) => write!(f, "{{{}}}", source.column.text),
+            Part::Column(column) => write!(f, "{{{}}}", column.name.text),
         })
     }
 }
@@ -56,7 +56,7 @@ impl FromStr for Template {
         while let Some((before, after)) = rest.split_once('{') {
             let (column, after) = after.split_once('}').ok_or("a { is not closed")?;
             parts.push(Part::Text(before.into()));
-            parts.push(Part::Column(Source::required(column.parse()?, "--topic-template")));
+            parts.push(Part::Column(LayoutColumn::required(column.parse()?, "--topic-template")));
             example.extend([before, "x"]);
             rest = after;
         }

@@ -232,7 +232,7 @@ proptest! {
         extra in vec(any::<Option<String>>(), 0..2),
     ) {
         let columns = "topic payload_bytes headers";
-        let payload = Source::required("payload_bytes".parse().unwrap(), "");
+        let payload = LayoutColumn::required("payload_bytes".parse().unwrap(), "");
         let capture = Capture::new(Layout { payload, ..Layout::native() }, table(columns), Lineage::default());
         let values = [vec![Some("t".to_string()), key, Some(headers)], extra].concat();
         let _ = insert(capture, &relation(OUTBOX, "outbox", columns), &values);

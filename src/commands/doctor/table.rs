@@ -31,12 +31,12 @@ pub(super) async fn columns(
         (id, "verify and recover cannot find events in Kafka"),
     ] {
         if let Some(source) = source
-            && source.optional
-            && table.column(&source.column).is_none()
+            && source.is_optional
+            && table.column(&source.name).is_none()
         {
             results.warn(
                 "columns",
-                format!("{table} has no column {}, so {without}", source.column),
+                format!("{table} has no column {}, so {without}", source.name),
                 format!("name one with {}", source.flag),
             );
         }
@@ -53,12 +53,12 @@ pub(super) async fn columns(
     ];
     for (source, fits, harm) in expected {
         let Some(source) = source else { continue };
-        let Some((_, column)) = table.column(&source.column) else { continue };
+        let Some((_, column)) = table.column(&source.name) else { continue };
         let found = type_info(db, column.type_oid).await?;
         if !fits(&found) {
             results.warn(
                 "columns",
-                format!("column {} is of type {}, which {harm}", source.column, found.name),
+                format!("column {} is of type {}, which {harm}", source.name, found.name),
                 format!("name another with {}, or none with {0} ''", source.flag),
             );
         }
