@@ -21,8 +21,7 @@ mod client;
 mod config;
 mod enqueue;
 mod ffi;
-#[expect(dead_code, reason = "the demo still creates a consumer of its own")]
-pub mod follower;
+mod follower;
 mod producer;
 mod properties;
 mod reader;
@@ -34,6 +33,7 @@ mod transactions;
 pub use callbacks::{Notice, login_refused};
 pub use checkpoint_topic::uncompacted_checkpoints;
 pub use config::KafkaConfig;
+pub use follower::TopicFollower;
 pub use producer::{Producer, Unsent};
 pub use reader::Record;
 pub use scanner::{PartitionRange, Scanner, TopicFacts, TopicRange};

@@ -52,7 +52,7 @@ pub(crate) async fn run(pg_bin: Option<PathBuf>, keep: bool, shutdown: &Shutdown
         leader_timeout: Duration::from_secs(15),
         maintain_every: Some(Duration::from_secs(600)),
     };
-    let arrivals = watcher::watch(&brokers, TOPIC).map_err(broker_failed)?;
+    let arrivals = watcher::watch(&config.kafka, TOPIC)?;
     let streaming = run::run(&config, shutdown);
     tokio::pin!(streaming);
     tokio::select! {

@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::KafkaResult;
-use rdkafka::message::Headers;
-use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use tokio::sync::mpsc;
+
+use crate::kafka::{KafkaConfig, TopicFollower};
+use crate::model::error::Result;
+use crate::model::header;
 
 pub(super) struct Arrival {
     pub at: Instant,
@@ -16,30 +16,21 @@ pub(super) struct Arrival {
 }
 
 /// Reads on a thread of its own, until the receiver is dropped.
-pub(super) fn watch(brokers: &str, topic: &str) -> KafkaResult<mpsc::Receiver<Arrival>> {
-    let consumer: BaseConsumer = ClientConfig::new()
-        .set("bootstrap.servers", brokers)
-        .set("group.id", "walpost-demo")
-        .set("enable.auto.commit", "false")
-        // The mock broker answers an empty fetch only when this is up.
-        .set("fetch.wait.max.ms", "2")
-        .create()?;
-    let mut partitions = TopicPartitionList::new();
-    partitions.add_partition_offset(topic, 0, Offset::Offset(0))?;
-    consumer.assign(&partitions)?;
-
+pub(super) fn watch(kafka: &KafkaConfig, topic: &str) -> Result<mpsc::Receiver<Arrival>> {
+    let follower = TopicFollower::new(kafka, topic)?;
     let (sender, receiver) = mpsc::channel(64);
     std::thread::spawn(move || {
         let text =
             |bytes: Option<&[u8]>| String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned();
         while !sender.is_closed() {
-            let Some(Ok(record)) = consumer.poll(Duration::from_millis(50)) else { continue };
-            let position = record.headers().and_then(|headers| headers.iter().last()?.value);
+            let Some(record) = follower.poll(Duration::from_millis(50)) else { continue };
+            let position =
+                record.headers().filter(|(name, _)| *name == header::POSITION.as_bytes()).last();
             let arrival = Arrival {
                 at: Instant::now(),
                 key: text(record.key()),
-                payload: text(record.payload()),
-                position: text(position),
+                payload: text(record.value()),
+                position: text(position.and_then(|(_, value)| value)),
             };
             let _ = sender.blocking_send(arrival);
         }
