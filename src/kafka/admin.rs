@@ -1,5 +1,6 @@
-//! Questions about many topics at once, over a client's own connections. The crate's admin client would
-//! open a second set. Each call blocks, and none creates a topic.
+//! Reads the partition counts and settings of many topics at once, over an existing client's
+//! connections. The rdkafka crate's admin client would open connections of its own. Every call
+//! blocks, and none creates a topic.
 
 use std::ffi::{CStr, CString};
 use std::ptr;
@@ -19,12 +20,12 @@ pub(super) struct Admin<'a> {
     timeout: Duration,
 }
 
-/// A reply with no error of its own.
+/// A successful reply. It may still hold an error for a single topic.
 struct Reply(*mut rd::rd_kafka_event_t);
 
 impl Drop for Reply {
     fn drop(&mut self) {
-        // SAFETY: it is the event's only owner.
+        // SAFETY: this is the event's only owner.
         unsafe { rd::rd_kafka_event_destroy(self.0) }
     }
 }
@@ -65,7 +66,7 @@ impl<'a> Admin<'a> {
         }
     }
 
-    /// `None` when the broker does not tell.
+    /// One setting of one topic, or `None` if the broker does not report it.
     pub fn setting(&self, topic: &str, setting: &CStr) -> Option<String> {
         self.settings(&[topic.into()], setting).ok()?.pop()?
     }

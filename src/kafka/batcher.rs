@@ -1,11 +1,15 @@
-//! Gathers each partition's records into batches, and keeps at most one batch of a partition in flight.
+//! Gathers each partition's records into batches, and keeps at most one batch for each partition in
+//! flight.
 //!
-//! Why it is safe: a broker writes a batch whole or not at all, and a partition's next batch leaves only
-//! after the one before it is acknowledged. So whenever a record is written, every earlier record of its
-//! partition has been written too. After any failure no batch leaves at all.
+//! # Why it is safe
 //!
-//! Sequence numbers cannot give this. A broker checks them only while it has state for the producer, and
-//! it drops that state when a topic is made again, or when the producer's last record has an old timestamp.
+//! A broker writes a batch whole or not at all, and a partition's next batch is sent only after the
+//! previous batch is acknowledged. So whenever a record is written, every earlier record of its
+//! partition has been written too. After any failure, no further batch is sent to any partition.
+//!
+//! The idempotent producer's sequence numbers cannot guarantee this. A broker checks them only
+//! while it has state for the producer. It drops that state when a topic is recreated, or when the
+//! producer's last record has an old timestamp.
 
 use std::collections::VecDeque;
 use std::mem::take;
@@ -15,8 +19,9 @@ use foldhash::HashMap;
 
 use super::router::Route;
 
-/// A partition's first batch is one record, and so is its first after this long without any. The broker
-/// may not be connected then, and librdkafka takes up to a second to notice a larger batch for it.
+/// A partition's first batch holds only one record, and so does its first batch after it has been
+/// idle for this long. The broker may not be connected at such a time, and librdkafka then takes up
+/// to a second to notice a larger batch.
 const IDLE_AFTER: Duration = Duration::from_secs(30);
 
 const MAX_LINGER_STEPS: usize = 100;
@@ -29,22 +34,24 @@ pub struct Amount {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// A record that is larger is a batch by itself.
+    /// The limit for one batch. A larger record is sent in a batch by itself.
     pub batch: Amount,
-    /// Of all records that wait or are in flight. A record that is larger is taken when there is no other.
+    /// The limit for all records that are waiting or in flight. A larger record is accepted when
+    /// the batcher is empty.
     pub queue: Amount,
-    /// How long a record waits for others to join its batch, unless it is hurried.
+    /// How long a record waits for others to join its batch, unless the caller flushes early.
     pub linger: Duration,
-    /// Added for each partition that has a batch waiting, up to [`MAX_LINGER_STEPS`] times. Records that are
-    /// spread over many would otherwise leave a few at a time, and each batch has a cost of its own.
+    /// Added to `linger` for each partition that has a batch waiting, up to [`MAX_LINGER_STEPS`]
+    /// times. Records that are spread over many partitions would otherwise be sent in tiny batches,
+    /// and each batch has a fixed cost.
     pub linger_step: Duration,
 }
 
-/// It must reach the broker as one record batch.
+/// Records that must reach the broker as one record batch.
 #[derive(Debug)]
 pub struct Batch<R> {
     pub route: Route,
-    /// Each with its number.
+    /// Each record, with its number.
     pub records: Vec<(usize, R)>,
 }
 
@@ -59,9 +66,9 @@ struct Waiting<R> {
 struct Partition<R> {
     waiting: VecDeque<Waiting<R>>,
     waiting_bytes: usize,
-    /// When the first of the waiting records came.
+    /// When the first waiting record arrived.
     waiting_since: Instant,
-    /// The records of its last batch that have no report yet.
+    /// How many records of the last batch have no delivery report yet.
     in_flight: usize,
     acknowledged_at: Option<Instant>,
 }
@@ -72,9 +79,9 @@ pub struct Batcher<R> {
     partitions: HashMap<Route, Partition<R>>,
     /// The partitions that have waiting records and no batch in flight.
     ready: Vec<Route>,
-    /// When the first of their records came.
+    /// When the oldest waiting record of the ready partitions arrived.
     ready_since: Option<Instant>,
-    /// One of them has a full batch.
+    /// Whether one of the ready partitions has a full batch.
     has_full_batch: bool,
     /// The partition and the size of each record in flight, by its number.
     in_flight: HashMap<usize, (Route, usize)>,
@@ -114,7 +121,7 @@ impl<R> Batcher<R> {
         self.queued.has_room(bytes, self.limits.queue)
     }
 
-    /// `number` names the record in its report. No other record in the batcher may have it.
+    /// `number` identifies the record in its delivery report, and must be unique in the batcher.
     pub fn push(&mut self, route: Route, number: usize, bytes: usize, record: R, now: Instant) {
         let partition = self.partitions.entry(route).or_insert_with(|| Partition::new(now));
         if partition.waiting.is_empty() {
@@ -130,7 +137,7 @@ impl<R> Batcher<R> {
         }
     }
 
-    /// When [`Self::poll_batches`] has something, though it is not hurried.
+    /// When [`Self::poll_batches`] will return batches even without `flush_now`.
     pub fn wake_at(&self) -> Option<Instant> {
         let Limits { linger, linger_step, .. } = self.limits;
         let linger = linger + linger_step * self.ready.len().min(MAX_LINGER_STEPS) as u32;
@@ -138,7 +145,7 @@ impl<R> Batcher<R> {
         Some(if self.has_full_batch { since } else { since + linger })
     }
 
-    /// `flush_now` says that no more records are about to come.
+    /// Returns the batches that are due. With `flush_now`, every ready partition's batch is due.
     pub fn poll_batches(&mut self, flush_now: bool, now: Instant) -> Vec<Batch<R>> {
         if !self.wake_at().is_some_and(|due_at| flush_now || now >= due_at) {
             return Vec::new();
@@ -182,12 +189,13 @@ impl<R> Batcher<R> {
         }
     }
 
-    /// No batch leaves from now on.
+    /// No batch is sent from now on.
     pub fn stop(&mut self) {
         self.is_stopped = true;
     }
 
-    /// Once it has stopped, the numbers of the records that will never leave, in their order.
+    /// Once the batcher has stopped, removes the waiting records and returns their numbers in
+    /// order.
     pub fn poll_withdrawn(&mut self) -> Vec<usize> {
         let mut numbers = Vec::new();
         if self.is_stopped && self.queued.records > self.in_flight.len() {

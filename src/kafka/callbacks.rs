@@ -1,4 +1,5 @@
-//! Turns librdkafka's callbacks into notices.
+//! Receives librdkafka's callbacks (delivery reports, errors and log lines), and turns them into
+//! [`Notice`]s that the client's owner collects.
 
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -13,32 +14,39 @@ use tracing::debug;
 use crate::model::error::Error;
 use crate::model::event::DeliveryReport;
 
-/// Tickets that no event reaches: a checkpoint among events, a record that is committed alone, and one
-/// that is never written.
+// Each record is sent with a number, which comes back in its delivery report. The numbers below are
+// higher than any event's.
+
+/// A checkpoint that is committed together with events.
 pub(super) const CHECKPOINT_RECORD: usize = usize::MAX;
+/// A record that is committed in a transaction of its own.
 pub(super) const STANDALONE_RECORD: usize = usize::MAX - 1;
+/// A record that only tests for a topic's metadata, and is never written.
 pub(super) const METADATA_PROBE: usize = usize::MAX - 2;
-/// Marks the number of a record that has a timestamp of its own, and so is at fault if that is refused.
+/// This bit is set in the number of an event whose row gives its timestamp. Only such an event is
+/// at fault when the broker refuses a timestamp.
 pub(super) const HAS_TIMESTAMP: usize = 1 << (usize::BITS - 2);
 
-/// The broker does not say which.
+/// The broker reports both causes with the same error.
 pub(super) const FENCED: &str =
     "it was fenced by another leader, or transaction.timeout.ms ran out";
 
+/// Something that librdkafka has reported.
 #[derive(Debug)]
 pub enum Notice {
-    /// About the event that was sent with this number.
+    /// The delivery report of the event that was sent with this number.
     Report(usize, DeliveryReport),
     CheckpointReport(DeliveryReport),
-    /// The producer is of no more use.
+    /// The producer cannot be used any more.
     Failed(String),
-    /// The transaction has failed, for a topic that it may not write to. Nobody says which.
+    /// The transaction has failed because an ACL forbids one of its topics. librdkafka does not say
+    /// which topic.
     Forbidden,
-    /// A broker turned down our credentials, or we its certificate.
+    /// A broker refused our credentials, or we refused its certificate.
     LoginRefused(String),
     /// A connection failed. librdkafka keeps trying.
     ConnectionFailed(String),
-    /// A broker hung up. If it has never answered, it may want TLS or SASL.
+    /// A broker closed the connection. If it has never answered, it may require TLS or SASL.
     HungUp(String),
     AllBrokersDown,
 }
@@ -53,7 +61,7 @@ pub(super) fn transient(error: KafkaError) -> Error {
     Error::transient(error.to_string())
 }
 
-/// Filled by a client's callbacks, which run inside `poll`.
+/// Holds what a client's callbacks have reported. They run inside the client's `poll`.
 pub(super) struct Callbacks {
     notices: Mutex<Vec<Notice>>,
     standalone_offset: AtomicI64,
@@ -77,7 +85,7 @@ impl Callbacks {
         self.notices.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Where the last record with number [`STANDALONE_RECORD`] was written.
+    /// The offset at which the last [`STANDALONE_RECORD`] was written.
     pub fn take_standalone_offset(&self) -> Option<i64> {
         Some(self.standalone_offset.swap(-1, Ordering::SeqCst)).filter(|&offset| offset >= 0)
     }
@@ -87,7 +95,7 @@ impl ClientContext for Callbacks {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         debug!("librdkafka {facility}: {message}");
         let reason = message.split_once("]: ").map_or(message, |(_, reason)| reason);
-        // These two are told nowhere else.
+        // librdkafka reports a failed transaction and a closed connection only in its log.
         match facility {
             "TXNERR" if matches!(level, RDKafkaLogLevel::Debug) => {}
             "TXNERR" if reason.contains("TOPIC_AUTHORIZATION_FAILED") => {
@@ -112,7 +120,8 @@ impl ClientContext for Callbacks {
 
     fn error(&self, error: KafkaError, reason: &str) {
         debug!("librdkafka: {reason}");
-        // A connection that breaks during the login also counts as an authentication error.
+        // librdkafka also reports a connection that breaks during the login as an authentication
+        // error, but a retry may cure that.
         let is_disconnect = reason.contains("Local: ") || reason.contains("Disconnected");
         let is_untrusted = reason.contains("certificate");
         let reason = reason.to_owned();
@@ -153,7 +162,8 @@ impl ProducerContext for Callbacks {
 fn report(result: &DeliveryResult<'_>, has_timestamp: bool) -> DeliveryReport {
     let error = match result {
         Ok(record) if record.offset() >= 0 => return DeliveryReport::Acknowledged,
-        // librdkafka infers these from a later batch's success, and can be wrong.
+        // librdkafka has only inferred this success from a later batch's success, and that can be
+        // wrong.
         Ok(_) => return DeliveryReport::Failed("it was acknowledged without an offset".into()),
         Err((error, _)) => error,
     };

@@ -1,8 +1,10 @@
-//! How far a pipeline has delivered, and whether a server's history still leads there.
+//! The checkpoint of an exactly-once pipeline: how far the pipeline has delivered, how that is
+//! stored in Kafka, and whether it still applies to the Postgres server.
 //!
-//! After a failover or a restore the same LSNs can name other commits. To pass over "delivered"
-//! events by their positions would then lose new ones, so a position is never kept without the
-//! cluster and timeline that it came from.
+//! After a failover or a restore, the same LSNs can belong to different commits. Skipping the
+//! "delivered" events by their positions would then lose new events. So a position is always stored
+//! with the cluster and timeline that it came from, and [`Checkpoint::check`] compares them with
+//! the server's history.
 
 use std::str::FromStr;
 
@@ -16,13 +18,15 @@ const VERSION: u64 = 2;
 
 pub const CHECKPOINT_TOPIC: &str = "walpost.checkpoints";
 
-/// The WAL that a server has.
+/// Identifies the WAL that a Postgres server has.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct History {
+    /// The cluster's system identifier.
     pub system: u64,
     pub timeline: u32,
+    /// The end of the flushed WAL.
     pub flushed: Lsn,
-    /// Each earlier timeline, and where this history left it.
+    /// Each earlier timeline, with the LSN at which this history branched off from it.
     pub ancestors: Vec<(u32, Lsn)>,
 }
 
@@ -33,13 +37,15 @@ pub struct Checkpoint {
     pub progress: Progress,
 }
 
+/// What a pipeline has delivered.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Progress {
     /// Every event up to this one is in Kafka, or stored in the `walpost` schema.
     pub delivered: TimedPosition,
-    /// The last write to that schema that this relies on.
+    /// The number of the last write to the `walpost` schema that this checkpoint relies on.
     pub revision: u64,
-    /// The last parked event of each unit that is in Kafka, while its row may still be there.
+    /// For each parked queue, its last event that has reached Kafka. An entry is kept for as long
+    /// as the event's row may still be stored, so that the event is not sent twice.
     pub released: Vec<Position>,
 }
 
@@ -52,6 +58,7 @@ impl From<TimedPosition> for Progress {
 /// Why a checkpoint cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum CheckpointError {
+    /// A later release wrote it, in this version of the format.
     Newer(u64),
     Unreadable,
     OtherCluster {
@@ -80,8 +87,11 @@ impl Checkpoint {
         Self { system: history.system, timeline: history.timeline, progress: progress.into() }
     }
 
-    /// `epoch` is the one that the server's pipeline record has now. A copy that was restored on the
-    /// same timeline can pass this; the relay's anchor gives it away.
+    /// Checks that the server's history contains the last delivered commit. `epoch` is the
+    /// pipeline's current epoch on that server.
+    ///
+    /// A copy that was restored on the same timeline can pass this check. The relay's fork check
+    /// finds such a copy, by the commit's time.
     pub fn check(&self, history: &History, epoch: u16) -> Result<(), CheckpointError> {
         if self.system != history.system {
             return Err(CheckpointError::OtherCluster { was: self.system, is: history.system });

@@ -11,19 +11,21 @@ use super::properties::Properties;
 use crate::model::error::{Error, Result};
 use crate::model::text_file;
 
-/// How long a backlog's records gather, unless the user says. Others are hurried, and do not wait at all.
+/// How long records wait for a batch to fill while there is a backlog, unless the user sets
+/// `linger.ms`. Without a backlog, records are flushed at once.
 const LINGER: Duration = Duration::from_millis(8);
 const LINGER_STEP: Duration = Duration::from_micros(300);
 
-/// Well below the `message.max.bytes` above, which also bounds a request.
+/// This is well below the `message.max.bytes` that `client.rs` gives librdkafka, which also limits
+/// the size of a request.
 const MAX_BATCH_BYTES: usize = 500_000_000;
 
-/// Not `Debug`: it holds passwords.
+/// It is not `Debug`, because it holds passwords.
 #[derive(Clone)]
 pub struct KafkaConfig(Properties);
 
 impl KafkaConfig {
-    /// `-X` wins over the file, and `--brokers` over both.
+    /// Where a property is given twice, `-X` wins over the file, and `--brokers` wins over both.
     pub fn new(brokers: Option<&str>, file: Option<&Path>, properties: &[String]) -> Result<Self> {
         let mut config = Self(Properties::default());
         if let Some(path) = file {
@@ -46,7 +48,7 @@ impl KafkaConfig {
         Ok(config)
     }
 
-    /// Makes a producer that knows no broker: it reads the certificates and connects to nothing.
+    /// Checks the settings without connecting to any broker.
     fn check(&self) -> Result<()> {
         if self.brokers().split(',').all(|broker| broker.trim().is_empty()) {
             return Err(Error::usage("no Kafka brokers are given").next("add --brokers HOST:PORT"));
@@ -79,7 +81,7 @@ impl KafkaConfig {
         self.0.number("message.max.bytes").unwrap_or(usize::MAX)
     }
 
-    /// `batch_bytes` is [`Self::batch_bytes`], or less where a topic needs that.
+    /// `batch_bytes` is [`Self::batch_bytes`], or less if a topic accepts only smaller batches.
     pub(super) fn batch_limits(&self, batch_bytes: usize) -> Limits {
         let limit = |name| self.0.number(name).filter(|&limit| limit > 0).unwrap_or(usize::MAX);
         Limits {
@@ -120,7 +122,7 @@ impl KafkaConfig {
     }
 }
 
-/// librdkafka would take the digits that a mistyped port begins with, and dial whatever they give.
+/// librdkafka would take the leading digits of a mistyped port, and connect to that port.
 fn is_address(broker: &str) -> bool {
     let (scheme, address) = broker.split_once("://").unwrap_or(("plaintext", broker));
     let is_known =

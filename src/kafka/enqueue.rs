@@ -1,14 +1,18 @@
-//! Gives batches to librdkafka so that each reaches its broker as one record batch.
+//! Gives batches to librdkafka in such a way that each reaches its broker as one record batch.
 //!
-//! librdkafka takes one record at a time, and sends whatever a partition has whenever it looks. Left to
-//! itself it could send a batch's first records, and then the rest without waiting for an answer.
+//! librdkafka accepts one record at a time, and its threads send whatever a partition's queue holds
+//! when they look at it. Left alone, it could send the first records of a batch, and then send the
+//! rest without waiting for the answer. The ordering argument in `batcher.rs` would then not hold.
 //!
-//! Why it is safe:
-//! - A partition is paused while its batch's records are queued, and has no others. librdkafka takes a
-//!   partition's whole queue under one lock, and its own limits on a batch are out of reach (see `config`).
-//! - A retry sends the same records as the first try.
-//! - librdkafka sets records aside while it has no metadata of their topic, and later queues them one at a
-//!   time. A partition is resumed only when it is sure that no record was set aside, or has failed.
+//! # Why it is safe
+//!
+//! - A partition is paused while its batch is queued, and its queue holds no other records. When
+//!   the partition is resumed, librdkafka takes the whole queue under one lock. `client.rs` sets
+//!   librdkafka's own batch limits so high that they never split the queue.
+//! - A retry sends the same records as the first attempt.
+//! - While librdkafka has no metadata for a topic, it sets the topic's records aside, and later
+//!   queues them one at a time. So a partition is resumed only when it is certain that no record
+//!   was set aside, and that no record has failed.
 
 use std::time::Duration;
 
@@ -22,7 +26,7 @@ use super::callbacks::{Callbacks, FENCED, HAS_TIMESTAMP, METADATA_PROBE, Notice}
 use super::ffi::{MainQueue, pause, resume};
 use crate::model::event::{DeliveryReport, Event};
 
-/// A copy of an event, as librdkafka takes it.
+/// A copy of an event, in the form that librdkafka takes.
 pub(super) struct OwnedRecord {
     topic: String,
     key: Option<Vec<u8>>,
@@ -45,12 +49,14 @@ impl OwnedRecord {
     }
 }
 
-/// Each record gets a report. After an error the producer is of no more use, and must be purged.
+/// Every record gets a delivery report, even if this fails. After an error the producer cannot be
+/// used again, and must be purged.
 pub(super) fn enqueue_batches(
     client: &BaseProducer<Callbacks>,
     main_queue: &MainQueue<Callbacks>,
     batches: Vec<Batch<OwnedRecord>>,
 ) -> Result<(), String> {
+    // A batch of one record cannot be split, so its partition is not paused.
     let mut paused = TopicPartitionList::new();
     for Batch { route, records } in &batches {
         if let [(_, first), _, ..] = &records[..] {
@@ -73,7 +79,7 @@ pub(super) fn enqueue_batches(
     if outcome.is_err() || paused.count() == 0 {
         return outcome;
     }
-    paused.elements().iter().try_for_each(|partition| has_metadata(client, partition.topic()))?;
+    paused.elements().iter().try_for_each(|partition| check_metadata(client, partition.topic()))?;
     run_callbacks(client, main_queue);
     if client.context().has_failed_record() {
         return Err("it withdrew an event".into());
@@ -100,9 +106,10 @@ fn enqueue_record(
     client.send(record).map_err(|(error, _)| describe_send_error(&error, &topic, client))
 }
 
-/// librdkafka has no call that tells. But it refuses a record for an impossible partition at once only if
-/// it has the topic's metadata, and by then it has queued all that it had set aside.
-fn has_metadata(client: &BaseProducer<Callbacks>, topic: &str) -> Result<(), String> {
+/// Fails unless librdkafka has the topic's metadata. No call reports that, so this sends a record
+/// to a partition that cannot exist. librdkafka refuses the record at once only if it has the
+/// metadata, and by then it has queued every record that it had set aside.
+fn check_metadata(client: &BaseProducer<Callbacks>, topic: &str) -> Result<(), String> {
     let probe = BaseRecord::<(), (), _>::with_opaque_to(topic, METADATA_PROBE).partition(i32::MAX);
     match client.send(probe) {
         Err((error, _)) if error.rdkafka_error_code() == Some(Code::UnknownPartition) => Ok(()),
@@ -111,14 +118,14 @@ fn has_metadata(client: &BaseProducer<Callbacks>, topic: &str) -> Result<(), Str
     }
 }
 
-/// Runs the callbacks that are due, which fill the callbacks.
+/// Runs the pending callbacks, which leave their notices in [`Callbacks`].
 pub(super) fn run_callbacks(client: &BaseProducer<Callbacks>, main_queue: &MainQueue<Callbacks>) {
     for _ in 0..main_queue.pending() {
         client.poll(Duration::ZERO);
     }
 }
 
-/// Why librdkafka has not taken a record.
+/// Explains why librdkafka did not take a record.
 pub(super) fn describe_send_error(
     error: &KafkaError,
     topic: &str,
@@ -127,10 +134,10 @@ pub(super) fn describe_send_error(
     format!("topic {topic:?}: {}", fatal_error(client).unwrap_or_else(|| error.to_string()))
 }
 
-/// Why the producer is of no more use, if it is not.
+/// Explains the error that has made the producer unusable, if there is one.
 pub(super) fn fatal_error(client: &BaseProducer<Callbacks>) -> Option<String> {
     Some(match client.client().fatal_error()? {
-        // A broker gives a producer its id only if it may write to some topic.
+        // A broker assigns a producer id only to a client that may write to at least one topic.
         (Code::ClusterAuthorizationFailed, _) => {
             "every topic is forbidden to it; waiting for an ACL that allows Write".into()
         }

@@ -1,4 +1,4 @@
-//! What librdkafka offers and the rdkafka crate does not wrap.
+//! Safe wrappers for the librdkafka functions that the rdkafka crate does not wrap.
 
 use std::ffi::{CStr, c_void};
 use std::ptr;
@@ -11,8 +11,9 @@ use rdkafka::producer::{BaseProducer, Producer, ProducerContext};
 use rdkafka::{ClientContext, TopicPartitionList, bindings as rd};
 use tokio::sync::Notify;
 
-/// Wakes a task when the producer has something to poll. Reports are then handled on the thread
-/// that sent the records, with no polling thread and no timer.
+/// The producer's queue of pending callbacks. It wakes a task when there is something to poll, so
+/// delivery reports are handled on the thread that sent the records, with no polling thread and no
+/// timer.
 pub(super) struct MainQueue<C: ProducerContext> {
     queue: *mut rd::rd_kafka_queue_t,
     notify: Arc<Notify>,
@@ -45,7 +46,8 @@ impl<C: ProducerContext> MainQueue<C> {
         unsafe { rd::rd_kafka_queue_length(self.queue) }
     }
 
-    /// The notify rings only when the queue stops being empty.
+    /// Waits until the queue is not empty. librdkafka notifies only when an empty queue gets an
+    /// entry, so the length is checked first.
     pub async fn wait(&self) {
         if self.pending() == 0 {
             self.notify.notified().await;
@@ -63,25 +65,27 @@ impl<C: ProducerContext> Drop for MainQueue<C> {
     }
 }
 
-/// Keeps librdkafka from sending these partitions' records, and says whether it knows them all. It waits
-/// for librdkafka's main thread, and for no broker.
+/// Stops librdkafka from sending these partitions' records. Returns false if it does not know one
+/// of the partitions. The call waits for librdkafka's main thread, but never for a broker.
 pub(super) fn pause<C: ClientContext>(client: &Client<C>, partitions: &TopicPartitionList) -> bool {
-    // SAFETY: both are alive. The call writes each partition's error into the list.
+    // SAFETY: the client and the list are alive. The call writes each partition's error into the
+    // list.
     let error = unsafe { rd::rd_kafka_pause_partitions(client.native_ptr(), partitions.ptr()) };
     !error.is_error() && partitions.elements().iter().all(|partition| partition.error().is_ok())
 }
 
 /// Undoes [`pause`].
 pub(super) fn resume<C: ClientContext>(client: &Client<C>, partitions: &TopicPartitionList) {
-    // SAFETY: both are alive.
+    // SAFETY: the client and the list are alive.
     unsafe {
         rd::rd_kafka_resume_partitions(client.native_ptr(), partitions.ptr());
-        // Resuming wakes no broker's thread. With reports as events, this flush does nothing else.
+        // Resuming does not wake the brokers' threads, but a flush does. This flush does nothing
+        // else, because the crate has librdkafka deliver its reports as events.
         rd::rd_kafka_flush(client.native_ptr(), 0);
     }
 }
 
-/// A record's headers. The crate's own panic on a name that is not UTF-8.
+/// A record's headers. The crate's own accessors panic on a name that is not UTF-8.
 pub(super) fn headers<'a>(
     record: &'a BorrowedMessage<'_>,
 ) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> {

@@ -7,7 +7,8 @@
 //!   librdkafka.
 //! - **Exactly-once.** `transactions` commits events together with a `checkpoint`, which is stored
 //!   in the `checkpoint_topic`.
-//! - **Reading.** `reader` reads ranges of offsets, and `scanner` uses it to read whole topics.
+//! - **Reading.** `reader` reads ranges of offsets, `scanner` uses it to read whole topics, and
+//!   `follower` reads records as they arrive.
 //!
 //! `admin` and `ffi` wrap the librdkafka calls that the rdkafka crate lacks. `batcher`, `router` and
 //! `checkpoint` do no I/O, so the relay and its simulation use them directly.

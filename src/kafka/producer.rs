@@ -1,5 +1,9 @@
-//! Sends events in the order in which they come, and collects their reports, with no future for each record.
+//! Sends events to Kafka in the order in which they are given, and collects their delivery reports.
 //! The stream, `replay`, `recover` and the backfill all send through it.
+//!
+//! There is no future for each record. The caller gives each record a number, calls
+//! [`Producer::flush`] to send the batches that are due, and gets each number back with its report
+//! from [`Producer::poll`].
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -18,11 +22,12 @@ use super::transactions::{Transactions, transactional_id};
 use crate::model::error::Result;
 use crate::model::event::{DeliveryReport, Event};
 
+/// Why [`Producer::send`] did not take a record.
 #[derive(Debug)]
 pub enum Unsent {
-    /// There is room again after a report.
+    /// The queue is full. There will be room again after a delivery report.
     QueueFull,
-    /// It is larger than `message.max.bytes`.
+    /// The record is larger than `message.max.bytes`.
     TooLarge,
 }
 
@@ -31,14 +36,16 @@ pub struct Producer {
     main_queue: MainQueue<Callbacks>,
     batcher: Batcher<OwnedRecord>,
     max_record_bytes: usize,
-    /// False when the user has chosen a `linger.ms`.
+    /// False when the user has set `linger.ms`, which is then always waited out.
     may_flush_early: bool,
     pub topics: Topics,
+    /// Present only in exactly-once mode.
     pub transactions: Option<Transactions>,
 }
 
 impl Producer {
-    /// With a pipeline's uuid it is transactional.
+    /// `pipeline` is the pipeline's uuid in exactly-once mode, and makes the producer
+    /// transactional. A batch holds at most `batch_bytes`.
     pub fn new(config: &KafkaConfig, batch_bytes: usize, pipeline: Option<&str>) -> Result<Self> {
         let id = pipeline.map(transactional_id);
         let client = Arc::new(client::producer(config.properties(), id.as_deref())?);
@@ -55,7 +62,8 @@ impl Producer {
         })
     }
 
-    /// The record waits for a [`Self::flush`]. If it is taken, it gets one report with its number.
+    /// Queues a record for the next [`Self::flush`]. Every record that is queued gets exactly one
+    /// delivery report, which carries `number`.
     pub fn send(
         &mut self,
         event: &Event,
@@ -73,8 +81,8 @@ impl Producer {
         Ok(())
     }
 
-    /// Sends the batches that are due. `flush_now` says that no more records are about to come, so
-    /// that those which have come should not wait for any.
+    /// Sends the batches that are due. Pass `flush_now` when no more records are about to come, so
+    /// that the queued records do not linger.
     pub fn flush(&mut self, flush_now: bool, now: Instant) {
         let batches = self.batcher.poll_batches(flush_now && self.may_flush_early, now);
         if !batches.is_empty()
@@ -85,21 +93,22 @@ impl Producer {
         }
     }
 
-    /// When a [`Self::flush`] is due.
+    /// When the next call of [`Self::flush`] is due.
     pub fn wake_at(&self) -> Option<Instant> {
         self.batcher.wake_at()
     }
 
-    /// Waits until [`Self::poll`] may have something.
+    /// Waits until [`Self::poll`] may have a notice.
     pub async fn ready(&self) {
         if self.client.context().notices().is_empty() {
             self.main_queue.wait().await;
         }
     }
 
+    /// Passes each delivery report, and each other notice from librdkafka, to `handle`.
     pub fn poll(&mut self, now: Instant, mut handle: impl FnMut(Notice)) {
         run_callbacks(&self.client, &self.main_queue);
-        // A commit polls too, on another thread.
+        // The list may also hold notices from a commit, which polls on another thread.
         for notice in self.client.context().notices().drain(..) {
             if let Notice::Report(number, report) = &notice {
                 self.batcher.handle_report(*number, *report == DeliveryReport::Acknowledged, now);
@@ -117,8 +126,9 @@ impl Producer {
         numbers.map(|number| Notice::Report(number, DeliveryReport::Withdrawn))
     }
 
-    /// Withdraws the records that have not left yet, and sends nothing more. One that comes back
-    /// for a retry is reported only after another call.
+    /// Withdraws the records that have not been sent yet, and sends nothing more. A record in
+    /// flight may return to librdkafka's queue for a retry, and it takes another call to withdraw
+    /// that record.
     pub fn withdraw(&mut self) {
         self.batcher.stop();
         let withdrawn = self.withdrawn();
@@ -126,7 +136,8 @@ impl Producer {
         self.client.purge(PurgeConfig::default().queue().non_blocking());
     }
 
-    /// librdkafka's threads end in the background, as that can take a while.
+    /// Drops every record. The client is destroyed in the background, because librdkafka's threads
+    /// can take a while to end.
     pub fn close(self) {
         self.client.purge(PurgeConfig::default().queue().inflight().non_blocking());
         let Self { client, main_queue, topics, transactions, .. } = self;

@@ -14,10 +14,10 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("client.id", "walpost"),
     ("batch.size", "1000000"),
     ("batch.num.messages", "10000"),
-    // The topic's own limit decides. This one stays under a broker's limit for a request, past
-    // which it hangs up and gives no reason.
+    // Each topic's own limit decides what is too large. This value only keeps a request below a
+    // broker's request limit, past which the broker disconnects without giving a reason.
     ("message.max.bytes", "100000000"),
-    // --max-buffer is the bound.
+    // --max-buffer limits the queue instead.
     ("queue.buffering.max.messages", "0"),
     ("queue.buffering.max.kbytes", "2147483647"),
     ("socket.keepalive.enable", "true"),
@@ -26,7 +26,8 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("enable.metrics.push", "false"),
 ];
 
-/// A property, the values that keep the promises (the first is set), and what another would do.
+/// Each entry is a property, the values that keep the guarantees, and the harm that another value
+/// would do. walpost sets the first of the values.
 const FIXED: &[(&str, &[&str], &str)] = &[
     ("acks", &["all", "-1"], "an event could be confirmed and then lost with its broker"),
     ("enable.idempotence", TRUE, "a retry could reorder events"),
@@ -46,7 +47,8 @@ const FIXED: &[(&str, &[&str], &str)] = &[
 ];
 const TRUE: &[&str] = &["true", "t", "1"];
 
-/// librdkafka's other names. With one name for each property, the last value given wins.
+/// librdkafka accepts two names for these properties. walpost stores each under one name, so that
+/// the last value given wins.
 const ALIASES: &[(&str, &str)] = &[
     ("request.required.acks", "acks"),
     ("delivery.timeout.ms", "message.timeout.ms"),
@@ -58,7 +60,8 @@ const ALIASES: &[(&str, &str)] = &[
     ("max.in.flight.requests.per.connection", "max.in.flight"),
 ];
 
-/// walpost reads these too. They are kept as librdkafka has read them, which also takes `0x400` and `5000ms`.
+/// walpost reads these properties too. It stores them as librdkafka has parsed them, because
+/// librdkafka also accepts spellings such as `0x400` and `5000ms`.
 const NUMBERS: &[&str] = &[
     "batch.num.messages",
     "batch.size",
@@ -151,7 +154,8 @@ fn parse_property(name: &str, value: &str) -> Result<NativeClientConfig, KafkaEr
     ClientConfig::new().set(name, value).create_native_config()
 }
 
-/// The crate's own text for a bad property ends with its value, which may be a secret.
+/// The crate's own message for a bad property ends with the value, which may be a secret. This
+/// error leaves the value out.
 pub(super) fn invalid_properties(error: KafkaError) -> Error {
     let reason = match error {
         KafkaError::ClientConfig(_, reason, ..) | KafkaError::ClientCreation(reason) => reason,

@@ -1,6 +1,8 @@
-//! Chooses each event's partition, by a count of partitions that is at most five seconds old.
+//! Chooses each event's partition, using a partition count that is at most five seconds old.
 //!
-//! Topics in use are counted again ahead of time. An event for any other topic waits for a look-up.
+//! The router asks for the topics in use to be refreshed before their counts expire. An event for
+//! any other topic has to wait until its topic is looked up. The router does no I/O: its caller
+//! makes the requests, and passes in the answers.
 
 use std::time::{Duration, Instant};
 
@@ -11,16 +13,19 @@ use crate::model::poison::Defect;
 
 /// Operators rely on this when they add partitions: see docs/guarantees.md.
 const MAX_COUNT_AGE: Duration = Duration::from_secs(5);
-/// It leaves time for a second refresh, should a broker not answer the first.
+/// This leaves time for a second refresh if a broker does not answer the first.
 const COUNT_EVERY: Duration = Duration::from_secs(2);
+/// How often a refresh also reads each topic's size limit.
 const LIMITS_EVERY: Duration = Duration::from_secs(60);
-/// How long a topic is in use after its last event.
+/// A topic counts as in use for this long after its last event.
 const IN_USE_FOR: Duration = Duration::from_secs(300);
-/// How long a size limit or a count of partitions is relied on to condemn an event.
+/// An event is rejected without being sent only if its topic's size limit and partition count were
+/// read this recently.
 const RECENT_FOR: Duration = Duration::from_secs(1);
 /// Events with no key stay on one partition for this many bytes, which fills batches.
 const STICKY_BYTES: usize = 16 << 10;
 
+/// A partition of a topic that the router knows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Route {
     topic: usize,
@@ -40,6 +45,7 @@ struct Topic {
     info: TopicInfo,
     used_at: Instant,
     limits_read_at: Option<Instant>,
+    /// The total size of the events without a key. It picks the partition for the next such event.
     keyless_bytes: usize,
 }
 
@@ -53,6 +59,7 @@ pub struct Router {
 }
 
 impl Router {
+    /// Stores a topic's partition count and size limit.
     pub fn learn(&mut self, name: &str, info: TopicInfo, now: Instant) {
         self.learn_count(name, info);
         let index = *self.by_name.entry(name.into()).or_insert(self.topics.len());
@@ -70,7 +77,8 @@ impl Router {
         (topic.info.largest_batch, topic.limits_read_at) = (info.largest_batch, Some(now));
     }
 
-    /// Like [`Self::learn`], for an answer with no limit. One that a later answer has overtaken is no news.
+    /// Stores only the partition count of a known topic. It ignores an answer that is older than
+    /// the stored count.
     pub fn learn_count(&mut self, name: &str, info: TopicInfo) {
         let Some(&index) = self.by_name.get(name) else { return };
         let known = &mut self.topics[index].info;
@@ -83,7 +91,8 @@ impl Router {
         self.by_name.contains_key(name)
     }
 
-    /// `None` until the topic is looked up. Nothing may be sent on it that is a [`Self::misfit`].
+    /// Returns `None` if the topic must be looked up first. Check the route with [`Self::misfit`]
+    /// before sending on it.
     pub fn route(&mut self, event: &Event, now: Instant) -> Option<Route> {
         let index = *self.by_name.get(&event.topic)?;
         let topic = &mut self.topics[index];
@@ -100,7 +109,8 @@ impl Router {
         Some(Route { topic: index, partition })
     }
 
-    /// What the topic is known to refuse. A size says nothing of a record that is compressed.
+    /// Why the topic is known to refuse the event, if it is. Pass `trusts_size: false` when records
+    /// are compressed, because an event's size then says nothing about its batch's size.
     pub fn misfit(&self, event: &Event, route: Route, trusts_size: bool) -> Option<Defect> {
         let TopicInfo { partitions, largest_batch, .. } = self.topics[route.topic].info;
         if route.partition >= partitions.get() {
@@ -116,15 +126,17 @@ impl Router {
         (&topic.name, topic.info)
     }
 
+    /// Whether the topic's limits are fresh enough to reject an event by them.
     pub fn is_recent(&self, route: Route, now: Instant) -> bool {
         self.topics[route.topic].limits_read_at.is_some_and(|at| now < at + RECENT_FOR)
     }
 
+    /// Makes every topic's limits stale, so that they are read again before they reject an event.
     pub fn distrust_limits(&mut self) {
         self.topics.iter_mut().for_each(|topic| topic.limits_read_at = None);
     }
 
-    /// Moves events with no key on to the next partition, in time.
+    /// Counts a sent event, so that events without a key move on to the next partition.
     pub fn handle_routed(&mut self, route: Route, event: &Event) {
         let topic = &mut self.topics[route.topic];
         if event.key.is_none() {
@@ -132,11 +144,12 @@ impl Router {
         }
     }
 
-    /// When [`Self::poll_refresh`] may have something.
+    /// When [`Self::poll_refresh`] is due.
     pub fn wake_at(&self) -> Option<Instant> {
         self.refresh_at
     }
 
+    /// Returns the topics to look up again, if that is due.
     pub fn poll_refresh(&mut self, now: Instant) -> Option<Refresh> {
         self.refresh_at.take_if(|at| now >= *at)?;
         let in_use = self.topics.iter().filter(|topic| now < topic.used_at + IN_USE_FOR);
@@ -151,7 +164,8 @@ impl Router {
     }
 }
 
-/// Its remainder by the number of partitions is the event's partition. `None` when any will do.
+/// The event's partition is this number modulo the partition count. It is `None` if the event has
+/// no key, and so can go to any partition.
 pub fn partition_hash(event: &Event) -> Option<u32> {
     let key = event.get(&event.key);
     Some(match event.placement {

@@ -1,5 +1,6 @@
-//! Asks the brokers about a topic before anything is sent to it, and again while it is in use.
-//! librdkafka would queue records for a missing topic and then fail them.
+//! Looks up a topic's partition count and size limit: once before anything is sent to the topic,
+//! and regularly while it is in use. Without that, librdkafka would queue records for a missing
+//! topic and later fail them.
 
 use std::collections::VecDeque;
 use std::num::NonZeroU32;
@@ -18,15 +19,18 @@ use crate::model::event::{Refresh, TopicInfo};
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_MESSAGE_BYTES: &std::ffi::CStr = c"max.message.bytes";
-/// In one request for partition counts, and in one for settings, of which a broker sends every one.
+/// The most topics in one request for partition counts.
 const MAX_TOPICS_PER_COUNT: usize = 2_000;
+/// The most topics in one request for settings. It is lower because a broker answers with all of
+/// each topic's settings.
 const MAX_TOPICS_PER_SETTING: usize = 200;
 
+/// Why a look-up did not find a usable topic.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum NoTopic {
     Missing,
     Forbidden,
-    /// The broker will never have a topic of this name.
+    /// The broker does not allow a topic of this name.
     Illegal,
     NoAnswer(String),
 }
@@ -45,11 +49,12 @@ impl From<Code> for NoTopic {
 /// A topic's name, and what the brokers say of it.
 pub type TopicAnswer = (String, Result<TopicInfo, NoTopic>);
 
-/// Asks through a producer, which so learns of new partitions too. Every call blocks.
+/// Makes its requests through the producer, so that the producer learns of new partitions too.
+/// Every call blocks.
 #[derive(Clone)]
 pub struct Topics {
     producer: Arc<BaseProducer<Callbacks>>,
-    /// The first is the next to get a refresh.
+    /// The brokers' ids. The next refresh goes to the first.
     brokers: Arc<Mutex<VecDeque<i32>>>,
 }
 
@@ -58,7 +63,7 @@ impl Topics {
         Self { producer, brokers: Arc::default() }
     }
 
-    /// A broker that creates topics on demand creates this one.
+    /// If the broker creates topics automatically, this creates the topic.
     pub fn look_up(&self, name: &str) -> Result<TopicInfo, NoTopic> {
         let counted_at = Instant::now();
         let (partitions, metadata) = fetch_topic(self.producer.client(), name, TIMEOUT)?;
@@ -68,14 +73,15 @@ impl Topics {
         let largest_batch =
             self.admin(broker).setting(name, MAX_MESSAGE_BYTES).and_then(parse_size);
         if metadata.orig_broker_id() != broker {
-            // librdkafka asks for its producer id when metadata comes over a connection that it keeps, or
-            // else after half a second. It does not keep that to a bootstrap address.
+            // This request only opens a connection to the broker. librdkafka asks for its producer
+            // id as soon as metadata arrives over a connection that it keeps, and otherwise only
+            // after half a second. It does not keep its connection to a bootstrap address.
             let _ = self.admin(broker).partition_counts(&[name.into()]);
         }
         Ok(TopicInfo { partitions, counted_at, largest_batch })
     }
 
-    /// It leaves out the topics of which no answer came.
+    /// Looks up the topics again. A topic for which no answer came is left out of the result.
     pub fn refresh(&self, Refresh { topics, has_limits }: &Refresh) -> Vec<TopicAnswer> {
         let mut answers = Vec::new();
         let Some(broker) = self.next_broker() else { return answers };
@@ -112,7 +118,8 @@ impl Topics {
         Admin::new(self.producer.client(), broker, TIMEOUT)
     }
 
-    /// It goes to the back until it has answered, so that a silent broker does not get the next refresh too.
+    /// The broker moves to the back of the list until it has answered, so that a silent broker does
+    /// not get the next refresh too.
     fn next_broker(&self) -> Option<i32> {
         let mut brokers = self.brokers();
         let broker = brokers.pop_front()?;
@@ -131,7 +138,7 @@ impl Topics {
     }
 }
 
-/// The number of partitions, and the answer that has it.
+/// Returns the topic's partition count, and the metadata that it came from.
 pub(super) fn fetch_topic(
     client: &Client<Callbacks>,
     name: &str,
@@ -146,7 +153,8 @@ pub(super) fn fetch_topic(
     }
 }
 
-/// The broker that has answered. A bootstrap address has no id, and then it is a leader of the topic.
+/// Picks a broker that is likely to be up: the broker that sent the metadata. If that was a
+/// bootstrap address, which has no id, it picks a leader of one of the topic's partitions.
 pub(super) fn broker_to_ask(metadata: &Metadata) -> i32 {
     let partitions = metadata.topics().iter().flat_map(|topic| topic.partitions());
     let others = partitions.map(|partition| partition.leader());

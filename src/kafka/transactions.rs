@@ -47,19 +47,21 @@ impl Transactions {
         Self { client, pipeline: pipeline.into(), config: config.clone() }
     }
 
-    /// Fences every earlier producer of the pipeline, and then gives its last checkpoint.
+    /// Fences every earlier producer of the pipeline, and then returns its last checkpoint.
     pub async fn take_over(&self) -> Result<Option<Vec<u8>>> {
         self.begin().await?;
         self.read_checkpoint().await
     }
 
-    /// Fences every earlier producer of the pipeline, and aborts what they have left open.
+    /// Fences every earlier producer of the pipeline, aborts any transaction that one of them left
+    /// open, and begins the first transaction.
     pub async fn begin(&self) -> Result<()> {
         let this = self.clone();
         blocking(move || this.fence()).await
     }
 
-    /// It must have begun, and have nothing in its transaction.
+    /// Returns the pipeline's last committed checkpoint. Call it after [`Self::begin`], while the
+    /// open transaction is still empty, because it commits that transaction.
     pub async fn read_checkpoint(&self) -> Result<Option<Vec<u8>>> {
         let this = self.clone();
         let topic = blocking(move || {
@@ -98,10 +100,11 @@ impl Transactions {
         self.commit_standalone(self.pipeline.clone(), checkpoint).await.map(drop)
     }
 
-    /// Gives the record's offset.
+    /// Commits a transaction that holds just this record, and returns the record's offset.
     async fn commit_standalone(&self, key: String, value: String) -> Result<i64> {
         self.send(&key, &value, STANDALONE_RECORD).map_err(Error::transient)?;
-        // A commit that has to wait for a report takes 100 ms.
+        // If a delivery report is outstanding, a commit polls for it in steps of 100 ms. Polling
+        // for the report here first is much quicker.
         let (client, deadline) =
             (Arc::clone(&self.client), Instant::now() + Duration::from_millis(100));
         blocking(move || {
@@ -116,7 +119,8 @@ impl Transactions {
             .ok_or_else(|| Error::transient("a checkpoint was acknowledged without an offset"))
     }
 
-    /// Adds a checkpoint to the open transaction. Its report comes as a notice.
+    /// Adds a checkpoint to the open transaction. Its delivery report arrives as a
+    /// `Notice::CheckpointReport`.
     pub fn send_checkpoint(&self, checkpoint: &str) -> Result<(), String> {
         self.send(&self.pipeline, checkpoint, CHECKPOINT_RECORD)
     }
@@ -128,8 +132,8 @@ impl Transactions {
             .map_err(|(error, _)| describe_send_error(&error, CHECKPOINT_TOPIC, &self.client))
     }
 
-    /// Also begins the next, which costs nothing until it has a record. After an error nobody knows
-    /// whether it has committed.
+    /// Commits the open transaction and begins the next, which costs nothing until it has a record.
+    /// After an error, the transaction may or may not have committed.
     pub async fn commit(&self) -> Result<()> {
         let (client, timeout) = (Arc::clone(&self.client), self.config.patience());
         blocking(move || {
@@ -141,7 +145,8 @@ impl Transactions {
         .await
     }
 
-    /// Lets consumers go on before the next producer, or the transaction's timeout, would.
+    /// Aborts the open transaction. Otherwise it would block `read_committed` consumers until it
+    /// times out or the next producer fences it.
     pub async fn abort(&self, timeout: Duration) -> Result<()> {
         let client = Arc::clone(&self.client);
         blocking(move || {

@@ -12,6 +12,8 @@ pub const POSITION: &str = "walpost-position";
 pub const REPLAY: &str = "walpost-replay";
 /// An operator has replaced the payload of this parked event.
 pub const REPLACED: &str = "walpost-replaced";
+/// The text of a headers column that could not be read as headers.
+pub const UNREAD_HEADERS: &str = "walpost-unread-headers";
 
 /// On a dead letter: the topic that its event was meant for.
 pub const ORIGINAL_TOPIC: &str = "walpost-topic";

@@ -1,8 +1,9 @@
-//! Finds the layout's columns in one shape of the table.
+//! Finds the layout's columns in a relation, once, so that each row can be read by index.
 //!
-//! The stream describes each relation as it was when the row was written, which may be before or
-//! after the catalog was read. A column is found by name. One that is not there was added later,
-//! dropped, or renamed, and its neighbours tell which, since columns never change their order.
+//! The stream describes a relation as it was when the row was written, which may be before or after
+//! walpost read the catalog. A column is looked up by name. If the name is not there, the column
+//! was added later, dropped or renamed. Columns never change their order, so its neighbours show
+//! which of these happened. If they do not show it for certain, the stream stops with an error.
 
 use tracing::warn;
 
@@ -15,6 +16,7 @@ use crate::model::column_type::{Kind, Types};
 use crate::model::error::{Error, Result};
 use crate::model::table::{Table, TableColumn};
 
+/// A column's index in the relation, and its type.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Field {
     pub index: usize,
@@ -22,10 +24,12 @@ pub(super) struct Field {
     pub modifier: i32,
 }
 
+/// A layout in which each column is resolved to a [`Field`].
 #[derive(Debug)]
 pub(super) struct Binding {
+    /// The number of columns in the relation.
     pub width: usize,
-    /// Each column comes with its name, to say which one was NULL.
+    /// Each column comes with its name, for the error when it is NULL.
     pub topic: Vec<Part<(Field, String)>>,
     pub payload: Field,
     pub id: Option<Field>,
@@ -92,7 +96,7 @@ impl Binder<'_> {
         self.field(wanted)?.ok_or_else(|| self.not_found(wanted))
     }
 
-    /// `None` when these rows were written without the column.
+    /// Returns `None` if the relation's rows were written without the column.
     fn field(&self, wanted: &LayoutColumn) -> Result<Option<Field>> {
         let names = self.relation.columns.iter().map(|column| column.name);
         let index = match (wanted.name.find(names), self.table.column(&wanted.name)) {
@@ -111,8 +115,9 @@ impl Binder<'_> {
         self.relation.columns.iter().position(|other| other.name == name)
     }
 
-    /// Compares the run of unmatched columns around `table_index` in the table with the run between the
-    /// same neighbours in the relation.
+    /// Looks for a column that the table has at `table_index`, and that the relation may have under
+    /// another name. It takes the nearest neighbours that both have by the same name, and compares
+    /// the unmatched columns between them in the table with those in the relation.
     fn find_renamed(&self, wanted: &LayoutColumn, table_index: usize) -> Result<Option<usize>> {
         let unknown = |column: &Column<'_>| self.table.column_names().all(|n| n != column.name);
         let streamed = &self.relation.columns;
@@ -120,7 +125,7 @@ impl Binder<'_> {
             return Ok(None);
         }
         if self.relation_kind != RelationKind::Outbox {
-            // A partition may have its columns in any order.
+            // A partition may have its columns in any order, so the neighbours prove nothing.
             return Err(self.not_found(wanted));
         }
         let columns = &self.table.columns;

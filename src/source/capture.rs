@@ -1,4 +1,5 @@
-//! Follows the stream's descriptions of relations, and picks out the outbox's rows.
+//! Picks the outbox's rows out of the stream, and turns them into events. To do that, it keeps
+//! track of the relations that the stream has described.
 
 use foldhash::HashMap;
 use tracing::warn;
@@ -20,23 +21,25 @@ use crate::postgres::Cut;
 pub struct Capture {
     layout: Layout,
     table: Table,
-    /// The outbox and its partitions; other tables cost no memory. A shape that does not fit the
-    /// layout is an error only once a row has it.
+    /// The bindings of the outbox and its partitions, by oid. Other tables take no memory. If a
+    /// relation does not fit the layout, the error is kept until a row of that relation arrives.
     bindings: HashMap<u32, Result<Binding>>,
     types: Types,
     lineage: Lineage,
     /// The other relations that are, or look like, the outbox's partitions.
     other_relations: HashMap<u32, OtherRelation>,
     transaction: Transaction,
-    /// The outbox or its partition, if that is what the stream's last message has described.
+    /// The oid of the outbox or one of its partitions, if the stream has described that relation
+    /// since the last change.
     just_described: Option<u32>,
+    /// Where the current row's values are. It is reused for every row.
     values: Vec<Span>,
 }
 
 struct OtherRelation {
     relation_kind: RelationKind,
     is_new_outbox: bool,
-    /// Until it has been logged.
+    /// The relation's name, until a warning about the relation has been logged.
     unlogged_name: Option<String>,
 }
 
@@ -44,13 +47,14 @@ struct OtherRelation {
 #[derive(Debug, PartialEq)]
 pub enum Row {
     OfAnotherTable,
-    /// It is of another table too, and yet takes an ordinal.
+    /// It belongs to another table, but takes an ordinal. `lineage.rs` explains why.
     Counted,
-    /// It is the outbox's, whose columns the stream has not told. Postgres 14 forgets to, when a
-    /// publication of all tables starts to publish via the root.
+    /// It belongs to the outbox, but the stream has not described the outbox's columns. Postgres 14
+    /// omits the description when a publication of all tables starts to publish via the root.
     Undescribed,
-    /// It is the outbox's, and is published as a row of a table that the outbox was attached to. Later
-    /// ones cannot be told from that table's other rows.
+    /// It belongs to the outbox, but is published as a row of a table to which the outbox was
+    /// attached as a partition. Later rows of the outbox cannot be told from that table's other
+    /// rows.
     OfAnAncestor,
     Event,
 }
@@ -81,7 +85,7 @@ impl Capture {
         self.transaction = transaction;
     }
 
-    /// An update, a delete or a truncation.
+    /// Handles an update, a delete or a truncation.
     pub fn handle_other_change(&mut self) {
         self.just_described = None;
     }
@@ -116,7 +120,8 @@ impl Capture {
         }
     }
 
-    /// Logs what is a guess, once for each relation.
+    /// Decides whether a row of a relation other than the outbox is an event. If the decision is a
+    /// guess, it logs a warning, once for each relation.
     fn membership(&mut self, relation: u32) -> Option<Membership> {
         let OtherRelation { relation_kind, is_new_outbox, unlogged_name } =
             self.other_relations.get_mut(&relation)?;
@@ -144,7 +149,8 @@ impl Capture {
         Some(membership)
     }
 
-    /// Fills `event` from an insert. `cut` is what was not kept of a row past the limit.
+    /// Fills `event` if the insert is the outbox's. If the row was over the size limit, `cut` says
+    /// which of its bytes were dropped.
     pub fn handle_insert(
         &mut self,
         relation: u32,
@@ -153,13 +159,15 @@ impl Capture {
         position: Position,
         event: &mut Event,
     ) -> Result<Row> {
-        // Postgres describes the table that a row is in last, after the ancestor that it publishes it as.
+        // Postgres first describes the ancestor under which it publishes a row, and then the table
+        // that really holds the row.
         let described = self.just_described.take().filter(|&described| described != relation);
         if described.is_some()
             && relation != self.table.oid
             && !self.table.descendants.contains(&relation)
         {
-            // A partition may have left the outbox since the catalog was read. The next attempt knows.
+            // A partition may have left the outbox since the catalog was read. The next attempt
+            // reads the catalog again, and will know.
             return match described == Some(self.table.oid)
                 || position.commit < self.lineage.backlog_end
             {

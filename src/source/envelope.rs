@@ -1,4 +1,4 @@
-//! Opens the envelope in which Watermill's forwarder stores a message.
+//! Parses the JSON envelope in which Watermill's forwarder stores a message.
 
 use std::borrow::Cow;
 
@@ -22,14 +22,15 @@ struct RawEnvelope<'a> {
 pub(super) struct Envelope<'a> {
     pub topic: Cow<'a, str>,
     pub id: Cow<'a, str>,
-    /// The error is one that is not in base64, as it is written.
+    /// The decoded payload. If the payload is not base64, the error holds it as it is written.
     pub payload: Result<Option<Vec<u8>>, &'a [u8]>,
     /// A JSON object.
     pub metadata: Option<&'a [u8]>,
 }
 
 impl<'a> Envelope<'a> {
-    /// A defect never quotes the payload, as the parser's own words may.
+    /// The parser's own error message may quote the payload, so the defect does not include that
+    /// message.
     pub fn parse(json: Option<&'a [u8]>) -> Result<Self, Defect> {
         let raw: RawEnvelope<'a> = serde_json::from_slice(
             json.ok_or(Defect::Envelope("it is NULL"))?,

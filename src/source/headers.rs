@@ -1,4 +1,4 @@
-//! Reads the headers column: a JSON object, with a header for each member.
+//! Reads the headers column, which holds a JSON object. Each member becomes a header.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -24,7 +24,8 @@ pub(super) fn append(json: &[u8], event: &mut Event) -> Result<(), Defect> {
         .map_err(|error| Defect::Headers(error.to_string()))
 }
 
-/// Takes members in the order written, repeated names too, and never re-prints a value.
+/// Adds the members in the order in which they are written, including repeated names. A value keeps
+/// its exact text.
 struct Members<'a>(&'a mut Event);
 
 impl<'de> Visitor<'de> for Members<'_> {
@@ -49,7 +50,7 @@ impl<'de> Visitor<'de> for Members<'_> {
     }
 }
 
-/// A string without its quotes and escapes; any other value as it is written.
+/// Returns a string without its quotes and escapes, and any other value as it is written.
 fn unquoted(value: &RawValue) -> serde_json::Result<Cow<'_, str>> {
     let text = value.get();
     match text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {

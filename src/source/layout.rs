@@ -1,4 +1,5 @@
-//! Which column gives which part of the record.
+//! A layout says which column of the outbox gives which part of a Kafka record, and how the values
+//! are written. The presets are defined here, and the record flags adjust them.
 
 use std::str::FromStr;
 
@@ -26,7 +27,8 @@ pub struct Layout {
     pub timestamp: Option<LayoutColumn>,
     pub header_columns: Vec<HeaderColumn>,
     pub style: Style,
-    /// These two are no part of the record: see [`super::OrderColumns`].
+    /// `time` and `order` are not part of the record. They order the rows that are read back from
+    /// the table: see [`super::OrderColumns`].
     pub time: Option<Name>,
     pub order: Option<Name>,
 }
@@ -35,10 +37,11 @@ pub struct Layout {
 #[derive(Clone, Debug, Default)]
 pub struct Style {
     pub topic_prefix: String,
-    /// The payload is Watermill's envelope, which has the topic, the id and headers too.
+    /// The payload column holds Watermill's envelope, which also gives the topic, the id and the
+    /// headers.
     pub has_envelope: bool,
     pub id_header: String,
-    /// The key is this header's value, and no column's.
+    /// If this is set, the key is the value of this header, and does not come from a column.
     pub key_header: Option<String>,
     pub key_format: Format,
     pub payload_format: Format,
@@ -48,6 +51,7 @@ pub struct Style {
 }
 
 impl Layout {
+    /// The layout of the table that `walpost init` creates.
     pub fn native() -> Self {
         Self {
             id: Some(LayoutColumn::optional("event_id", "--event-id-column")),
@@ -58,7 +62,7 @@ impl Layout {
         }
     }
 
-    /// Of Debezium's outbox router, with StringConverter.
+    /// The layout of Debezium's outbox router, with its StringConverter.
     pub fn debezium() -> Self {
         let Template(route) = Template::column(Name::exact("aggregatetype"));
         let topic = [vec![Part::Text("outbox.event.".into())], route].concat();
@@ -69,7 +73,7 @@ impl Layout {
         layout
     }
 
-    /// Of Watermill's forwarder, with its Kafka publisher.
+    /// The layout of Watermill's forwarder, with its Kafka publisher.
     pub fn watermill() -> Self {
         let mut layout = Self::minimal(Template::default());
         layout.id = Some(LayoutColumn::optional("uuid", "--event-id-column"));
@@ -96,7 +100,7 @@ impl Layout {
         }
     }
 
-    /// It gives the same topics, and reads no column that they can do without.
+    /// A layout that gives the same topics, and reads as few columns as possible.
     pub fn of_topics_alone(&self) -> Self {
         let Self { topic, payload, style, .. } = self.clone();
         Self { payload, style, ..Self::minimal(topic) }
@@ -111,6 +115,7 @@ impl Layout {
         format!("{}{topic}", self.style.topic_prefix)
     }
 
+    /// Every column that the record is made from.
     pub(super) fn columns(&self) -> impl Iterator<Item = &LayoutColumn> {
         let optional =
             [&self.id, &self.key, &self.headers, &self.version, &self.partition, &self.timestamp];
@@ -119,7 +124,8 @@ impl Layout {
             .chain(self.header_columns.iter().map(|header| &header.column))
     }
 
-    /// Flags that give this layout's records, in ASCII. It leaves out what is as in the nearest preset.
+    /// The flags that select this layout, in ASCII. Settings that equal those of the nearest preset
+    /// are left out.
     pub fn flags(&self) -> String {
         let (name, preset) = match self.style {
             Style { has_envelope: true, .. } => ("watermill", Self::watermill()),
@@ -169,7 +175,7 @@ impl Layout {
         settings
     }
 
-    /// What follows, if the table lacks the preset's key column.
+    /// A warning if the table lacks the preset's key column.
     pub fn lack_of_key(&self, table: &Table) -> Option<String> {
         self.key.as_ref().filter(|key| table.column(&key.name).is_none()).map(|_| {
             format!(
@@ -178,6 +184,7 @@ impl Layout {
         })
     }
 
+    /// The names of the layout's columns that the table lacks.
     pub fn absent_columns(&self, table: &Table) -> Vec<&str> {
         let absent = self.columns().filter(|column| table.column(&column.name).is_none());
         absent.map(|column| column.name.text.as_str()).collect()
@@ -188,11 +195,13 @@ impl Layout {
         self.faults(table).next().map_or(Ok(()), Err)
     }
 
-    /// The part of [`Self::check`] that holds while streaming, when a column may have been renamed.
+    /// The part of [`Self::check`] that still applies while streaming. A missing column is not an
+    /// error then, because it may only have been renamed.
     pub fn check_published(&self, table: &Table) -> Result<()> {
         self.unpublished(table).next().map_or(Ok(()), Err)
     }
 
+    /// Every error that [`Self::check`] can find, so that `doctor` can list them all.
     pub fn faults(&self, table: &Table) -> impl Iterator<Item = Error> {
         let missing = self
             .columns()
@@ -228,7 +237,7 @@ impl Layout {
     }
 }
 
-/// `--header NAME=COLUMN`.
+/// A column that is sent as a header, from `--header NAME=COLUMN`.
 #[derive(Clone, Debug)]
 pub struct HeaderColumn {
     pub name: String,

@@ -1,34 +1,42 @@
-//! Which rows of the stream are the outbox's, though they name another relation.
+//! Decides whether a row that names another relation is really a row of the outbox.
 //!
-//! walpost needs `publish_via_partition_root`, with which every row names the outbox itself. But an
-//! adopted slot may have a backlog from before that was switched on, whose rows name partitions. The
-//! stream does not say whether a relation was a partition, so this goes by the catalog and by names.
+//! walpost needs `publish_via_partition_root`, with which every row names the outbox itself. But a
+//! slot that walpost has adopted may hold a backlog from before that option was switched on, and
+//! those rows name partitions. The stream does not say whether a relation was a partition, so this
+//! module decides by the catalog and by the relation's name. "The switch" below is the change that
+//! turned the option on.
 //!
-//! Why it is safe: the catalog can change between two readings of a transaction, and a position must not.
-//! So in a transaction from before the switch, each row with the outbox's columns takes an ordinal, whether
-//! or not it is sent. A slot's `catalog_xmin` stays below the switch for as long as it has such a transaction.
+//! # Why it is safe
+//!
+//! An event must get the same position each time its transaction is streamed, even though the
+//! catalog can change in between. So in a transaction from before the switch, every row that has
+//! the outbox's columns takes an ordinal, whether or not it is sent. The switch can be found for as
+//! long as it matters, because a slot's `catalog_xmin` stays below it while the slot holds such a
+//! transaction.
 
 use super::pgoutput::Relation;
 use crate::model::event::Lsn;
 use crate::model::table::Table;
 
-/// What the catalog said of the other relations when the stream began.
+/// What the catalog said about the other relations when the stream began.
 #[derive(Clone, Debug, Default)]
 pub struct Lineage {
     /// The end of the WAL when the catalog was read.
     pub backlog_end: Lsn,
+    /// `None` if the slot holds no transaction from before the switch.
     pub switch: Option<Switch>,
     pub lookalikes: Vec<Lookalike>,
 }
 
-/// The last change of the publication, where the slot may have transactions from before it.
+/// The last change of the publication, which is taken to have turned on
+/// `publish_via_partition_root`.
 #[derive(Clone, Debug)]
 pub struct Switch {
     pub xid: u32,
-    /// No transaction from before the switch commits after this time, in microseconds since 2000. It keeps
-    /// `xid` from counting again when transaction ids have wrapped around.
+    /// No transaction from before the switch commits after this time, in microseconds since 2000.
+    /// The limit keeps `xid` from matching again after transaction ids have wrapped around.
     pub over_at: i64,
-    /// The publication has no other table.
+    /// The outbox is the publication's only table.
     pub is_alone: bool,
     /// The outbox's partitions that were attached before the switch.
     pub old_partitions: Vec<u32>,
@@ -39,13 +47,15 @@ pub struct Switch {
 pub struct Lookalike {
     pub oid: u32,
     pub sql_name: String,
-    /// It has been attached or detached since it was made. Any other has never left the outbox.
+    /// The table has been attached or detached since it was created. Otherwise it cannot be a
+    /// former partition of the outbox.
     pub has_changed_parent: bool,
-    /// It is published and shaped like the outbox, and is no known partition, no template of pg_partman's, and no other pipeline's table.
+    /// The table is published and has the outbox's columns, but no pipeline is known to read it. It
+    /// is not a known partition, a template of pg_partman or another pipeline's outbox.
     pub is_passed_over: bool,
 }
 
-/// What a transaction's begin says of it.
+/// The fields of a transaction's Begin message.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Transaction {
     pub xid: u32,
@@ -56,7 +66,7 @@ pub struct Transaction {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum RelationKind {
     Outbox,
-    /// As the catalog has it.
+    /// The catalog lists it as a partition of the outbox.
     Partition,
     /// It has most of the outbox's columns, and has been detached or dropped.
     MaybeFormerPartition {
@@ -67,10 +77,11 @@ pub(super) enum RelationKind {
     Unrelated,
 }
 
+/// What a row is to the pipeline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Membership {
     Event,
-    /// It is no event, and yet takes an ordinal.
+    /// The row is not an event, but takes an ordinal.
     OrdinalOnly,
     None,
 }
@@ -91,7 +102,7 @@ impl Lineage {
         if table.descendants.contains(&relation.oid) {
             return RelationKind::Partition;
         }
-        // Most, not all: the outbox may have gained or lost a column since.
+        // Most columns are enough, because the outbox may have gained or lost a column since.
         let larger = table.column_names().count().max(relation.columns.len());
         if 2 * shared_columns(table, relation) <= larger {
             return RelationKind::Unrelated;
@@ -109,8 +120,9 @@ impl Lineage {
         self.switch.as_ref().filter(|switch| transaction.committed_at < switch.over_at)
     }
 
-    /// Of a row that names relation `oid`. A transaction with a later id than the switch's may still have
-    /// written before the switch was committed, so its row is an event where nothing else explains it.
+    /// Decides about a row that names relation `oid`. A transaction with a later id than the switch
+    /// may still have written before the switch committed, so its row counts as an event if nothing
+    /// else explains it.
     pub(super) fn membership(
         &self,
         oid: u32,
@@ -127,7 +139,7 @@ impl Lineage {
         let is_earlier = switch.is_at_or_after(transaction);
         let is_event = match relation_kind {
             RelationKind::Outbox => true,
-            // Otherwise the row was written before its table was attached.
+            // If neither holds, the row was written before its table became a partition.
             RelationKind::Partition => is_earlier || switch.old_partitions.contains(&oid),
             RelationKind::MaybeFormerPartition { has_partition_name } => {
                 transaction.commit < self.backlog_end
@@ -143,7 +155,7 @@ impl Lineage {
         }
     }
 
-    /// Whether it looks like another outbox that was made after the catalog was read.
+    /// Whether the relation looks like another outbox, created after the catalog was read.
     pub(super) fn is_new_outbox(&self, table: &Table, relation: &Relation<'_>) -> bool {
         let smaller = table.column_names().count().min(relation.columns.len());
         self.similar_table(relation.oid).is_none()
@@ -161,7 +173,7 @@ fn shared_columns(table: &Table, relation: &Relation<'_>) -> usize {
     table.column_names().filter(is_shared).count()
 }
 
-/// `outbox_default`, `outbox_p20260131`, `outbox_2026_01`, `outbox_y2026m01` and the like.
+/// Matches `outbox_default`, `outbox_p20260131`, `outbox_2026_01`, `outbox_y2026m01` and the like.
 fn has_partition_name(table: &Table, relation: &Relation<'_>) -> bool {
     let suffix = relation.name.strip_prefix(&table.name).and_then(|rest| rest.strip_prefix('_'));
     relation.schema == table.schema

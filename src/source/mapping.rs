@@ -1,4 +1,7 @@
-//! Fills an event from one row's values, which are in Postgres's text form.
+//! Fills an event from one row's values, which are in Postgres's text form. Streamed rows and rows
+//! that are read back from the table both come through here, so this is where a record gets its
+//! topic, key, value and headers. A row that cannot be mapped still gives an event, with its
+//! `defect` set.
 
 use std::borrow::Cow;
 
@@ -16,6 +19,7 @@ use crate::model::poison::Defect;
 
 type Result<T, E = Malformed> = std::result::Result<T, E>;
 
+/// One row. `spans` says where each column's value is in `text`.
 pub(super) struct RowValues<'a> {
     pub text: &'a [u8],
     pub spans: &'a [Span],
@@ -36,7 +40,8 @@ impl<'a> RowValues<'a> {
             }
         }
 
-        // Consumers take the last header of a name, so walpost's own come last.
+        // Consumers take the last header of a name, so the user's headers go first and walpost's
+        // own go last.
         add_headers(self.get(self.binding.headers).map(|json| json.text), event);
         for (name, field) in &self.binding.header_columns {
             let value = self.header(*field, event)?;
@@ -77,7 +82,7 @@ impl<'a> RowValues<'a> {
         let Binding { key, style, .. } = self.binding;
         if let Some(name) = &style.key_header {
             let value = event.headers().filter(|(known, _)| known == name).last();
-            // Watermill reads an entry that is not there as the empty string.
+            // Watermill reads a missing metadata entry as the empty string.
             let key = value.and_then(|(_, value)| value).or(style.has_envelope.then_some(b""));
             return Ok(key.map(|key| key.to_vec().into()));
         }
@@ -87,7 +92,8 @@ impl<'a> RowValues<'a> {
         }
     }
 
-    /// One that cannot be opened is kept as it is, under its row's id.
+    /// An envelope that cannot be parsed becomes the payload as it is, and the event gets its row's
+    /// id.
     fn map_envelope(&self, event: &mut Event) -> Result<()> {
         let raw = self.get(Some(self.binding.payload)).map(Value::bytes).transpose()?;
         match Envelope::parse(raw.as_deref()) {
@@ -141,7 +147,7 @@ impl<'a> RowValues<'a> {
             }
         }
         if let Some(value) = self.get(self.binding.timestamp) {
-            // librdkafka takes 0 for the present time.
+            // 0 is refused, because librdkafka would replace it with the current time.
             event.timestamp = value.millis().filter(|&millis| millis > 0);
             if event.timestamp.is_none() {
                 event.defect.get_or_insert(Defect::IllegalTimestamp);
@@ -160,6 +166,6 @@ fn add_headers(json: Option<&[u8]>, event: &mut Event) {
     {
         event.defect.get_or_insert(defect);
         event.clear_headers();
-        event.add_header("walpost-unread-headers", json);
+        event.add_header(header::UNREAD_HEADERS, json);
     }
 }

@@ -1,4 +1,18 @@
-//! Turns the outbox table's rows into events. No I/O.
+//! Turns the outbox table's rows into events. Nothing here does I/O.
+//!
+//! A row from the replication stream takes this way:
+//!
+//! 1. `pgoutput` decodes the stream's bytes into messages.
+//! 2. `capture` decides whether an insert is the outbox's, with the help of `lineage` if the row
+//!    names another relation.
+//! 3. `mapping` fills an event from the row's values. It converts them with `value`, `headers` and
+//!    `envelope`.
+//!
+//! The user's `layout`, with its topic `template`, says which column gives which part of the
+//! record, and `binding` finds those columns in a relation.
+//!
+//! A row that is read back from the table goes through `stored` to the same `mapping`, so it gives
+//! the same record. `order_columns` says how such rows are ordered.
 
 mod binding;
 mod capture;

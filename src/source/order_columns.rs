@@ -1,4 +1,5 @@
-//! The columns that say when a row was written and in which order, for rows that are read back.
+//! Finds the columns that say when a row was written and in which order. Rows that are read back
+//! from the table need them, because a table does not keep the commit order.
 
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 
@@ -8,7 +9,8 @@ use crate::model::error::{Error, Result};
 use crate::model::name::Name;
 use crate::model::table::{Table, TableColumn};
 
-/// SQL for how many transactions ago a row was written, modulo 2^32. `age` alone turns negative halfway.
+/// SQL for how many transactions ago a row was written, modulo 2^32. Plain `age` turns negative
+/// after 2^31.
 pub const XMIN_AGE: &str = "(age(xmin)::bigint & 4294967295)";
 
 pub struct OrderColumns<'a> {
@@ -51,7 +53,7 @@ impl<'a> OrderColumns<'a> {
         Ok(Self { table, has_version, time, order })
     }
 
-    /// SQL for a row's time. One with no zone is taken to be in `zone`.
+    /// SQL for a row's time. A timestamp without a time zone is taken to be in `zone`.
     pub fn time(&self, zone: &str) -> Option<String> {
         let TableColumn { name, kind, .. } = self.time?;
         Some(match kind {
@@ -62,7 +64,7 @@ impl<'a> OrderColumns<'a> {
         })
     }
 
-    /// SQL for the order column, if it is an integer and so says nothing of the time.
+    /// SQL for the order column, if it is an integer.
     pub fn number(&self) -> Option<String> {
         self.order
             .filter(|column| column.kind == Kind::Integer)
@@ -90,7 +92,7 @@ impl<'a> OrderColumns<'a> {
         }
     }
 
-    /// What follows, if nothing says when a row was written.
+    /// Explains the consequences if no column says when a row was written.
     pub fn lack_of_time(&self) -> Option<Error> {
         self.time.is_none().then(|| {
             Error::usage(format!(
@@ -102,7 +104,7 @@ impl<'a> OrderColumns<'a> {
         })
     }
 
-    /// What follows, if nothing says which of a key's rows came first.
+    /// Explains the consequences if no column says which of a key's rows came first.
     pub fn lack_of_order(&self) -> Option<Error> {
         let by = match self.time {
             Some(column) => format!("column {:?}", column.name),

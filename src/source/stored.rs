@@ -1,4 +1,4 @@
-//! Maps rows that are read back from the table, just as the stream's are mapped.
+//! Maps rows that are read back from the table to events, with the same mapping as the stream uses.
 
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 
@@ -14,18 +14,20 @@ use crate::model::error::Result;
 use crate::model::event::{Event, Position, Span};
 use crate::model::table::{Table, TableColumn};
 
-/// How rows can be chosen by a part of their record.
+/// How a query can select rows by their topic, key or id.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Handle {
+    /// This SQL expression gives the value.
     Sql(String),
-    /// It is inside another value, so only the mapped row shows it.
+    /// The value is inside another value, so it is known only once the row is mapped.
     Mapped,
+    /// The table has no column for the value.
     Absent,
 }
 
 pub struct StoredRows {
     binding: Binding,
-    /// What a query must select first, in this order.
+    /// The columns that a query must select first, in this order.
     pub columns: Vec<TableColumn>,
     pub topic: Handle,
     pub key: Handle,
@@ -73,7 +75,7 @@ impl StoredRows {
         })
     }
 
-    /// [`Self::columns`], in SQL.
+    /// [`Self::columns`] as a SELECT list.
     pub fn select_list(&self) -> String {
         self.columns
             .iter()
@@ -82,7 +84,7 @@ impl StoredRows {
             .join(", ")
     }
 
-    /// `spans` are the values' places in `text`.
+    /// `spans` says where each column's value is in `text`.
     pub fn map(&self, text: &[u8], spans: &[Span], event: &mut Event) -> Result<()> {
         event.reset(Position::default());
         Ok(RowValues { text, spans, binding: &self.binding }.map(event)?)

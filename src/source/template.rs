@@ -1,4 +1,4 @@
-//! A topic's name made of text and columns, such as `orders.{event_type}`.
+//! A template for a topic's name, made of text and columns, such as `orders.{event_type}`.
 
 use std::fmt;
 use std::str::FromStr;
@@ -6,7 +6,7 @@ use std::str::FromStr;
 use super::layout_column::LayoutColumn;
 use crate::model::name::Name;
 
-/// With no parts, the topic is the envelope's.
+/// An empty template means that the topic comes from Watermill's envelope.
 #[derive(Clone, Debug, Default)]
 pub struct Template(pub(super) Vec<Part<LayoutColumn>>);
 

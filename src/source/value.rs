@@ -1,4 +1,5 @@
-//! Writes one column's value into a record: as Postgres prints it, or as Kafka Connect would.
+//! Converts one column's value for a record. The result is either Postgres's own text, or what
+//! Debezium and Kafka Connect would write.
 
 use std::borrow::Cow;
 
@@ -29,16 +30,18 @@ pub enum Spelling {
     Debezium,
 }
 
+/// A value that is not NULL, in Postgres's text form.
 #[derive(Clone, Copy)]
 pub(super) struct Value<'a> {
     pub text: &'a [u8],
     pub kind: Kind,
-    /// For a time, the digits of its fraction; negative when the column does not say.
+    /// For a timestamp, the number of fractional digits. It is negative if the column does not
+    /// declare one.
     pub modifier: i32,
 }
 
 impl<'a> Value<'a> {
-    /// Its text, or a bytea's bytes.
+    /// The value's text, or the decoded bytes of a bytea.
     pub fn bytes(self) -> Result<Cow<'a, [u8]>, Malformed> {
         if self.kind != Kind::Bytes {
             return Ok(self.text.into());
@@ -73,7 +76,7 @@ impl<'a> Value<'a> {
         Ok(if is_unquoted { text } else { quoted(&text).into() })
     }
 
-    /// `None` where that is Postgres's spelling.
+    /// Debezium's spelling of the value, or `None` if Postgres's text is to be used.
     fn debezium_text(self) -> Option<String> {
         let digits = usize::try_from(self.modifier).unwrap_or(6);
         Some(match self.kind {
@@ -90,7 +93,8 @@ impl<'a> Value<'a> {
         })
     }
 
-    /// In UTC. `None` for infinity, and for a year before 1 or after 9999.
+    /// The value as a time in UTC. It is `None` for infinity, and for a year before 1 or after
+    /// 9999.
     fn time(self) -> Option<NaiveDateTime> {
         let text = str::from_utf8(self.text).ok()?;
         match self.kind {
@@ -102,7 +106,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// Since 1970. An integer is taken to be just that.
+    /// The value in milliseconds since 1970. An integer is taken to be in that unit already.
     pub fn millis(self) -> Option<i64> {
         match self.kind {
             Kind::Integer => self.number(),
@@ -114,14 +118,15 @@ impl<'a> Value<'a> {
         str::from_utf8(self.text).ok()?.parse().ok()
     }
 
-    /// As Debezium has it: text of nothing but spaces and control characters.
+    /// Whether Debezium would call the value empty: it has only spaces and control characters.
     pub fn is_empty(self) -> bool {
         self.text.iter().all(|&byte| byte <= b' ')
     }
 }
 
-/// Every byte decides a key's partition, so this escapes just as Java's Jackson does: in capitals,
-/// and a character past the basic plane as its two surrogates.
+/// Writes a JSON string. Every byte of a key affects its partition, so this escapes exactly as
+/// Java's Jackson does: with upper-case hex digits, and with two surrogates for a character outside
+/// the Basic Multilingual Plane.
 fn quoted(text: &[u8]) -> Vec<u8> {
     let mut json = String::from('"');
     for c in String::from_utf8_lossy(text).chars() {

@@ -41,7 +41,7 @@ pub enum Message<'a> {
         relation: u32,
         tuple: Tuple<'a>,
     },
-    /// Update, Delete, Truncate, Origin or Message: none of them carries an event.
+    /// An Update, Delete, Truncate, Origin or Message. None of them carries an event.
     PassedOver,
 }
 
@@ -57,11 +57,11 @@ pub struct Relation<'a> {
 pub struct Column<'a> {
     pub name: &'a str,
     pub type_oid: u32,
-    /// What follows the type in brackets, as Postgres encodes it; -1 is nothing.
+    /// The type modifier (`atttypmod`), or -1 if there is none.
     pub modifier: i32,
 }
 
-/// A row's values, not yet parsed: rows of other tables never are.
+/// A row's values, not yet parsed. The rows of other tables are never parsed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Tuple<'a>(pub &'a [u8]);
 
@@ -72,8 +72,8 @@ pub enum Malformed {
     NotUtf8,
     NotHex,
     Unknown(u8),
-    /// Streamed and prepared transactions may yet roll back. walpost asks for neither, and to pass
-    /// over their framing would publish their rows.
+    /// A message of a streamed or prepared transaction, which may still roll back. walpost asks for
+    /// neither kind. Ignoring such a message would publish uncommitted rows.
     Uncommitted(u8),
 }
 
@@ -162,8 +162,8 @@ fn relation<'a>(reader: &mut Reader<'a>) -> Result<Relation<'a>, Malformed> {
 }
 
 impl Tuple<'_> {
-    /// Finds each value's text in the tuple; NULL is `None`. After an error, `values` holds those
-    /// that came before it.
+    /// Finds where each value's text is in the tuple. NULL is `None`. After an error, `values`
+    /// holds the values before the error.
     pub fn locate(self, values: &mut Vec<Option<Range<usize>>>) -> Result<(), Malformed> {
         values.clear();
         let mut reader = Reader { bytes: self.0, at: 0 };
@@ -173,8 +173,8 @@ impl Tuple<'_> {
         reader.finish()
     }
 
-    /// As [`Self::locate`], around a cut. Gives the columns that were lost to it, which are NULL or
-    /// absent in `values`.
+    /// Like [`Self::locate`], for a tuple that was too large and had its middle cut out. Returns
+    /// the indexes of the columns that were lost. They are NULL or absent in `values`.
     pub fn locate_around(self, cut: Cut, values: &mut Vec<Option<Range<usize>>>) -> Range<usize> {
         values.clear();
         let cut_at = self.0.len().saturating_sub(cut.tail);
