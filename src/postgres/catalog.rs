@@ -47,7 +47,7 @@ pub struct Publication {
     pub with_inserts: String,
     pub via_root: bool,
     pub has_table: bool,
-    /// See sql/entry.sql.
+    /// See sql/publication_entry.sql.
     pub fingerprint: Option<String>,
     /// An open transaction is changing the publication. The change can be in the WAL, and so affect
     /// the stream, before it is visible here.
@@ -186,7 +186,7 @@ pub async fn publication(
          concat_ws(', ', 'insert', CASE WHEN pubupdate THEN 'update' END,
                    CASE WHEN pubdelete THEN 'delete' END, CASE WHEN pubtruncate THEN 'truncate' END) AS with_inserts
          FROM pg_publication LEFT JOIN (",
-        include_str!("../../sql/entry.sql"),
+        include_str!("../../sql/publication_entry.sql"),
         ") entry ON true WHERE pubname = $1"
     );
     let Some(row) = db.query_opt(sql, &[&name.text, &table]).await? else { return Ok(None) };

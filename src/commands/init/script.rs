@@ -68,12 +68,13 @@ impl Script {
             PayloadType::Bytea => ("bytea", "''"),
         };
         let (partition_clause, partitions) = match plan.is_partitioned {
-            true => {
-                (" PARTITION BY RANGE (created_at)", include_str!("../../../sql/partitions.sql"))
-            }
+            true => (
+                " PARTITION BY RANGE (created_at)",
+                include_str!("../../../sql/outbox/partitions.sql"),
+            ),
             false => ("", "NULL; -- A plain table has no partitions."),
         };
-        let entry = include_str!("../../../sql/entry.sql")
+        let entry = include_str!("../../../sql/publication_entry.sql")
             .replace("$1", "{{publication_literal}}")
             .replace("$2", "{{table_literal}}");
         let drop_after = match plan.drop_after {
@@ -82,23 +83,29 @@ impl Script {
             None => "drop_after".into(),
         };
         let files = [
-            ("ages", include_str!("../../../sql/ages.sql")),
+            ("ages", include_str!("../../../sql/outbox/retention_ages.sql")),
             ("entry", entry.as_str()),
-            ("entry_of_arguments", include_str!("../../../sql/entry.sql")),
-            ("upgrades", include_str!("../../../sql/upgrades.sql")),
-            ("outbox", include_str!("../../../sql/outbox.sql")),
+            ("entry_of_arguments", include_str!("../../../sql/publication_entry.sql")),
+            ("upgrades", include_str!("../../../sql/init/install_schema.sql")),
+            ("outbox", include_str!("../../../sql/outbox/table.sql")),
             ("partitions", partitions),
-            ("publication", include_str!("../../../sql/publication.sql")),
-            ("schema", include_str!("../../../sql/schema.sql")),
-            ("schema_2", include_str!("../../../sql/schema_2.sql")),
-            ("schema_2_leader", include_str!("../../../sql/schema_2_leader.sql")),
-            ("schema_3", include_str!("../../../sql/schema_3.sql")),
-            ("schema_3_default", include_str!("../../../sql/schema_3_default.sql")),
-            ("schema_3_maintain", include_str!("../../../sql/schema_3_maintain.sql")),
-            ("schema_3_status", include_str!("../../../sql/schema_3_status.sql")),
-            ("schema_4", include_str!("../../../sql/schema_4.sql")),
-            ("role", if plan.role.is_some() { include_str!("../../../sql/role.sql") } else { "" }),
-            ("schema_3_retention", include_str!("../../../sql/schema_3_retention.sql")),
+            ("publication", include_str!("../../../sql/outbox/publication.sql")),
+            ("schema", include_str!("../../../sql/schema/pipeline.sql")),
+            ("schema_2", include_str!("../../../sql/schema/parking/tables.sql")),
+            ("schema_2_leader", include_str!("../../../sql/schema/parking/leader.sql")),
+            ("schema_3", include_str!("../../../sql/migrations/to_version_3.sql")),
+            (
+                "schema_3_default",
+                include_str!("../../../sql/schema/retention/default_partition.sql"),
+            ),
+            ("schema_3_maintain", include_str!("../../../sql/schema/retention/maintain.sql")),
+            ("schema_3_status", include_str!("../../../sql/schema/status.sql")),
+            ("schema_4", include_str!("../../../sql/schema/horizon.sql")),
+            (
+                "role",
+                if plan.role.is_some() { include_str!("../../../sql/init/role.sql") } else { "" },
+            ),
+            ("schema_3_retention", include_str!("../../../sql/schema/retention/drop.sql")),
         ];
         let values = [
             ("table", table.to_string()),
@@ -120,12 +127,15 @@ impl Script {
         ];
         let upgrade = "DO $walpost$ BEGIN PERFORM set_config('lock_timeout', {{lock_timeout}}, true);\n{{>upgrades}}\nEND $walpost$";
         let slot = match plan.backfill {
-            Some(_) => include_str!("../../../sql/backfill.sql"),
-            None => include_str!("../../../sql/slot.sql"),
+            Some(_) => include_str!("../../../sql/init/step_2_backfill.sql"),
+            None => include_str!("../../../sql/init/step_2_slot.sql"),
         };
         Ok(Self {
             upgrade: fill(&include(upgrade, &files), &values),
-            objects: fill(&include(include_str!("../../../sql/objects.sql"), &files), &values),
+            objects: fill(
+                &include(include_str!("../../../sql/init/step_1_objects.sql"), &files),
+                &values,
+            ),
             slot: fill(&include(slot, &files), &values),
         })
     }
