@@ -1,5 +1,10 @@
--- What puts the table in the publication. Each of these numbers changes for good when the table
--- leaves it, if only for a moment. It takes no lock on any table.
+-- How a table belongs to a publication. The first parameter names the publication, and the second the
+-- table. It reads only the catalog, and does not lock the table.
+--
+-- `fingerprint` lists the catalog rows that put the table in the publication, whether directly, through
+-- a parent or through a schema. It changes for good if the table leaves, even for a moment.
+-- `has_table` says whether the changes of the table are published under its own name.
+-- `writers` are the transactions that may be deleting or updating those catalog rows.
 SELECT concat_ws(' ', c.oid, p.oid, p.xmin, entries.ids) AS fingerprint,
        (p.puballtables OR entries.ids IS NOT NULL)
        AND NOT (p.pubviaroot AND c.relispartition AND (p.puballtables OR entries.of_parent)) AS has_table,

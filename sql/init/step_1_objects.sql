@@ -1,31 +1,28 @@
--- Step 1 of 2: the table, the publication and walpost's schema. What exists is left as it is.
+-- Step 1 of 2: the outbox table, its publication and the walpost schema. It is safe to run again.
 DO $walpost$
 DECLARE
-    is_new boolean := to_regclass({{table_literal}}) IS NULL;
+    is_new_table boolean := to_regclass({{table_literal}}) IS NULL;
 BEGIN
     PERFORM set_config('lock_timeout', {{lock_timeout}}, true);
 
-    IF is_new THEN
-        {{>outbox}}
+    IF is_new_table THEN
+        {{>outbox/table.sql}}
     END IF;
 
-    -- Before any row is written: an existing slot cannot pass a change older than its publication.
+    -- The publication is made before this step writes any row, because a slot that already exists
+    -- cannot decode a change that is older than its publication.
     IF NOT EXISTS (SELECT FROM pg_publication WHERE pubname = {{publication_literal}}) THEN
-        {{>publication}}
+        {{>outbox/publication.sql}}
     END IF;
 
-    IF to_regclass('walpost.schema_version') IS NULL THEN
-        {{>schema}}
+    {{>init/install_schema.sql}}
+
+    IF is_new_table THEN
+        {{>outbox/partitions.sql}}
     END IF;
 
-    {{>upgrades}}
+    {{>outbox/retention_ages.sql}}
 
-    IF is_new THEN
-        {{>partitions}}
-    END IF;
-
-    {{>ages}}
-
-    {{>role}}
+    {{>init/role.sql}}
 END
 $walpost$;

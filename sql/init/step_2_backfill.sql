@@ -1,13 +1,14 @@
--- With a backfill, this takes the place of the slot's step. The record's gap keeps every reader from
--- starting until the backfill has sent its rows and made the slot.
-WITH recorded AS (
+-- Step 2 of 2 under `init --backfill`: the pipeline's state, with no slot yet. The pipeline starts with
+-- an open gap, which keeps `walpost run` from starting until the backfill has sent its rows and made the slot.
+WITH new_pipeline AS (
     INSERT INTO walpost.pipelines (slot, system_id, table_oid, table_name, publication, fingerprint, gap, backfill)
     SELECT {{slot}}, system_identifier, c.oid, format('%I.%I', n.nspname, c.relname), {{publication_literal}}, '', {{unfinished}}, {{backfill}}
     FROM pg_control_system(), pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE c.oid = {{table_literal}}::regclass
     ON CONFLICT (slot) DO NOTHING RETURNING id
 )
-INSERT INTO walpost.progress (pipeline) TABLE recorded;
+INSERT INTO walpost.progress (pipeline) TABLE new_pipeline;
 
+-- A backfill that was interrupted and is run again takes the new flags.
 UPDATE walpost.pipelines SET backfill = {{backfill}}, failover = {{failover}}
 WHERE slot = {{slot}} AND gap = {{unfinished}};

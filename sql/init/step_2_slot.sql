@@ -1,13 +1,13 @@
--- Step 2 of 2: the replication slot and the pipeline record. Give this step a transaction of its
--- own, after step 1 has committed: Postgres makes no slot in a transaction that has written.
+-- Step 2 of 2: the replication slot and the pipeline's state. Run this step in a transaction of its own,
+-- after step 1 has committed, because Postgres cannot make a slot in a transaction that has written.
 DO $walpost$
 DECLARE
-    is_new  boolean := NOT EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = {{slot}});
-    horizon xid8;
-    entry   text;
+    is_new_slot       boolean := NOT EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = {{slot}});
+    first_horizon     xid8;
+    first_fingerprint text;
 BEGIN
     IF EXISTS (SELECT FROM walpost.pipelines WHERE slot = {{slot}}) THEN
-        IF is_new THEN
+        IF is_new_slot THEN
             RAISE 'replication slot % is gone, and a new one would hide the gap', {{slot}};
         END IF;
         RETURN;
@@ -18,14 +18,16 @@ BEGIN
         RAISE 'replication slot % exists, and is not a plain pgoutput slot of this database', {{slot}};
     END IF;
 
-    SELECT fingerprint INTO STRICT entry FROM (
-        {{>entry}}
-    ) found;
+    EXECUTE $query$
+        SELECT fingerprint FROM (
+            {{>publication_entry.sql}}
+        ) membership
+    $query$ INTO STRICT first_fingerprint USING {{publication_literal}}::name, {{table_literal}}::text;
 
     -- Making a slot waits for every transaction that has written, in any database.
     PERFORM set_config('lock_timeout', {{lock_timeout}}, true);
-    IF is_new THEN
-        horizon := pg_snapshot_xmin(pg_current_snapshot());
+    IF is_new_slot THEN
+        first_horizon := pg_snapshot_xmin(pg_current_snapshot());
         IF {{failover}} AND current_setting('server_version_num')::int >= 170000 THEN
             PERFORM pg_create_logical_replication_slot({{slot}}, 'pgoutput', failover => true);
         ELSE
@@ -35,18 +37,21 @@ BEGIN
 
     BEGIN
         INSERT INTO walpost.pipelines (slot, system_id, table_oid, table_name, publication, fingerprint, horizon)
-        SELECT {{slot}}, system_identifier, c.oid, format('%I.%I', n.nspname, c.relname), {{publication_literal}}, entry, horizon
+        SELECT {{slot}}, system_identifier, c.oid, format('%I.%I', n.nspname, c.relname), {{publication_literal}},
+               first_fingerprint, first_horizon
         FROM pg_control_system(), pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
         WHERE c.oid = {{table_literal}}::regclass;
-        -- An adopted slot may go on moving until its reader has seen the record.
-        -- The new row's xmin is this block's own id, which only the row above shows.
+        -- An adopted slot gets no ceiling, because its reader may go on moving it until it sees this pipeline.
+        --
+        -- noted_by must equal the new row's xmin. That is the id of this block's subtransaction, which no
+        -- function returns. So it is taken from the xmin of the row above, and widened to 64 bits.
         INSERT INTO walpost.progress (pipeline, ceiling, noted_by)
-        SELECT id, CASE WHEN is_new THEN confirmed_flush_lsn END,
+        SELECT id, CASE WHEN is_new_slot THEN confirmed_flush_lsn END,
                (pg_current_xact_id()::text::bigint + age(pg_current_xact_id()::xid) - age(p.xmin))::text::xid8
         FROM walpost.pipelines p JOIN pg_replication_slots ON slot_name = slot WHERE slot = {{slot}};
     EXCEPTION WHEN OTHERS OR query_canceled THEN
-        -- A rollback does not undo a slot, and one that nobody reads fills the disk with WAL.
-        IF is_new THEN
+        -- A rollback does not undo a slot, and a slot that nobody reads fills the disk with WAL.
+        IF is_new_slot THEN
             PERFORM pg_drop_replication_slot({{slot}});
         END IF;
         RAISE;

@@ -1,3 +1,4 @@
--- Inserts only: to publish updates or deletes would make them fail on a table with no primary key.
+-- Only inserts are published. On a table with no primary key, publishing updates or deletes would
+-- make those statements fail.
 CREATE PUBLICATION {{publication}} FOR TABLE {{table}}
     WITH (publish = 'insert', publish_via_partition_root = true);

@@ -1,4 +1,4 @@
--- An age that is given replaces the one that the outbox has.
+-- Stores --detach-after and --drop-after. If a flag was not given, its column keeps its value.
 IF EXISTS (SELECT FROM walpost.retention WHERE outbox = {{table_literal}}::regclass
            AND (detach_after, drop_after) IS DISTINCT FROM ({{detach_after}}, {{drop_after}})) THEN
     UPDATE walpost.retention SET detach_after = {{detach_after}}, drop_after = {{drop_after}}

@@ -1,55 +1,126 @@
--- walpost's own records.
-CREATE SCHEMA IF NOT EXISTS walpost;
+-- The state of each pipeline. A pipeline is one outbox table, streamed through one publication and
+-- one replication slot. Its leader is the `walpost run` whose walsender holds the slot.
+--
+-- walpost compares this state with the catalog to find a gap: committed events that the slot will
+-- never deliver, for example because it was dropped, or the table left the publication for a time.
 
-CREATE TABLE walpost.schema_version (version int NOT NULL);
-INSERT INTO walpost.schema_version VALUES (1);
+-- One row for each pipeline. It holds no event, so every role may read it.
+IF old_version < 1 THEN
+    CREATE TABLE walpost.pipelines (
+        slot        text PRIMARY KEY,
+        id          uuid NOT NULL UNIQUE DEFAULT gen_random_uuid(),
+        -- The system identifier of the Postgres cluster that the slot was made in.
+        system_id   bigint NOT NULL,
+        table_oid   oid NOT NULL,
+        table_name  text NOT NULL,
+        publication text NOT NULL,
+        -- What walpost.publication_entry() returned when the slot was made or adopted.
+        fingerprint text NOT NULL,
+        -- The last leader's --delivery.
+        delivery    text NOT NULL DEFAULT 'at-least-once' CHECK (delivery IN ('at-least-once', 'exactly-once')),
+        -- The first part of each event's position. `walpost recover` raises it.
+        epoch       int NOT NULL DEFAULT 1 CHECK (epoch BETWEEN 1 AND 65535),
+        -- The horizon when the slot was made: no transaction with a lower id has events still to be
+        -- sent. It is NULL when that is not known, as for a slot that walpost adopted.
+        horizon     xid8,
+        created_at  timestamptz NOT NULL DEFAULT now(),
+        -- The cause of a gap that is still open. While it is set, nothing is streamed and no partition
+        -- is detached. `walpost recover` clears it, and so does a backfill when it finishes.
+        gap         text,
+        -- Whether the slot is a failover slot, so that its replacement can be one too. It is NULL
+        -- before Postgres 17.
+        failover    boolean,
+        -- The last leader's flags that turn a row into a Kafka record. With other flags,
+        -- `walpost recover` would look for the records in the wrong place.
+        layout      text,
+        -- The condition given to `init --backfill`, if the pipeline began with a backfill.
+        backfill    text
+    );
+    GRANT SELECT ON walpost.pipelines TO PUBLIC;
+END IF;
 
--- One row for each slot. It is how walpost knows that a slot went missing, or a publication changed.
-CREATE TABLE walpost.pipelines (
-    slot        text PRIMARY KEY,
-    id          uuid NOT NULL UNIQUE DEFAULT gen_random_uuid(),
-    system_id   bigint NOT NULL,
-    table_oid   oid NOT NULL,
-    table_name  text NOT NULL,
-    publication text NOT NULL,
-    fingerprint text NOT NULL,
-    delivery    text NOT NULL DEFAULT 'at-least-once' CHECK (delivery IN ('at-least-once', 'exactly-once')),
-    -- The first part of each event's position.
-    epoch       int NOT NULL DEFAULT 1 CHECK (epoch BETWEEN 1 AND 65535),
-    -- No transaction below this one has events still to be sent. NULL when that is not known.
-    horizon     xid8,
-    created_at  timestamptz NOT NULL DEFAULT now()
-);
+-- The part of a pipeline's state that its leader keeps updating. The WAL of one update must fit the
+-- margin in walpost.note_progress(), so do not add a column, an index or a trigger to this table.
+IF old_version < 1 THEN
+    CREATE TABLE walpost.progress (
+        pipeline uuid PRIMARY KEY REFERENCES walpost.pipelines (id) ON DELETE CASCADE,
+        -- The furthest WAL position that walpost may have confirmed. The leader raises it before it
+        -- confirms, so a slot that is past it was moved or made by something else, which is a gap.
+        -- It is NULL for an adopted slot until that slot has had a leader.
+        ceiling  pg_lsn,
+        -- The latest horizon. Once it is set, it is used instead of walpost.pipelines.horizon.
+        horizon  xid8,
+        -- The transaction that last wrote this row. If the row's xmin differs, the row was copied by a
+        -- restore or by logical replication, and the horizon is not in this cluster's transaction ids.
+        noted_by xid8
+    );
+    GRANT SELECT ON walpost.progress TO PUBLIC;
+END IF;
 
--- walpost never confirms past the ceiling, so a slot beyond it was moved or made by something else.
-CREATE TABLE walpost.progress (
-    pipeline uuid PRIMARY KEY REFERENCES walpost.pipelines (id) ON DELETE CASCADE,
-    -- NULL for an adopted slot, until it has had a leader.
-    ceiling  pg_lsn
-);
+-- Fills in a new row of walpost.pipelines. A new pipeline inherits the parked events of an earlier
+-- one on the same slot, so it must not start in a lower epoch: its positions have to sort after theirs.
+CREATE OR REPLACE FUNCTION walpost.complete_record()
+RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $function$
+BEGIN
+    NEW.failover := (SELECT to_jsonb(s) ->> 'failover' FROM pg_replication_slots s WHERE slot_name = NEW.slot)::bool;
+    -- A position begins with its epoch, as four hex digits.
+    NEW.epoch := greatest(
+        NEW.epoch, (SELECT ('x' || left(newest, 4))::bit(16)::int FROM walpost.parking WHERE slot = NEW.slot));
+    RETURN NEW;
+END
+$function$;
 
--- Raises the ceiling and records the mode. Only the role whose walsender holds the slot can:
--- for anyone else it changes nothing, and gives NULL.
-CREATE FUNCTION walpost.note_progress(pipeline_id uuid, walsender int, mode text, reached pg_lsn, is_last boolean)
-RETURNS boolean LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $function$
-    WITH led AS (
+CREATE OR REPLACE TRIGGER complete BEFORE INSERT ON walpost.pipelines
+    FOR EACH ROW EXECUTE FUNCTION walpost.complete_record();
+
+-- The leader calls this before it confirms the WAL position `reached`. It raises the ceiling and the
+-- horizon, stores the delivery `mode` and the layout, and returns true. It changes nothing and returns
+-- NULL if the pipeline has an open gap, or unless `walsender` is the caller's and holds the slot.
+--
+-- The update itself writes WAL, which an idle slot must confirm too. If that took another update, idle
+-- slots would chase each other's updates for ever. So the ceiling is set a margin past `reached`: 224
+-- bytes, enough for one update, for each active slot. A leader that stops passes `is_last`, which
+-- takes the margin back.
+CREATE OR REPLACE FUNCTION walpost.note_progress(
+    pipeline_id uuid, walsender int, mode text, reached pg_lsn, is_last boolean,
+    new_horizon xid8 DEFAULT NULL, new_layout text DEFAULT NULL)
+RETURNS boolean
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $function$
+    WITH callers_pipeline AS (
         SELECT p.id FROM walpost.pipelines p
         JOIN pg_replication_slots s ON s.slot_name = p.slot AND s.active_pid = walsender
         JOIN pg_stat_get_activity(walsender) a ON pg_get_userbyid(a.usesysid) = session_user
-        WHERE p.id = pipeline_id
-    ), switched AS (
-        UPDATE walpost.pipelines SET delivery = mode WHERE id IN (TABLE led) AND delivery <> mode
+        WHERE p.id = pipeline_id AND p.gap IS NULL
+    ), changed_flags AS (
+        UPDATE walpost.pipelines SET delivery = mode, layout = new_layout
+        WHERE id IN (TABLE callers_pipeline) AND (delivery, layout) IS DISTINCT FROM (mode, new_layout)
     )
-    -- The margin holds the WAL of one such update for each pipeline, or idle slots would chase
-    -- those for ever. A leader that stops gives it up.
     UPDATE walpost.progress
     SET ceiling = CASE WHEN is_last THEN greatest(ceiling - margin, reached)
-                       ELSE greatest(ceiling, reached + margin) END
+                       ELSE greatest(ceiling, reached + margin) END,
+        horizon = greatest(horizon, new_horizon),
+        noted_by = pg_current_xact_id()
     FROM (SELECT 224 * count(*) FROM pg_replication_slots WHERE active AND plugin = 'pgoutput') slots(margin)
-    WHERE pipeline IN (TABLE led) RETURNING true
+    WHERE pipeline IN (TABLE callers_pipeline)
+    RETURNING true
 $function$;
 
--- Nothing here is secret, and any role that may stream must be able to use it.
-GRANT USAGE ON SCHEMA walpost TO PUBLIC;
-GRANT SELECT ON walpost.schema_version, walpost.pipelines, walpost.progress TO PUBLIC;
-GRANT EXECUTE ON FUNCTION walpost.note_progress TO PUBLIC;
+-- Stores a gap that leaves no trace in the catalog, so that the next process sees it too. The first
+-- cause is kept.
+CREATE OR REPLACE FUNCTION walpost.note_gap(slot_name text, cause text)
+RETURNS void
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $function$
+    SELECT walpost.require_trust();
+    UPDATE walpost.pipelines SET gap = cause WHERE slot = slot_name AND gap IS NULL
+$function$;
+
+-- The fingerprint of a table's membership in a publication. The arguments are the publication's name
+-- and the table's.
+CREATE OR REPLACE FUNCTION walpost.publication_entry(text, text)
+RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $function$
+    SELECT fingerprint FROM (
+        {{>publication_entry.sql}}
+    ) membership
+$function$;

@@ -1,9 +1,14 @@
--- Version 2: how a leader reaches the parked events, with no privilege on their tables.
---
--- A walsender runs ahead of its reader, and lets go of the slot at an error. What came before the
--- error must still be parked, so it leads for as long as it is connected and has no successor.
-CREATE FUNCTION walpost.require_leader(pipeline_id uuid, walsender int, last_leader int)
-RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $function$
+-- How the leader reads and writes parked events, with no privilege on their tables. These functions
+-- serve only a role that has a replication connection, and such a role can read every event anyway.
+-- In each of them, `walsender` is the pid of the caller's replication connection.
+
+-- Raises an error unless the caller leads the pipeline. Usually that means that its walsender holds the
+-- slot. But a walsender runs ahead of its client and releases the slot when it meets an error, and the
+-- events before the error must still be parked. So while the slot is free, a connected walsender still
+-- leads if walpost.parking names `last_leader`, which shows that nobody has taken over.
+CREATE OR REPLACE FUNCTION walpost.require_leader(pipeline_id uuid, walsender int, last_leader int)
+RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $function$
 BEGIN
     PERFORM FROM walpost.pipelines p
     JOIN walpost.parking k ON k.slot = p.slot
@@ -17,87 +22,112 @@ BEGIN
 END
 $function$;
 
--- The first row of each unit, at one probe of the index each.
-CREATE FUNCTION walpost.first_parked(pipeline_id uuid)
+-- The first row of each parked queue; `since` is its position. The recursion jumps from one queue to the
+-- next with one index lookup, so its cost does not grow with the length of the queues.
+CREATE OR REPLACE FUNCTION walpost.first_parked(pipeline_id uuid)
 RETURNS TABLE (unit bytea, since text, is_stuck boolean)
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $function$
-    WITH RECURSIVE head AS (
+    WITH RECURSIVE first_rows AS (
         (SELECT unit, position, is_stuck FROM walpost.parked WHERE pipeline = pipeline_id ORDER BY 1, 2 LIMIT 1)
         UNION ALL
-        SELECT next.* FROM head, LATERAL (
+        SELECT next_queue.* FROM first_rows, LATERAL (
             SELECT unit, position, is_stuck FROM walpost.parked
-            WHERE pipeline = pipeline_id AND unit > head.unit ORDER BY 1, 2 LIMIT 1) next
+            WHERE pipeline = pipeline_id AND unit > first_rows.unit ORDER BY 1, 2 LIMIT 1) next_queue
     )
-    TABLE head
+    TABLE first_rows
 $function$;
 
--- What a new leader must know: each unit, and each outcome that could stream again. The lock waits
--- for a former leader's last write, and any later one fails its check. `last_leader` is as the caller
--- read it before it took the slot.
-CREATE FUNCTION walpost.take_parking(pipeline_id uuid, walsender int, last_leader int, streams_from text)
+-- A new leader calls this to take over the parked events. `last_leader` is walpost.parking.leader as the
+-- caller read it before it took the slot, and `streams_from` is the first position that it can stream.
+--
+-- It returns one row for each parked queue, with the position of its first event and its id in hex. The
+-- `kind` is 'stuck', or 'released' if that event is free to go. It also returns one row for each outcome
+-- whose event could be streamed again, with the outcome as its `kind` and the cause as its `detail`.
+CREATE OR REPLACE FUNCTION walpost.take_parking(pipeline_id uuid, walsender int, last_leader int, streams_from text)
 RETURNS TABLE (kind text, at_position text, detail text)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $function$
 DECLARE
-    slot_name text := (SELECT slot FROM walpost.pipelines WHERE id = pipeline_id);
-    found_row walpost.parking;
+    slot_name   text := (SELECT slot FROM walpost.pipelines WHERE id = pipeline_id);
+    parking_row walpost.parking;
 BEGIN
     INSERT INTO walpost.parking (pipeline, slot) VALUES (pipeline_id, slot_name) ON CONFLICT DO NOTHING;
-    SELECT * INTO STRICT found_row FROM walpost.parking WHERE slot = slot_name FOR UPDATE;
+    -- This lock waits for a write of the former leader. Its later writes fail in require_leader().
+    SELECT * INTO STRICT parking_row FROM walpost.parking WHERE slot = slot_name FOR UPDATE;
     PERFORM walpost.require_leader(pipeline_id, walsender, last_leader);
     UPDATE walpost.parking SET leader = walsender WHERE slot = slot_name;
-    IF found_row.pipeline <> pipeline_id THEN
-        UPDATE walpost.parked SET pipeline = pipeline_id WHERE pipeline = found_row.pipeline;
-        UPDATE walpost.outcomes SET pipeline = pipeline_id WHERE pipeline = found_row.pipeline;
-        UPDATE walpost.actions SET pipeline = pipeline_id WHERE pipeline = found_row.pipeline;
+
+    -- Inherit the rows of an earlier pipeline on this slot.
+    IF parking_row.pipeline <> pipeline_id THEN
+        UPDATE walpost.parked SET pipeline = pipeline_id WHERE pipeline = parking_row.pipeline;
+        UPDATE walpost.outcomes SET pipeline = pipeline_id WHERE pipeline = parking_row.pipeline;
+        UPDATE walpost.actions SET pipeline = pipeline_id WHERE pipeline = parking_row.pipeline;
         UPDATE walpost.parking SET pipeline = pipeline_id, settled = NULL, leeway = DEFAULT WHERE slot = slot_name
-        RETURNING * INTO found_row;
+        RETURNING * INTO parking_row;
     END IF;
+
     RETURN QUERY
         SELECT CASE WHEN is_stuck THEN 'stuck' ELSE 'released' END, since, encode(unit, 'hex')
         FROM walpost.first_parked(pipeline_id)
         UNION ALL
         SELECT outcome, position COLLATE "default", cause FROM walpost.outcomes
-        WHERE pipeline = pipeline_id AND position >= streams_from AND position > coalesce(found_row.settled, '');
+        WHERE pipeline = pipeline_id AND position >= streams_from AND position > coalesce(parking_row.settled, '');
 END
 $function$;
 
--- The next rows that nothing stuck comes before: of at most 100 units, 5,000 rows and `most_bytes`.
-CREATE FUNCTION walpost.read_parked(pipeline_id uuid, walsender int, most_bytes bigint)
+-- The next events that can be released, which are those before the first stuck row of their queue.
+-- It reads at most 100 queues and 5,000 rows, and stops after the row that reaches `most_bytes`.
+CREATE OR REPLACE FUNCTION walpost.read_parked(pipeline_id uuid, walsender int, most_bytes bigint)
 RETURNS SETOF walpost.parked
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $function$
     SELECT walpost.require_leader(pipeline_id, walsender, walsender);
+
     WITH ready AS (
         SELECT unit FROM walpost.first_parked(pipeline_id) WHERE NOT is_stuck ORDER BY since COLLATE "C" LIMIT 100
-    ), next AS (
-        SELECT p.*, bool_or(is_stuck) OVER (PARTITION BY p.unit ORDER BY position) AS is_held,
+    ), candidates AS (
+        SELECT p.*, bool_or(is_stuck) OVER (PARTITION BY p.unit ORDER BY position) AS must_wait,
                length(topic) + length(headers) + coalesce(length(key), 0)
                + coalesce(length(payload), 0) + coalesce(length(replacement), 0) AS size
-        -- As a range and sorted by unit, so that no plan walks through other units' rows.
+        -- BETWEEN and the sort by unit make Postgres use the index on the queue. With a plain equality
+        -- it could choose the primary key, and walk through the rows of every other queue.
         FROM ready, LATERAL (
             SELECT * FROM walpost.parked WHERE pipeline = pipeline_id AND unit BETWEEN ready.unit AND ready.unit
             ORDER BY unit, position LIMIT (SELECT 5000 / greatest(count(*), 1) FROM ready)) p
     )
-    SELECT pipeline, position, unit, topic, key, event_id, headers, payload, is_stuck, cause, flaw, action, replacement, parked_at
-    FROM (SELECT *, sum(size) OVER (ORDER BY position) - size AS before FROM next WHERE NOT is_held) page
-    WHERE before < most_bytes
+    SELECT pipeline, position, unit, topic, key, event_id, headers, payload,
+           is_stuck, cause, flaw, action, replacement, parked_at
+    FROM (SELECT *, sum(size) OVER (ORDER BY position) - size AS bytes_before
+          FROM candidates WHERE NOT must_wait) page
+    WHERE bytes_before < most_bytes
 $function$;
 
--- Bytes come in hex. `released` has the last released position of each unit. A split moves a key out
--- of its topic's unit. `emptied` lists units that have lost their last row.
-CREATE FUNCTION walpost.write_parking(
-    pipeline_id uuid, walsender int, reached text, released text[], events json, dropped json, splits json, stuck json,
-    new_leeway pg_lsn[], OUT new_revision bigint, OUT new_settled text, OUT has_work boolean, OUT emptied text, OUT new_rows bigint)
+-- Makes all of a leader's pending changes in one transaction. Bytes inside the JSON arguments are in hex.
+CREATE OR REPLACE FUNCTION walpost.write_parking(
+    pipeline_id uuid,
+    walsender int,
+    reached text,        -- Every event up to this position is delivered or stored.
+    released text[],     -- The position of the last released event of each queue.
+    events json,         -- The events to park.
+    dropped json,        -- The events that were skipped or dead-lettered without being parked.
+    splits json,         -- The keys that move from their topic's queue to a queue of their own.
+    stuck json,          -- The parked events that failed again on release, with the causes.
+    new_leeway pg_lsn[], -- The new value of walpost.parking.leeway.
+    OUT new_revision bigint,
+    OUT new_settled text,
+    OUT has_work boolean, -- Whether a queue that this call changed has events to release.
+    OUT emptied text,     -- The ids of the queues that are now empty, in hex and separated by spaces.
+    OUT new_rows bigint)  -- How many of `events` were not parked already.
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET jit = off SET plan_cache_mode = force_custom_plan AS $function$
 DECLARE
-    touched bytea[];
-    last_parked text;
-    last_dropped text;
-    one record;
+    changed_queues bytea[];
+    last_parked    text;
+    last_dropped   text;
+    item           record;
 BEGIN
     PERFORM FROM walpost.parking WHERE pipeline = pipeline_id FOR UPDATE;
     PERFORM walpost.require_leader(pipeline_id, walsender, walsender);
 
+    -- Park the events. One that was streamed again after a restart may be here already.
     WITH added AS (
         INSERT INTO walpost.parked (pipeline, position, unit, topic, key, event_id, headers, payload, is_stuck, cause, flaw)
         SELECT pipeline_id, position, decode(unit, 'hex'), decode(topic, 'hex'), decode(key, 'hex'), decode(id, 'hex'),
@@ -106,8 +136,9 @@ BEGIN
              e(position text, unit text, topic text, key text, id text, headers text, payload text, cause text, flaw text)
         ON CONFLICT DO NOTHING RETURNING unit, position
     )
-    SELECT array_agg(DISTINCT unit), max(position), count(*) INTO touched, last_parked, new_rows FROM added;
+    SELECT array_agg(DISTINCT unit), max(position), count(*) INTO changed_queues, last_parked, new_rows FROM added;
 
+    -- Store the outcomes of the skipped and dead-lettered events.
     WITH added AS (
         INSERT INTO walpost.outcomes (pipeline, position, topic, key, event_id, outcome, cause)
         SELECT pipeline_id, position, decode(topic, 'hex'), decode(key, 'hex'), decode(id, 'hex'), outcome, cause
@@ -118,43 +149,44 @@ BEGIN
     )
     SELECT max(position) INTO last_dropped FROM added;
 
-    FOR one IN SELECT unit, position FROM walpost.parked WHERE pipeline = pipeline_id AND position = ANY (released) LOOP
-        WITH gone AS (
-            DELETE FROM walpost.parked WHERE pipeline = pipeline_id AND unit = one.unit AND position <= one.position
+    -- Delete the released events, and store an outcome for each that was not sent as it was written.
+    FOR item IN SELECT unit, position FROM walpost.parked WHERE pipeline = pipeline_id AND position = ANY (released) LOOP
+        WITH deleted AS (
+            DELETE FROM walpost.parked WHERE pipeline = pipeline_id AND unit = item.unit AND position <= item.position
             RETURNING position, topic, key, event_id, action, cause, replacement IS NOT NULL AS is_replaced
         )
         INSERT INTO walpost.outcomes (pipeline, position, topic, key, event_id, outcome, cause)
         SELECT pipeline_id, position, topic, key, event_id, replace(action, 'send', 'replace'), cause
-        FROM gone WHERE action <> 'send' OR is_replaced ON CONFLICT DO NOTHING;
-        touched := touched || one.unit;
-        reached := greatest(reached COLLATE "C", one.position);
+        FROM deleted WHERE action <> 'send' OR is_replaced ON CONFLICT DO NOTHING;
+        changed_queues := changed_queues || item.unit;
+        reached := greatest(reached COLLATE "C", item.position);
     END LOOP;
 
-    FOR one IN SELECT * FROM json_to_recordset(splits) s(position text, key text, old text, new text) LOOP
-        UPDATE walpost.parked SET unit = decode(one.new, 'hex')
-        WHERE pipeline = pipeline_id AND unit = decode(one.old, 'hex')
-          AND (key = decode(one.key, 'hex') OR position = one.position);
-        touched := touched || decode(one.old, 'hex') || decode(one.new, 'hex');
+    -- Move each split key to its own queue. An event with no key is found by its position.
+    FOR item IN SELECT * FROM json_to_recordset(splits) s(position text, key text, old text, new text) LOOP
+        UPDATE walpost.parked SET unit = decode(item.new, 'hex')
+        WHERE pipeline = pipeline_id AND unit = decode(item.old, 'hex')
+          AND (key = decode(item.key, 'hex') OR position = item.position);
+        changed_queues := changed_queues || decode(item.old, 'hex') || decode(item.new, 'hex');
     END LOOP;
 
-    FOR one IN SELECT * FROM json_to_recordset(stuck) s(position text, cause text) LOOP
-        UPDATE walpost.parked SET is_stuck = true, cause = one.cause
-        WHERE pipeline = pipeline_id AND position = one.position;
+    FOR item IN SELECT * FROM json_to_recordset(stuck) s(position text, cause text) LOOP
+        UPDATE walpost.parked SET is_stuck = true, cause = item.cause
+        WHERE pipeline = pipeline_id AND position = item.position;
     END LOOP;
 
-    SELECT bool_or(NOT is_stuck), string_agg(encode(wanted, 'hex'), ' ') FILTER (WHERE is_stuck IS NULL)
+    -- Look at the first row of each changed queue. read_parked() says why this uses BETWEEN.
+    SELECT bool_or(NOT is_stuck), string_agg(encode(queue_id, 'hex'), ' ') FILTER (WHERE is_stuck IS NULL)
     INTO has_work, emptied
-    FROM unnest(touched) wanted LEFT JOIN LATERAL (
-        SELECT is_stuck FROM walpost.parked WHERE pipeline = pipeline_id AND unit BETWEEN wanted AND wanted
-        ORDER BY unit, position LIMIT 1) head ON true;
+    FROM unnest(changed_queues) queue_id LEFT JOIN LATERAL (
+        SELECT is_stuck FROM walpost.parked WHERE pipeline = pipeline_id AND unit BETWEEN queue_id AND queue_id
+        ORDER BY unit, position LIMIT 1) first_row ON true;
 
     UPDATE walpost.parking
-    SET revision = revision + 1, settled = greatest(settled, reached), newest = greatest(newest, last_parked, last_dropped),
+    SET revision = revision + 1,
+        settled = greatest(settled, reached),
+        newest = greatest(newest, last_parked, last_dropped),
         leeway = new_leeway
     WHERE pipeline = pipeline_id RETURNING revision, settled INTO STRICT new_revision, new_settled;
 END
 $function$;
-
-REVOKE ALL ON FUNCTION walpost.require_leader, walpost.first_parked FROM PUBLIC;
--- Each of them serves only a role with a replication connection, which can read every event anyway.
-GRANT EXECUTE ON FUNCTION walpost.take_parking, walpost.read_parked, walpost.write_parking TO PUBLIC;

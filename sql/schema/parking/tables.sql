@@ -1,119 +1,97 @@
--- Version 2: parked events, and aggregate versions.
--- A publication of all tables would refuse the update otherwise.
-ALTER TABLE walpost.schema_version REPLICA IDENTITY FULL;
-UPDATE walpost.schema_version SET version = 2;
+-- Parked events. Under `--on-poison park`, an event that cannot be sent is stored here, and later events
+-- of its key are stored behind it, so that the stream goes on and the key stays in order. The events
+-- that wait together form a parked queue. To release them is to send them and delete their rows.
+--
+-- An event's position is text that sorts in commit order under the "C" collation.
 
--- One row for each slot, which every change to its parked events locks first. It outlives the
--- pipeline record, so that the next record of that slot inherits what is parked.
-CREATE TABLE walpost.parking (
-    pipeline  uuid PRIMARY KEY,
-    slot      text NOT NULL UNIQUE,
-    -- The walsender of the last process to take the parked events over.
-    leader    int NOT NULL DEFAULT 0,
-    -- Counts the leaders' writes, so that one that a failover has lost is noticed.
-    revision  bigint NOT NULL DEFAULT 0,
-    -- Counts the operators' commands. The leader watches it.
-    decisions bigint NOT NULL DEFAULT 0,
-    -- Every event up to this position is delivered or stored here, and is not streamed again.
-    settled   text COLLATE "C",
-    -- The slot may go to the first at once, and to the second when a stream has reached the third.
-    leeway    pg_lsn[] NOT NULL DEFAULT '{0/0,0/0,0/0}',
-    -- The last position that is stored here.
-    newest    text COLLATE "C"
-);
+-- One row for each slot. A change to the slot's parked events locks this row first. The row is kept
+-- when its pipeline is deleted, so that the next pipeline on the slot inherits the parked events.
+IF old_version < 2 THEN
+    CREATE TABLE walpost.parking (
+        pipeline  uuid PRIMARY KEY,
+        slot      text NOT NULL UNIQUE,
+        -- The walsender pid of the last leader that called walpost.take_parking().
+        leader    int NOT NULL DEFAULT 0,
+        -- Counts the leaders' writes, so that walpost notices when a failover has lost one.
+        revision  bigint NOT NULL DEFAULT 0,
+        -- Counts the calls of walpost.decide(). The leader watches it to learn of new decisions.
+        decisions bigint NOT NULL DEFAULT 0,
+        -- Every event up to this position is delivered or stored in these tables. If the slot streams
+        -- such an event again, the leader passes over it.
+        settled   text COLLATE "C",
+        -- How far the slot may be confirmed (ConfirmLimit in the Rust code): to the first WAL position
+        -- at once, and to the second when the stream has reached the third. Past that limit, a failover
+        -- could keep the confirmation of an event and lose the commit that parked it.
+        leeway    pg_lsn[] NOT NULL DEFAULT '{0/0,0/0,0/0}',
+        -- The highest position that has been stored in walpost.parked or walpost.outcomes.
+        newest    text COLLATE "C"
+    );
+    GRANT SELECT ON walpost.parking TO PUBLIC;
+END IF;
 
-CREATE TABLE walpost.parked (
-    pipeline    uuid,
-    position    text COLLATE "C",
-    -- A hash of the topic and key, or of a whole topic. It is blocked from its first row on.
-    unit        bytea NOT NULL,
-    topic       bytea NOT NULL,
-    key         bytea,
-    event_id    bytea,
-    -- Names and values in turn, each after its length in four bytes; -1 is a null value.
-    -- A null name brings a setting of the record, such as partition=3.
-    headers     bytea NOT NULL,
-    payload     bytea,
-    -- Neither this row nor a later one of its unit is released until an operator has decided.
-    is_stuck    boolean NOT NULL,
-    cause       text,
-    -- What keeps it from ever being sent as it is stored. With 'size' the payload was not kept.
-    flaw        text CHECK (flaw IN ('topic', 'headers', 'size')),
-    action      text NOT NULL DEFAULT 'send' CHECK (action IN ('send', 'skip', 'dead-letter')),
-    replacement bytea,
-    parked_at   timestamptz NOT NULL DEFAULT now(),
-    PRIMARY KEY (pipeline, position)
-);
-CREATE INDEX ON walpost.parked (pipeline, unit, position);
-CREATE INDEX ON walpost.parked (pipeline, unit, position) WHERE is_stuck;
+-- One row for each parked event.
+IF old_version < 2 THEN
+    CREATE TABLE walpost.parked (
+        pipeline    uuid,
+        position    text COLLATE "C",
+        -- The id of the event's parked queue (ParkedQueueId in the Rust code). It is a hash of the topic
+        -- and key, of the position if the event has no key, or of the topic if the whole topic waits.
+        unit        bytea NOT NULL,
+        topic       bytea NOT NULL,
+        key         bytea,
+        event_id    bytea,
+        -- Names and values in turn, each after its length in four bytes. A length of -1 means null.
+        -- A null name marks a setting of the Kafka record, such as partition=3, instead of a header.
+        headers     bytea NOT NULL,
+        payload     bytea,
+        -- Whether the event waits for an operator's decision. Until then, neither it nor a later event
+        -- of its queue is released.
+        is_stuck    boolean NOT NULL,
+        -- Why it could not be sent. It is NULL for an event that only waits behind another.
+        cause       text,
+        -- The part of the event that can never be sent as it is stored (UnsendablePart in the Rust code).
+        -- With 'size', the payload was too large to keep.
+        flaw        text CHECK (flaw IN ('topic', 'headers', 'size')),
+        -- What the leader does with the event when it releases it.
+        action      text NOT NULL DEFAULT 'send' CHECK (action IN ('send', 'skip', 'dead-letter')),
+        -- A payload that an operator has given, to be sent instead of the original.
+        replacement bytea,
+        parked_at   timestamptz NOT NULL DEFAULT now(),
+        PRIMARY KEY (pipeline, position)
+    );
+    CREATE INDEX ON walpost.parked (pipeline, unit, position);
+    CREATE INDEX ON walpost.parked (pipeline, unit, position) WHERE is_stuck;
+END IF;
 
--- The events that their topic has not got as they were written.
-CREATE TABLE walpost.outcomes (
-    pipeline uuid,
-    position text COLLATE "C",
-    topic    bytea NOT NULL,
-    key      bytea,
-    event_id bytea,
-    outcome  text NOT NULL CHECK (outcome IN ('skip', 'dead-letter', 'replace')),
-    cause    text,
-    at       timestamptz NOT NULL DEFAULT now(),
-    PRIMARY KEY (pipeline, position)
-);
+-- The events that did not reach their topic as they were written, because they were skipped,
+-- dead-lettered or sent with a replacement payload.
+IF old_version < 2 THEN
+    CREATE TABLE walpost.outcomes (
+        pipeline uuid,
+        position text COLLATE "C",
+        topic    bytea NOT NULL,
+        key      bytea,
+        event_id bytea,
+        outcome  text NOT NULL CHECK (outcome IN ('skip', 'dead-letter', 'replace')),
+        cause    text,
+        at       timestamptz NOT NULL DEFAULT now(),
+        PRIMARY KEY (pipeline, position)
+    );
+END IF;
 
--- What operators have decided.
-CREATE TABLE walpost.actions (
-    id             bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
-    pipeline       uuid NOT NULL,
-    position       text COLLATE "C" NOT NULL,
-    event_id       bytea,
-    action         text NOT NULL,
-    payload_sha256 bytea,
-    role           text NOT NULL DEFAULT session_user,
-    -- As the client gives it.
-    operator       text,
-    at             timestamptz NOT NULL DEFAULT now()
-);
-
-CREATE TABLE walpost.aggregate_versions (aggregate text PRIMARY KEY, version bigint NOT NULL);
-
--- Counts from 1 for each aggregate. Its row stays locked until the caller's transaction ends, so versions
--- follow commit order, and a rollback leaves no gap.
-CREATE FUNCTION walpost.next_version(aggregate text)
-RETURNS bigint LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $function$
-    INSERT INTO walpost.aggregate_versions AS v VALUES (next_version.aggregate, 1)
-    ON CONFLICT (aggregate) DO UPDATE SET version = v.version + 1 RETURNING version
-$function$;
-
--- Retries, skips, dead-letters or replaces the parked event at a position, or those of a topic, or
--- all. It leaves alone what the leader may be sending: the rows before a unit's first stuck one.
--- A retry of many keeps what was decided for each: a dead letter that failed is tried again as one.
-CREATE FUNCTION walpost.decide(slot_name text, verdict text, at_position text, of_topic bytea, new_payload bytea, who text)
-RETURNS bigint LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $function$
-    UPDATE walpost.parking SET decisions = decisions + 1 WHERE slot = slot_name;
-    WITH blocked AS MATERIALIZED (
-        SELECT pipeline, unit, min(position) AS since FROM walpost.parked JOIN walpost.parking USING (pipeline)
-        WHERE slot = slot_name AND is_stuck GROUP BY 1, 2
-    ), changed AS (
-        UPDATE walpost.parked p
-        SET is_stuck = false,
-            action = CASE WHEN verdict = 'retry' AND at_position IS NULL THEN action
-                          WHEN verdict IN ('retry', 'replace') THEN 'send' ELSE verdict END,
-            replacement = CASE WHEN verdict = 'replace' THEN new_payload ELSE replacement END
-        FROM blocked b
-        WHERE (p.pipeline, p.unit) = (b.pipeline, b.unit) AND position >= since
-          AND (at_position IS NULL OR position = at_position) AND (of_topic IS NULL OR topic = of_topic)
-          AND CASE verdict
-              WHEN 'retry' THEN (is_stuck OR position = at_position AND action <> 'send')
-                                AND (flaw IS NULL OR replacement IS NOT NULL OR at_position IS NULL AND action <> 'send')
-              WHEN 'replace' THEN position = at_position AND new_payload IS NOT NULL AND flaw IS DISTINCT FROM 'topic'
-              ELSE true END
-        RETURNING p.pipeline, position, event_id
-    ), recorded AS (
-        INSERT INTO walpost.actions (pipeline, position, event_id, action, payload_sha256, operator)
-        SELECT *, verdict, sha256(new_payload), who FROM changed
-    )
-    SELECT count(*) FROM changed
-$function$;
-
-REVOKE ALL ON FUNCTION walpost.next_version, walpost.decide FROM PUBLIC;
-GRANT SELECT ON walpost.parking TO PUBLIC;
+-- The audit log of operators' decisions, with one row for each event that a decision changed.
+IF old_version < 2 THEN
+    CREATE TABLE walpost.actions (
+        id             bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+        pipeline       uuid NOT NULL,
+        position       text COLLATE "C" NOT NULL,
+        event_id       bytea,
+        action         text NOT NULL,
+        -- The hash of the replacement payload, if one was given.
+        payload_sha256 bytea,
+        role           text NOT NULL DEFAULT session_user,
+        -- The operator's name as the client gave it. Unlike the role, it is not authenticated.
+        operator       text,
+        at             timestamptz NOT NULL DEFAULT now()
+    );
+END IF;

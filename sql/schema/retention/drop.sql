@@ -1,117 +1,87 @@
--- Version 3: what is known of an outbox's partitions, and when they may go.
+-- When the rows of an outbox may go, and dropping the partitions that may.
 
--- The outboxes that init has partitioned. Ages count from a partition's end.
-CREATE TABLE walpost.retention (
-    outbox       regclass PRIMARY KEY,
-    detach_after interval NOT NULL,
-    -- NULL keeps detached partitions.
-    drop_after   interval,
-    -- A partition holds one day of this zone.
-    time_zone    text NOT NULL DEFAULT current_setting('TimeZone')
-);
-
--- Each table that has held an outbox's rows, until it is gone and they are known to be delivered.
--- It counts as gone unless its name and its oid both fit, so no other table is ever taken for it.
-CREATE TABLE walpost.partitions (
-    relation regclass PRIMARY KEY,
-    name     text NOT NULL,
-    outbox   regclass NOT NULL,
-    -- 'left' was detached or dropped by somebody else. 'aside' is a former default partition.
-    state    text NOT NULL CHECK (state IN ('attached', 'detached', 'left', 'aside')),
-    ends_at  timestamptz,
-    -- Every commit of its rows is before this transaction's end, and before this position.
-    left_by  xid8,
-    left_at  pg_lsn,
-    -- The deletes in its statistics that only moved a row.
-    moved    bigint NOT NULL DEFAULT 0
-);
-
-CREATE FUNCTION walpost.note_left(parent regclass, child regclass, new_state text, ends timestamptz)
-RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $function$
-    INSERT INTO walpost.partitions
-    VALUES (child, child::text, parent, new_state, ends, pg_current_xact_id(), pg_current_wal_insert_lsn())
-    ON CONFLICT (relation) DO UPDATE
-    SET (name, outbox, state, ends_at, left_by, left_at) = (excluded.name, parent, new_state, ends, excluded.left_by, excluded.left_at)
-$function$;
-
--- It writes only when something has changed.
-CREATE FUNCTION walpost.note_partitions(parent regclass)
-RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $function$
-    INSERT INTO walpost.partitions (relation, name, outbox, state)
-    SELECT relid, relid::text, parent, 'attached' FROM pg_partition_tree(parent) JOIN pg_class ON oid = relid WHERE relkind = 'r' AND level > 0
-    EXCEPT SELECT relation, name, outbox, state FROM walpost.partitions
-    ON CONFLICT (relation) DO UPDATE
-    SET name = excluded.name, outbox = parent, state = 'attached', left_by = NULL, left_at = NULL;
-
-    UPDATE walpost.partitions SET state = 'left', left_by = pg_current_xact_id(), left_at = pg_current_wal_insert_lsn()
-    WHERE outbox = parent AND state = 'attached' AND relation NOT IN (SELECT relid FROM pg_partition_tree(parent))
-$function$;
-
-CREATE FUNCTION walpost.pipelines_of(parent regclass)
-RETURNS SETOF walpost.pipelines LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $function$
+-- The pipelines that stream an outbox. The name still matches when a restore has changed the oid.
+CREATE OR REPLACE FUNCTION walpost.pipelines_of(parent regclass)
+RETURNS SETOF walpost.pipelines
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $function$
     SELECT * FROM walpost.pipelines WHERE table_oid = parent OR table_name = parent::text
 $function$;
 
--- Why the outbox's rows must stay where they are, or NULL.
-CREATE FUNCTION walpost.reason_to_hold(parent regclass)
-RETURNS text LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $function$
+-- Why no row of the outbox may be detached, dropped or moved now, or NULL if there is no such reason.
+-- After a gap, the table has the only copy of the missed events, and `walpost recover` needs it.
+--
+-- src/pipeline/gap.rs looks for the same signs of a gap, and neither can do the other's work. pg_cron
+-- calls walpost.maintain() while no walpost process is running. The Rust code also serves a database
+-- with no walpost schema, and one of version 3, where only the owner may call this function.
+-- Change both together: tests/e2e/gap_rule.rs checks that they agree.
+CREATE OR REPLACE FUNCTION walpost.reason_to_hold(parent regclass)
+RETURNS text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $function$
 DECLARE
-    one record;
+    item record;
 BEGIN
-    -- To detach it would hide it from the leader's check.
-    FOR one IN SELECT relid FROM pg_partition_tree(parent) JOIN pg_class ON oid = relid WHERE relpersistence = 'u' OR relkind = 'f' LOOP
-        RETURN format('the rows of %s are not streamed', one.relid);
+    -- An unlogged or foreign partition writes no WAL. Detaching it would hide it from the leader's check.
+    FOR item IN
+        SELECT relid FROM pg_partition_tree(parent) JOIN pg_class ON oid = relid
+        WHERE relpersistence = 'u' OR relkind = 'f'
+    LOOP
+        RETURN format('the rows of %s are not streamed', item.relid);
     END LOOP;
-    FOR one IN SELECT * FROM walpost.pipelines_of(parent)
-               LEFT JOIN pg_replication_slots ON slot_name = slot AND database = current_database() LOOP
-        -- The ceiling is read after the slot, as a leader raises it before it moves the slot.
-        IF one.slot_name IS NULL THEN
-            RETURN format('slot "%s" is missing', one.slot);
-        ELSIF one.wal_status = 'lost' THEN
-            RETURN format('slot "%s" has lost its WAL', one.slot);
-        ELSIF one.gap IS NOT NULL OR one.system_id <> (SELECT system_identifier FROM pg_control_system())
-           OR one.fingerprint IS DISTINCT FROM walpost.publication_entry(one.publication, parent::text)
-           OR one.confirmed_flush_lsn > (SELECT ceiling FROM walpost.progress WHERE pipeline = one.id) THEN
-            RETURN format('slot "%s" has a gap', one.slot);
+
+    FOR item IN
+        SELECT * FROM walpost.pipelines_of(parent)
+        LEFT JOIN pg_replication_slots ON slot_name = slot AND database = current_database()
+    LOOP
+        IF item.slot_name IS NULL THEN
+            RETURN format('slot "%s" is missing', item.slot);
+        ELSIF item.wal_status = 'lost' THEN
+            RETURN format('slot "%s" has lost its WAL', item.slot);
+        ELSIF item.gap IS NOT NULL
+           OR item.system_id <> (SELECT system_identifier FROM pg_control_system())
+           OR item.fingerprint IS DISTINCT FROM walpost.publication_entry(item.publication, parent::text)
+           -- The ceiling is read after the slot, because a leader raises it before it moves the slot.
+           OR item.confirmed_flush_lsn > (SELECT ceiling FROM walpost.progress WHERE pipeline = item.id) THEN
+            RETURN format('slot "%s" has a gap', item.slot);
         END IF;
     END LOOP;
     RETURN CASE WHEN NOT FOUND THEN 'no slot is recorded for the table' END;
 END
 $function$;
 
--- Drops what is old enough and delivered by every pipeline. A parked event is not delivered, and its
--- position does not tell its partition, so it holds each one that was attached when it was committed.
-CREATE FUNCTION walpost.drop_delivered(parent regclass, drop_after interval)
-RETURNS TABLE (action text, detail text) LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $function$
+-- Drops each partition that walpost detached, once it is old enough and every pipeline has delivered
+-- its rows. It also forgets a table that somebody else dropped, once its rows are delivered.
+CREATE OR REPLACE FUNCTION walpost.drop_delivered(parent regclass, drop_after interval)
+RETURNS TABLE (action text, detail text)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $function$
 DECLARE
-    one record;
+    child record;
 BEGIN
-    FOR one IN
+    FOR child IN
         SELECT *, NOT EXISTS (SELECT FROM pg_class WHERE oid = relation AND relation::text = name) AS is_gone
         FROM walpost.partitions WHERE outbox = parent AND state <> 'attached' ORDER BY ends_at
     LOOP
-        CONTINUE WHEN (one.is_gone OR one.state = 'detached' AND one.ends_at < now() - drop_after) IS NOT TRUE;
+        CONTINUE WHEN (child.is_gone OR child.state = 'detached' AND child.ends_at < now() - drop_after) IS NOT TRUE;
+        -- Its rows are delivered when every horizon has passed the transaction in which it left.
         IF EXISTS (SELECT FROM walpost.pipelines_of(parent) p JOIN walpost.progress g ON pipeline = id
-                   WHERE (coalesce(g.horizon, p.horizon) > one.left_by) IS NOT TRUE) THEN
-            RETURN QUERY SELECT 'kept', one.name || ', until its rows are known to be delivered' WHERE NOT one.is_gone;
-        ELSIF one.is_gone THEN
-            DELETE FROM walpost.partitions WHERE relation = one.relation;
-        ELSIF EXISTS (SELECT FROM walpost.pipelines_of(parent) JOIN walpost.parking USING (slot) JOIN walpost.parked USING (pipeline)
-                      WHERE substr(position, 6, 16) <= upper(lpad(to_hex((one.left_at - '0/0')::bigint), 16, '0'))) THEN
-            RETURN QUERY SELECT 'kept', one.name || ', while events from before its detaching are parked';
+                   WHERE (coalesce(g.horizon, p.horizon) > child.left_by) IS NOT TRUE) THEN
+            RETURN QUERY SELECT 'kept', child.name || ', until its rows are known to be delivered' WHERE NOT child.is_gone;
+        ELSIF child.is_gone THEN
+            DELETE FROM walpost.partitions WHERE relation = child.relation;
+        -- A parked event is not delivered yet, and does not say which partition it came from. So it keeps
+        -- every partition that left after its commit, whose LSN is characters 6 to 21 of its position.
+        ELSIF EXISTS (SELECT FROM walpost.pipelines_of(parent)
+                      JOIN walpost.parking USING (slot) JOIN walpost.parked USING (pipeline)
+                      WHERE substr(position, 6, 16) <= upper(lpad(to_hex((child.left_at - '0/0')::bigint), 16, '0'))) THEN
+            RETURN QUERY SELECT 'kept', child.name || ', while events from before its detaching are parked';
         ELSE
             BEGIN
-                EXECUTE format('DROP TABLE %s', one.relation);
-                DELETE FROM walpost.partitions WHERE relation = one.relation;
-                RETURN QUERY SELECT 'dropped', one.name;
+                EXECUTE format('DROP TABLE %s', child.relation);
+                DELETE FROM walpost.partitions WHERE relation = child.relation;
+                RETURN QUERY SELECT 'dropped', child.name;
             EXCEPTION WHEN lock_not_available OR dependent_objects_still_exist THEN
-                RETURN QUERY SELECT 'kept', one.name || ': ' || SQLERRM;
+                RETURN QUERY SELECT 'kept', child.name || ': ' || SQLERRM;
             END;
         END IF;
     END LOOP;
 END
 $function$;
-
-REVOKE ALL ON FUNCTION walpost.note_left, walpost.note_partitions, walpost.pipelines_of, walpost.reason_to_hold,
-    walpost.drop_delivered FROM PUBLIC;
-GRANT SELECT ON walpost.retention, walpost.partitions TO PUBLIC;

@@ -1,6 +1,7 @@
-//! Fills in the files of `sql/`. `init` runs exactly what `--print-sql` prints.
+//! Builds the SQL that `init` runs, and that `--print-sql` prints, from the templates in `sql/`.
 //!
-//! In those files `{{name}}` is a value, already quoted, and a line `{{>name}}` is another file.
+//! In a template, `{{name}}` stands for a value that is already quoted, and a line `{{>path}}`
+//! stands for another template. `sql/README.md` says what each file holds.
 
 use std::time::Duration;
 
@@ -8,8 +9,46 @@ use postgres_protocol::escape::{escape_identifier, escape_literal};
 
 use crate::model::error::{Error, Result};
 use crate::model::name::{Name, Pipeline};
-use crate::pipeline::state::UNFINISHED_BACKFILL;
+use crate::pipeline::state::{SCHEMA_VERSION, UNFINISHED_BACKFILL};
 use crate::source::Layout;
+
+/// Pairs each path under `sql/` with the text of its file.
+macro_rules! templates {
+    ($($path:literal,)*) => {
+        &[$(($path, include_str!(concat!("../../../sql/", $path)))),*]
+    };
+}
+
+const TEMPLATES: &[(&str, &str)] = templates![
+    "init/install_schema.sql",
+    "init/role.sql",
+    "init/step_1_objects.sql",
+    "init/step_2_backfill.sql",
+    "init/step_2_slot.sql",
+    "init/upgrade.sql",
+    "migrations/to_version_2.sql",
+    "migrations/to_version_3.sql",
+    "outbox/partitions.sql",
+    "outbox/publication.sql",
+    "outbox/retention_ages.sql",
+    "outbox/table.sql",
+    "publication_entry.sql",
+    "schema/aggregate_versions.sql",
+    "schema/function_privileges.sql",
+    "schema/horizon.sql",
+    "schema/parking/leader.sql",
+    "schema/parking/operator.sql",
+    "schema/parking/tables.sql",
+    "schema/pipeline.sql",
+    "schema/retention/default_partition.sql",
+    "schema/retention/drop.sql",
+    "schema/retention/maintain.sql",
+    "schema/retention/partitions.sql",
+    "schema/retention/tables.sql",
+    "schema/status.sql",
+    "schema/trust.sql",
+    "schema/version.sql",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum PayloadType {
@@ -25,125 +64,103 @@ pub enum DropAfter {
     Never,
 }
 
+/// What `init` was asked to set up.
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub pipeline: Pipeline,
     pub payload_type: PayloadType,
     pub is_partitioned: bool,
-    /// `None` leaves an age as it is.
+    /// For this and `drop_after`, `None` keeps the age that is stored.
     pub detach_after: Option<Duration>,
     pub drop_after: Option<DropAfter>,
     pub lock_timeout: Duration,
     /// Whether a new slot is synchronized to standbys, on a server that can.
     pub failover: bool,
-    /// It is given what `run` needs.
+    /// A role to create if it is missing, and to grant what `run` needs.
     pub role: Option<Name>,
-    /// The condition of a backfill, which then makes the slot.
+    /// The condition of a backfill. With one, the backfill makes the slot, and the script does not.
     pub backfill: Option<String>,
-    /// A table that exists must fit it.
+    /// The layout that the table must fit, if the table already exists.
     pub layout: Option<Layout>,
-    /// The layout is one that `init` makes no table in.
+    /// Whether the table must already exist, because `init` cannot make one in this layout.
     pub needs_a_table: bool,
 }
 
 pub struct Script {
-    /// The part of `objects` that brings the `walpost` schema up to date.
+    /// The part of `objects` that upgrades the `walpost` schema, to be run by itself.
     pub upgrade: String,
+    /// Step 1: the table, the publication and the `walpost` schema.
     pub objects: String,
+    /// Step 2: the slot and the pipeline's state. It needs a transaction of its own.
     pub slot: String,
 }
 
 impl Script {
     pub fn new(plan: &Plan) -> Result<Self> {
-        let Pipeline { table, publication, slot } = &plan.pipeline;
-        let role = plan.role.as_ref().map_or("", |role| &role.text);
-        // It would end the block that the name is quoted in.
-        if format!("{table} {publication} {role}").contains("$walpost$") {
+        let Pipeline { table, publication, .. } = &plan.pipeline;
+        // The names appear inside a block that is quoted with this tag, and must not end it.
+        if format!("{table} {publication} {}", role_name(plan)).contains("$walpost$") {
             return Err(Error::usage("a name cannot contain $walpost$").next("choose another"));
         }
-        let (payload_type, empty_payload) = match plan.payload_type {
-            PayloadType::Json => ("json", "'{}'"),
-            PayloadType::Jsonb => ("jsonb", "'{}'"),
-            PayloadType::Text => ("text", "''"),
-            PayloadType::Bytea => ("bytea", "''"),
-        };
-        let (partition_clause, partitions) = match plan.is_partitioned {
-            true => (
-                " PARTITION BY RANGE (created_at)",
-                include_str!("../../../sql/outbox/partitions.sql"),
-            ),
-            false => ("", "NULL; -- A plain table has no partitions."),
-        };
-        let entry = include_str!("../../../sql/publication_entry.sql")
-            .replace("$1", "{{publication_literal}}")
-            .replace("$2", "{{table_literal}}");
-        let drop_after = match plan.drop_after {
-            Some(DropAfter::Age(age)) => interval(age),
-            Some(DropAfter::Never) => "NULL::interval".into(),
-            None => "drop_after".into(),
-        };
-        let files = [
-            ("ages", include_str!("../../../sql/outbox/retention_ages.sql")),
-            ("entry", entry.as_str()),
-            ("entry_of_arguments", include_str!("../../../sql/publication_entry.sql")),
-            ("upgrades", include_str!("../../../sql/init/install_schema.sql")),
-            ("outbox", include_str!("../../../sql/outbox/table.sql")),
-            ("partitions", partitions),
-            ("publication", include_str!("../../../sql/outbox/publication.sql")),
-            ("schema", include_str!("../../../sql/schema/pipeline.sql")),
-            ("schema_2", include_str!("../../../sql/schema/parking/tables.sql")),
-            ("schema_2_leader", include_str!("../../../sql/schema/parking/leader.sql")),
-            ("schema_3", include_str!("../../../sql/migrations/to_version_3.sql")),
-            (
-                "schema_3_default",
-                include_str!("../../../sql/schema/retention/default_partition.sql"),
-            ),
-            ("schema_3_maintain", include_str!("../../../sql/schema/retention/maintain.sql")),
-            ("schema_3_status", include_str!("../../../sql/schema/status.sql")),
-            ("schema_4", include_str!("../../../sql/schema/horizon.sql")),
-            (
-                "role",
-                if plan.role.is_some() { include_str!("../../../sql/init/role.sql") } else { "" },
-            ),
-            ("schema_3_retention", include_str!("../../../sql/schema/retention/drop.sql")),
-        ];
-        let values = [
-            ("table", table.to_string()),
-            ("table_literal", escape_literal(&table.to_string())),
-            ("publication", publication.to_string()),
-            ("publication_literal", escape_literal(&publication.text)),
-            ("role", escape_identifier(role)),
-            ("role_literal", escape_literal(role)),
-            ("slot", escape_literal(slot.as_str())),
-            ("payload_type", payload_type.into()),
-            ("empty_payload", empty_payload.into()),
-            ("partition_clause", partition_clause.into()),
-            ("detach_after", plan.detach_after.map_or("detach_after".into(), interval)),
-            ("drop_after", drop_after),
-            ("backfill", escape_literal(plan.backfill.as_deref().unwrap_or_default())),
-            ("unfinished", escape_literal(UNFINISHED_BACKFILL)),
-            ("failover", plan.failover.to_string()),
-            ("lock_timeout", format!("'{}ms'", plan.lock_timeout.as_millis())),
-        ];
-        let upgrade = "DO $walpost$ BEGIN PERFORM set_config('lock_timeout', {{lock_timeout}}, true);\n{{>upgrades}}\nEND $walpost$";
-        let slot = match plan.backfill {
-            Some(_) => include_str!("../../../sql/init/step_2_backfill.sql"),
-            None => include_str!("../../../sql/init/step_2_slot.sql"),
-        };
+        let values = values(plan);
+        let render = |path| fill(&expand_includes(path, plan), &values);
         Ok(Self {
-            upgrade: fill(&include(upgrade, &files), &values),
-            objects: fill(
-                &include(include_str!("../../../sql/init/step_1_objects.sql"), &files),
-                &values,
-            ),
-            slot: fill(&include(slot, &files), &values),
+            upgrade: render("init/upgrade.sql"),
+            objects: render("init/step_1_objects.sql"),
+            slot: render(match plan.backfill {
+                Some(_) => "init/step_2_backfill.sql",
+                None => "init/step_2_slot.sql",
+            }),
         })
     }
 
-    /// Both steps, for psql or for a tool that sends a file whole.
+    /// Both steps as one text, for psql or for a tool that sends a whole file.
     pub fn text(&self) -> String {
         format!("BEGIN;\n\n{}\nCOMMIT;\n\n{}", self.objects, self.slot)
     }
+}
+
+fn role_name(plan: &Plan) -> &str {
+    plan.role.as_ref().map_or("", |role| &role.text)
+}
+
+/// The SQL that each `{{name}}` stands for.
+fn values(plan: &Plan) -> Vec<(&'static str, String)> {
+    let Pipeline { table, publication, slot } = &plan.pipeline;
+    let (payload_type, empty_payload) = match plan.payload_type {
+        PayloadType::Json => ("json", "'{}'"),
+        PayloadType::Jsonb => ("jsonb", "'{}'"),
+        PayloadType::Text => ("text", "''"),
+        PayloadType::Bytea => ("bytea", "''"),
+    };
+    let partition_clause =
+        if plan.is_partitioned { " PARTITION BY RANGE (created_at)" } else { "" };
+    // An age that was not given becomes the name of its column, so that the column keeps its value.
+    let detach_after = plan.detach_after.map_or("detach_after".into(), interval);
+    let drop_after = match plan.drop_after {
+        Some(DropAfter::Age(age)) => interval(age),
+        Some(DropAfter::Never) => "NULL::interval".into(),
+        None => "drop_after".into(),
+    };
+    vec![
+        ("schema_version", SCHEMA_VERSION.to_string()),
+        ("table", table.to_string()),
+        ("table_literal", escape_literal(&table.to_string())),
+        ("publication", publication.to_string()),
+        ("publication_literal", escape_literal(&publication.text)),
+        ("role", escape_identifier(role_name(plan))),
+        ("role_literal", escape_literal(role_name(plan))),
+        ("slot", escape_literal(slot.as_str())),
+        ("payload_type", payload_type.into()),
+        ("empty_payload", empty_payload.into()),
+        ("partition_clause", partition_clause.into()),
+        ("detach_after", detach_after),
+        ("drop_after", drop_after),
+        ("backfill", escape_literal(plan.backfill.as_deref().unwrap_or_default())),
+        ("unfinished", escape_literal(UNFINISHED_BACKFILL)),
+        ("failover", plan.failover.to_string()),
+        ("lock_timeout", format!("'{}ms'", plan.lock_timeout.as_millis())),
+    ]
 }
 
 fn interval(duration: Duration) -> String {
@@ -153,22 +170,35 @@ fn interval(duration: Duration) -> String {
     }
 }
 
-fn include(template: &str, files: &[(&str, &str)]) -> String {
+/// The text of a template, or what takes its place if the plan does not need it.
+fn template(path: &str, plan: &Plan) -> &'static str {
+    match path {
+        "outbox/partitions.sql" if !plan.is_partitioned => {
+            "NULL; -- A plain table has no partitions."
+        }
+        "init/role.sql" if plan.role.is_none() => "",
+        _ => TEMPLATES.iter().find(|(known, _)| *known == path).expect("a path in TEMPLATES").1,
+    }
+}
+
+/// A template with each `{{>path}}` line replaced by that template, indented as the line was.
+fn expand_includes(path: &str, plan: &Plan) -> String {
     let mut text = String::new();
-    for line in template.lines() {
-        let indent = &line[..line.len() - line.trim_start().len()];
-        let file = files.iter().find(|(name, _)| line.trim() == format!("{{{{>{name}}}}}"));
-        match file {
-            Some((_, file)) => include(file, files)
-                .lines()
-                .for_each(|l| text.extend([format!("{indent}{l}").trim_end(), "\n"])),
+    for line in template(path, plan).lines() {
+        match line.strip_suffix("}}").and_then(|line| line.split_once("{{>")) {
+            Some((indent, included)) => {
+                for line in expand_includes(included, plan).lines() {
+                    text.extend([format!("{indent}{line}").trim_end(), "\n"]);
+                }
+            }
             None => text.extend([line, "\n"]),
         }
     }
     text
 }
 
-/// One pass, so that a name that looks like a placeholder stays text.
+/// Replaces each `{{name}}` with its value. The values are not searched for placeholders, so a
+/// user's name that looks like a placeholder stays as it is.
 fn fill(template: &str, values: &[(&str, String)]) -> String {
     let mut pieces = template.split("{{");
     let mut text = pieces.next().unwrap_or_default().to_owned();
