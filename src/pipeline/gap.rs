@@ -1,4 +1,7 @@
 //! Signs that events were committed which the stream does not hold, though all may look healthy.
+//!
+//! `walpost.reason_to_hold()`, in sql/schema/retention/drop.sql, looks for the same signs as [`find`]
+//! and says why there are two copies of the rule. Change both together.
 
 use super::catalog::{Catalog, Slot};
 use super::state::{Gap, PipelineState};

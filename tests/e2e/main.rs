@@ -15,6 +15,7 @@ mod exactly_once;
 mod expired_producers;
 mod failover;
 mod gap_checks;
+mod gap_rule;
 mod init;
 mod kafka_faults;
 mod kafka_login;
