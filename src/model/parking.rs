@@ -1,4 +1,5 @@
-//! What the relay keeps in the `walpost` schema, and what it reads back. sql/schema_2.sql has the tables.
+//! What the relay keeps in the `walpost` schema, and what it reads back.
+//! sql/schema/parking/tables.sql has the tables.
 
 use std::fmt;
 use std::str::FromStr;

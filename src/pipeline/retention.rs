@@ -1,4 +1,5 @@
-//! Calls the routine that maintains an outbox's partitions. sql/schema_3_maintain.sql is that routine.
+//! Calls the routine that maintains an outbox's partitions.
+//! sql/schema/retention/maintain.sql is that routine.
 
 use std::fmt;
 use std::time::Duration;

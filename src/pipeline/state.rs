@@ -1,4 +1,5 @@
-//! The pipeline record in the `walpost` schema. sql/schema.sql says what each part is for.
+//! The pipeline record in the `walpost` schema.
+//! sql/schema/pipeline.sql says what each part is for.
 
 use std::fmt;
 
