@@ -11,4 +11,6 @@ mod postgres;
 mod relay;
 mod resend;
 mod run;
+#[cfg(test)]
+mod simulation;
 mod source;

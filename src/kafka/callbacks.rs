@@ -13,6 +13,7 @@ use tracing::debug;
 
 use crate::model::error::Error;
 use crate::model::event::DeliveryReport;
+use crate::model::poison::{Refusal, RefusedPart};
 
 // Each record is sent with a number, which comes back in its delivery report. The numbers below are
 // higher than any event's.
@@ -167,13 +168,16 @@ fn report(result: &DeliveryResult<'_>, has_timestamp: bool) -> DeliveryReport {
         Ok(_) => return DeliveryReport::Failed("it was acknowledged without an offset".into()),
         Err((error, _)) => error,
     };
+    let invalid =
+        |part, code: Code| DeliveryReport::Invalid(Refusal { part, reason: code.to_string() });
     match error.rdkafka_error_code() {
         Some(Code::MessageSizeTooLarge | Code::MessageBatchTooLarge) => DeliveryReport::TooLarge,
-        Some(code @ (Code::InvalidRecord | Code::InvalidMessage | Code::InvalidTopic)) => {
-            DeliveryReport::Invalid(code.to_string())
+        Some(code @ (Code::InvalidRecord | Code::InvalidMessage)) => {
+            invalid(RefusedPart::Other, code)
         }
+        Some(code @ Code::InvalidTopic) => invalid(RefusedPart::Topic, code),
         Some(code @ Code::InvalidTimestamp) if has_timestamp => {
-            DeliveryReport::Invalid(code.to_string())
+            invalid(RefusedPart::Timestamp, code)
         }
         Some(Code::PurgeQueue | Code::PurgeInflight | Code::InvalidDifferentRecord) => {
             DeliveryReport::Withdrawn

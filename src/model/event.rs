@@ -6,10 +6,10 @@ use std::ops::Range;
 use std::str::FromStr;
 use std::time::Instant;
 
-use super::poison::Defect;
+use super::poison::{Defect, Refusal};
 
 /// A byte position in the WAL.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Lsn(pub u64);
 
 impl fmt::Display for Lsn {
@@ -30,7 +30,7 @@ impl FromStr for Lsn {
 }
 
 /// An event's place in commit order. A row's own LSN would not do: rows loaded by COPY share one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Position {
     pub epoch: u16,
     pub commit: Lsn,
@@ -218,10 +218,14 @@ impl Event {
     }
 
     /// Whether `name` is its id or its position. Hex digits may be in either case.
-    pub fn is_named(&self, name: &str) -> bool {
+    fn is_named(&self, name: &str) -> bool {
         let (is_hex, name) = (is_hex_name(name.trim()), name.trim().as_bytes());
         let matches = |text: &[u8]| text == name || (is_hex && text.eq_ignore_ascii_case(name));
         self.get(&self.id).is_some_and(matches) || matches(&self.position.to_text())
+    }
+
+    pub fn is_named_in(&self, names: &[String]) -> bool {
+        names.iter().any(|name| self.is_named(name))
     }
 
     pub fn label(&self) -> Label {
@@ -279,7 +283,7 @@ pub enum DeliveryReport {
     /// The broker refused the record's batch for its size.
     TooLarge,
     /// The broker refused the record's batch for what is in it.
-    Invalid(String),
+    Invalid(Refusal),
     /// An ACL does not allow writes to its topic.
     Forbidden,
     /// Not acknowledged, for a reason that is no fault of the record's.

@@ -118,6 +118,14 @@ pub struct ParkedEvent {
     pub action: Action,
 }
 
+impl ParkedEvent {
+    /// `defect` is `None` for an event that only waits behind another.
+    pub fn new(event: Event, unit: ParkedQueueId, defect: Option<&Defect>) -> Self {
+        let (cause, flaw) = (defect.map(Defect::to_string), defect.and_then(UnsendablePart::of));
+        Self { event, unit, cause, flaw, action: Action::Send }
+    }
+}
+
 /// An event that was skipped or dead-lettered.
 #[derive(Clone, Debug)]
 pub struct Dropped {
@@ -180,6 +188,14 @@ pub struct Stored {
     pub has_work: bool,
     /// Those that can stream again, with their causes.
     pub dropped: Vec<(Position, Action, String)>,
+}
+
+impl Stored {
+    /// Whether the pipeline has never parked, skipped or dead-lettered an event.
+    pub fn is_empty(&self) -> bool {
+        let has_events = !self.units.is_empty() || !self.dropped.is_empty();
+        self.revision == 0 && self.settled.is_none() && self.newest.is_none() && !has_events
+    }
 }
 
 #[cfg(test)]

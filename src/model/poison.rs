@@ -26,6 +26,9 @@ pub struct PoisonRules {
     pub most_parked_keys: usize,
 }
 
+/// The cause that is noted for an event in [`PoisonRules::skip_events`].
+pub const NAMED_BY_SKIP_EVENT: &str = "--skip-event names it";
+
 impl Default for PoisonRules {
     fn default() -> Self {
         Self {
@@ -36,6 +39,22 @@ impl Default for PoisonRules {
             most_parked_keys: 10_000,
         }
     }
+}
+
+/// A broker's refusal of a batch for what is in it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Refusal {
+    pub part: RefusedPart,
+    /// The broker's error, for messages.
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum RefusedPart {
+    Topic,
+    Timestamp,
+    #[default]
+    Other,
 }
 
 /// Why an event cannot be sent as it is.
@@ -71,8 +90,8 @@ pub enum Defect {
     TooLargeForProducer(usize),
     /// The record's size, which is past its topic's limit.
     TooLargeForTopic(usize),
-    /// The broker refused it as invalid, in these words.
-    Invalid(String),
+    /// The broker refused it as invalid.
+    Invalid(Refusal),
     /// Of a dead letter: it would go to its event's topic.
     OwnTopic,
     /// It is parked and released, and yet is not to be sent.
@@ -126,7 +145,7 @@ impl fmt::Display for Defect {
             Self::TooLargeForTopic(size) => {
                 write!(f, "it is too large for its topic (about {size} bytes)")
             }
-            Self::Invalid(reason) => write!(f, "the broker refuses it: {reason}"),
+            Self::Invalid(refusal) => write!(f, "the broker refuses it: {}", refusal.reason),
             Self::OwnTopic => f.write_str("it would go to the event's own topic"),
             Self::Unwanted => f.write_str("--skip-event names it: use walpost parked skip"),
             Self::Letter(defect) => {

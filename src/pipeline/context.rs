@@ -54,10 +54,6 @@ impl<'a> CommandContext<'a> {
         checks::table_exists(&self.catalog, self.pipeline)
     }
 
-    pub fn has_schema(&self, version: u32) -> bool {
-        self.catalog.schema_version >= Some(version)
-    }
-
     /// Says so if the last leader made its records differently.
     pub fn other_layout(&self, layout: &Layout) -> Option<String> {
         let noted = self.catalog.record.as_ref()?.layout.as_ref()?;

@@ -19,6 +19,7 @@ use crate::kafka::checkpoint::History;
 use crate::model::event::Lsn;
 use crate::model::name::{Pipeline, SlotName};
 use crate::model::time::postgres_now;
+use crate::relay::Confirmable;
 
 /// A status message is only 39 bytes, so a socket that cannot take one for this long is dead.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -243,11 +244,16 @@ impl Stream {
         self.wire.fill().await
     }
 
-    /// Tells Postgres that it may forget everything before `confirmed`; 0 confirms nothing.
-    pub async fn send_status(&mut self, confirmed: Lsn, wants_reply: bool) -> Result<(), PgError> {
+    /// Tells Postgres that it may forget everything before `confirmed`. This is the only place that
+    /// confirms a position, and only the relay's ledger can make a [`Confirmable`].
+    pub async fn send_status(
+        &mut self,
+        confirmed: Confirmable,
+        wants_reply: bool,
+    ) -> Result<(), PgError> {
         let sent = self.wire.send(|bytes| {
             let mut status = vec![b'r'];
-            for written_flushed_applied in [confirmed; 3] {
+            for written_flushed_applied in [confirmed.lsn(); 3] {
                 status.put_u64(written_flushed_applied.0);
             }
             status.put_i64(postgres_now());
@@ -261,7 +267,7 @@ impl Stream {
     /// Confirms, and waits until the server has hung up. Only then has the server read the
     /// confirmation and released the slot. Closing the socket first would reset the connection, and
     /// could lose the confirmation.
-    pub async fn finish(mut self, confirmed: Lsn) -> Result<(), PgError> {
+    pub async fn finish(mut self, confirmed: Confirmable) -> Result<(), PgError> {
         self.send_status(confirmed, false).await?;
         terminate(&mut self.wire).await?;
         // While it sends a transaction, the walsender reads our messages only when its socket is

@@ -1,12 +1,15 @@
-//! Keeps sent events in order, to find the acknowledged prefix and the WAL that it covers.
+//! Works out which WAL position may be confirmed. Nothing else can make a [`Confirmable`].
+//!
+//! The ledger lists the stream's events in commit order. A boundary, which is the end of a commit or
+//! a keepalive between transactions, is noted behind the last event before it. It becomes confirmable
+//! when that event and all earlier ones are delivered.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 
-use crate::kafka::router::Route;
+use super::sender::RecordNumber;
 use crate::model::event::{Lsn, Position, TimedPosition};
-use crate::model::parking::ParkedQueueId;
 
-/// A position that Postgres may forget. Only the ledger can make one.
+/// A WAL position before which every event is delivered, so that Postgres may forget it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Confirmable(Lsn);
 
@@ -16,179 +19,120 @@ impl Confirmable {
     }
 }
 
-/// How far every event is acknowledged.
+/// The start of the stream, up to the first event that is still on its way.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Prefix {
-    pub confirmable: Lsn,
-    pub delivered: Option<TimedPosition>,
-}
-
-impl Prefix {
-    pub fn covers(self, position: Position) -> bool {
-        self.delivered.is_some_and(|mark| position <= mark.position)
-    }
-
-    /// `floor` is where the slot is held, if it is.
-    pub fn confirmable(self, floor: Option<Lsn>) -> Confirmable {
-        Confirmable(floor.map_or(self.confirmable, |floor| floor.min(self.confirmable)))
-    }
-}
-
-/// Ties a delivery report to its event. Tickets count up from 0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Ticket(pub usize);
-
-#[derive(Clone, Copy, Debug)]
-enum Origin {
-    Stream { committed_at: i64 },
-    Parked(ParkedQueueId),
+struct Prefix {
+    last_boundary: Lsn,
+    last_event: Option<TimedPosition>,
 }
 
 #[derive(Debug)]
-pub(super) struct Entry {
-    pub position: Position,
-    origin: Origin,
-    /// `None` while it waits for Postgres, and not for Kafka.
-    pub route: Option<Route>,
-    cost: usize,
-    acknowledged: bool,
+struct Entry {
+    event: TimedPosition,
+    record: RecordNumber,
     /// The last boundary between this event and the next.
     boundary: Option<Lsn>,
 }
 
-impl Entry {
-    pub fn committed_at(&self) -> Option<i64> {
-        match self.origin {
-            Origin::Stream { committed_at } => Some(committed_at),
-            Origin::Parked(_) => None,
-        }
-    }
-}
-
 #[derive(Debug)]
-pub(super) struct Ledger {
-    /// From the oldest unacknowledged event on.
+pub struct Ledger {
+    /// The events behind `acknowledged`.
     entries: VecDeque<Entry>,
-    first_ticket: usize,
-    bytes: usize,
-    pub prefix: Prefix,
-    /// How far the released events of each unit are acknowledged.
-    pub released: BTreeMap<ParkedQueueId, Position>,
+    acknowledged: Prefix,
+    /// While a Kafka transaction is open, only what was acknowledged before it counts as delivered.
+    before_transaction: Option<Prefix>,
+    slot_limit: Option<Lsn>,
 }
 
 impl Ledger {
-    pub fn new(prefix: Prefix) -> Self {
+    /// `confirmed` is the slot's position. `delivered` is the last event that an earlier attempt delivered.
+    pub(super) fn new(confirmed: Lsn, delivered: Option<TimedPosition>) -> Self {
         Self {
             entries: VecDeque::new(),
-            first_ticket: 0,
-            bytes: 0,
-            prefix,
-            released: BTreeMap::new(),
+            acknowledged: Prefix { last_boundary: confirmed, last_event: delivered },
+            before_transaction: None,
+            slot_limit: None,
         }
     }
 
-    #[cfg(test)]
-    pub fn records(&self) -> usize {
-        self.entries.iter().filter(|entry| entry.cost > 0).count()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.entries.is_empty()
-    }
-
-    pub fn oldest(&self) -> Option<&Entry> {
-        self.entries.front()
-    }
-
-    /// Those that Kafka has yet to acknowledge.
-    pub fn in_kafka(&self) -> impl Iterator<Item = &Entry> {
-        self.entries.iter().filter(|entry| !entry.acknowledged && entry.route.is_some())
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.bytes
-    }
-
-    pub fn next_ticket(&self) -> Ticket {
-        Ticket(self.first_ticket + self.entries.len())
-    }
-
-    pub fn push(
-        &mut self,
-        TimedPosition { position, committed_at }: TimedPosition,
-        route: Option<Route>,
-        cost: usize,
-    ) -> Ticket {
-        let last = self
-            .entries
-            .back()
-            .map(|entry| entry.position)
-            .or(self.prefix.delivered.map(|mark| mark.position));
-        assert!(last < Some(position), "event {position} is out of order");
-        self.append(position, Origin::Stream { committed_at }, route, cost)
-    }
-
-    pub fn push_released(
-        &mut self,
-        position: Position,
-        unit: ParkedQueueId,
-        route: Option<Route>,
-        cost: usize,
-    ) -> Ticket {
-        self.append(position, Origin::Parked(unit), route, cost)
-    }
-
-    fn append(
-        &mut self,
-        position: Position,
-        origin: Origin,
-        route: Option<Route>,
-        cost: usize,
-    ) -> Ticket {
-        let ticket = self.next_ticket();
-        self.entries.push_back(Entry {
-            position,
-            origin,
-            route,
-            cost,
-            acknowledged: false,
-            boundary: None,
-        });
-        self.bytes += cost;
-        ticket
+    pub(super) fn push_event(&mut self, event: TimedPosition, record: RecordNumber) {
+        let last = self.entries.back().map(|entry| entry.event).or(self.acknowledged.last_event);
+        let position = event.position;
+        assert!(
+            last.is_none_or(|last| last.position < position),
+            "event {position} is out of order"
+        );
+        self.entries.push_back(Entry { event, record, boundary: None });
     }
 
     /// Notes that every event committed before `lsn` has been pushed.
-    pub fn push_boundary(&mut self, lsn: Lsn) {
+    pub(super) fn push_boundary(&mut self, lsn: Lsn) {
         match self.entries.back_mut() {
             Some(entry) => entry.boundary = entry.boundary.max(Some(lsn)),
-            None => self.prefix.confirmable = self.prefix.confirmable.max(lsn),
+            None => self.acknowledged.last_boundary = self.acknowledged.last_boundary.max(lsn),
         }
     }
 
-    pub fn entry(&self, ticket: Ticket) -> &Entry {
-        &self.entries[ticket.0 - self.first_ticket]
-    }
-
-    pub fn leave_to_postgres(&mut self, ticket: Ticket) {
-        self.entries[ticket.0 - self.first_ticket].route = None;
-    }
-
-    pub fn acknowledge(&mut self, ticket: Ticket) {
-        self.entries[ticket.0 - self.first_ticket].acknowledged = true;
-        while let Some(&Entry { acknowledged: true, position, origin, cost, boundary, .. }) =
-            self.entries.front()
+    /// Takes the sender's word that every record before `first_unfinished` is finished.
+    pub(super) fn advance(&mut self, first_unfinished: RecordNumber) {
+        while let Some(&Entry { event, record, boundary }) = self.entries.front()
+            && record < first_unfinished
         {
-            self.bytes -= cost;
-            match origin {
-                Origin::Stream { committed_at } => {
-                    self.prefix.delivered = Some(TimedPosition { position, committed_at })
-                }
-                Origin::Parked(unit) => drop(self.released.insert(unit, position)),
-            }
-            self.prefix.confirmable = self.prefix.confirmable.max(boundary.unwrap_or_default());
-            self.first_ticket += 1;
             self.entries.pop_front();
+            let last_boundary = self.acknowledged.last_boundary.max(boundary.unwrap_or_default());
+            self.acknowledged = Prefix { last_boundary, last_event: Some(event) };
         }
+    }
+
+    pub fn confirmable(&self) -> Confirmable {
+        let lsn = self.delivered_before();
+        Confirmable(self.slot_limit.map_or(lsn, |limit| limit.min(lsn)))
+    }
+
+    /// Every event that was committed before this position is delivered.
+    pub fn delivered_before(&self) -> Lsn {
+        self.delivered().last_boundary
+    }
+
+    /// Every event up to this one is delivered.
+    pub fn last_delivered(&self) -> Option<TimedPosition> {
+        self.delivered().last_event
+    }
+
+    /// A stream starts at the slot, so it may begin with events that need not be sent again.
+    pub fn has_delivered(&self, position: Position) -> bool {
+        self.last_delivered().is_some_and(|last| position <= last.position)
+    }
+
+    pub fn oldest_unacknowledged(&self) -> Option<TimedPosition> {
+        self.entries.front().map(|entry| entry.event)
+    }
+
+    fn delivered(&self) -> Prefix {
+        self.before_transaction.unwrap_or(self.acknowledged)
+    }
+
+    /// Exactly-once: the checkpoint in Kafka shows that every event up to this one is delivered.
+    pub(super) fn handle_checkpoint(&mut self, delivered: TimedPosition) {
+        // What this process knows can be later, since an event that is not sent makes no checkpoint.
+        let own = self.acknowledged.last_event.filter(|own| own.position > delivered.position);
+        self.acknowledged.last_event = own.or(Some(delivered));
+    }
+
+    pub(super) fn handle_open_transaction(&mut self) {
+        self.before_transaction.get_or_insert(self.acknowledged);
+    }
+
+    pub(super) fn handle_committed_transaction(&mut self) {
+        self.before_transaction = None;
+    }
+
+    pub(super) fn slot_limit(&self) -> Option<Lsn> {
+        self.slot_limit
+    }
+
+    /// Keeps the confirmable position at or before `limit`. A limit can only hold it back.
+    pub(super) fn set_slot_limit(&mut self, limit: Option<Lsn>) {
+        self.slot_limit = limit;
     }
 }

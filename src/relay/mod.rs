@@ -1,372 +1,454 @@
-//! Decides what to send, what may be confirmed, and when to stop. No I/O, clock or randomness.
+//! The core: decides what to send, what may be confirmed, and when to stop. It does no I/O and has no
+//! clock or randomness. `handle_*` methods take what has happened, and `poll_*` methods hand out what
+//! to do, so that a simulation can crash it between any two steps.
 //!
-//! Why it is safe:
-//! - **No loss.** A boundary (a commit's end, or a keepalive between transactions) is queued behind
-//!   the events before it, and becomes confirmable only when all of them are delivered: acknowledged,
-//!   and in exactly-once also committed.
-//! - **Order.** Events go to the producer in commit order, and one that must wait holds up all that
-//!   follow. The producer's `batcher` keeps that order in each partition. After a failure nothing more
-//!   is sent: the next attempt has a new producer, reads the slot again, and passes over the delivered prefix.
-//! - **Only the guilty are poison.** A broker refuses whole batches. Their events become suspects,
-//!   and a later attempt sends each of them alone, with nothing else in flight. Only a refusal of
-//!   such an event is poison, and by then every earlier event is acknowledged and no later one was sent.
+//! One [`Relay`] lasts for one attempt: one replication stream and one producer. It joins five parts:
+//! - `cursor` gives each event of the stream its position.
+//! - `sender` passes events to the producer in order, and tracks their reports.
+//! - `ledger` turns the acknowledged events into a position that may be confirmed.
+//! - `transactions` groups events into Kafka transactions, in exactly-once.
+//! - `fork_check` notices a database that was restored from a backup.
 //!
-//! `shelf` and `release` say why parking is safe.
+//! Why no event is lost: an event enters the ledger in the same call that sends it, and the stream does
+//! not move on until then. The ledger lets a position be confirmed only when every event before it is
+//! delivered. Postgres keeps all that is not confirmed, so after any failure the next attempt reads the
+//! slot again, and passes over only those events that are known to be delivered.
 
-mod anchor;
-mod blocks;
+mod cursor;
 mod ending;
+mod fork_check;
 mod ledger;
-mod letter;
-mod policy;
-mod release;
-mod sending;
-mod shelf;
-mod topics;
-mod transaction;
+pub mod sender;
+mod transactions;
 
-use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use foldhash::HashMap;
-
-use self::anchor::Anchor;
-use self::blocks::Blocks;
+use self::cursor::Cursor;
 use self::ending::Ending;
 pub use self::ending::{Outcome, Resume};
-pub use self::ledger::{Confirmable, Ticket};
-use self::ledger::{Ledger, Prefix};
-use self::policy::Lessons;
-use self::release::Release;
-use self::sending::Accused;
-pub use self::sending::{Nature, Verdict};
-pub use self::shelf::Job;
-use self::shelf::Shelf;
-use self::topics::Obstacles;
-pub use self::transaction::Step;
-use self::transaction::{Barrier, Phase, Transaction};
+use self::fork_check::ForkCheck;
+pub use self::ledger::Confirmable;
+use self::ledger::Ledger;
+use self::sender::{
+    NotSent, Origin, Produce, RecordId, RecordKind, RecordNumber, Sender, SenderOptions, Wait,
+};
+use self::transactions::{CheckpointFit, KafkaTransactions};
+pub use self::transactions::{TransactionOptions, TransactionStep};
 use crate::kafka::checkpoint::Progress;
-use crate::kafka::router::{Route, Router};
-use crate::model::event::{Delivery, DeliveryReport, Lsn, Position, TimedPosition};
-use crate::model::parking::{Action, Stored};
-use crate::model::poison::PoisonRules;
+use crate::model::event::{Delivery, DeliveryReport, Event, Label, Lsn, Poison, TimedPosition};
+use crate::model::poison::Defect;
 
-#[derive(Clone, Debug)]
-pub struct Options {
-    pub delivery: Delivery,
+#[derive(Clone, Copy, Debug)]
+pub struct RelayOptions {
     pub epoch: u16,
     /// The slot's position.
     pub confirmed: Lsn,
-    pub max_buffer: usize,
-    /// How long the oldest event may wait for its report.
-    pub patience: Duration,
-    /// How long a Kafka transaction may wait for the rest of a Postgres transaction.
-    pub longest_transaction: Duration,
-    /// Finish once this can be confirmed, and nothing is left to release.
+    /// For `--until-caught-up`: finish once every event committed before this is delivered.
     pub until: Option<Lsn>,
-    /// Finish once the stream has reached this.
+    /// Read no further than this, and then finish.
     pub stop_at: Option<Lsn>,
-    pub compresses: bool,
-    /// For dead letters that point to their row.
-    pub table: String,
+    pub sender: SenderOptions,
+    pub transactions: TransactionOptions,
 }
 
 #[derive(Debug)]
 pub struct Relay {
-    options: Options,
-    rules: PoisonRules,
+    options: RelayOptions,
+    cursor: Cursor,
+    sender: Sender,
     ledger: Ledger,
-    router: Router,
-    lessons: Lessons,
-    obstacles: Obstacles,
-    barrier: Option<Barrier>,
-    batch_bytes: usize,
-    /// Exactly-once reads nothing until [`Self::handle_fenced`].
-    awaits_fence: bool,
-    /// A checkpoint's revision that Postgres lacked in the last attempt.
-    doubted_revision: Option<u64>,
-    /// Where the stream begins.
-    start: Lsn,
-    anchor: Anchor,
-    transaction: Option<Transaction>,
-    /// The next event's position, while inside a Postgres transaction.
-    next: Option<Position>,
-    committed_at: i64,
-    /// Records that are sent, and not yet reported on.
-    in_flight: usize,
-    /// The first record that this producer has sent to each partition.
-    first_tickets: HashMap<Route, Ticket>,
-    /// Since when the oldest record in flight has been the oldest.
-    waiting_since: Option<Instant>,
-    /// The record in flight that was sent alone.
-    alone: Option<Accused>,
-    /// The last record that had to wait for a look-up of this topic.
-    awaited: Option<(String, Accused)>,
-    blocks: Blocks,
-    /// What an earlier attempt skipped or dead-lettered, and why. It fares the same again.
-    dropped: BTreeMap<Position, (Action, String)>,
-    shelf: Shelf,
-    release: Release,
+    transactions: KafkaTransactions,
+    fork_check: ForkCheck,
     ending: Ending,
 }
 
 impl Relay {
     /// The stream begins at the slot, or at [`Resume::start`] if that is later.
-    pub fn new(options: Options, rules: PoisonRules, mut resume: Resume, stored: Stored) -> Self {
-        let mut ending = Ending::default();
-        // A restore has lost what was stored. The stream may have begun past it, so that starts again.
-        if resume.revision > stored.revision {
-            (resume, ending.again) = (Resume::new(resume.batch_bytes), true);
-        }
-        // A row may have been stuck since, and decided on afresh.
-        if resume.revision != stored.revision {
-            resume.release_lessons.sentences.clear();
-        }
-        let (confirmed, start) = (options.confirmed, options.confirmed.max(resume.start));
-        let mut relay = Self {
-            ledger: Ledger::new(Prefix { confirmable: confirmed, delivered: resume.delivered }),
-            router: Router::default(),
-            lessons: resume.lessons,
-            obstacles: resume.obstacles,
-            barrier: resume.barrier,
-            batch_bytes: resume.batch_bytes,
-            awaits_fence: options.delivery == Delivery::ExactlyOnce,
-            doubted_revision: resume.doubted_revision,
-            start,
-            anchor: Anchor::Holds,
-            transaction: None,
-            next: None,
-            committed_at: 0,
-            in_flight: 0,
-            first_tickets: HashMap::default(),
-            waiting_since: None,
-            alone: None,
-            awaited: None,
-            shelf: Shelf::new(&stored, confirmed),
-            release: Release::new(stored.has_work, resume.release_lessons),
-            blocks: Blocks::new(stored.units),
-            dropped: stored
-                .dropped
-                .into_iter()
-                .map(|(at, action, why)| (at, (action, why)))
-                .collect(),
-            ending,
+    pub fn new(options: RelayOptions, resume: Resume) -> Self {
+        let cursor = Cursor::new(options.epoch, options.confirmed, resume.start);
+        Self {
+            sender: Sender::new(options.sender, resume.sender),
+            ledger: Ledger::new(options.confirmed, resume.last_delivered),
+            transactions: KafkaTransactions::new(options.transactions, resume.transactions),
+            fork_check: ForkCheck::new(resume.last_delivered, cursor.start()),
+            ending: Ending::default(),
+            cursor,
             options,
-            rules,
-        };
-        relay.carry(resume.released);
-        relay.handle_keepalive(confirmed);
-        relay.anchor = Anchor::new(resume.delivered, start);
-        relay
-    }
-
-    /// No earlier producer can commit any more, and this is its checkpoint.
-    pub fn handle_fenced(&mut self, Progress { delivered, revision, released }: Progress) {
-        if revision > self.shelf.revision {
-            // A rival may have written it since we read the schema, so only a second reading can tell.
-            match self.doubted_revision.replace(revision) == Some(revision) {
-                true => self.anchor = Anchor::Missed(delivered.position),
-                false => self.ending.again = true,
-            }
-            return;
-        }
-        self.awaits_fence = false;
-        // Events that were only stored are in no checkpoint.
-        let own = self.ledger.prefix.delivered.filter(|own| own.position > delivered.position);
-        self.ledger.prefix.delivered = own.or(Some(delivered));
-        self.anchor = Anchor::new(self.ledger.prefix.delivered, self.start);
-        self.carry(released);
-    }
-
-    fn carry(&mut self, released: Vec<Position>) {
-        if !self.blocks.is_empty() {
-            self.release.carry(released);
         }
     }
 
-    pub fn start(&self) -> Lsn {
-        self.start
+    pub fn cursor(&self) -> &Cursor {
+        &self.cursor
     }
 
-    /// The stream has shown every commit before this.
-    pub fn reached(&self) -> Lsn {
-        self.shelf.reached()
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
     }
 
-    pub fn parked_keys(&self) -> usize {
-        self.blocks.len()
+    pub fn sender(&self) -> &Sender {
+        &self.sender
     }
 
-    pub fn awaits_fence(&self) -> bool {
-        self.awaits_fence
+    pub fn sender_mut(&mut self) -> &mut Sender {
+        &mut self.sender
+    }
+
+    pub fn transactions(&self) -> &KafkaTransactions {
+        &self.transactions
+    }
+
+    pub fn transactions_mut(&mut self) -> &mut KafkaTransactions {
+        &mut self.transactions
+    }
+
+    // From Postgres
+
+    /// Whether the stream should be read any further.
+    pub fn wants_events(&self) -> bool {
+        !self.transactions.awaits_fence() && !self.is_ending()
     }
 
     pub fn handle_begin(&mut self, commit: Lsn, committed_at: i64) {
-        self.anchor.handle_begin(commit, committed_at);
-        self.committed_at = committed_at;
-        self.next = Some(Position { epoch: self.options.epoch, commit, ordinal: 0 });
+        self.fork_check.handle_begin(commit, committed_at);
+        self.cursor.handle_begin(commit, committed_at);
+    }
+
+    /// Takes the stream's next event. If it has to wait, offer it again before reading any further.
+    pub fn offer(
+        &mut self,
+        event: &Event,
+        produce: &mut Produce<'_>,
+        now: Instant,
+    ) -> Result<(), Wait> {
+        if self.ledger.has_delivered(event.position) {
+            self.pass_over();
+            return Ok(());
+        }
+        match self.send(event, RecordKind::Event, produce, now) {
+            Ok(_) => Ok(()),
+            Err(NotSent::Wait(wait)) => Err(wait),
+            Err(NotSent::Rejected(defect)) => {
+                self.halt(event.label(), defect);
+                Err(Wait::ForTurn)
+            }
+        }
+    }
+
+    /// Sends the record that stands for the stream's next event, and enters the event in the ledger.
+    pub fn send(
+        &mut self,
+        record: &Event,
+        kind: RecordKind,
+        produce: &mut Produce<'_>,
+        now: Instant,
+    ) -> Result<RecordNumber, NotSent> {
+        if !self.is_ready() {
+            return Err(Wait::ForTurn.into());
+        }
+        let id = RecordId { origin: Origin::Slot, position: record.position, kind };
+        self.check_required_topic(record, id)?;
+        let sent = self.sender.send(record, id, produce, now);
+        let number = sent.inspect_err(|why| self.abort_for_absent_topic(record, why))?;
+        self.join_transaction(now);
+        self.enter_in_ledger(record, number);
+        Ok(number)
+    }
+
+    /// Whether the stream's next event may be dealt with now.
+    pub fn is_ready(&self) -> bool {
+        self.wants_events() && self.transactions.accepts(self.cursor.next())
+    }
+
+    fn enter_in_ledger(&mut self, record: &Event, number: RecordNumber) {
+        let event = self.cursor.timed(record.position);
+        self.ledger.push_event(event, number);
+        self.transactions.handle_streamed(event, record.size());
+        self.cursor.handle_event();
+    }
+
+    /// Moves past a position for which nothing is to be sent.
+    pub fn pass_over(&mut self) {
+        self.cursor.handle_event();
     }
 
     pub fn handle_commit(&mut self, end: Lsn) {
-        self.next = None;
+        self.cursor.handle_commit();
         self.handle_keepalive(end);
     }
 
+    /// Inside a transaction a keepalive is ignored, because events before `wal_end` are still to come.
     pub fn handle_keepalive(&mut self, wal_end: Lsn) {
-        if self.next.is_some() {
+        if self.cursor.next().is_some() {
             return;
         }
-        self.anchor.handle_boundary(wal_end);
-        if self.anchor == Anchor::Holds {
+        self.fork_check.handle_boundary(wal_end);
+        if self.fork_check == ForkCheck::Passed {
             self.ledger.push_boundary(wal_end);
-            self.shelf.handle_boundary(wal_end);
-            self.check_caught_up();
+            self.cursor.handle_boundary(wal_end);
+            self.finish_if_caught_up();
         }
     }
 
-    /// The position of the next event; `None` outside a transaction.
-    pub fn position(&self) -> Option<Position> {
-        self.next
+    // From Kafka, and from the clock
+
+    pub fn handle_report(&mut self, number: RecordNumber, report: DeliveryReport, now: Instant) {
+        self.sender.handle_report(number, report, now);
+        self.ledger.advance(self.sender.first_unfinished());
     }
 
-    /// Whether the event is known to be delivered or stored.
-    fn is_settled(&self, position: Position) -> bool {
-        self.ledger.prefix.covers(position) || Some(position) <= self.shelf.settled
-    }
-
-    fn mark(&self, position: Position) -> TimedPosition {
-        TimedPosition { position, committed_at: self.committed_at }
-    }
-
-    fn is_full(&self, open: &Transaction) -> bool {
-        let barrier = self.barrier.as_ref().map(|barrier| barrier.commit);
-        open.is_full(self.next, barrier, self.options.max_buffer)
-    }
-
-    /// Moves on to the next position.
-    pub fn pass(&mut self) {
-        if let Some(next) = &mut self.next {
-            next.ordinal += 1;
+    /// A look-up has found a topic missing, forbidden, or impossible.
+    pub fn handle_absent_topic(&mut self, name: &str, defect: Defect, now: Instant) {
+        if !defect.is_the_topics() {
+            self.transactions.stop_requiring(name);
         }
-    }
-
-    pub fn handle_producer_failure(&mut self, reason: &str) {
-        let failure = || format!("the Kafka producer failed: {reason}");
-        self.ending.producer_failure.get_or_insert_with(failure);
+        self.sender.handle_absent_topic(name, defect, now);
     }
 
     pub fn handle_time(&mut self, now: Instant) {
-        self.release.handle_time(now);
-        self.check_caught_up();
-        if let Some(open) = &mut self.transaction {
-            open.handle_time(now);
-        }
-        if self.waiting_since.is_some_and(|since| now >= since + self.options.patience) {
-            let silence = format!("no answer for {} s", self.options.patience.as_secs());
-            let oldest =
-                self.ledger.in_kafka().find_map(|entry| Some((entry.position, entry.route?)));
-            match oldest {
-                Some((position, route)) => self.suspect(position, route, &silence),
-                None => self.handle_producer_failure(&silence),
-            }
-        }
+        self.finish_if_caught_up();
+        self.transactions.handle_time(now);
+        self.sender.handle_time(now);
     }
 
-    /// When [`Self::handle_time`] or [`Self::poll_refresh`] would change something.
+    /// When [`Self::handle_time`] is next needed.
     pub fn wake_at(&self) -> Option<Instant> {
-        let silent_at = self.waiting_since.map(|since| since + self.options.patience);
-        let due_at = self.transaction.as_ref().and_then(Transaction::wake_at);
-        let timers =
-            [silent_at, due_at, self.router.wake_at(), self.release.wake_at(), self.settle_at()];
-        timers.into_iter().flatten().min()
+        self.sender.wake_at().into_iter().chain(self.transactions.wake_at()).min()
     }
 
-    /// No event waits to be sent. Says whether the open Kafka transaction gives up, just now, on the
-    /// rest of its Postgres transaction: it would time out, and so would every later attempt's.
-    pub fn handle_dry_stream(&mut self, now: Instant) -> bool {
-        let Some(open) = &mut self.transaction else { return false };
-        let is_overdue = now >= open.opened_at + self.options.longest_transaction;
-        let is_stuck =
-            open.phase == Phase::Filling && open.would_split(self.next) && self.in_flight == 0;
-        is_overdue && is_stuck && !std::mem::replace(&mut open.must_split, true)
+    // Ending the attempt
+
+    /// Asks to stop at the next place where the next start would repeat nothing.
+    pub fn finish(&mut self) {
+        self.ending.should_finish = true;
     }
 
-    /// `lull` says that no more events are about to come.
-    pub fn poll_step(&mut self, lull: bool, now: Instant) -> Option<Step> {
-        let open = self.transaction.as_ref().filter(|_| !self.is_spoiled())?;
-        let is_pausing = lull || !self.wants_events() || self.release.wants_the_stream_to_wait();
-        let may_close = match open.is_a_page {
-            true => self.is_page_through(),
-            false => (is_pausing && !open.would_split(self.next)) || self.is_full(open),
-        };
-        let (phase, step) = match open.phase {
-            Phase::Filling if may_close && !self.shelf.has_unwritten_events() => {
-                let progress = Progress {
-                    delivered: open.mark(),
-                    revision: self.shelf.revision,
-                    released: self.released(),
-                };
-                self.in_flight += 1;
-                self.waiting_since.get_or_insert(now);
-                (Phase::Closing, Step::Checkpoint(progress))
-            }
-            Phase::Closing if self.in_flight == 0 => (Phase::Committing, Step::Commit),
-            _ => return None,
-        };
-        self.transaction.as_mut()?.phase = phase;
-        Some(step)
+    fn finish_if_caught_up(&mut self) {
+        let mut goals = self.options.until.into_iter().chain(self.options.stop_at);
+        if !self.transactions.awaits_fence() && goals.any(|goal| self.cursor.reached() >= goal) {
+            self.finish();
+        }
     }
 
-    pub fn handle_checkpoint_report(&mut self, report: DeliveryReport, now: Instant) {
-        self.count_report(false, now);
-        match report {
-            DeliveryReport::Acknowledged => {}
-            DeliveryReport::Invalid(reason) | DeliveryReport::Failed(reason) => {
-                self.handle_producer_failure(&format!("its checkpoint was refused: {reason}"));
-            }
-            DeliveryReport::TooLarge | DeliveryReport::Forbidden | DeliveryReport::Withdrawn => {
-                self.handle_producer_failure("it could not write its checkpoint");
+    /// The next event cannot be sent. The stream halts once all events before it are delivered.
+    pub fn halt(&mut self, event: Label, defect: Defect) {
+        self.ending.poison.get_or_insert(Poison { event, defect });
+    }
+
+    /// Ends the attempt, so that the next stream begins with the current transaction. Says whether
+    /// that is possible, and would start later than this stream did.
+    pub fn restart_at_this_transaction(&mut self) -> bool {
+        let reached = self.cursor.reached();
+        let is_at_first_event = self.cursor.next().is_some_and(|next| next.ordinal == 0);
+        let helps = is_at_first_event && reached > self.cursor.start();
+        if helps {
+            (self.ending.must_restart, self.ending.restart_at) = (true, Some(reached));
+        }
+        helps
+    }
+
+    /// Whether nothing more will be sent. Once this is true, it stays true.
+    pub fn is_ending(&self) -> bool {
+        (self.ending.should_finish && self.may_finish_here())
+            || self.ending.must_restart
+            || self.ending.poison.is_some()
+            || self.sender.stop().has_stopped()
+            || matches!(self.fork_check, ForkCheck::Failed(_))
+    }
+
+    fn may_finish_here(&self) -> bool {
+        let next = self.cursor.next();
+        match self.options.transactions.delivery {
+            // The slot can only stand between two transactions.
+            Delivery::AtLeastOnce => next.is_none_or(|next| next.ordinal == 0),
+            Delivery::ExactlyOnce => !self.transactions.would_split(next),
+        }
+    }
+
+    /// How the attempt ends, once every report is in and all that can be committed is.
+    pub fn poll_outcome(&self) -> Option<Outcome> {
+        let awaits_commit = self.transactions.is_open() && !self.must_abort();
+        if !self.is_ending() || self.sender.in_flight() > 0 || awaits_commit {
+            return None;
+        }
+        if let ForkCheck::Failed(position) = self.fork_check {
+            return Some(Outcome::Forked(position));
+        }
+        if let Some(poison) = self.ending.poison.as_ref().filter(|_| self.sender.is_idle()) {
+            let commit = poison.event.position.commit;
+            match self.transactions.commits() {
+                // The abort takes earlier Postgres transactions with it. They must be delivered first.
+                Some((first, last)) if first != commit && last == commit => {
+                    return Some(Outcome::Again);
+                }
+                Some((first, _)) if first != commit => {}
+                _ => return Some(Outcome::Halted(poison.clone())),
             }
         }
+        let stop = self.sender.stop();
+        Some(match stop.failure() {
+            _ if stop.has_rejected() => Outcome::Again,
+            Some(failure) => Outcome::Failed(failure.into()),
+            None if self.ending.must_restart || stop.needs_smaller_batches() => Outcome::Again,
+            None => Outcome::Finished,
+        })
+    }
+
+    pub fn into_resume(mut self) -> Resume {
+        let ledger = &self.ledger;
+        self.sender.forget(|origin, at| origin == Origin::Slot && ledger.has_delivered(at));
+        let unacknowledged = ledger.oldest_unacknowledged().map(|event| event.position);
+        let poison = self.ending.poison.as_ref().map(|poison| poison.event.position);
+        Resume {
+            last_delivered: ledger.last_delivered(),
+            start: self.next_start(),
+            sender: self.sender.to_resume(),
+            transactions: self.transactions.into_resume(unacknowledged.or(poison)),
+        }
+    }
+
+    /// The next stream normally starts at the slot. While a limit holds the slot back, it starts
+    /// further on, to avoid reading again what is delivered.
+    fn next_start(&self) -> Lsn {
+        if self.ledger.slot_limit().is_none() {
+            return Lsn::default();
+        }
+        let stopped_at = self.ending.restart_at.or(self.options.stop_at);
+        let stopped_at = stopped_at.filter(|&lsn| self.ledger.delivered_before() >= lsn);
+        let last_commit = self.ledger.last_delivered().map(|last| last.position.commit);
+        stopped_at.max(last_commit).unwrap_or_default().max(self.cursor.start())
+    }
+
+    // Exactly-once. None of this has any effect in at-least-once.
+
+    /// No earlier producer can commit any more, and this is the last checkpoint that one committed.
+    pub fn handle_fenced(&mut self, checkpoint: Progress) {
+        let delivered = checkpoint.delivered;
+        match self.transactions.handle_fenced(checkpoint) {
+            CheckpointFit::Fits => {
+                self.ledger.handle_checkpoint(delivered);
+                self.fork_check = ForkCheck::new(self.ledger.last_delivered(), self.cursor.start());
+                self.finish_if_caught_up();
+            }
+            CheckpointFit::Doubtful => self.ending.must_restart = true,
+            CheckpointFit::Forked => self.fork_check = ForkCheck::Failed(delivered.position),
+        }
+    }
+
+    fn join_transaction(&mut self, now: Instant) {
+        self.transactions.handle_sent(now);
+        if self.transactions.is_open() {
+            self.ledger.handle_open_transaction();
+        }
+    }
+
+    /// `is_paused` says that no more events are about to come.
+    pub fn poll_transaction(&mut self, is_paused: bool, now: Instant) -> Option<TransactionStep> {
+        if !self.transactions.is_open() || self.must_abort() || self.sender.has_held() {
+            return None;
+        }
+        let (is_paused, delivered) = (is_paused || self.is_ending(), self.ledger.last_delivered());
+        let checkpoint =
+            self.transactions.poll_checkpoint(self.cursor.next(), is_paused, delivered);
+        if let Some(checkpoint) = checkpoint {
+            self.sender.expect_report(now);
+            return Some(TransactionStep::SendCheckpoint(checkpoint));
+        }
+        let may_commit = self.sender.in_flight() == 0 && self.transactions.poll_commit();
+        may_commit.then_some(TransactionStep::Commit)
     }
 
     pub fn handle_committed(&mut self) {
-        let phase = self.transaction.take().map(|committed| committed.phase);
-        assert_eq!(phase, Some(Phase::Committing));
+        self.transactions.handle_committed();
+        self.ledger.handle_committed_transaction();
     }
 
-    pub fn buffer_bytes(&self) -> usize {
-        self.ledger.bytes()
+    /// Call it when no event waits to be sent. Says whether the open Kafka transaction has just stopped
+    /// waiting for the rest of its Postgres transaction.
+    pub fn handle_idle_stream(&mut self, now: Instant) -> bool {
+        self.sender.in_flight() == 0 && self.transactions.split_if_overdue(self.cursor.next(), now)
     }
 
-    /// When the oldest event that is read and not acknowledged was committed. `is_holding` says that
-    /// the stream's next event waits to be offered.
-    pub fn oldest_commit(&self, is_holding: bool) -> Option<i64> {
-        self.ledger
-            .oldest()
-            .and_then(ledger::Entry::committed_at)
-            .or(is_holding.then_some(self.committed_at))
+    /// Whether the open transaction must not be committed: it lacks a record that was sent, or it ends
+    /// inside a Postgres transaction whose rest will not follow.
+    fn must_abort(&self) -> bool {
+        let stop = self.sender.stop();
+        let is_cut_short = self.is_ending() && self.transactions.would_split(self.cursor.next());
+        stop.failure().is_some() || stop.has_rejected() || is_cut_short
     }
 
-    pub fn in_flight(&self) -> usize {
-        self.in_flight
+    fn abort_for_absent_topic(&mut self, record: &Event, why: &NotSent) {
+        if let NotSent::Wait(Wait::ForTopic { topic, .. }) = why
+            && let Some(absent) = self.sender.unusable_topic(topic)
+            && self.transactions.handle_absent_topic(topic, absent.seen_at, record.position)
+        {
+            self.ending.must_restart = true;
+        }
     }
 
-    /// Whether a Kafka transaction has events, and is not known to have committed.
-    pub fn is_in_transaction(&self) -> bool {
-        self.transaction.is_some()
+    /// After such an abort, the whole Postgres transaction waits for the topic.
+    fn check_required_topic(&self, record: &Event, id: RecordId) -> Result<(), Wait> {
+        match self.transactions.required_topic(id.position.commit) {
+            Some(topic)
+                if !self.sender.knows_topic(topic)
+                    && self.sender.known_defect(record, id).is_none() =>
+            {
+                Err(Wait::ForTopic { topic: topic.into(), event: None })
+            }
+            _ => Ok(()),
+        }
     }
 
-    fn prefix(&self) -> Prefix {
-        self.transaction.as_ref().map_or(self.ledger.prefix, |open| open.base)
+    // For the poison policies other than `halt`, which are built on top of the relay.
+
+    /// Takes the stream's next event without sending it. It does not count as delivered, and neither
+    /// does any later event, until [`Self::end_hold`].
+    pub fn hold_unsent(&mut self, event: &Event) -> Result<RecordNumber, Wait> {
+        let number = self.sender.reserve(event)?;
+        self.enter_in_ledger(event, number);
+        Ok(number)
     }
 
-    pub fn confirmable(&self) -> Confirmable {
-        self.prefix().confirmable(self.shelf.floor())
+    /// The caller has safely written down what became of these held events.
+    pub fn end_hold(&mut self, numbers: &[RecordNumber], now: Instant) {
+        numbers.iter().for_each(|&number| self.sender.end_hold(number, now));
+        self.ledger.advance(self.sender.first_unfinished());
+        let ledger = &self.ledger;
+        self.sender
+            .forget_rejections(|origin, at| origin == Origin::Slot && ledger.has_delivered(at));
+    }
+
+    /// Sends a record that is no part of the stream. The stream must be idle until it is delivered.
+    pub fn send_from_table(
+        &mut self,
+        record: &Event,
+        kind: RecordKind,
+        produce: &mut Produce<'_>,
+        now: Instant,
+    ) -> Result<RecordNumber, NotSent> {
+        let id = RecordId { origin: Origin::Table, position: record.position, kind };
+        self.sender.send(record, id, produce, now).inspect(|_| self.join_transaction(now))
+    }
+
+    pub fn set_slot_limit(&mut self, limit: Option<Lsn>) {
+        self.ledger.set_slot_limit(limit);
+    }
+
+    /// The last delivered event, unless the stream has yet to show that it is of this database's history.
+    pub fn last_delivered_if_checked(&self) -> Option<TimedPosition> {
+        self.ledger.last_delivered().filter(|_| self.fork_check == ForkCheck::Passed)
+    }
+
+    /// Leaves it to the caller to [`Self::finish`] when it has caught up.
+    pub fn take_until(&mut self) -> Option<Lsn> {
+        self.options.until.take()
+    }
+
+    /// Forgets all that earlier attempts delivered, and ends this one before it has read anything.
+    pub fn start_over(&mut self) {
+        *self = Self::new(self.options, Resume::new(self.sender.to_resume().batch_bytes()));
+        self.ending.must_restart = true;
     }
 }
 
-#[cfg(test)]
-mod simulation;
 #[cfg(test)]
 mod tests;

@@ -14,13 +14,13 @@ use std::time::{Duration, Instant};
 use tracing::{info, warn};
 
 use super::archive::{Scope, TableSnapshot};
-use super::courier::Courier;
 use super::evidence::Evidence;
 use super::facts::{BACKFILLED, DeliveryStatus, RECOVERED};
 use super::judge::judge;
-use super::policy::Resend;
 use super::queue::{Errands, Queue};
 use super::selection::Selection;
+use super::send::{Labels, send_rows};
+use super::sink::ResendSink;
 use super::survey::Survey;
 use super::{checkpoint, coverage, recovery_writes};
 use crate::kafka::checkpoint::History;
@@ -123,10 +123,10 @@ pub(super) async fn rehearse(
     options: &Options,
 ) -> Result<Report> {
     let (mut archive, queue, report) = plan(context, outbox, purpose, options, None).await?;
-    let mut resend = Resend::new(context, &options.rules, record.epoch, purpose.mark()).await?;
-    resend.run(context, &mut archive, queue, None).await?;
+    let labels = Labels { epoch: record.epoch, command: purpose.mark() };
+    let queued = send_rows(context, &mut archive, queue, labels, &options.rules, None).await?;
     archive.close().await;
-    Ok(Report { sent: report.sent - resend.queued, queued: resend.queued, ..report })
+    Ok(Report { sent: report.sent - queued, queued, ..report })
 }
 
 /// The record must have its gap noted, and `context` its turn.
@@ -141,9 +141,9 @@ pub(super) async fn carry_out(
     let slot = &outbox.pipeline.slot;
     let delivery = options.delivery_of(record);
     wait_for_release(&mut context).await?;
-    let mut courier =
-        Courier::new(&outbox.kafka, (delivery == Delivery::ExactlyOnce).then_some(&*record.id));
-    let last = match courier.transactions().await? {
+    let mut sink =
+        ResendSink::new(&outbox.kafka, (delivery == Delivery::ExactlyOnce).then_some(&*record.id));
+    let last = match sink.transactions().await? {
         Some(transactions) => checkpoint::take(&transactions, &outbox.kafka).await?,
         None => None,
     };
@@ -161,16 +161,17 @@ pub(super) async fn carry_out(
     let failover = Some(failover).filter(|_| context.catalog.server.version >= 170_000);
     recovery_writes::begin_epoch(&mut context.db, slot, epoch, failover).await?;
     info!("sending {} events from the table", queue.count);
-    let mut resend = Resend::new(&mut context, &options.rules, epoch, purpose.mark()).await?;
-    resend.run(&mut context, &mut archive, queue, Some(&mut courier)).await?;
-    (report.sent, report.queued, report.epoch) = (courier.delivered, resend.queued, Some(epoch));
+    let (labels, rules) = (Labels { epoch, command: purpose.mark() }, &options.rules);
+    let queued =
+        send_rows(&mut context, &mut archive, queue, labels, rules, Some(&mut sink)).await?;
+    (report.sent, report.queued, report.epoch) = (sink.delivered(), queued, Some(epoch));
 
     recovery_writes::replace_slot(&mut context.db, slot, &temporary).await?;
     if failover == Some(true) {
         walsender.make_failover_slot(slot).await?;
     }
     walsender.close().await;
-    if let Some(transactions) = courier.transactions().await? {
+    if let Some(transactions) = sink.transactions().await? {
         transactions.store(checkpoint::first(&history, epoch, last).to_json()).await?;
     }
     recovery_writes::close_gap(

@@ -2,20 +2,20 @@
 //! and `teardown`.
 //!
 //! An `archive` reads rows under one snapshot. `evidence` gathers what Kafka and the `walpost` schema
-//! have of them, `judge` gives each its standing, and a `courier` sends those that are to be sent.
+//! have of them, `judge` gives each its standing, and a `sink` sends those that are to be sent.
 //! What grows with the number of events goes through a `sorter`, and so to disk.
 
 mod archive;
 pub mod backfill;
 pub mod checkpoint;
-mod courier;
 mod coverage;
 mod evidence;
 mod facts;
 pub mod handover;
 mod judge;
+pub mod list_sender;
 mod matching;
-mod policy;
+pub mod policy;
 mod progress;
 mod queue;
 pub mod recent_topics;
@@ -24,6 +24,8 @@ pub mod recovery_writes;
 pub mod replay;
 pub mod sample;
 mod selection;
+mod send;
+mod sink;
 mod sorter;
 mod sources;
 mod survey;

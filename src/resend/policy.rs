@@ -1,164 +1,111 @@
-//! Sends the events of a handover, and queues those that must wait among the parked events, for the leader.
+//! The poison policy of `recover` and the backfill. They send no dead letters and note no outcomes
+//! themselves. An event that cannot be sent now is parked, together with what is to be done about it,
+//! and `run` carries that out later. This does no I/O, and the simulation runs it.
 
 use std::collections::{HashSet, VecDeque};
 
-use tracing::warn;
-
-use super::archive::TableSnapshot;
-use super::courier::Courier;
-use super::progress;
-use super::queue::{MOST_EVENTS, Queue};
-use super::replay::refused;
-use crate::model::error::{Error, Result};
-use crate::model::event::{Event, Lsn, Position};
-use crate::model::header;
+use crate::model::error::{Class, Error, Result};
+use crate::model::event::{Event, Position};
 use crate::model::parking::{Action, LARGEST, ParkedEvent, ParkedQueueId, UnsendablePart};
-use crate::model::poison::{Defect, PoisonRules, Policy};
-use crate::parking::store::{operator, recovery};
-use crate::pipeline::context::CommandContext;
+use crate::model::poison::{Defect, NAMED_BY_SKIP_EVENT, PoisonRules, Policy};
+use crate::parking::Blocks;
 
-pub(super) struct Resend<'a> {
+pub struct ResendPolicy<'a> {
     rules: &'a PoisonRules,
-    /// The value of [`header::REPLAY`].
-    mark: &'static str,
-    /// Before every position of the epoch's stream, and after all of earlier epochs.
-    next: Position,
-    blocked: HashSet<ParkedQueueId>,
-    /// Blocked by an event of the gap, so that nothing of them precedes what is parked.
+    blocks: Blocks,
+    /// The queues that have an event of this command which is at fault. Nothing may pass those.
     newly_blocked: HashSet<ParkedQueueId>,
-    waiting: Vec<ParkedEvent>,
-    pub queued: u64,
+    /// Parked, and yet to be written.
+    parked: Vec<ParkedEvent>,
 }
 
-impl<'a> Resend<'a> {
-    pub async fn new(
-        context: &mut CommandContext<'_>,
-        rules: &'a PoisonRules,
-        epoch: u16,
-        mark: &'static str,
-    ) -> Result<Self> {
-        Ok(Self {
-            rules,
-            mark,
-            next: Position { epoch, commit: Lsn(0), ordinal: 0 },
-            blocked: operator::queue_ids(&mut context.db, &context.pipeline.slot).await?,
-            newly_blocked: HashSet::new(),
-            waiting: Vec::new(),
-            queued: 0,
-        })
+impl<'a> ResendPolicy<'a> {
+    /// `queues` are those that have parked events already.
+    pub fn new(rules: &'a PoisonRules, queues: HashSet<ParkedQueueId>) -> Self {
+        let blocks = Blocks::from_start(queues);
+        Self { rules, blocks, newly_blocked: HashSet::new(), parked: Vec::new() }
     }
 
-    /// With no courier it only counts.
-    pub async fn run(
+    /// Parks the events that must not be sent now, and leaves the others in the list. The events in `older`
+    /// were committed before the parked events of their keys, so they need not wait for those.
+    pub fn park_blocked(
         &mut self,
-        context: &mut CommandContext<'_>,
-        archive: &mut TableSnapshot,
-        mut queue: Queue,
-        mut courier: Option<&mut Courier<'_>>,
+        events: &mut VecDeque<Event>,
+        older: &HashSet<Position>,
     ) -> Result<()> {
-        let bar = progress::bar("sending", queue.count);
-        loop {
-            let (mut events, mut precede) = (VecDeque::new(), HashSet::new());
-            for (mut event, precedes_parked) in queue.take(archive, MOST_EVENTS).await? {
-                let too_many = || Error::fatal("there are more than four billion events to send");
-                self.next.ordinal = self.next.ordinal.checked_add(1).ok_or_else(too_many)?;
-                event.position = self.next;
-                event.add_header(header::REPLAY, self.mark.as_bytes());
-                precede.extend(precedes_parked.then_some(self.next.ordinal));
+        for event in std::mem::take(events) {
+            let must_wait = self.blocks.blocking(&event).is_some_and(|queue| {
+                !older.contains(&event.position) || self.newly_blocked.contains(&queue)
+            });
+            if event.is_named_in(&self.rules.skip_events) {
+                self.park(event, Some(NAMED_BY_SKIP_EVENT.into()), Action::Skip, true)?;
+            } else if must_wait {
+                let cause = event.defect.as_ref().map(Defect::to_string);
+                self.park(event, cause, Action::Send, true)?;
+            } else {
                 events.push_back(event);
             }
-            if events.is_empty() {
-                return Ok(());
-            }
-            bar.inc(events.len() as u64);
-            events = self.sift(events, &precede)?;
-            let Some(courier) = &mut courier else {
-                self.waiting.clear();
-                continue;
-            };
-            while let Some((event, defect)) = courier.deliver(&mut events).await? {
-                self.condemn(event, &defect)?;
-                events = self.sift(events, &precede)?;
-            }
-            recovery::park(&mut context.db, &context.pipeline.slot, &self.waiting).await?;
-            self.waiting.clear();
         }
+        Ok(())
     }
 
-    fn unit_of(&self, event: &Event) -> Option<ParkedQueueId> {
-        let units = (!self.blocked.is_empty())
-            .then(|| [ParkedQueueId::of_key(event), ParkedQueueId::of_topic(&event.topic)]);
-        units?.into_iter().find(|unit| self.blocked.contains(unit))
-    }
-
-    /// Gives those that can be sent now. `precede` has the ordinals of events before their key's parked ones.
-    fn sift(&mut self, events: VecDeque<Event>, precede: &HashSet<u32>) -> Result<VecDeque<Event>> {
-        let mut free = VecDeque::new();
-        for event in events {
-            let may_pass = |unit: &ParkedQueueId| {
-                precede.contains(&event.position.ordinal) && !self.newly_blocked.contains(unit)
-            };
-            match self.unit_of(&event).filter(|unit| !may_pass(unit)) {
-                _ if self.rules.skip_events.iter().any(|name| event.is_named(name)) => {
-                    self.park(event, Some("--skip-event names it".into()), Action::Skip, false)?;
-                }
-                Some(_) => {
-                    let cause = event.defect.as_ref().map(Defect::to_string);
-                    self.park(event, cause, Action::Send, false)?;
-                }
-                None => free.push_back(event),
-            }
-        }
-        Ok(free)
-    }
-
-    /// What is to be given up is parked with that decision, which the leader carries out and records.
-    fn condemn(&mut self, event: Event, defect: &Defect) -> Result<()> {
+    /// Kafka will not take the event. It is parked, unless the policy says to stop.
+    pub fn handle_rejection(&mut self, event: Event, defect: &Defect) -> Result<()> {
+        let is_at_fault = !defect.is_the_topics();
         let action = match self.rules.policy {
             Policy::Park => Action::Send,
-            Policy::Skip if !defect.is_the_topics() => Action::Skip,
-            Policy::DeadLetter if !defect.is_the_topics() => Action::DeadLetter,
+            Policy::Skip if is_at_fault => Action::Skip,
+            Policy::DeadLetter if is_at_fault => Action::DeadLetter,
             _ => {
-                return Err(refused(&event, defect)
+                return Err(cannot_send(&event, defect)
                     .note("With --on-poison park it is parked, and the rest is sent."));
             }
         };
-        warn!("{} is left to walpost run, among the parked events: {defect}", event.label());
-        self.park(event, Some(defect.to_string()), action, defect.is_the_topics())
+        self.park(event, Some(defect.to_string()), action, is_at_fault)
+    }
+
+    /// The events that have been parked since the last call, for the caller to write.
+    pub fn take_parked(&mut self) -> Vec<ParkedEvent> {
+        std::mem::take(&mut self.parked)
     }
 
     fn park(
         &mut self,
         mut event: Event,
-        cause: Option<String>,
+        mut cause: Option<String>,
         action: Action,
-        is_the_topics: bool,
+        is_at_fault: bool,
     ) -> Result<()> {
-        let fresh = || {
-            if is_the_topics {
-                ParkedQueueId::of_topic(&event.topic)
-            } else {
-                ParkedQueueId::of_key(&event)
-            }
-        };
-        let unit = self.unit_of(&event).unwrap_or_else(fresh);
-        if self.blocked.insert(unit) && self.blocked.len() > self.rules.most_parked_keys {
-            return Err(Error::fatal(format!(
-                "{} would be parked, and no more keys may be",
-                event.label()
-            ))
-            .next("remove the cause, or raise --max-parked-keys"));
+        let blocking = self.blocks.blocking(&event);
+        let queue = blocking.unwrap_or_else(|| self.blocks.queue_for(&event, is_at_fault));
+        if blocking.is_none() && self.blocks.count() >= self.rules.most_parked_keys {
+            let cause = format!("{} would be parked, and no more keys may be", event.label());
+            return Err(Error::fatal(cause).next("remove the cause, or raise --max-parked-keys"));
         }
+        self.blocks.add_from_start(queue);
         if cause.is_some() {
-            self.newly_blocked.insert(unit);
+            self.newly_blocked.insert(queue);
         }
-        let (mut flaw, mut cause) = (event.defect.as_ref().and_then(UnsendablePart::of), cause);
+        let mut flaw = event.defect.as_ref().and_then(UnsendablePart::of);
         if event.size() > LARGEST {
             cause = Some(Defect::RowTooLarge(event.size()).to_string());
             (flaw, event.payload) = (flaw.or(Some(UnsendablePart::Size)), None);
         }
-        self.queued += 1;
-        self.waiting.push(ParkedEvent { event, unit, cause, flaw, action });
+        self.parked.push(ParkedEvent { event, unit: queue, cause, flaw, action });
         Ok(())
+    }
+}
+
+/// The error for an event from the table that Kafka will not take.
+pub(super) fn cannot_send(event: &Event, defect: &Defect) -> Error {
+    let label = event.label();
+    let cause = format!("{label} cannot be sent: {defect}");
+    match (defect.is_the_topics(), &label.id) {
+        (true, _) => {
+            Error::fatal(cause).next("create the topic or allow Write on it, and try again")
+        }
+        (false, Some(id)) => Error::new(Class::Poison, cause)
+            .next(format!("remove the cause, or add --skip-event {id}")),
+        (false, None) => Error::new(Class::Poison, cause).next("remove the cause"),
     }
 }

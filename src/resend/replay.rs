@@ -1,22 +1,23 @@
 //! `walpost replay`: sends retained rows again. It touches neither the slot nor the checkpoint.
 
-use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::num::NonZeroU32;
 use std::time::{Duration, Instant};
 
 use super::archive::{Scope, TableSnapshot};
-use super::courier::Courier;
 use super::evidence::Evidence;
 use super::facts::DeliveryStatus;
 use super::judge::judge;
+use super::policy::cannot_send;
 use super::queue::{Errands, MOST_EVENTS, Queue};
 use super::selection::{Range, Selection};
+use super::sink::ResendSink;
 use super::{progress, verify};
-use crate::model::error::{Class, Error, Result};
+use crate::model::error::Result;
 use crate::model::event::{Event, Label};
 use crate::model::header;
-use crate::model::parking::{ParkedQueueId, UnsendablePart};
-use crate::model::poison::Defect;
+use crate::model::parking::UnsendablePart;
+use crate::parking::Blocks;
 use crate::parking::store::operator;
 use crate::pipeline::context::{CommandContext, Outbox};
 
@@ -67,10 +68,10 @@ pub async fn replay(outbox: &Outbox, selection: &Selection, options: &Options) -
     let mut report =
         Report { range: archive.range.clone(), selected: evidence.count, ..Report::default() };
     let queue = choose(evidence, selection, options, &mut report)?;
-    let mut courier = Courier::new(&outbox.kafka, None);
-    let sent = send(&mut context, &mut archive, queue, &mut courier, options, &mut report).await;
+    let mut sink = ResendSink::new(&outbox.kafka, None);
+    let sent = send(&mut context, &mut archive, queue, &mut sink, options, &mut report).await;
     sent.map_err(|error| {
-        error.note(format!("{} events were sent before that.", courier.delivered))
+        error.note(format!("{} events were sent before that.", sink.delivered()))
     })?;
     archive.close().await;
     context.db.close().await;
@@ -116,7 +117,7 @@ async fn send(
     context: &mut CommandContext<'_>,
     archive: &mut TableSnapshot,
     mut queue: Queue,
-    courier: &mut Courier<'_>,
+    sink: &mut ResendSink<'_>,
     options: &Options,
     report: &mut Report,
 ) -> Result<()> {
@@ -131,32 +132,33 @@ async fn send(
         bar.inc(taken.len() as u64);
         tokio::time::sleep_until(due_at.into()).await;
         // A key may be parked at any time.
-        let blocked = match context.has_schema(2) {
-            true => operator::queue_ids(&mut context.db, &context.pipeline.slot).await?,
-            false => HashSet::new(),
+        let blocks = match context.catalog.schema_version.is_some() {
+            true => Blocks::from_start(
+                operator::queue_ids(&mut context.db, &context.pipeline.slot).await?,
+            ),
+            false => Blocks::default(),
         };
         let mut events = VecDeque::new();
         for (mut event, _) in taken {
             address(&mut event, options);
-            if options.skip_events.iter().any(|name| event.is_named(name)) {
+            if event.is_named_in(&options.skip_events) {
                 report.given_up += 1;
-            } else if [ParkedQueueId::of_key(&event), ParkedQueueId::of_topic(&event.topic)]
-                .iter()
-                .any(|unit| blocked.contains(unit))
-            {
+            } else if blocks.blocking(&event).is_some() {
                 report.behind_parked += 1;
             } else {
                 *report.sent.entry(event.label().topic).or_default() += 1;
                 report.first.extend((report.first.len() < MOST_SHOWN).then(|| event.label()));
+                // A row has no position of its own, and the sender tells events apart by theirs.
+                event.position.ordinal = events.len() as u32;
                 events.push_back(event);
             }
         }
         due_at = Instant::now()
             + rate.map_or(Duration::ZERO, |rate| Duration::from_secs(events.len() as u64) / rate);
         if !options.dry_run
-            && let Some((event, defect)) = courier.deliver(&mut events).await?
+            && let Some((event, defect)) = sink.deliver(&mut events).await?
         {
-            return Err(refused(&event, &defect));
+            return Err(cannot_send(&event, &defect));
         }
     }
 }
@@ -166,19 +168,5 @@ fn address(event: &mut Event, options: &Options) {
     if let Some(topic) = &options.to_topic {
         topic.clone_into(&mut event.topic);
         event.defect.take_if(|defect| UnsendablePart::of(defect) == Some(UnsendablePart::Topic));
-    }
-}
-
-/// Kafka will not take an event that comes from the table.
-pub(super) fn refused(event: &Event, defect: &Defect) -> Error {
-    let label = event.label();
-    let cause = format!("{label} cannot be sent: {defect}");
-    match (defect.is_the_topics(), &label.id) {
-        (true, _) => {
-            Error::fatal(cause).next("create the topic or allow Write on it, and try again")
-        }
-        (false, Some(id)) => Error::new(Class::Poison, cause)
-            .next(format!("remove the cause, or add --skip-event {id}")),
-        (false, None) => Error::new(Class::Poison, cause).next("remove the cause"),
     }
 }

@@ -1,10 +1,10 @@
 //! Tells the operator why the stream stopped, and the way on.
 
-use super::Config;
+use super::config::Config;
 use crate::model::error::{Class, Error};
 use crate::model::event::{Delivery, Label, Poison, Position};
 use crate::model::name::Pipeline;
-use crate::model::poison::{Defect, Policy};
+use crate::model::poison::{Defect, Policy, RefusedPart};
 use crate::pipeline::{checks, gap};
 use crate::postgres::{PgError, ServerError};
 
@@ -19,7 +19,8 @@ pub(super) fn halted(Poison { event, defect }: &Poison, config: &Config) -> Erro
         _ => ", unless it was parked or given up",
     };
     let delivered = format!("Every event before {bound} is in Kafka{others}.");
-    // The slot stays before their transaction until all of it is through.
+    // The earlier flags are repeated, since their events stream again until their whole transaction is
+    // delivered.
     let skipped = config.rules.skip_events.iter().map(|name| format!(" --skip-event {name}"));
     let unconverted = config.unconverted.iter().map(|commit| format!(" --unconverted {commit}"));
     let again = format!(
@@ -49,10 +50,10 @@ fn remedy(defect: &Defect, event: &Label) -> Option<&'static str> {
         Defect::TooLargeForProducer(_) => "raise -X message.max.bytes",
         Defect::TooLargeForTopic(_) => "raise the topic's max.message.bytes",
         Defect::NoSuchPartition(_) => "give the topic more partitions",
-        Defect::Invalid(reason) if reason.contains("InvalidTimestamp") => {
+        Defect::Invalid(refusal) if refusal.part == RefusedPart::Timestamp => {
             "raise the topic's message.timestamp.before.max.ms or message.timestamp.after.max.ms"
         }
-        Defect::Invalid(reason) if event.key.is_none() && !reason.contains("InvalidTopic") => {
+        Defect::Invalid(refusal) if refusal.part == RefusedPart::Other && event.key.is_none() => {
             "if the topic is compacted, and so needs keys, change its cleanup.policy"
         }
         Defect::Letter(defect) if **defect == Defect::OwnTopic => {

@@ -1,222 +1,151 @@
-//! The one loop: one stream and one producer, from the slot's position until something ends it.
+//! One attempt: one replication stream and one producer, from the slot's position until something ends it.
+//!
+//! This is the loop that connects the [`Relay`] to the world. The [`Source`] reads events from Postgres,
+//! the relay decides which may go, and the [`Sink`] gives them to Kafka and brings the reports back. The
+//! relay's ledger then yields a position, the [`PeriodicCheck`] passes it, and the source confirms it.
+//!
+//! Under `--on-poison halt`, `parking` is `None` unless an earlier run has parked or skipped events. A first
+//! reading can leave out every line that mentions it.
 
 use std::time::{Duration, Instant};
 
 use tokio::time::{sleep_until, timeout_at};
-use tracing::{info, warn};
+use tracing::warn;
 
-use super::depot::Depot;
-use super::feed::Feed;
-use super::guard::Guard;
-use super::health::ThrottledWarning;
-use super::memory::Memory;
-use super::outlet::Outlet;
-use super::start::Opened;
-use super::{Config, Shutdown};
+use super::check::PeriodicCheck;
+use super::config::Config;
+use super::maintenance::MaintenanceTimer;
+use super::parking::{FinishedJob, ParkingWorker};
+use super::retry_state::RetryState;
+use super::shutdown::Shutdown;
+use super::sink::{KafkaState, Sink};
+use super::source::Source;
+use super::start::Started;
 use crate::kafka::checkpoint::{Checkpoint, History};
 use crate::model::error::{Class, Error, Result};
-use crate::model::event::{Delivery, Lsn};
+use crate::model::event::Delivery;
 use crate::observe::meters::State;
 use crate::relay::{Outcome, Relay};
 use crate::source::Capture;
 
-/// How long reports are waited for after a failure. Each that comes in spares a duplicate.
-const SETTLE: Duration = Duration::from_secs(2);
+/// How long reports are waited for after a failure. Each one that comes in spares a duplicate.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long Postgres gets for the last check and confirmation, and Kafka for an abort.
-const GOODBYE: Duration = Duration::from_secs(2);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct Attempt<'a> {
     config: &'a Config,
+    state: &'a mut RetryState,
     history: History,
-    feed: Feed<'a>,
-    guard: Guard<'a>,
+    source: Source<'a>,
     relay: Relay,
-    outlet: Outlet,
-    depot: Depot<'a>,
-    /// The feed's event has yet to be sent. Nothing more is read meanwhile.
-    holding: bool,
-    /// The last status: what it confirmed, and when.
-    status: (Lsn, Instant),
-    /// Since when it has been waiting for the stream in vain.
-    silent_since: Option<Instant>,
-    silence: ThrottledWarning,
+    sink: Sink<'a>,
+    check: PeriodicCheck<'a>,
+    parking: Option<ParkingWorker<'a>>,
+    /// The relay has not taken the source's event yet. Nothing more is read until it has, which is how a
+    /// slow Kafka holds Postgres back.
+    has_waiting_event: bool,
 }
 
 impl<'a> Attempt<'a> {
-    pub fn new(config: &'a Config, opened: Opened<'a>, memory: &mut Memory) -> Result<Self> {
-        let now = Instant::now();
-        let outlet = Outlet::new(config, &opened, memory)?;
-        let Opened { stream, inspector, table, lineage, history, options, store, stored, .. } =
-            opened;
-        let confirmed = options.confirmed;
-        let relay = Relay::new(options, config.rules.clone(), memory.resume.clone(), stored);
-        memory.versions.handle_start(relay.start());
+    pub fn new(
+        config: &'a Config,
+        started: Started<'a>,
+        state: &'a mut RetryState,
+        kafka: &'a mut KafkaState,
+    ) -> Result<Self> {
+        let Started {
+            stream, checker, table, lineage, history, pipeline, options, parking, ..
+        } = started;
+        let sink = Sink::new(config, kafka, state.relay().batch_bytes(), pipeline, &history)?;
+        let mut relay = Relay::new(options, state.relay().clone());
+        let (name, resume) = (table.sql_name.clone(), state.parking().clone());
+        let parking = ParkingWorker::start(config, name, parking, resume, &mut relay);
+        state.versions().handle_start(relay.cursor().start());
         let capture = Capture::new(config.layout.clone(), table, lineage);
+        let confirmed = relay.ledger().confirmable();
         Ok(Self {
+            source: Source::new(config, stream, capture, options.confirmed),
+            check: PeriodicCheck::new(checker, confirmed, config.lease(), Instant::now()),
+            has_waiting_event: false,
             config,
+            state,
             history,
-            feed: Feed::new(stream, &config.pipeline, capture),
-            guard: Guard::new(inspector, relay.confirmable(), now),
             relay,
-            outlet,
-            depot: Depot::new(config, store),
-            holding: false,
-            status: (confirmed, now),
-            silent_since: None,
-            silence: ThrottledWarning::default(),
+            sink,
+            parking,
         })
     }
 
-    pub async fn run(mut self, memory: &mut Memory, shutdown: &Shutdown) -> Result<Outcome> {
-        let streamed = self.stream(memory, shutdown).await;
-        let deadline = |wait| {
-            (Instant::now() + wait).min(shutdown.deadline().unwrap_or(Instant::now() + wait))
-        };
-        if !matches!(streamed, Ok(Some(_))) {
-            self.outlet.settle(&mut self.relay, deadline(SETTLE)).await;
-        }
-        if streamed == Ok(None) {
-            self.depot.settle(&mut self.relay, &mut memory.tally, deadline(SETTLE)).await;
-        }
-        let ended = match (streamed, self.relay.poll_outcome()) {
-            (Err(error), Some(halted @ Outcome::Halted(_))) if error.class == Class::Transient => {
-                Ok(halted)
-            }
-            (Err(error), _) => Err(error),
-            (Ok(Some(outcome)), _) | (_, Some(outcome)) => Ok(outcome),
-            (Ok(None), None) => {
-                Ok(Outcome::Failed(self.relay.failure().unwrap_or_default().into()))
+    pub async fn run(
+        mut self,
+        maintenance: &mut MaintenanceTimer,
+        shutdown: &Shutdown,
+    ) -> Result<Outcome> {
+        let ended = match self.stream(maintenance, shutdown).await {
+            Ok(Some(outcome)) => Ok(outcome),
+            Ok(None) => Ok(self.drain_after_kafka_failure(shutdown).await),
+            Err(error) => {
+                self.sink.drain(&mut self.relay, shutdown.deadline_within(DRAIN_TIMEOUT)).await;
+                match self.outcome() {
+                    // Postgres ends the stream at a row that it cannot convert. The row is the cause.
+                    Some(halted @ Outcome::Halted(_)) if error.class == Class::Transient => {
+                        Ok(halted)
+                    }
+                    _ => Err(error),
+                }
             }
         };
         let is_last = ended == Ok(Outcome::Finished);
-        match (self.leave(memory, is_last, deadline(GOODBYE)).await, ended) {
-            (Err(error), _) if matches!(error.class, Class::Fatal | Class::Gap) => Err(error),
-            (Err(Error { cause, .. }), Ok(Outcome::Finished)) => Err(Error::transient(format!(
+        match self.close(is_last, shutdown.deadline_within(CLOSE_TIMEOUT)).await {
+            Err(error) if matches!(error.class, Class::Fatal | Class::Gap) => Err(error),
+            Err(Error { cause, .. }) if is_last => Err(Error::transient(format!(
                 "Postgres may not have taken the last confirmation: {cause}"
             ))),
-            (_, ended) => ended,
+            _ => ended,
         }
     }
 
-    /// Confirms what a last check clears, lets go of both sides, and leaves the rest in `memory`.
-    async fn leave(self, memory: &mut Memory, is_last: bool, deadline: Instant) -> Result<()> {
-        let delivery = self.delivery();
-        let Self { config, history, feed, mut guard, relay, outlet, depot, .. } = self;
-        let (wanted, in_transaction) = (relay.confirmable(), relay.is_in_transaction());
-        let doubted = outlet.doubted.clone();
-        (memory.kafka_took_login, memory.kafka_health) = (outlet.took_login, outlet.health.clone());
-        memory.furthest_sent = outlet.throughput.furthest;
-        memory.versions.handle_end(relay.reached());
-        memory.resume = relay.into_resume();
-
-        let postgres = async {
-            depot.close().await;
-            let checked = guard.finish(wanted, delivery, is_last).await;
-            let confirmed = feed.stream.finish(guard.cleared.lsn()).await;
-            checked.and(confirmed.map_err(Error::from))
-        };
-        let (left, ()) = tokio::join!(
-            timeout_at(deadline.into(), postgres),
-            outlet.close(in_transaction, deadline)
-        );
-
-        if let Some(known) = &mut memory.known {
-            known.confirmed = known.confirmed.max(Some(guard.cleared.lsn()));
-            // In exactly-once the checkpoint in Kafka says what is delivered.
-            let delivered =
-                memory.resume.delivered().filter(|_| config.delivery == Delivery::AtLeastOnce);
-            let own = delivered.map(|delivered| Checkpoint::new(&history, delivered));
-            if let Some(checkpoint) = doubted.or(own) {
-                known.checkpoint = checkpoint;
-            }
-        }
-        left.map_err(|_| Error::transient("it did not answer in time"))??;
-        match guard.cleared == wanted {
-            true => Ok(()),
-            false => Err(Error::transient("no check has cleared it")),
-        }
-    }
-
-    /// The mode to record. A pipeline is exactly-once only when it has a checkpoint.
-    fn delivery(&self) -> Option<Delivery> {
-        (!self.relay.awaits_fence()).then_some(self.config.delivery)
-    }
-
-    /// Gives `None` when Kafka has failed and reports are still due.
+    /// Gives `None` if Kafka has failed, and some reports are still due.
     async fn stream(
         &mut self,
-        memory: &mut Memory,
+        maintenance: &mut MaintenanceTimer,
         shutdown: &Shutdown,
     ) -> Result<Option<Outcome>> {
         let mut give_up_at = None;
         loop {
             let now = Instant::now();
-            self.guard.handle_time(self.relay.confirmable(), self.delivery(), now)?;
-            memory.upkeep.handle_time(self.config, now);
-            self.outlet.take_notices(
-                &mut self.relay,
-                self.holding.then_some(&self.feed.event),
-                now,
-            )?;
-            if self.guard.poll_decision() {
-                self.relay.handle_decision();
-            }
-            self.relay.handle_time(now);
-            self.send_events(memory, now)?;
-            if !self.holding && self.relay.handle_dry_stream(now) {
-                warn!(
-                    "Postgres is slow with a transaction, so the events that have come are committed without the rest: see transaction.timeout.ms"
-                );
-            }
-            let lull = !self.holding && !self.feed.is_behind;
-            self.outlet.advance(&mut self.relay, lull, now);
-            if self.relay.failure().is_none() {
-                self.outlet.flush(!(self.feed.is_behind && self.is_reading()), now);
-            }
-            self.depot.advance(&mut self.relay, now);
-            self.show(memory);
-            if let Some(outcome) = self.relay.poll_outcome() {
+            self.check.handle_time(self.relay.ledger().confirmable(), self.delivery(), now)?;
+            maintenance.handle_time(self.config, now);
+            self.advance(now)?;
+            if let Some(outcome) = self.outcome() {
                 return Ok(Some(outcome));
             }
-            if self.relay.failure().is_some() {
+            if self.relay.sender().stop().failure().is_some() {
                 return Ok(None);
             }
             if give_up_at.is_some_and(|at| now >= at) {
                 warn!(
-                    unacknowledged = self.relay.in_flight(),
+                    unacknowledged = self.relay.sender().in_flight(),
                     "--shutdown-timeout is up; the next start sends the unconfirmed events again"
                 );
                 return Ok(Some(Outcome::Finished));
             }
-            if now >= self.status_due() {
-                if self.guard.cleared.lsn() > self.status.0 && std::mem::take(&mut memory.is_stuck)
-                {
-                    info!("the slot is advancing again");
-                }
-                self.send_status(now).await?;
-            }
+            self.confirm_if_due(now).await?;
 
-            let timers = [
-                give_up_at,
-                self.relay.wake_at(),
-                self.outlet.wake_at(),
-                Some(self.guard.wake_at()),
-            ];
-            let wake_at = timers.into_iter().flatten().fold(self.status_due(), Instant::min);
-            let is_reading = self.is_reading();
+            let (is_reading, wake_at) = (self.is_reading(), self.wake_at(give_up_at));
             tokio::select! {
                 biased;
                 () = shutdown.requested(), if give_up_at.is_none() => {
                     self.relay.finish();
-                    give_up_at = shutdown.deadline().map(|at| at - GOODBYE.min(shutdown.timeout / 4));
+                    give_up_at = shutdown.deadline_less(CLOSE_TIMEOUT);
                 }
-                checked = self.guard.checked(), if self.guard.is_checking() => checked?,
-                done = self.depot.next() => done?.tell(&mut self.relay, &mut memory.tally),
-                news = self.outlet.next() => self.outlet.handle(news, &mut self.relay, &mut memory.partition_counts)?,
-                read = self.feed.read(), if is_reading => {
-                    read?;
-                    self.silent_since = None;
+                checked = self.check.finished() => checked?,
+                Some((parking, job)) = finished_job(&mut self.parking) => {
+                    parking.handle_finished(job?, &mut self.relay, self.state.parking_log());
                 }
+                answer = self.sink.next_answer() => self.sink.handle_answer(answer, &mut self.relay)?,
+                read = self.source.read(), if is_reading => read?,
                 () = sleep_until(wake_at.into()) => {}
             }
             // A socket that always has data would keep signals, checks and look-ups from running.
@@ -224,60 +153,151 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    fn is_reading(&self) -> bool {
-        !self.holding && self.relay.wants_events()
-    }
-
-    fn show(&self, memory: &Memory) {
-        let meters = &self.config.meters;
-        let is_well =
-            self.outlet.health.is_well() && !self.relay.awaits_fence() && !memory.is_stuck;
-        meters.set_state(if is_well { State::Streaming } else { State::WaitingForKafka });
-        meters.buffer_bytes.set(self.relay.buffer_bytes() as u64);
-        meters.set_oldest_commit(self.relay.oldest_commit(self.holding));
-    }
-
-    /// Sends what has been released or read, until that runs out or an event has to wait.
-    fn send_events(&mut self, memory: &mut Memory, now: Instant) -> Result<()> {
-        while self.outlet.send(&mut self.relay, |relay| relay.offer_released(now), now) {}
-        while self.holding || self.feed.next(&mut self.relay)? {
-            let event = &self.feed.event;
-            if !self.holding
-                && let Some(violation) = memory.versions.handle_event(event)
-            {
-                memory.tally.handle_violation(event, &violation, now);
+    /// Does all that can be done without waiting.
+    fn advance(&mut self, now: Instant) -> Result<()> {
+        let waiting_event = self.has_waiting_event.then(|| self.source.event());
+        self.sink.take_reports(&mut self.relay, waiting_event, now)?;
+        self.relay.handle_time(now);
+        self.send_events(now)?;
+        if let Some(parking) = self.parking.as_mut().map(ParkingWorker::parking) {
+            if self.check.poll_decision() {
+                parking.handle_decision();
             }
-            self.holding = !self.outlet.send(&mut self.relay, |relay| relay.offer(event, now), now);
-            if self.holding {
+            self.sink
+                .send(&mut self.relay, now, |relay, produce| parking.advance(relay, produce, now));
+        }
+        if !self.has_waiting_event && self.relay.handle_idle_stream(now) {
+            warn!(
+                "Postgres is slow with a transaction, so the events that have come are committed without the rest: see transaction.timeout.ms"
+            );
+        }
+        let is_paused = !self.has_waiting_event && !self.source.is_behind();
+        self.sink.advance(&mut self.relay, is_paused, now);
+        self.sink.flush(&self.relay, !(self.source.is_behind() && self.is_reading()), now);
+        if let Some(parking) = &mut self.parking {
+            parking.start_next_job(&mut self.relay, now);
+        }
+        self.update_meters();
+        Ok(())
+    }
+
+    /// Offers the events that have been read to the relay, until none is left or one has to wait.
+    fn send_events(&mut self, now: Instant) -> Result<()> {
+        while self.has_waiting_event || self.source.next_event(&mut self.relay)? {
+            let event = self.source.event();
+            if !self.has_waiting_event {
+                self.state.versions().handle_event(event, now);
+            }
+            let is_taken =
+                self.sink.send(&mut self.relay, now, |relay, produce| match &mut self.parking {
+                    None => relay.offer(event, produce, now),
+                    Some(worker) => worker.parking().offer(event, relay, produce, now),
+                });
+            self.has_waiting_event = !is_taken;
+            if !is_taken {
                 break;
             }
         }
         Ok(())
     }
 
-    /// A walsender that is busy with a large transaction is as silent as a dead one, and to start
-    /// again would only repeat its work. So silence is an error only once Postgres has let it go.
-    async fn send_status(&mut self, now: Instant) -> Result<()> {
-        let is_reading = self.is_reading();
-        self.silent_since = self.silent_since.or(Some(now)).filter(|_| is_reading);
-        let silent_for = self.silent_since.map_or(Duration::ZERO, |since| now - since);
-        if !silent_for.is_zero() && self.guard.is_released {
-            return Err(Error::transient("the replication connection is dead"));
-        } else if silent_for >= self.config.lease() {
-            self.silence
-                .warn("the replication connection does not answer; events wait in the slot".into());
-        } else if self.silence.clear() {
-            info!("the replication connection answers again");
+    async fn confirm_if_due(&mut self, now: Instant) -> Result<()> {
+        let position = self.check.checked();
+        if now >= self.source.status_due_at(position) {
+            self.source.check_silence(self.is_reading(), self.check.is_slot_free(), now)?;
+            if self.source.send_status(position, now).await? {
+                self.sink.handle_slot_advanced();
+            }
         }
-        (self.status, self.feed.wants_reply) = ((self.guard.cleared.lsn(), now), false);
-        Ok(self.feed.stream.send_status(self.status.0, !silent_for.is_zero()).await?)
+        Ok(())
     }
 
-    fn status_due(&self) -> Instant {
-        let (confirmed, at) = self.status;
-        match self.feed.wants_reply || self.guard.cleared.lsn() > confirmed {
-            true => at,
-            false => at + self.feed.stream.status_interval,
+    fn is_reading(&self) -> bool {
+        !self.has_waiting_event && self.relay.wants_events()
+    }
+
+    fn wake_at(&self, give_up_at: Option<Instant>) -> Instant {
+        let parking = self.parking.as_ref().and_then(|parking| parking.wake_at(&self.relay));
+        let timers = [give_up_at, self.relay.wake_at(), self.sink.wake_at(), parking];
+        let latest = self.check.wake_at().min(self.source.status_due_at(self.check.checked()));
+        timers.into_iter().flatten().fold(latest, Instant::min)
+    }
+
+    fn outcome(&self) -> Option<Outcome> {
+        let owes_job =
+            || self.parking.as_ref().is_some_and(|parking| parking.owes_job(&self.relay));
+        self.relay.poll_outcome().filter(|_| !owes_job())
+    }
+
+    /// The mode to note in the pipeline record. A pipeline is exactly-once only when it has a checkpoint.
+    fn delivery(&self) -> Option<Delivery> {
+        (!self.relay.transactions().awaits_fence()).then_some(self.config.delivery)
+    }
+
+    fn update_meters(&self) {
+        let (meters, relay) = (&self.config.meters, &self.relay);
+        let is_streaming = self.sink.is_healthy() && !relay.transactions().awaits_fence();
+        meters.set_state(if is_streaming { State::Streaming } else { State::WaitingForKafka });
+        meters.buffer_bytes.set(relay.sender().buffer_bytes() as u64);
+        let oldest = relay.ledger().oldest_unacknowledged().map(|event| event.committed_at);
+        let waiting = self.has_waiting_event.then(|| relay.cursor().committed_at());
+        meters.set_oldest_commit(oldest.or(waiting));
+    }
+
+    async fn drain_after_kafka_failure(&mut self, shutdown: &Shutdown) -> Outcome {
+        let deadline = || shutdown.deadline_within(DRAIN_TIMEOUT);
+        self.sink.drain(&mut self.relay, deadline()).await;
+        if let Some(parking) = &mut self.parking {
+            parking.drain(&mut self.relay, self.state.parking_log(), deadline()).await;
+        }
+        let failure = self.relay.sender().stop().failure().unwrap_or_default();
+        self.outcome().unwrap_or_else(|| Outcome::Failed(failure.into()))
+    }
+
+    /// Confirms what is delivered if a last check passes, closes both sides, and saves what the next attempt
+    /// needs. `is_last` says that none follows.
+    async fn close(self, is_last: bool, deadline: Instant) -> Result<()> {
+        let delivery = self.delivery();
+        let Self { config, state, history, source, mut relay, sink, mut check, parking, .. } = self;
+        let (parking_resume, parking_db) =
+            parking.map(|parking| parking.into_parts(&mut relay)).unwrap_or_default();
+        let (position, in_transaction) =
+            (relay.ledger().confirmable(), relay.transactions().is_open());
+        state.versions().handle_end(relay.cursor().reached());
+        state.set_resume(relay.into_resume(), parking_resume);
+
+        // In exactly-once it is the checkpoint in Kafka that says what is delivered.
+        let delivered =
+            state.relay().last_delivered().filter(|_| config.delivery == Delivery::AtLeastOnce);
+        let own_checkpoint = delivered.map(|delivered| Checkpoint::new(&history, delivered));
+        let checkpoint = sink.doubted_checkpoint().or(own_checkpoint);
+
+        let close_postgres = async {
+            if let Some(db) = parking_db {
+                db.close().await;
+            }
+            let checked = check.finish(position, delivery, is_last).await;
+            let confirmed = source.finish(check.checked()).await;
+            checked.and(confirmed)
+        };
+        let (closed, ()) = tokio::join!(
+            timeout_at(deadline.into(), close_postgres),
+            sink.close(in_transaction, deadline)
+        );
+        state.last_seen().handle_end(check.checked().lsn(), checkpoint);
+        closed.map_err(|_| Error::transient("it did not answer in time"))??;
+        match check.checked() == position {
+            true => Ok(()),
+            false => Err(Error::transient("no check has cleared it")),
         }
     }
+}
+
+/// Gives `None` at once if there is no parking, which takes its branch out of the `select!`.
+async fn finished_job<'p, 'a>(
+    parking: &'p mut Option<ParkingWorker<'a>>,
+) -> Option<(&'p mut ParkingWorker<'a>, Result<FinishedJob>)> {
+    let parking = parking.as_mut()?;
+    let job = parking.finished().await;
+    Some((parking, job))
 }

@@ -1,196 +1,230 @@
-//! `walpost run`: one attempt after another, each from the slot, until told or forced to stop.
+//! `walpost run`: makes one attempt after another, until it is told to stop or cannot go on.
+//!
+//! `start` takes the slot, and `attempt` streams from it. Starting again from the slot is the only way
+//! to recover from a failure. `retry_state` holds what one attempt leaves for the next.
 
 mod advice;
 mod attempt;
-mod depot;
-mod feed;
-mod guard;
-mod health;
-mod lookups;
-mod memory;
-mod outlet;
-mod partition_counts;
+mod backoff;
+mod check;
+mod config;
+mod connection;
+mod last_seen;
+mod maintenance;
+mod parking;
+mod retry_state;
 mod shutdown;
+mod sink;
+mod source;
 mod start;
-mod takeover;
-mod tally;
-mod throughput;
-mod upkeep;
+mod version_check;
+mod warning;
+mod worker;
 
 use std::mem::{replace, take};
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use tracing::{debug, info, warn};
 
 use self::attempt::Attempt;
-use self::health::ThrottledWarning;
-use self::memory::Memory;
+use self::backoff::Backoff;
+pub use self::config::Config;
+use self::maintenance::MaintenanceTimer;
+use self::retry_state::RetryState;
 pub use self::shutdown::Shutdown;
-use crate::kafka::KafkaConfig;
+use self::sink::KafkaState;
+use self::start::Starter;
 use crate::kafka::checkpoint::CheckpointError;
 use crate::model::error::{Class, Error, Result};
-use crate::model::event::{Delivery, Lsn, Poison};
-use crate::model::name::Pipeline;
-use crate::model::poison::{Defect, PoisonRules};
-use crate::observe::meters::{Meters, State};
+use crate::model::event::{Lsn, Poison};
+use crate::model::poison::Defect;
+use crate::observe::meters::{Count, Meters, State};
 use crate::pipeline::{gap, state};
-use crate::postgres::{ConnInfo, connect};
+use crate::postgres::connect;
 use crate::relay::Outcome;
-use crate::source::Layout;
-
-const FIRST_BACKOFF: Duration = Duration::from_millis(100);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
-
-pub struct Config {
-    pub database: ConnInfo,
-    pub pipeline: Pipeline,
-    pub layout: Layout,
-    pub kafka: KafkaConfig,
-    pub delivery: Delivery,
-    pub max_buffer: usize,
-    pub leader_timeout: Duration,
-    pub maintain_every: Option<Duration>,
-    pub until_caught_up: bool,
-    pub rules: PoisonRules,
-    pub meters: Arc<Meters>,
-    /// Commits that are sent as they are stored, if Postgres cannot convert them.
-    pub unconverted: Vec<Lsn>,
-}
-
-impl Config {
-    /// How long a leader goes on without hearing from Postgres. It stops before its slot is free.
-    fn lease(&self) -> Duration {
-        self.leader_timeout * 2 / 3
-    }
-
-    /// What knows how far events are delivered, for messages.
-    fn witness(&self) -> &'static str {
-        match self.delivery {
-            Delivery::AtLeastOnce => "what this process has delivered",
-            Delivery::ExactlyOnce => "the checkpoint in Kafka",
-        }
-    }
-}
 
 pub async fn run(config: &Config, shutdown: &Shutdown) -> Result<()> {
-    let mut memory = Memory::new(config);
-    let ended = keep_trying(config, &mut memory, shutdown).await;
+    let mut process = Process::new(config, shutdown);
+    let ended = process.keep_trying().await;
     match &ended {
         Ok(()) => tokio::select! {
-            () = memory.upkeep.finished() => {}
+            () = process.maintenance.finished() => {}
             () = shutdown.requested() => {}
         },
         Err(error) if error.class == Class::Gap => note_gap(config, &error.cause).await,
         Err(_) => {}
     }
-    memory.tally.log_totals();
+    log_totals(&config.meters, process.state.parking_log().parked_events());
     ended
+}
+
+/// What follows an attempt that has not ended in a fatal error.
+enum Next {
+    CaughtUp,
+    /// Start the next attempt at once, unless a shutdown has been requested.
+    Attempt,
+    /// Log this cause, and pause first.
+    Retry(String),
+}
+
+struct Process<'a> {
+    config: &'a Config,
+    shutdown: &'a Shutdown,
+    starter: Starter<'a>,
+    state: RetryState,
+    kafka: KafkaState,
+    maintenance: MaintenanceTimer,
+    backoff: Backoff,
+    /// Whether the next attempt logs what it streams. It does unless only the producer is new.
+    should_announce: bool,
+    /// The commit that the next attempt reads without conversion to UTF-8, and then stops after.
+    unconverted: Option<Lsn>,
+}
+
+impl<'a> Process<'a> {
+    fn new(config: &'a Config, shutdown: &'a Shutdown) -> Self {
+        Self {
+            config,
+            shutdown,
+            starter: Starter::new(config),
+            state: RetryState::new(config),
+            kafka: KafkaState::new(config),
+            maintenance: MaintenanceTimer::default(),
+            backoff: Backoff::default(),
+            should_announce: true,
+            unconverted: None,
+        }
+    }
+
+    async fn keep_trying(&mut self) -> Result<()> {
+        let (config, shutdown) = (self.config, self.shutdown);
+        while shutdown.deadline().is_none() {
+            let started = tokio::select! {
+                started = self.starter.start(&mut self.state, self.unconverted) => started,
+                () = shutdown.requested() => break,
+            };
+            let began = Instant::now();
+            if self.starter.take_stood_by() {
+                (self.should_announce, self.backoff) = (true, Backoff::default());
+            }
+            let next = match started {
+                Ok(Some(started)) => {
+                    if take(&mut self.should_announce) {
+                        started.announce(config);
+                    }
+                    let attempt = Attempt::new(config, started, &mut self.state, &mut self.kafka)?;
+                    match attempt.run(&mut self.maintenance, shutdown).await {
+                        Ok(outcome) => self.handle_outcome(outcome)?,
+                        Err(error) => self.handle_error(error)?,
+                    }
+                }
+                Ok(None) => Next::CaughtUp,
+                Err(error) => self.handle_error(error)?,
+            };
+            match next {
+                Next::CaughtUp => {
+                    info!("caught up");
+                    return Ok(());
+                }
+                Next::Attempt => {}
+                Next::Retry(cause) => self.pause(&cause, began).await,
+            }
+        }
+        if config.until_caught_up {
+            return Err(Error::transient("interrupted before it had caught up"));
+        }
+        info!("stopped");
+        Ok(())
+    }
+
+    fn handle_outcome(&mut self, outcome: Outcome) -> Result<Next> {
+        let config = self.config;
+        match outcome {
+            Outcome::Finished => {
+                let has_more = self.unconverted.take().is_some();
+                let is_stopping = self.shutdown.deadline().is_some();
+                Ok(if has_more || is_stopping { Next::Attempt } else { Next::CaughtUp })
+            }
+            Outcome::Again => {
+                debug!(
+                    batch_bytes = self.state.relay().batch_bytes(),
+                    "going on with a new producer"
+                );
+                self.backoff.reset_pause();
+                Ok(Next::Attempt)
+            }
+            Outcome::Failed(cause) => {
+                config.meters.kafka_reconnects.add(1);
+                if self.kafka.handle_failed_attempt() {
+                    self.backoff.reset_warning();
+                }
+                Ok(Next::Retry(cause))
+            }
+            Outcome::Halted(Poison { event, defect: Defect::Unconvertible(_) })
+                if config.unconverted.contains(&event.position.commit)
+                    && self.unconverted.is_none() =>
+            {
+                let commit = self.unconverted.insert(event.position.commit);
+                warn!("sending transaction {commit} as it is stored, as --unconverted asks");
+                Ok(Next::Attempt)
+            }
+            Outcome::Halted(poison) => Err(advice::halted(&poison, config)),
+            Outcome::Forked(position) => {
+                Err(gap::unfit(config.progress_source(), CheckpointError::Forked(position)))
+            }
+        }
+    }
+
+    /// Kafka's passing failures come as an [`Outcome`], so a passing failure here is Postgres's.
+    fn handle_error(&mut self, error: Error) -> Result<Next> {
+        let may_be_rotation = error.class == Class::Login && self.starter.has_logged_in();
+        if error.class != Class::Transient && !may_be_rotation {
+            return Err(error);
+        }
+        self.config.meters.postgres_reconnects.add(1);
+        if !replace(&mut self.should_announce, true) {
+            self.backoff.reset_warning();
+        }
+        Ok(Next::Retry(error.cause))
+    }
+
+    async fn pause(&mut self, cause: &str, attempt_began: Instant) {
+        self.starter.forget_horizon();
+        let meters = &self.config.meters;
+        meters.set_state(State::Connecting);
+        meters.buffer_bytes.set(0);
+        meters.set_oldest_commit(None);
+        let pause = self.backoff.handle_failure(cause, attempt_began.elapsed());
+        tokio::select! {
+            () = tokio::time::sleep(pause) => {}
+            () = self.shutdown.requested() => {}
+        }
+    }
 }
 
 /// Without the note the next process would start past the gap, and `recover` would see none.
 async fn note_gap(config: &Config, cause: &str) {
     let note = async {
         let mut db = connect(&config.database).await?;
-        if state::schema_version(&mut db).await? >= Some(3) {
+        if state::schema_version(&mut db).await?.is_some() {
             state::note_gap(&mut db, &config.pipeline.slot, cause).await?;
         }
         db.close().await;
         Ok::<_, Error>(())
     };
-    if let Err(error) = start::in_time(config, note).await {
+    if let Err(error) = config.within_lease(note).await {
         warn!("the gap could not be noted in the pipeline record: {}", error.cause);
     }
 }
 
-async fn keep_trying(config: &Config, memory: &mut Memory, shutdown: &Shutdown) -> Result<()> {
-    let mut backoff = FIRST_BACKOFF;
-    let mut trouble = ThrottledWarning::default();
-    let mut announce = true;
-    while shutdown.deadline().is_none() {
-        let opened = tokio::select! {
-            opened = start::open(config, memory) => opened,
-            () = shutdown.requested() => break,
-        };
-        let began = Instant::now();
-        if take(&mut memory.stood_by) {
-            (announce, backoff, trouble) = (true, FIRST_BACKOFF, ThrottledWarning::default());
-        }
-        let ended = match opened {
-            Ok(Some(opened)) => {
-                if take(&mut announce) {
-                    opened.announce(config);
-                }
-                Attempt::new(config, opened, memory)?.run(memory, shutdown).await
-            }
-            Ok(None) => return caught_up(),
-            Err(error) => Err(error),
-        };
-        let error = match ended {
-            Ok(Outcome::Finished) if shutdown.deadline().is_some() => break,
-            Ok(Outcome::Finished) if memory.unconverted.take().is_some() => continue,
-            Ok(Outcome::Finished) => return caught_up(),
-            Ok(Outcome::Again) => {
-                debug!(batch_bytes = memory.resume.batch_bytes, "going on with a new producer");
-                backoff = FIRST_BACKOFF;
-                continue;
-            }
-            Ok(Outcome::Halted(Poison { event, defect: Defect::Unconvertible(_) }))
-                if config.unconverted.contains(&event.position.commit)
-                    && memory.unconverted.is_none() =>
-            {
-                warn!(
-                    "sending transaction {} as it is stored, as --unconverted asks",
-                    event.position.commit
-                );
-                memory.unconverted = Some(event.position.commit);
-                continue;
-            }
-            Ok(Outcome::Halted(poison)) => return Err(advice::halted(&poison, config)),
-            Ok(Outcome::Forked(position)) => {
-                return Err(gap::unfit(config.witness(), CheckpointError::Forked(position)));
-            }
-            Ok(Outcome::Failed(cause)) => {
-                config.meters.kafka_reconnects.add(1);
-                if !replace(&mut memory.is_stuck, true) {
-                    trouble = ThrottledWarning::default();
-                }
-                cause
-            }
-            Err(Error { class, cause, .. })
-                if class == Class::Transient
-                    || (class == Class::Login && memory.postgres_took_login) =>
-            {
-                config.meters.postgres_reconnects.add(1);
-                if !replace(&mut announce, true) {
-                    trouble = ThrottledWarning::default();
-                }
-                cause
-            }
-            Err(error) => return Err(error),
-        };
-        memory.horizon = None;
-        config.meters.set_state(State::Connecting);
-        config.meters.buffer_bytes.set(0);
-        config.meters.set_oldest_commit(None);
-        trouble.warn(format!("{error}; trying again"));
-        if began.elapsed() > LONGEST_BACKOFF {
-            backoff = FIRST_BACKOFF;
-        }
-        tokio::select! {
-            () = tokio::time::sleep(backoff.mul_f64(0.5 + fastrand::f64() / 2.0)) => {}
-            () = shutdown.requested() => break,
-        }
-        backoff = LONGEST_BACKOFF.min(backoff * 2);
+fn log_totals(meters: &Meters, parked: u64) {
+    let Meters { skipped, dead_lettered, version_gaps, version_regressions, .. } = meters;
+    let [skipped, dead_lettered, version_gaps, version_regressions] =
+        [skipped, dead_lettered, version_gaps, version_regressions].map(Count::get);
+    if parked + skipped + dead_lettered + version_gaps + version_regressions > 0 {
+        info!(
+            parked,
+            skipped, dead_lettered, version_gaps, version_regressions, "totals of this process"
+        );
     }
-    if config.until_caught_up {
-        return Err(Error::transient("interrupted before it had caught up"));
-    }
-    info!("stopped");
-    Ok(())
-}
-
-fn caught_up() -> Result<()> {
-    info!("caught up");
-    Ok(())
 }

@@ -7,7 +7,7 @@ use tokio::sync::watch;
 #[derive(Clone)]
 pub struct Shutdown {
     deadline: watch::Sender<Option<Instant>>,
-    pub(super) timeout: Duration,
+    timeout: Duration,
 }
 
 impl Shutdown {
@@ -23,6 +23,17 @@ impl Shutdown {
 
     pub fn deadline(&self) -> Option<Instant> {
         *self.deadline.borrow()
+    }
+
+    /// The end of a wait that begins now, cut short if the process must have stopped before then.
+    pub(super) fn deadline_within(&self, wait: Duration) -> Instant {
+        let end = Instant::now() + wait;
+        self.deadline().map_or(end, |deadline| deadline.min(end))
+    }
+
+    /// The deadline, less a `reserve` for closing. The reserve is at most a quarter of the timeout.
+    pub(super) fn deadline_less(&self, reserve: Duration) -> Option<Instant> {
+        Some(self.deadline()? - reserve.min(self.timeout / 4))
     }
 
     pub async fn requested(&self) {

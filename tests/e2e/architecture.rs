@@ -95,3 +95,18 @@ fn a_folder_imports_only_from_the_layers_below_it() {
     let folders: BTreeSet<_> = imports.keys().map(|file| &*file[0]).collect();
     assert_eq!(folders, layers.into_keys().collect());
 }
+
+#[test]
+fn no_files_import_each_other() {
+    let imports = imports();
+    for (file, others) in &imports {
+        let (mut seen, mut ahead) = (BTreeSet::new(), Vec::from_iter(others));
+        while let Some(other) = ahead.pop() {
+            let next = &imports[other];
+            assert!(!next.contains(file), "{file:?} leads to {other:?}, which imports it");
+            if seen.insert(other) {
+                ahead.extend(next);
+            }
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! One check of the pipeline in Postgres, with the note of progress that goes before a confirmation.
+
+use tracing::info;
+
+use crate::model::error::{Error, Result};
+use crate::model::event::{Delivery, Lsn};
+use crate::pipeline::catalog::Catalog;
+use crate::pipeline::horizon::Horizon;
+use crate::pipeline::state::{PipelineState, Progress};
+use crate::pipeline::{checks, gap};
+use crate::postgres::Connection;
+use crate::run::config::Config;
+use crate::run::connection::RenewedConnection;
+
+/// What the leader would like to confirm.
+#[derive(Clone, Copy)]
+pub(super) struct CheckRequest {
+    pub lsn: Lsn,
+    /// The delivery mode to note, if it is in effect yet.
+    pub delivery: Option<Delivery>,
+    /// No attempt follows this one.
+    pub is_last: bool,
+}
+
+pub(super) enum CheckResult {
+    /// The position may be confirmed.
+    Passed,
+    /// An open transaction is changing the publication, and may yet make it lose rows.
+    PublicationIsChanging,
+    /// The walsender has stopped. Its reason is at the end of the stream, which is still to be read.
+    SlotIsFree,
+}
+
+/// Compares the pipeline with what it was when the stream began.
+pub struct PipelineChecker<'a> {
+    config: &'a Config,
+    db: RenewedConnection<'a>,
+    walsender: i32,
+    /// The pipeline record as the last check read it.
+    pipeline: Option<PipelineState>,
+    fingerprint: String,
+    /// The next horizon to be noted, once the stream has passed its position.
+    horizon: Option<Horizon>,
+}
+
+impl<'a> PipelineChecker<'a> {
+    /// `catalog` was read before the stream began.
+    pub fn new(
+        config: &'a Config,
+        db: RenewedConnection<'a>,
+        walsender: i32,
+        catalog: &Catalog,
+        horizon: Option<Horizon>,
+    ) -> Self {
+        let (pipeline, fingerprint) = (catalog.record.clone(), catalog.fingerprint().into());
+        Self { config, db, walsender, pipeline, fingerprint, horizon }
+    }
+
+    pub fn db(&mut self) -> &mut Connection {
+        self.db.current()
+    }
+
+    /// How many commands operators have given on parked events.
+    pub(super) fn decisions(&self) -> Option<u64> {
+        self.pipeline.as_ref()?.decisions
+    }
+
+    /// Fails if rows may be missing from the stream, or if the stream is no longer this process's.
+    pub async fn check(&mut self) -> Result<Catalog> {
+        let Config { pipeline, layout, .. } = self.config;
+        let catalog = Catalog::read(self.db.renewed().await?, pipeline).await?;
+        checks::not_synchronous(&catalog.server)?;
+        let (table, slot) = checks::pipeline(&catalog, pipeline)?;
+        layout.check_published(table)?;
+        let identity = |state: &PipelineState| (state.id.clone(), state.epoch, state.version);
+        if catalog.record.as_ref().map(identity) != self.pipeline.as_ref().map(identity) {
+            return Err(Error::transient("the pipeline record has changed"));
+        }
+        self.pipeline.clone_from(&catalog.record);
+        gap::same_entry(&self.fingerprint, &catalog, pipeline)?;
+        if slot.holder.is_some_and(|holder| holder != self.walsender) {
+            return Err(Error::transient("another process has taken the slot"));
+        }
+        Ok(catalog)
+    }
+
+    /// Checks the pipeline, and makes sure that its recorded ceiling covers the position. A slot that is
+    /// found past the ceiling has therefore been moved by something other than walpost.
+    pub(super) async fn check_and_note(&mut self, request: CheckRequest) -> Result<CheckResult> {
+        let CheckRequest { lsn, delivery, is_last } = request;
+        let Catalog { publication, slot, record, .. } = self.check().await?;
+        if slot.is_none_or(|slot| slot.holder.is_none()) {
+            return Ok(CheckResult::SlotIsFree);
+        }
+        if publication.is_some_and(|publication| publication.is_changing) {
+            return Ok(CheckResult::PublicationIsChanging);
+        }
+        let Some(pipeline) = record else { return Ok(CheckResult::Passed) };
+        let delivery = delivery.unwrap_or(pipeline.delivery);
+        if Some(lsn) <= pipeline.ceiling && delivery == pipeline.delivery && !is_last {
+            return Ok(CheckResult::Passed);
+        }
+        let progress = Progress {
+            walsender: self.walsender,
+            delivery,
+            reached: lsn,
+            is_last,
+            horizon: self.passed_horizon(lsn).await?,
+            layout: self.config.layout.flags(),
+        };
+        if !pipeline.note(self.db(), progress).await? {
+            return Ok(CheckResult::SlotIsFree);
+        }
+        if delivery != pipeline.delivery {
+            info!("the pipeline is now {}", delivery.name());
+        }
+        Ok(CheckResult::Passed)
+    }
+
+    /// The latest horizon that `lsn` has passed. A horizon that lies ahead is kept for a later call.
+    async fn passed_horizon(&mut self, lsn: Lsn) -> Result<Option<u64>> {
+        let fresh = Horizon::now(self.db()).await?;
+        let passed = self.horizon.take_if(|pending| pending.lsn <= lsn);
+        self.horizon.get_or_insert(fresh);
+        Ok(Some(fresh).filter(|fresh| fresh.lsn <= lsn).or(passed).map(|horizon| horizon.xid))
+    }
+
+    pub(super) async fn close(self) {
+        self.db.close().await;
+    }
+}

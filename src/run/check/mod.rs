@@ -1,0 +1,162 @@
+//! Checks the pipeline every second, on a connection of its own. A position is confirmed only after a
+//! check that began when the ledger had already reached it.
+//!
+//! The ledger knows that every event in the stream is delivered. It cannot know of rows that never
+//! entered the stream, for example because the outbox was taken out of the publication for a while.
+//!
+//! Why it is safe: a change that loses rows is in the WAL before those rows are. A position was streamed
+//! before its check began, so the check sees every change before that position, or sees that one is still
+//! being committed. The slot therefore never moves past a suspected gap.
+
+mod checker;
+
+use std::time::{Duration, Instant};
+
+pub use self::checker::PipelineChecker;
+use self::checker::{CheckRequest, CheckResult};
+use super::warning::ThrottledWarning;
+use super::worker::Worker;
+use crate::model::error::{Error, Result};
+use crate::model::event::Delivery;
+use crate::relay::Confirmable;
+
+const CHECK_EVERY: Duration = Duration::from_secs(1);
+
+struct Finished {
+    position: Confirmable,
+    result: CheckResult,
+    decisions: Option<u64>,
+}
+
+pub(super) struct PeriodicCheck<'a> {
+    worker: Worker<'a, PipelineChecker<'a>, Finished>,
+    checked: Confirmable,
+    is_slot_free: bool,
+    decisions: Option<u64>,
+    has_new_decision: bool,
+    began_at: Instant,
+    /// When the last check began that found the slot held by this process.
+    lease_began_at: Instant,
+    lease: Duration,
+    warning: ThrottledWarning,
+}
+
+impl<'a> PeriodicCheck<'a> {
+    /// `checked` is the slot's own position.
+    pub fn new(
+        checker: PipelineChecker<'a>,
+        checked: Confirmable,
+        lease: Duration,
+        now: Instant,
+    ) -> Self {
+        Self {
+            decisions: checker.decisions(),
+            has_new_decision: false,
+            worker: Worker::Idle(checker),
+            checked,
+            is_slot_free: false,
+            began_at: now,
+            lease_began_at: now,
+            lease,
+            warning: ThrottledWarning::default(),
+        }
+    }
+
+    /// The position to confirm.
+    pub fn checked(&self) -> Confirmable {
+        self.checked
+    }
+
+    /// Whether the last check found that the walsender has let the slot go.
+    pub fn is_slot_free(&self) -> bool {
+        self.is_slot_free
+    }
+
+    /// Whether an operator has decided on parked events since the last call.
+    pub fn poll_decision(&mut self) -> bool {
+        std::mem::take(&mut self.has_new_decision)
+    }
+
+    /// Begins a check of `position` if one is due. `delivery` is the mode to note, if any.
+    pub fn handle_time(
+        &mut self,
+        position: Confirmable,
+        delivery: Option<Delivery>,
+        now: Instant,
+    ) -> Result<()> {
+        if now >= self.lease_began_at + self.lease {
+            self.worker.stop();
+            return Err(Error::transient(format!(
+                "for {} s Postgres has not shown that the slot is still ours",
+                self.lease.as_secs()
+            )));
+        }
+        if now >= self.began_at + CHECK_EVERY && self.worker.is_idle() {
+            self.begin(position, delivery, false, now);
+        }
+        Ok(())
+    }
+
+    pub fn wake_at(&self) -> Instant {
+        let lease_ends_at = self.lease_began_at + self.lease;
+        match self.worker.is_idle() {
+            true => lease_ends_at.min(self.began_at + CHECK_EVERY),
+            false => lease_ends_at,
+        }
+    }
+
+    fn begin(
+        &mut self,
+        position: Confirmable,
+        delivery: Option<Delivery>,
+        is_last: bool,
+        now: Instant,
+    ) {
+        self.began_at = now;
+        let request = CheckRequest { lsn: position.lsn(), delivery, is_last };
+        self.worker.start(async move |checker| {
+            let result = checker.check_and_note(request).await?;
+            Ok(Finished { position, result, decisions: checker.decisions() })
+        });
+    }
+
+    /// Waits for the running check, or for ever if there is none. Cancelling it loses nothing.
+    pub async fn finished(&mut self) -> Result<()> {
+        let Finished { position, result, decisions } = self.worker.finished().await?;
+        self.has_new_decision |= std::mem::replace(&mut self.decisions, decisions) != decisions;
+        self.is_slot_free = matches!(result, CheckResult::SlotIsFree);
+        match result {
+            CheckResult::Passed => {
+                self.checked = position;
+                self.warning.clear();
+            }
+            CheckResult::PublicationIsChanging => self.warning.warn(
+                "an open transaction is changing the publication; the slot waits until it ends"
+                    .into(),
+            ),
+            CheckResult::SlotIsFree => return Ok(()),
+        }
+        self.lease_began_at = self.began_at;
+        Ok(())
+    }
+
+    /// Makes one more check, unless an earlier one has failed. `is_last` says that no attempt follows.
+    pub async fn finish(
+        &mut self,
+        position: Confirmable,
+        delivery: Option<Delivery>,
+        is_last: bool,
+    ) -> Result<()> {
+        if self.worker.is_busy() {
+            self.finished().await?;
+        }
+        if self.worker.is_idle() {
+            self.begin(position, delivery, is_last, Instant::now());
+            self.finished().await?;
+        }
+        if let Some(checker) = self.worker.stop() {
+            checker.close().await;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,106 @@
+//! Looks topics up in the background, and asks less and less often for one that stays missing.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use tokio::task::JoinSet;
+use tracing::info;
+
+use crate::kafka::{NoTopic, TopicAnswer, Topics};
+use crate::model::event::Label;
+use crate::run::warning::ThrottledWarning;
+
+/// A topic that is being created on demand shows up within this, and needs no warning.
+const GRACE: Duration = Duration::from_secs(1);
+
+struct AwaitedTopic {
+    since: Instant,
+    event: Option<Label>,
+    /// `None` while a look-up is under way.
+    answered_at: Option<Instant>,
+}
+
+pub(super) struct Lookups {
+    running: JoinSet<TopicAnswer>,
+    /// The topics that a streamed or a released event waits for. A topic that is not asked for again is
+    /// forgotten.
+    awaited: HashMap<String, AwaitedTopic>,
+    warning: ThrottledWarning,
+    /// How the warning about an absent topic ends.
+    consequence: &'static str,
+}
+
+impl Lookups {
+    pub fn new(consequence: &'static str) -> Self {
+        Self {
+            running: JoinSet::new(),
+            awaited: HashMap::new(),
+            warning: ThrottledWarning::default(),
+            consequence,
+        }
+    }
+
+    /// Whether any event still waits for a topic.
+    pub fn is_awaiting(&mut self) -> bool {
+        self.awaited.retain(|_, wait| wait.answered_at.is_none_or(|at| at.elapsed() < GRACE));
+        !self.awaited.is_empty()
+    }
+
+    /// Whether an event has waited so long for this topic that it is not just being created.
+    pub fn is_overdue(&self, topic: &str) -> bool {
+        self.awaited.get(topic).is_some_and(|wait| wait.since.elapsed() > GRACE)
+    }
+
+    /// Starts a look-up unless one is under way. Call it again after each answer that does not help.
+    pub fn wait_for(&mut self, topics: &Topics, topic: String, event: Option<&Label>) {
+        let delay = match self.awaited.get_mut(&topic) {
+            Some(AwaitedTopic { answered_at: None, .. }) => return,
+            Some(wait) => {
+                wait.answered_at = None;
+                (wait.since.elapsed() / 2).clamp(GRACE / 50, GRACE)
+            }
+            None => {
+                let wait = AwaitedTopic {
+                    since: Instant::now(),
+                    event: event.cloned(),
+                    answered_at: None,
+                };
+                self.awaited.insert(topic.clone(), wait);
+                Duration::ZERO
+            }
+        };
+        let (topics, name) = (topics.clone(), topic.clone());
+        self.running.spawn(async move {
+            tokio::time::sleep(delay).await;
+            let answer = tokio::task::spawn_blocking(move || topics.look_up(&name)).await;
+            (topic, answer.unwrap_or_else(|error| Err(NoTopic::NoAnswer(error.to_string()))))
+        });
+    }
+
+    /// Cancelling it loses nothing.
+    pub async fn next(&mut self) -> TopicAnswer {
+        let Some(Ok((topic, answer))) = self.running.join_next().await else {
+            return std::future::pending().await;
+        };
+        let Some(wait) = self.awaited.get_mut(&topic) else { return (topic, answer) };
+        wait.answered_at = Some(Instant::now());
+        let first = wait.event.as_ref().map(|event| format!("; the first is {event}"));
+        let problem = match answer {
+            Ok(_) | Err(NoTopic::Illegal) => {
+                if self.is_overdue(&topic) && self.warning.clear() && answer.is_ok() {
+                    info!("topic {topic:?} is there; going on");
+                }
+                self.awaited.remove(&topic);
+                None
+            }
+            Err(NoTopic::Missing) => Some("does not exist: create it"),
+            Err(NoTopic::Forbidden) => Some("is forbidden: allow Describe and Write on it"),
+            Err(NoTopic::NoAnswer(_)) => None,
+        };
+        if let Some(problem) = problem.filter(|_| self.is_overdue(&topic)) {
+            let first = first.unwrap_or_default();
+            self.warning.warn(format!("topic {topic:?} {problem}; {}{first}", self.consequence));
+        }
+        (topic, answer)
+    }
+}

@@ -1,0 +1,334 @@
+//! The Kafka side of an attempt. It does what the relay decides, and tells the relay what came of that.
+
+mod health;
+mod lookups;
+mod partition_counts;
+mod takeover;
+mod throughput;
+
+use std::time::Instant;
+
+use tokio::task::JoinSet;
+use tokio::time::timeout_at;
+use tracing::debug;
+
+use self::health::KafkaHealth;
+use self::lookups::Lookups;
+use self::partition_counts::PartitionCounts;
+use self::takeover::{FoundCheckpoint, take_over};
+use self::throughput::Throughput;
+use super::config::Config;
+use crate::kafka::checkpoint::{Checkpoint, History};
+use crate::kafka::{NoTopic, Notice, Producer, TopicAnswer, login_refused};
+use crate::model::error::{Class, Error, Result};
+use crate::model::event::{Delivery, DeliveryReport, Event};
+use crate::model::poison::{Defect, Policy};
+use crate::pipeline::state::PipelineState;
+use crate::relay::sender::{Outgoing, Produce, RecordNumber, Wait};
+use crate::relay::{Relay, TransactionStep};
+
+/// One refresh may wait for a silent broker, while a second asks another.
+const MOST_REFRESHES: usize = 2;
+
+/// What this process knows about Kafka. It lasts from one attempt to the next.
+pub(super) struct KafkaState {
+    health: KafkaHealth,
+    throughput: Throughput,
+    partition_counts: PartitionCounts,
+    has_logged_in: bool,
+}
+
+impl KafkaState {
+    pub fn new(config: &Config) -> Self {
+        Self {
+            health: KafkaHealth::new(Instant::now()),
+            throughput: Throughput::new(&config.meters, config.delivery),
+            partition_counts: PartitionCounts::new(&config.meters),
+            has_logged_in: false,
+        }
+    }
+
+    /// Kafka has ended an attempt. Says whether that is the first since the slot last advanced.
+    pub fn handle_failed_attempt(&mut self) -> bool {
+        self.health.handle_failed_attempt()
+    }
+
+    fn handle_answer(&mut self) {
+        self.has_logged_in = true;
+        self.health.handle_answer(Instant::now());
+    }
+}
+
+pub(super) enum KafkaAnswer {
+    /// [`Sink::take_reports`] has something to take.
+    Reports,
+    LookedUp(TopicAnswer),
+    Refreshed {
+        answers: Vec<TopicAnswer>,
+        has_limits: bool,
+    },
+    TookOver(Result<FoundCheckpoint>),
+    Committed(Result<()>),
+}
+
+pub(super) struct Sink<'a> {
+    state: &'a mut KafkaState,
+    producer: Producer,
+    history: History,
+    lookups: Lookups,
+    refreshes: JoinSet<KafkaAnswer>,
+    /// The takeover, or a commit.
+    transaction_job: JoinSet<KafkaAnswer>,
+    doubted_checkpoint: Option<Checkpoint>,
+}
+
+impl<'a> Sink<'a> {
+    /// Starts a producer. In exactly-once it also begins to fence the former leader's.
+    pub fn new(
+        config: &Config,
+        state: &'a mut KafkaState,
+        batch_bytes: usize,
+        pipeline: Option<PipelineState>,
+        history: &History,
+    ) -> Result<Self> {
+        let pipeline = pipeline.filter(|_| config.delivery == Delivery::ExactlyOnce);
+        let id = pipeline.as_ref().map(|pipeline| &*pipeline.id);
+        let producer = Producer::new(&config.kafka, batch_bytes, id)?;
+        let mut transaction_job = JoinSet::new();
+        if let Some((pipeline, transactions)) = pipeline.zip(producer.transactions.clone()) {
+            let takeover = take_over(transactions, pipeline, history.clone());
+            transaction_job.spawn(async { KafkaAnswer::TookOver(takeover.await) });
+        }
+        state.health.handle_new_producer(Instant::now());
+        state.throughput.handle_new_producer();
+        Ok(Self {
+            state,
+            producer,
+            history: history.clone(),
+            lookups: Lookups::new(match config.rules.policy {
+                Policy::Park => "all events wait until then, or for --topic-wait",
+                _ => "all events wait until then",
+            }),
+            refreshes: JoinSet::new(),
+            transaction_job,
+            doubted_checkpoint: None,
+        })
+    }
+
+    /// Lets `offer` put records into the producer's queue. If it has to wait for a topic, that topic is looked
+    /// up. Says whether it got through without having to wait.
+    pub fn send(
+        &mut self,
+        relay: &mut Relay,
+        now: Instant,
+        offer: impl FnOnce(&mut Relay, &mut Produce<'_>) -> Result<(), Wait>,
+    ) -> bool {
+        let committed_at = relay.cursor().committed_at();
+        let mut produce = |outgoing: Outgoing<'_>| {
+            self.producer.send(outgoing.record, outgoing.route, outgoing.number.0, now)?;
+            self.state.throughput.handle_sent(outgoing, committed_at);
+            Ok(())
+        };
+        match offer(relay, &mut produce) {
+            Ok(()) => return true,
+            Err(Wait::ForTurn) => {}
+            Err(Wait::ForTopic { topic, event }) => {
+                self.lookups.wait_for(&self.producer.topics, topic, event.as_deref());
+            }
+        }
+        false
+    }
+
+    /// Sends the batches that are due. `flush_now` says that no more records are about to join them.
+    pub fn flush(&mut self, relay: &Relay, flush_now: bool, now: Instant) {
+        if relay.sender().stop().failure().is_none() {
+            self.producer.flush(flush_now, now);
+        }
+    }
+
+    /// Passes the producer's delivery reports and failures on to the relay.
+    pub fn take_reports(
+        &mut self,
+        relay: &mut Relay,
+        waiting_event: Option<&Event>,
+        now: Instant,
+    ) -> Result<()> {
+        let KafkaState { health, throughput, has_logged_in, .. } = self.state;
+        let mut result = Ok(());
+        self.producer.poll(now, |notice| match notice {
+            Notice::Report(number, report) => {
+                let is_acknowledged = report == DeliveryReport::Acknowledged;
+                if is_acknowledged {
+                    health.handle_answer(now);
+                }
+                throughput.handle_report(RecordNumber(number), is_acknowledged);
+                relay.handle_report(RecordNumber(number), report, now);
+            }
+            Notice::CheckpointReport(report) => {
+                relay.sender_mut().handle_checkpoint_report(report, now);
+            }
+            // The takeover fails too, and with a better message.
+            Notice::Failed(_) | Notice::Forbidden if relay.transactions().awaits_fence() => {}
+            Notice::Forbidden => {
+                let sender = relay.sender_mut();
+                sender.handle_forbidden_write(now);
+                sender.handle_producer_failure(&format!(
+                    "writing to a topic of {:?} is forbidden; waiting for an ACL that allows it",
+                    sender.topics_in_flight()
+                ));
+            }
+            Notice::Failed(mut reason) => {
+                if let Some(event) = waiting_event.filter(|_| relay.sender().in_flight() == 0) {
+                    reason += &format!(" (next is topic {:?})", event.topic);
+                }
+                relay.sender_mut().handle_producer_failure(&reason);
+            }
+            Notice::LoginRefused(reason) if !*has_logged_in => result = Err(login_refused(&reason)),
+            Notice::HungUp(_) if *has_logged_in => {}
+            Notice::LoginRefused(reason)
+            | Notice::ConnectionFailed(reason)
+            | Notice::HungUp(reason) => health.handle_connection_failure(reason),
+            Notice::AllBrokersDown => health.handle_all_brokers_down(now),
+        });
+        throughput.handle_end_of_reports();
+        health.handle_time(relay.sender().in_flight() > 0 || self.lookups.is_awaiting(), now);
+        result
+    }
+
+    /// Starts what the relay asks for besides events: a refresh of its topics, a checkpoint or a commit.
+    /// `is_paused` says that no more events are about to come.
+    pub fn advance(&mut self, relay: &mut Relay, is_paused: bool, now: Instant) {
+        let refresh = relay.sender_mut().poll_refresh(now);
+        if let Some(refresh) = refresh.filter(|_| self.refreshes.len() < MOST_REFRESHES) {
+            let topics = self.producer.topics.clone();
+            self.refreshes.spawn_blocking(move || KafkaAnswer::Refreshed {
+                answers: topics.refresh(&refresh),
+                has_limits: refresh.has_limits,
+            });
+        }
+        let Some(transactions) = &self.producer.transactions else { return };
+        match relay.poll_transaction(is_paused, now) {
+            Some(TransactionStep::SendCheckpoint(progress)) => {
+                let checkpoint = Checkpoint::new(&self.history, progress).to_json();
+                if let Err(reason) = transactions.send_checkpoint(&checkpoint) {
+                    relay
+                        .sender_mut()
+                        .handle_checkpoint_report(DeliveryReport::Failed(reason), now);
+                }
+            }
+            Some(TransactionStep::Commit) => {
+                let transactions = transactions.clone();
+                let commit = async move { KafkaAnswer::Committed(transactions.commit().await) };
+                self.transaction_job.spawn(commit);
+            }
+            None => {}
+        }
+    }
+
+    pub fn wake_at(&self) -> Option<Instant> {
+        self.producer.wake_at()
+    }
+
+    /// Cancelling it loses nothing.
+    pub async fn next_answer(&mut self) -> KafkaAnswer {
+        tokio::select! {
+            biased;
+            Some(Ok(answer)) = self.transaction_job.join_next() => answer,
+            answer = self.lookups.next() => KafkaAnswer::LookedUp(answer),
+            Some(Ok(answer)) = self.refreshes.join_next() => answer,
+            () = self.producer.ready() => KafkaAnswer::Reports,
+        }
+    }
+
+    pub fn handle_answer(&mut self, answer: KafkaAnswer, relay: &mut Relay) -> Result<()> {
+        match answer {
+            KafkaAnswer::Reports => {}
+            KafkaAnswer::LookedUp(answer) => self.handle_look_up(answer, relay),
+            // This says nothing about Kafka's health: one broker may answer while the others are down.
+            KafkaAnswer::Refreshed { answers, has_limits } => {
+                for (topic, answer) in answers {
+                    self.state.partition_counts.handle_answer(&topic, &answer);
+                    relay.sender_mut().handle_refresh(&topic, answer, has_limits, Instant::now());
+                }
+            }
+            KafkaAnswer::TookOver(Ok(FoundCheckpoint::Fitting(progress))) => {
+                relay.handle_fenced(progress);
+                self.state.handle_answer();
+            }
+            KafkaAnswer::TookOver(Ok(FoundCheckpoint::Doubtful(checkpoint))) => {
+                self.doubted_checkpoint = Some(checkpoint);
+                let cause = "the checkpoint in Kafka does not fit Postgres's history";
+                return Err(Error::transient(cause));
+            }
+            KafkaAnswer::Committed(Ok(())) => {
+                relay.handle_committed();
+                self.state.throughput.handle_delivered();
+                self.state.handle_answer();
+            }
+            KafkaAnswer::TookOver(Err(error)) | KafkaAnswer::Committed(Err(error)) => {
+                if error.class != Class::Transient {
+                    return Err(error);
+                }
+                relay.sender_mut().handle_producer_failure(&error.cause);
+            }
+        }
+        Ok(())
+    }
+
+    fn handle_look_up(&mut self, (topic, answer): TopicAnswer, relay: &mut Relay) {
+        let now = Instant::now();
+        self.state.partition_counts.handle_answer(&topic, &answer);
+        match answer {
+            Err(NoTopic::NoAnswer(reason)) => {
+                return debug!("no answer about topic {topic:?}: {reason}");
+            }
+            Ok(info) => relay.sender_mut().handle_topic(&topic, info, now),
+            Err(NoTopic::Illegal) => relay.handle_absent_topic(&topic, Defect::RefusedTopic, now),
+            // The broker may be creating the topic on demand.
+            Err(_) if !self.lookups.is_overdue(&topic) => {}
+            Err(NoTopic::Forbidden) => {
+                relay.handle_absent_topic(&topic, Defect::ForbiddenTopic, now)
+            }
+            Err(NoTopic::Missing) => relay.handle_absent_topic(&topic, Defect::MissingTopic, now),
+        }
+        self.state.handle_answer();
+    }
+
+    pub fn is_healthy(&self) -> bool {
+        self.state.health.is_healthy()
+    }
+
+    pub fn handle_slot_advanced(&mut self) {
+        self.state.health.handle_slot_advanced();
+    }
+
+    /// The checkpoint in Kafka, if it seemed not to fit the history that this attempt read from Postgres.
+    pub fn doubted_checkpoint(&self) -> Option<Checkpoint> {
+        self.doubted_checkpoint.clone()
+    }
+
+    /// Sends nothing more, and takes the reports that come in by the deadline. The attempt has already
+    /// failed for another reason, so a failure here is not reported.
+    pub async fn drain(&mut self, relay: &mut Relay, deadline: Instant) {
+        self.producer.withdraw();
+        while relay.sender().in_flight() > 0 && Instant::now() < deadline {
+            let _ = timeout_at(deadline.into(), self.producer.ready()).await;
+            let _ = self.take_reports(relay, None, Instant::now());
+            self.producer.withdraw();
+        }
+    }
+
+    /// Aborts the open transaction, so that consumers need not wait for it to time out.
+    pub async fn close(mut self, in_transaction: bool, deadline: Instant) {
+        // A takeover that is cut short may have a transaction open too.
+        let may_be_open = in_transaction || !self.transaction_job.is_empty();
+        self.transaction_job.abort_all();
+        if let Some(transactions) = self.producer.transactions.clone().filter(|_| may_be_open) {
+            self.producer.withdraw();
+            let abort = transactions.abort(deadline.saturating_duration_since(Instant::now()));
+            let result = timeout_at(deadline.into(), abort).await;
+            debug!("aborting the open transaction: {result:?}");
+        }
+        self.producer.close();
+    }
+}

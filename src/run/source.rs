@@ -1,0 +1,199 @@
+//! The Postgres side of an attempt. It reads the replication stream up to its next event, tells the relay
+//! of all that lies between events, and confirms positions.
+
+use std::time::{Duration, Instant};
+
+use tokio::task::{JoinHandle, spawn_blocking};
+use tracing::{info, warn};
+
+use super::advice;
+use super::config::Config;
+use super::warning::ThrottledWarning;
+use crate::model::error::{Error, Result};
+use crate::model::event::{Event, Lsn};
+use crate::model::poison::Defect;
+use crate::postgres::{Pace, Received, Stream};
+use crate::relay::{Confirmable, Relay};
+use crate::source::pgoutput::{self, Frame, Message, Timestamp};
+use crate::source::{Capture, Row, Transaction};
+
+/// A stream whose commits are older than this, in microseconds, is working through a backlog.
+const BEHIND: Timestamp = 20_000;
+/// The SQLSTATEs for text that Postgres cannot convert to UTF-8.
+const UNCONVERTIBLE: [&str; 2] = ["22P05", "22021"];
+
+pub(super) struct Source<'a> {
+    config: &'a Config,
+    stream: Stream,
+    capture: Capture,
+    /// One buffer, which is filled again for each row.
+    event: Event,
+    is_behind: bool,
+    should_pause: bool,
+    pause: Option<JoinHandle<()>>,
+    last_read_bytes: usize,
+    confirmed: Lsn,
+    status_sent_at: Instant,
+    owes_reply: bool,
+    /// Since when the stream has been waited for in vain.
+    silent_since: Option<Instant>,
+    silence_warning: ThrottledWarning,
+}
+
+impl<'a> Source<'a> {
+    /// `confirmed` is the slot's position.
+    pub fn new(config: &'a Config, stream: Stream, capture: Capture, confirmed: Lsn) -> Self {
+        Self {
+            config,
+            stream,
+            capture,
+            event: Event::default(),
+            is_behind: false,
+            should_pause: false,
+            pause: None,
+            last_read_bytes: 0,
+            confirmed,
+            status_sent_at: Instant::now(),
+            owes_reply: false,
+            silent_since: None,
+            silence_warning: ThrottledWarning::default(),
+        }
+    }
+
+    /// Waits for more of the stream. Cancelling it loses nothing.
+    ///
+    /// A backlog is read at the link's [`Pace`]. The pause is taken on another thread, because it can be
+    /// shorter than the millisecond to which the runtime rounds its timers.
+    pub async fn read(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.should_pause) && self.last_read_bytes < Pace::SMALL_READ {
+            let pause = self.stream.pace.pause();
+            self.pause = Some(spawn_blocking(move || std::thread::sleep(pause)));
+        }
+        if let Some(pause) = &mut self.pause {
+            let _ = pause.await;
+            self.pause = None;
+        }
+        self.last_read_bytes = self.stream.read().await?;
+        self.silent_since = None;
+        Ok(())
+    }
+
+    /// Whether more events are about to come.
+    pub fn is_behind(&self) -> bool {
+        self.is_behind
+    }
+
+    /// The event at which [`Self::next_event`] has stopped.
+    pub fn event(&self) -> &Event {
+        &self.event
+    }
+
+    /// Goes through the messages that have been read, for as long as the relay wants events. Says whether
+    /// it has come to a row of the outbox.
+    pub fn next_event(&mut self, relay: &mut Relay) -> Result<bool> {
+        let pipeline = &self.config.pipeline;
+        while relay.wants_events() {
+            let received = match (self.stream.buffered(), relay.cursor().next()) {
+                (Err(error), Some(position)) if UNCONVERTIBLE.contains(&error.code()) => {
+                    self.event.reset(position);
+                    relay.halt(self.event.label(), Defect::Unconvertible(error.to_string()));
+                    break;
+                }
+                (received, _) => received.map_err(|error| advice::stream_error(error, pipeline))?,
+            };
+            let (frame, cut) = match received {
+                Some(Received::Data { bytes, cut }) => (pgoutput::decode(bytes)?, cut),
+                Some(Received::Notice(notice)) => {
+                    advice::stream_notice(&notice, pipeline).map_or(Ok(()), Err)?;
+                    warn!("Postgres warns: {}", notice.message);
+                    continue;
+                }
+                Some(Received::Other) => continue,
+                None => break,
+            };
+            let (sent_at, message) = match frame {
+                Frame::Data { sent_at, message } => (sent_at, message),
+                Frame::Keepalive { wal_end, wants_reply } => {
+                    relay.handle_keepalive(wal_end);
+                    self.owes_reply |= wants_reply;
+                    (self.is_behind, self.should_pause) = (false, false);
+                    continue;
+                }
+            };
+            if let Message::Begin { commit, committed_at, .. } = message {
+                relay.handle_begin(commit, committed_at);
+            }
+            self.is_behind = sent_at.saturating_sub(relay.cursor().committed_at()) > BEHIND;
+            self.should_pause = self.is_behind;
+            match message {
+                Message::Begin { commit, committed_at, xid } => {
+                    self.capture.handle_begin(Transaction { xid, commit, committed_at });
+                }
+                Message::Commit { end } => relay.handle_commit(end),
+                Message::Relation(relation) => self.capture.handle_relation(&relation),
+                Message::Type { oid, schema, name } => self.capture.handle_type(oid, schema, name),
+                Message::PassedOver => self.capture.handle_other_change(),
+                Message::Insert { relation, tuple } => {
+                    let position = (relay.cursor().next())
+                        .ok_or_else(|| Error::fatal("Postgres sent a row outside a transaction"))?;
+                    let event = &mut self.event;
+                    match self.capture.handle_insert(relation, tuple, cut, position, event)? {
+                        Row::Event => return Ok(true),
+                        Row::OfAnotherTable => {}
+                        Row::Counted => relay.pass_over(),
+                        Row::Undescribed if relay.restart_at_this_transaction() => {}
+                        Row::Undescribed => return Err(advice::undescribed(position)),
+                        Row::OfAnAncestor => {
+                            return Err(advice::published_as_another(position, pipeline));
+                        }
+                    }
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    /// When the next status message is due. One is due at once if it has something new to confirm.
+    pub fn status_due_at(&self, position: Confirmable) -> Instant {
+        match self.owes_reply || position.lsn() > self.confirmed {
+            true => self.status_sent_at,
+            false => self.status_sent_at + self.stream.status_interval,
+        }
+    }
+
+    /// Call it before each status message. `is_waiting` says that the stream is being read.
+    ///
+    /// A walsender that is busy with a large transaction is as silent as a dead one, and starting again
+    /// would only repeat its work. So silence is an error only once Postgres has freed the slot.
+    pub fn check_silence(
+        &mut self,
+        is_waiting: bool,
+        is_slot_free: bool,
+        now: Instant,
+    ) -> Result<()> {
+        self.silent_since = self.silent_since.or(Some(now)).filter(|_| is_waiting);
+        let silent_for = self.silent_since.map_or(Duration::ZERO, |since| now - since);
+        if !silent_for.is_zero() && is_slot_free {
+            return Err(Error::transient("the replication connection is dead"));
+        } else if silent_for >= self.config.lease() {
+            self.silence_warning
+                .warn("the replication connection does not answer; events wait in the slot".into());
+        } else if self.silence_warning.clear() {
+            info!("the replication connection answers again");
+        }
+        Ok(())
+    }
+
+    /// Confirms `position`. Says whether that has moved the slot.
+    pub async fn send_status(&mut self, position: Confirmable, now: Instant) -> Result<bool> {
+        let wants_reply = self.silent_since.is_some_and(|since| since < now);
+        self.stream.send_status(position, wants_reply).await?;
+        (self.status_sent_at, self.owes_reply) = (now, false);
+        Ok(std::mem::replace(&mut self.confirmed, position.lsn()) < position.lsn())
+    }
+
+    /// Confirms `position`, and waits until Postgres has freed the slot.
+    pub async fn finish(self, position: Confirmable) -> Result<()> {
+        Ok(self.stream.finish(position).await?)
+    }
+}
