@@ -26,32 +26,30 @@ enum FirstCommand {
     Recover,
 }
 
-const CASES: [Case; 4] = [
-    Case {
-        name: "partitioned-exactly-once",
-        is_partitioned: true,
-        mode: EXACTLY_ONCE,
-        first_command: FirstCommand::Run,
-    },
-    Case {
-        name: "plain-at-least-once",
-        is_partitioned: false,
-        mode: AT_LEAST_ONCE,
-        first_command: FirstCommand::Run,
-    },
-    Case {
-        name: "plain-exactly-once",
-        is_partitioned: false,
-        mode: EXACTLY_ONCE,
-        first_command: FirstCommand::Init,
-    },
-    Case {
-        name: "partitioned-at-least-once",
-        is_partitioned: true,
-        mode: AT_LEAST_ONCE,
-        first_command: FirstCommand::Recover,
-    },
-];
+const PARTITIONED_EXACTLY_ONCE: Case = Case {
+    name: "partitioned-exactly-once",
+    is_partitioned: true,
+    mode: EXACTLY_ONCE,
+    first_command: FirstCommand::Run,
+};
+const PLAIN_AT_LEAST_ONCE: Case = Case {
+    name: "plain-at-least-once",
+    is_partitioned: false,
+    mode: AT_LEAST_ONCE,
+    first_command: FirstCommand::Run,
+};
+const PLAIN_EXACTLY_ONCE: Case = Case {
+    name: "plain-exactly-once",
+    is_partitioned: false,
+    mode: EXACTLY_ONCE,
+    first_command: FirstCommand::Init,
+};
+const PARTITIONED_AT_LEAST_ONCE: Case = Case {
+    name: "partitioned-at-least-once",
+    is_partitioned: true,
+    mode: AT_LEAST_ONCE,
+    first_command: FirstCommand::Recover,
+};
 
 /// The release parks version 2 of each of these keys as too large. A key begins with the action that
 /// today's binary takes on it, in the first group before its `init` and in the second afterwards.
@@ -73,19 +71,34 @@ const ON_ILLEGAL_TOPIC: &str = "on an illegal topic";
 const VERSIONS_OF_RELEASE: u32 = 4;
 
 #[test]
-fn todays_binary_continues_the_saved_pipelines_of_the_release() {
-    for case in &CASES {
-        let pipeline = Pipeline::new(case.name, case.mode);
-        let init_fixture = if case.is_partitioned { "init.sql" } else { "init-plain.sql" };
-        saved_pipeline::load(&pipeline, case.name, init_fixture);
-        continue_with_todays_binary(&pipeline, case);
-    }
+fn run_continues_a_saved_partitioned_exactly_once_pipeline() {
+    continue_saved_pipeline(&PARTITIONED_EXACTLY_ONCE);
+}
+
+#[test]
+fn run_continues_a_saved_plain_at_least_once_pipeline() {
+    continue_saved_pipeline(&PLAIN_AT_LEAST_ONCE);
+}
+
+#[test]
+fn init_continues_a_saved_plain_exactly_once_pipeline() {
+    continue_saved_pipeline(&PLAIN_EXACTLY_ONCE);
+}
+
+#[test]
+fn recover_continues_a_saved_partitioned_at_least_once_pipeline() {
+    continue_saved_pipeline(&PARTITIONED_AT_LEAST_ONCE);
 }
 
 #[test]
 #[ignore = "./dev compat runs it"]
 fn todays_binary_continues_pipelines_that_the_release_has_just_run() {
-    for case in &CASES {
+    for case in &[
+        PARTITIONED_EXACTLY_ONCE,
+        PLAIN_AT_LEAST_ONCE,
+        PLAIN_EXACTLY_ONCE,
+        PARTITIONED_AT_LEAST_ONCE,
+    ] {
         // A parked row holds a hash of its topic's name, so a saved pipeline must keep that name.
         let topic = if is_blessing() { case.name.into() } else { unique(case.name) };
         let pipeline = Pipeline::new(&topic, case.mode);
@@ -104,6 +117,13 @@ fn the_saved_sql_is_what_the_init_of_the_release_prints() {
         let exit = Walpost::at(release::binary(), &["init", "--print-sql"]).args(flags).finish();
         release::assert_fixture_is(fixture, &exit.succeeds().stdout);
     }
+}
+
+fn continue_saved_pipeline(case: &Case) {
+    let pipeline = Pipeline::new(case.name, case.mode);
+    let init_fixture = if case.is_partitioned { "init.sql" } else { "init-plain.sql" };
+    saved_pipeline::load(&pipeline, case.name, init_fixture);
+    continue_with_todays_binary(&pipeline, case);
 }
 
 fn set_up(pipeline: &Pipeline, case: &Case, release: &Path) {
