@@ -88,7 +88,7 @@ fn as_json(report: &Report) -> String {
     let count = |&(status, name, _): &(DeliveryStatus, &str, &str)| {
         (name.to_owned(), report.count(|other| other == status).into())
     };
-    let finding = |found: &Finding| {
+    let event = |found: &Finding| {
         json!({
             "event_id": found.event.id,
             "topic": found.event.topic,
@@ -109,7 +109,7 @@ fn as_json(report: &Report) -> String {
         "unchecked": report.count(DeliveryStatus::is_unchecked),
         "duplicates": report.duplicates,
         "counts": NAMES.iter().map(count).collect::<Map<_, _>>(),
-        "events": report.listed.iter().map(finding).collect::<Value>(),
+        "events": report.listed.iter().map(event).collect::<Value>(),
         "unknown_ids": report.unknown,
     });
     json.to_string()

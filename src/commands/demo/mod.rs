@@ -1,9 +1,9 @@
 //! `walpost demo`: the real `init` and `run`, between a throwaway Postgres and a mock broker.
 
 pub(super) mod command;
+mod consumer;
 mod scratch;
 mod shop;
-mod watcher;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -52,7 +52,7 @@ pub(crate) async fn run(pg_bin: Option<PathBuf>, keep: bool, shutdown: &Shutdown
         leader_timeout: Duration::from_secs(15),
         maintain_every: Some(Duration::from_secs(600)),
     };
-    let arrivals = watcher::watch(&config.kafka, TOPIC)?;
+    let arrivals = consumer::watch(&config.kafka, TOPIC)?;
     let streaming = run::run(&config, shutdown);
     tokio::pin!(streaming);
     tokio::select! {

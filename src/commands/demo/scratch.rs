@@ -52,7 +52,7 @@ impl ScratchPostgres {
         fs::set_permissions(&self.dir, std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
         self.give(&self.dir)?;
         let mut cleanup = self.command(Path::new("sh"));
-        cleanup.args(["-c", CLEANUP_SCRIPT, "janitor"]).arg(self.bin.join("pg_ctl")).arg(&self.dir);
+        cleanup.args(["-c", CLEANUP_SCRIPT, "cleanup"]).arg(self.bin.join("pg_ctl")).arg(&self.dir);
         cleanup.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
         self.cleanup = Some(cleanup.spawn()?);
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::mpsc::Receiver;
 use tokio::time::{sleep, timeout};
 
-use super::watcher::Arrival;
+use super::consumer::Arrival;
 use crate::model::error::{Error, Result};
 use crate::postgres::{ConnInfo, Connection, connect};
 

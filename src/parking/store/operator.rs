@@ -122,7 +122,7 @@ pub async fn for_each_outcome<E: From<PgError>>(
              FROM walpost.parked WHERE {OF_SLOT}
              UNION ALL
              SELECT topic, event_id, outcome, false FROM walpost.outcomes WHERE {OF_SLOT}
-         ) fates WHERE event_id IS NOT NULL"
+         ) events WHERE event_id IS NOT NULL"
     );
     db.for_each(&sql, &[&slot.as_str()], |row| see(read(row)?)).await
 }
