@@ -229,18 +229,18 @@ pub fn family(catalog: &Catalog) -> Result<()> {
 
 /// A warning, if the publication has tables that look like outboxes and that no pipeline is known to read.
 pub fn other_outboxes(lineage: &Lineage, table: &Table, pipeline: &Pipeline) -> Option<Error> {
-    const MOST_NAMED: usize = 5;
+    const MAX_NAMED: usize = 5;
     let passed_over = lineage.lookalikes.iter().filter(|lookalike| lookalike.is_passed_over);
     let names: Vec<_> = passed_over.map(|lookalike| &*lookalike.sql_name).collect();
     let more = match names.len() {
         0 => return None,
-        1..=MOST_NAMED => String::new(),
-        count => format!(" and {} more", count - MOST_NAMED),
+        1..=MAX_NAMED => String::new(),
+        count => format!(" and {} more", count - MAX_NAMED),
     };
     let cause = format!(
         "publication {} has other tables with the columns of {table}, and this pipeline passes over their rows: {}{more}",
         pipeline.publication,
-        names[..names.len().min(MOST_NAMED)].join(", ")
+        names[..names.len().min(MAX_NAMED)].join(", ")
     );
     Some(Error::fatal(cause).next(
         "if those rows are events, give each table a pipeline of its own, with walpost init --table, --slot and --backfill",
@@ -261,17 +261,21 @@ pub fn slot<'a>(catalog: &'a Catalog, pipeline: &Pipeline) -> Result<&'a Slot> {
 
 /// It is a slot that walpost could have made.
 pub fn is_usable(slot: &Slot, Pipeline { slot: name, .. }: &Pipeline) -> Result<()> {
-    let unfit = |why: String| {
+    let unusable = |why: String| {
         Err(Error::fatal(format!("replication slot \"{name}\" {why}"))
             .next("choose another name with --slot, and make it with walpost init"))
     };
     match (slot.plugin.as_deref(), &slot.database) {
-        (None, _) => unfit("is a physical slot".into()),
+        (None, _) => unusable("is a physical slot".into()),
         (_, Some(other)) if !slot.in_this_database => {
-            unfit(format!("belongs to database {other:?}"))
+            unusable(format!("belongs to database {other:?}"))
         }
-        (Some(plugin), _) if plugin != "pgoutput" => unfit(format!("uses {plugin}, not pgoutput")),
-        _ if slot.two_phase => unfit("is two-phase, so it streams rows that may roll back".into()),
+        (Some(plugin), _) if plugin != "pgoutput" => {
+            unusable(format!("uses {plugin}, not pgoutput"))
+        }
+        _ if slot.two_phase => {
+            unusable("is two-phase, so it streams rows that may roll back".into())
+        }
         _ => Ok(()),
     }
 }

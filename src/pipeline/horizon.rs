@@ -28,9 +28,9 @@ impl Horizon {
 
     /// With a position that a stream can reach though nothing more is written. The flushed end of WAL
     /// is past every commit once asynchronous ones are flushed, which takes three times
-    /// `wal_writer_delay` at most. `patience` is for each answer.
-    pub async fn flushed(db: &mut Connection, patience: Duration) -> Result<Self, PgError> {
-        let written = timeout(patience, Self::now(db)).await.map_err(io::Error::from)??;
+    /// `wal_writer_delay` at most. `query_timeout` is for each answer.
+    pub async fn flushed(db: &mut Connection, query_timeout: Duration) -> Result<Self, PgError> {
+        let written = timeout(query_timeout, Self::now(db)).await.map_err(io::Error::from)??;
         let sql = "
             SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END AS lsn,
                    setting::int AS delay
@@ -38,7 +38,7 @@ impl Horizon {
         let began = Instant::now();
         loop {
             let row =
-                timeout(patience, db.query_one(sql, &[])).await.map_err(io::Error::from)??;
+                timeout(query_timeout, db.query_one(sql, &[])).await.map_err(io::Error::from)??;
             let (lsn, delay) = (row.try_get("lsn")?, Duration::from_millis(row.unsigned("delay")?));
             if lsn >= written.lsn || began.elapsed() >= 3 * delay {
                 return Ok(Self { lsn, ..written });

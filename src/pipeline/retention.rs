@@ -11,8 +11,8 @@ use crate::model::table::Table;
 use crate::postgres::{ConnInfo, Connection, PgError, connect};
 
 /// Between two rounds, for the inserts that the first has held up.
-const REST: Duration = Duration::from_millis(250);
-const MOST_ROUNDS: usize = 1_000;
+const PAUSE_BETWEEN_ROUNDS: Duration = Duration::from_millis(250);
+const MAX_ROUNDS: usize = 1_000;
 
 /// The `action` column of `walpost.maintain`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -79,7 +79,7 @@ pub async fn is_managed(db: &mut Connection, table: &Table) -> Result<bool, PgEr
 pub async fn maintain(db: &mut Connection, table: &TableName) -> Result<Vec<Step>, PgError> {
     let sql = "SELECT action, detail FROM walpost.maintain($1::regclass)";
     let mut steps = Vec::new();
-    for _ in 0..MOST_ROUNDS {
+    for _ in 0..MAX_ROUNDS {
         let (known, mut has_more) = (steps.len(), false);
         for row in db.write("", sql, &[&table.to_string()]).await? {
             let action = Action::decode(row.try_get("action")?);
@@ -93,7 +93,7 @@ pub async fn maintain(db: &mut Connection, table: &TableName) -> Result<Vec<Step
         if !has_more || steps.len() == known {
             break;
         }
-        tokio::time::sleep(REST).await;
+        tokio::time::sleep(PAUSE_BETWEEN_ROUNDS).await;
     }
     Ok(steps)
 }

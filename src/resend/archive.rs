@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use postgres_protocol::escape::escape_literal;
 use tracing::warn;
 
-use super::facts::{Locator, Row};
+use super::facts::{RowDigest, RowLocator};
 use super::selection::{Range, Selection};
-use super::sources::{Source, sources};
+use super::sources::{RetainedTable, retained_tables};
 use super::wraparound::{PastHorizon, RowAge};
 use crate::model::error::{Error, Result};
 use crate::model::event::Event;
@@ -34,9 +34,9 @@ pub(super) struct Scope<'a> {
 pub(super) struct TableSnapshot {
     db: Connection,
     rows: StoredRows,
-    sources: Vec<Source>,
+    tables: Vec<RetainedTable>,
     /// What is selected after the layout's columns.
-    extras: String,
+    metadata_columns: String,
     condition: String,
     newest_first: String,
     selection: Selection,
@@ -58,13 +58,14 @@ impl TableSnapshot {
     ) -> Result<Self> {
         let table = context.table()?;
         context.other_layout(layout).inspect(|difference| warn!("{difference}"));
-        let (rows, clues) = (StoredRows::new(layout, table)?, OrderColumns::find(layout, table)?);
-        if let Some(lack) = clues.lack_of_time().filter(|_| selection.is_by_time()) {
+        let (rows, order_columns) =
+            (StoredRows::new(layout, table)?, OrderColumns::find(layout, table)?);
+        if let Some(lack) = order_columns.lack_of_time().filter(|_| selection.is_by_time()) {
             return Err(lack);
         }
         let mut db = connect(context.database).await?;
         let zone: String = db.value("SHOW TimeZone", &[]).await?;
-        let time = clues.time(&zone).unwrap_or("NULL::timestamptz".into());
+        let time = order_columns.time(&zone).unwrap_or("NULL::timestamptz".into());
         let range = selection.range(&mut db).await?;
         let mut conditions = selection.conditions(&rows, &time, &range)?;
 
@@ -81,17 +82,17 @@ impl TableSnapshot {
         }
         let sql = "
             SELECT pg_snapshot_xmin(pg_current_snapshot()) AS xmin, (extract(epoch FROM now()) * 1000)::bigint AS now";
-        let moment = db.query_one(sql, &[]).await?;
+        let started = db.query_one(sql, &[]).await?;
 
         let delivered = scope.horizon.filter(|_| scope.is_past_horizon);
-        let sources = sources(&mut db, context, scope.former, delivered).await?;
+        let tables = retained_tables(&mut db, context, scope.former, delivered).await?;
         let PastHorizon { is_past, is_doubtful } =
             match delivered.zip(context.catalog.record.as_ref()) {
                 Some((horizon, record)) => {
-                    let number = clues.number().unwrap_or("NULL::bigint".into());
+                    let number = order_columns.number().unwrap_or("NULL::bigint".into());
                     let age = RowAge { time: &time, number: &number };
-                    (PastHorizon::find(&mut db, horizon, record.created_at, &sources, age).await)
-                        .map_err(|error| unreadable(&table.sql_name, error))?
+                    (PastHorizon::find(&mut db, horizon, record.created_at, &tables, age).await)
+                        .map_err(|error| read_error(&table.sql_name, error))?
                 }
                 None => PastHorizon::by_xmin(scope.horizon),
             };
@@ -106,18 +107,18 @@ impl TableSnapshot {
             ),
         };
         Ok(Self {
-            sources,
-            extras: format!(
+            tables,
+            metadata_columns: format!(
                 "tableoid, ctid, ({})::bigint AS walpost_sequence, ({millis})::bigint AS walpost_time,
                  {is_past} AS walpost_is_past, {is_doubtful} AS walpost_is_doubtful",
-                clues.sequence()
+                order_columns.sequence()
             ),
             condition: if conditions.is_empty() { "true".into() } else { conditions.join(" AND ") },
-            newest_first: clues.newest_first(),
+            newest_first: order_columns.newest_first(),
             selection: selection.clone(),
-            lacks: [clues.lack_of_time(), clues.lack_of_order()],
-            xmin: moment.unsigned("xmin")?,
-            now: moment.try_get("now")?,
+            lacks: [order_columns.lack_of_time(), order_columns.lack_of_order()],
+            xmin: started.unsigned("xmin")?,
+            now: started.try_get("now")?,
             db,
             rows,
             range,
@@ -129,35 +130,38 @@ impl TableSnapshot {
     }
 
     pub fn warn_if_undated(&self) {
-        self.lacks[0].iter().for_each(warn_of);
+        self.lacks[0].iter().for_each(log_warning);
     }
 
     pub fn warn_if_unordered(&self) {
-        self.lacks[1].iter().for_each(warn_of);
+        self.lacks[1].iter().for_each(log_warning);
     }
 
-    fn select(&self, columns: &str, source: usize, condition: &str) -> String {
-        let from = &self.sources[source].from;
-        format!("SELECT {columns}, {} FROM {from} WHERE {condition}", self.extras)
+    fn select(&self, columns: &str, table_index: usize, condition: &str) -> String {
+        let from = &self.tables[table_index].from;
+        format!("SELECT {columns}, {} FROM {from} WHERE {condition}", self.metadata_columns)
     }
 
     /// The planner's guess at the number of rows.
     pub async fn estimate(&mut self) -> Result<u64> {
         let mut total = 0;
-        for source in 0..self.sources.len() {
-            let select = self.select(&self.rows.select_list(), source, &self.condition);
+        for table_index in 0..self.tables.len() {
+            let select = self.select(&self.rows.select_list(), table_index, &self.condition);
             let sql = format!("EXPLAIN (FORMAT JSON) {select}");
             let plan = self.db.value::<Json<serde_json::Value>>(&sql, &[]).await;
-            let Json(plan) = plan.map_err(|error| self.explain(source, error))?;
+            let Json(plan) = plan.map_err(|error| self.describe_error(table_index, error))?;
             total += plan[0]["Plan"]["Plan Rows"].as_f64().unwrap_or_default() as u64;
         }
         Ok(total)
     }
 
     /// Gives each selected row, in no order.
-    pub async fn scan(&mut self, mut see: impl FnMut(&Event, Row) -> Result<()>) -> Result<()> {
-        for source in 0..self.sources.len() {
-            self.read(source, &self.condition.clone(), &[], &mut see).await?;
+    pub async fn scan(
+        &mut self,
+        mut visit: impl FnMut(&Event, RowDigest) -> Result<()>,
+    ) -> Result<()> {
+        for table_index in 0..self.tables.len() {
+            self.read(table_index, &self.condition.clone(), &[], &mut visit).await?;
         }
         Ok(())
     }
@@ -177,20 +181,20 @@ impl TableSnapshot {
     }
 
     /// Gives the rows in the order of `locators`.
-    pub async fn fetch(&mut self, locators: &[Locator]) -> Result<Vec<Event>> {
-        let mut by_leaf = HashMap::<_, Vec<_>>::new();
-        for &Locator { source, leaf, block, item } in locators {
-            by_leaf.entry((source, leaf)).or_default().push(Tid { block, item });
+    pub async fn fetch(&mut self, locators: &[RowLocator]) -> Result<Vec<Event>> {
+        let mut by_table = HashMap::<_, Vec<_>>::new();
+        for &RowLocator { table_index, table_oid, block, item } in locators {
+            by_table.entry((table_index, table_oid)).or_default().push(Tid { block, item });
         }
         self.db.batch_execute("SET LOCAL enable_seqscan = off").await?;
         let mut found = HashMap::new();
-        for ((source, leaf), items) in by_leaf {
+        for ((table_index, table_oid), items) in by_table {
             let condition = "tableoid = $1 AND ctid = ANY ($2)";
-            let mut keep = |event: &Event, row: Row| {
-                found.insert(row.place.locator, event.clone());
+            let mut keep = |event: &Event, row: RowDigest| {
+                found.insert(row.order.locator, event.clone());
                 Ok(())
             };
-            self.read(source as usize, condition, &[&leaf, &items], &mut keep).await?;
+            self.read(table_index as usize, condition, &[&table_oid, &items], &mut keep).await?;
         }
         let changed = || {
             Error::transient("the outbox's partitions have changed under this command")
@@ -201,13 +205,13 @@ impl TableSnapshot {
 
     async fn read(
         &mut self,
-        source: usize,
+        table_index: usize,
         condition: &str,
         params: Params<'_>,
-        see: &mut impl FnMut(&Event, Row) -> Result<()>,
+        visit: &mut impl FnMut(&Event, RowDigest) -> Result<()>,
     ) -> Result<()> {
         let (rows, mut event) = (&self.rows, Event::default());
-        let sql = self.select(&TextRow::select_list(&rows.columns), source, condition);
+        let sql = self.select(&TextRow::select_list(&rows.columns), table_index, condition);
         let (selection, mut text) = (&self.selection, TextRow::default());
         let read = self.db.for_each(&sql, params, |found| {
             text.read(found, rows.columns.len())?;
@@ -215,17 +219,17 @@ impl TableSnapshot {
             if !selection.admits(rows, &event) {
                 return Ok(());
             }
-            let row = describe(&event, source as u32, found);
+            let row = read_metadata(&event, table_index as u32, found);
             let flag = selection.condition_flag.unwrap_or("--where");
-            see(&event, row.map_err(|_| Error::usage(format!("{flag} is not just a condition")))?)
+            visit(&event, row.map_err(|_| Error::usage(format!("{flag} is not just a condition")))?)
         });
-        read.await.map_err(|error| self.explain(source, error))?
+        read.await.map_err(|error| self.describe_error(table_index, error))?
     }
 
-    fn explain(&self, source: usize, error: PgError) -> Error {
-        let name = &self.sources[source].name;
+    fn describe_error(&self, table_index: usize, error: PgError) -> Error {
+        let name = &self.tables[table_index].name;
         match error.code() {
-            "42501" => unreadable(name, error),
+            "42501" => read_error(name, error),
             "22P05" | "22021" => {
                 Error::fatal(format!("a row of {name} cannot be converted to UTF-8: {error}"))
                     .next("correct that row")
@@ -244,7 +248,7 @@ impl TableSnapshot {
     }
 }
 
-fn unreadable(name: &str, error: PgError) -> Error {
+fn read_error(name: &str, error: PgError) -> Error {
     match error.code() {
         "42501" => Error::fatal(format!("cannot read {name}: {error}")).next(format!(
             "use a role that sees all its rows, as after GRANT SELECT ON {name} TO that role"
@@ -253,20 +257,24 @@ fn unreadable(name: &str, error: PgError) -> Error {
     }
 }
 
-fn warn_of(Error { cause, next, .. }: &Error) {
+fn log_warning(Error { cause, next, .. }: &Error) {
     warn!("{cause}; {}", next.as_deref().unwrap_or_default());
 }
 
-/// Reads the columns of [`TableSnapshot::extras`].
-fn describe(event: &Event, source: u32, found: &postgres::Row) -> Result<Row, PgError> {
+/// Reads the columns of [`TableSnapshot::metadata_columns`].
+fn read_metadata(
+    event: &Event,
+    table_index: u32,
+    found: &postgres::Row,
+) -> Result<RowDigest, PgError> {
     let Tid { block, item } = found.try_get("ctid")?;
-    let locator = Locator { source, leaf: found.try_get("tableoid")?, block, item };
+    let locator = RowLocator { table_index, table_oid: found.try_get("tableoid")?, block, item };
     let sequence: Option<i64> = found.try_get("walpost_sequence")?;
-    Ok(Row {
+    Ok(RowDigest {
         time: found.try_get("walpost_time")?,
         is_past_horizon: found.try_get("walpost_is_past")?,
         may_have_wrapped: found.try_get("walpost_is_doubtful")?,
-        ..Row::of(event, sequence.unwrap_or(i64::MAX), locator)
+        ..RowDigest::of(event, sequence.unwrap_or(i64::MAX), locator)
     })
 }
 

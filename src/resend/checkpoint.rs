@@ -11,14 +11,14 @@ use crate::model::event::{Position, TimedPosition};
 use crate::pipeline::gap;
 use crate::pipeline::state::PipelineState;
 
-const WHAT: &str = "the checkpoint in Kafka";
+const DESCRIPTION: &str = "the checkpoint in Kafka";
 
 type Stored = Result<Checkpoint, CheckpointError>;
 
 /// One of a newer release is an error. Any other that cannot be used is what a recovery replaces.
 fn parse(json: Option<Vec<u8>>) -> Result<Option<Stored>> {
     match json.map(|json| Checkpoint::from_json(&json)) {
-        Some(Err(newer @ CheckpointError::Newer(_))) => Err(gap::unfit(WHAT, newer)),
+        Some(Err(newer @ CheckpointError::Newer(_))) => Err(gap::unfit(DESCRIPTION, newer)),
         stored => Ok(stored),
     }
 }
@@ -26,8 +26,8 @@ fn parse(json: Option<Vec<u8>>) -> Result<Option<Stored>> {
 /// Reads it and fences nobody, since the pipeline may be healthy.
 pub fn peek(kafka: &KafkaConfig, record: &PipelineState) -> Result<Option<Stored>> {
     let (scanner, mut last) = (Scanner::new(kafka)?, None);
-    if let Ok(mut extent) = scanner.survey(CHECKPOINT_TOPIC, None)? {
-        scanner.scan(CHECKPOINT_TOPIC, &mut extent, |found| {
+    if let Ok(mut range) = scanner.survey(CHECKPOINT_TOPIC, None)? {
+        scanner.scan(CHECKPOINT_TOPIC, &mut range, |found| {
             if found.key() == Some(record.id.as_bytes()) {
                 last = found.value().map(Vec::from);
             }
@@ -43,7 +43,7 @@ pub fn misfit(stored: Stored, history: &History, record: &PipelineState) -> Opti
         true => Ok(()),
         false => checkpoint.check(history, record.epoch),
     };
-    stored.and_then(check).err().map(|why| gap::unfit(WHAT, why).cause)
+    stored.and_then(check).err().map(|why| gap::unfit(DESCRIPTION, why).cause)
 }
 
 /// Reads it after the fence. Another pipeline's open transaction hides it until that times out.

@@ -67,11 +67,11 @@ async fn unseen_partitions(
     if !table.partitioned {
         return Ok(Vec::new());
     }
-    let lookalikes =
+    let similar_tables =
         lineage::lookalikes(&mut context.db, &context.catalog, context.pipeline, &table, true)
             .await?;
-    let moved = lookalikes.iter().filter(|lookalike| lookalike.has_changed_parent);
-    let moved: Vec<_> = moved.map(|lookalike| lookalike.oid).collect();
+    let moved = similar_tables.iter().filter(|table| table.has_changed_parent);
+    let moved: Vec<_> = moved.map(|table| table.oid).collect();
     let sql = format!(
         "SELECT format('%s may be a partition that was detached before walpost had seen it, and is read once it is attached again',
                        attrelid::regclass)

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 use tracing::warn;
 
 use super::archive::TableSnapshot;
-use super::facts::{DeliveryStatus, Id, RecordDigest, Row, Trace, id_of};
+use super::facts::{DeliveryStatus, IdHash, RecordDigest, RowDigest, Trace, hash_name};
 use super::progress;
-use super::sorter::Sorter;
+use super::sorter::ExternalSort;
 use super::survey::Survey;
 use crate::kafka::{NoTopic, Scanner};
 use crate::model::error::{Error, Result};
@@ -21,15 +21,15 @@ use crate::pipeline::context::{CommandContext, Outbox};
 use crate::pipeline::horizon::Horizon;
 use crate::source::is_legal_topic;
 
-const MOST_TOPICS: usize = 100_000;
+const MAX_TOPICS: usize = 100_000;
 /// Up to this many ids and keys, records of other events are passed over and never sorted.
-const FEW: usize = 200_000;
+const MAX_FILTER_SIZE: usize = 200_000;
 /// How long before the oldest row's time a topic is read from, in milliseconds.
-const LEAD: i64 = 3_600_000;
+const READ_MARGIN: i64 = 3_600_000;
 /// How long a running pipeline gets to deliver the rows that were read.
 const DELIVERY_WAIT: Duration = Duration::from_secs(10);
 
-pub(super) struct Topic {
+pub(super) struct ComparedTopic {
     pub name: String,
     /// Of its oldest row. `None` when one has no time.
     since: Option<i64>,
@@ -37,12 +37,12 @@ pub(super) struct Topic {
 }
 
 pub(super) struct Evidence {
-    pub rows: Sorter<(Option<Id>, Row)>,
+    pub rows: ExternalSort<(Option<IdHash>, RowDigest)>,
     pub count: u64,
     /// How many of the rows have a version.
     pub versioned: u64,
-    pub traces: Sorter<(Id, Trace)>,
-    pub topics: Vec<Topic>,
+    pub traces: ExternalSort<(IdHash, Trace)>,
+    pub topics: Vec<ComparedTopic>,
     /// The stream may yet bring the rows past the horizon.
     pub is_streaming: bool,
     pub now: i64,
@@ -53,10 +53,10 @@ impl Evidence {
     pub async fn of_rows(archive: &mut TableSnapshot) -> Result<Self> {
         let bar = progress::bar("reading rows", archive.estimate().await?);
         let mut evidence = Self {
-            rows: Sorter::ascending(),
+            rows: ExternalSort::ascending(),
             count: 0,
             versioned: 0,
-            traces: Sorter::ascending(),
+            traces: ExternalSort::ascending(),
             topics: Vec::new(),
             is_streaming: false,
             now: archive.now,
@@ -72,31 +72,31 @@ impl Evidence {
             let id = event
                 .get(&event.id)
                 .filter(|id| !id.is_empty())
-                .map(|id| id_of(event.topic.as_bytes(), id));
-            evidence.add_row(id, Row { topic: indexes[name], ..row })
+                .map(|id| hash_name(event.topic.as_bytes(), id));
+            evidence.add_row(id, RowDigest { topic: indexes[name], ..row })
         });
         scan.await?;
         Ok(evidence)
     }
 
     fn add_topic(&mut self, name: &str, since: Option<i64>) -> Result<u32> {
-        if self.topics.len() == MOST_TOPICS {
-            return Err(Error::usage(format!("the rows name more than {MOST_TOPICS} topics"))
+        if self.topics.len() == MAX_TOPICS {
+            return Err(Error::usage(format!("the rows name more than {MAX_TOPICS} topics"))
                 .next("check --topic-column and --topic-template"));
         }
-        self.topics.push(Topic { name: name.into(), since, survey: Survey::Absent });
+        self.topics.push(ComparedTopic { name: name.into(), since, survey: Survey::Absent });
         Ok(self.topics.len() as u32 - 1)
     }
 
-    fn add_row(&mut self, id: Option<Id>, row: Row) -> Result<()> {
+    fn add_row(&mut self, id: Option<IdHash>, row: RowDigest) -> Result<()> {
         let topic = &mut self.topics[row.topic as usize];
         topic.since = topic.since.min(row.time);
         self.wanted.take_if(|wanted| {
             wanted.extend(id.map(|id| id[0]).into_iter().chain(row.key));
-            wanted.len() > FEW
+            wanted.len() > MAX_FILTER_SIZE
         });
         self.count += 1;
-        self.versioned += u64::from(row.place.version().is_some());
+        self.versioned += u64::from(row.order.version().is_some());
         self.rows.push((id, row))
     }
 
@@ -133,7 +133,7 @@ impl Evidence {
                 Some("replace") => DeliveryStatus::Replaced,
                 Some(_) => DeliveryStatus::DeadLettered,
             };
-            match id_of(stored.topic, stored.event_id) {
+            match hash_name(stored.topic, stored.event_id) {
                 id if self.is_wanted(id[0]) => {
                     self.traces.push((id, Trace::Stored { standing, is_first: stored.is_first }))
                 }
@@ -152,27 +152,27 @@ impl Evidence {
     pub fn read_kafka(&mut self, Outbox { kafka, layout, .. }: &Outbox) -> Result<()> {
         let scanner = Scanner::new(kafka)?;
         for index in 0..self.topics.len() {
-            let Topic { name, since, .. } = &self.topics[index];
+            let ComparedTopic { name, since, .. } = &self.topics[index];
             if name.is_empty() {
                 continue;
             }
             let name = name.clone();
-            let survey = match scanner.survey(&name, since.map(|since| since - LEAD))? {
-                Ok(mut extent) => {
-                    let bar = progress::bar(format!("reading topic {name}"), extent.offsets());
-                    let is_allowed = scanner.scan(&name, &mut extent, |record| {
+            let survey = match scanner.survey(&name, since.map(|since| since - READ_MARGIN))? {
+                Ok(mut range) => {
+                    let bar = progress::bar(format!("reading topic {name}"), range.offsets());
+                    let is_allowed = scanner.scan(&name, &mut range, |record| {
                         bar.inc(1);
                         match RecordDigest::of(&name, &layout.style.id_header, record) {
-                            Some((id, seen))
+                            Some((id, digest))
                                 if self.is_wanted(id[0])
-                                    || seen.key.is_some_and(|key| self.is_wanted(key)) =>
+                                    || digest.key.is_some_and(|key| self.is_wanted(key)) =>
                             {
-                                self.traces.push((id, Trace::Record(seen)))
+                                self.traces.push((id, Trace::Record(digest)))
                             }
                             _ => Ok(()),
                         }
                     })?;
-                    if is_allowed { Survey::Read(extent) } else { Survey::Forbidden }
+                    if is_allowed { Survey::Read(range) } else { Survey::Forbidden }
                 }
                 Err(NoTopic::Forbidden) => Survey::Forbidden,
                 Err(_) => Survey::Absent,

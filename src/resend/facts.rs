@@ -13,7 +13,7 @@ pub(super) const RECOVERED: &str = "recover";
 pub(super) const BACKFILLED: &str = "backfill";
 
 /// Of a topic and an event id. It is wide enough that no two events share one.
-pub(super) type Id = [u64; 2];
+pub(super) type IdHash = [u64; 2];
 
 /// A row under the archive's snapshot.
 #[derive(
@@ -29,9 +29,9 @@ pub(super) type Id = [u64; 2];
     BorshSerialize,
     BorshDeserialize,
 )]
-pub(super) struct Locator {
-    pub source: u32,
-    pub leaf: u32,
+pub(super) struct RowLocator {
+    pub table_index: u32,
+    pub table_oid: u32,
     pub block: u32,
     pub item: u16,
 }
@@ -40,15 +40,15 @@ pub(super) struct Locator {
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize,
 )]
-pub(super) struct Place {
+pub(super) struct OrderInKey {
     /// Its version, or the version that it follows.
     pub rank: Option<i64>,
     is_unversioned: bool,
     pub sequence: i64,
-    pub locator: Locator,
+    pub locator: RowLocator,
 }
 
-impl Place {
+impl OrderInKey {
     pub fn version(self) -> Option<i64> {
         self.rank.filter(|_| !self.is_unversioned)
     }
@@ -57,33 +57,33 @@ impl Place {
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize,
 )]
-pub(super) struct Row {
-    pub place: Place,
+pub(super) struct RowDigest {
+    pub order: OrderInKey,
     pub key: Option<u64>,
-    pub digest: u64,
+    pub content_hash: u64,
     /// No later than it was sent, in milliseconds since 1970. `None` when nothing says so.
     pub time: Option<i64>,
     pub size: u32,
     /// An index into the topics of the comparison.
     pub topic: u32,
     /// What picks its partition.
-    pub key_hash: Option<u32>,
+    pub partition_hash: Option<u32>,
     pub is_past_horizon: bool,
     /// Its `xmin` is past the horizon, and its date says that it is 2^32 transactions older.
     pub may_have_wrapped: bool,
 }
 
-impl Row {
-    pub fn of(event: &Event, sequence: i64, locator: Locator) -> Self {
+impl RowDigest {
+    pub fn of(event: &Event, sequence: i64, locator: RowLocator) -> Self {
         let (topic, key) = (event.topic.as_bytes(), event.get(&event.key));
         let rank = event.get(&event.version).and_then(parse);
         let headers = event.headers().map(|(name, value)| (name.as_bytes(), value));
         Self {
-            key: key.map(|key| id_of(topic, key)[0]),
-            place: Place { rank, is_unversioned: rank.is_none(), sequence, locator },
-            digest: digest(key, event.get(&event.payload), headers),
+            key: key.map(|key| hash_name(topic, key)[0]),
+            order: OrderInKey { rank, is_unversioned: rank.is_none(), sequence, locator },
+            content_hash: content_hash(key, event.get(&event.payload), headers),
             size: event.size().try_into().unwrap_or(u32::MAX),
-            key_hash: partition_hash(event),
+            partition_hash: partition_hash(event),
             ..Self::default()
         }
     }
@@ -91,7 +91,7 @@ impl Row {
 
 /// How a record got into Kafka.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
-pub(super) enum Origin {
+pub(super) enum RecordOrigin {
     /// With the parts of its position.
     Stream(u16, u64, u32),
     Recovered,
@@ -104,51 +104,52 @@ pub(super) enum Origin {
 pub(super) struct RecordDigest {
     pub partition: u32,
     pub offset: i64,
-    pub digest: u64,
+    pub content_hash: u64,
     pub key: Option<u64>,
     pub version: Option<i64>,
     pub time: i64,
-    pub origin: Origin,
+    pub origin: RecordOrigin,
     pub is_replaced: bool,
 }
 
 impl RecordDigest {
     /// `None` for a record with no id.
-    pub fn of(topic: &str, id_header: &str, record: &Record<'_>) -> Option<(Id, Self)> {
+    pub fn of(topic: &str, id_header: &str, record: &Record<'_>) -> Option<(IdHash, Self)> {
         let (mut id, mut version, mut origin, mut is_replaced) =
-            (None, None, Origin::Unknown, false);
+            (None, None, RecordOrigin::Unknown, false);
         let headers = record.headers().inspect(|&(name, value)| {
             match str::from_utf8(name).unwrap_or_default() {
                 name if name == id_header => id = value,
                 header::AGGREGATE_VERSION => version = value.and_then(parse),
                 header::POSITION => {
-                    let stream = |at: Position| Origin::Stream(at.epoch, at.commit.0, at.ordinal);
-                    origin = value.and_then(parse).map_or(Origin::Unknown, stream);
+                    let stream =
+                        |at: Position| RecordOrigin::Stream(at.epoch, at.commit.0, at.ordinal);
+                    origin = value.and_then(parse).map_or(RecordOrigin::Unknown, stream);
                 }
                 header::REPLAY
                     if [RECOVERED, BACKFILLED]
                         .iter()
                         .any(|mark| value == Some(mark.as_bytes())) =>
                 {
-                    origin = Origin::Recovered
+                    origin = RecordOrigin::Recovered
                 }
-                header::REPLAY => origin = Origin::Replayed,
+                header::REPLAY => origin = RecordOrigin::Replayed,
                 header::REPLACED => is_replaced = true,
                 _ => {}
             }
         });
-        let digest = digest(record.key(), record.value(), headers);
-        let sighting = Self {
+        let content_hash = content_hash(record.key(), record.value(), headers);
+        let digest = Self {
             partition: record.partition(),
             offset: record.offset(),
-            digest,
-            key: record.key().map(|key| id_of(topic.as_bytes(), key)[0]),
+            content_hash,
+            key: record.key().map(|key| hash_name(topic.as_bytes(), key)[0]),
             version,
             time: record.timestamp().unwrap_or(i64::MAX),
             origin,
             is_replaced,
         };
-        Some((id_of(topic.as_bytes(), id?), sighting))
+        Some((hash_name(topic.as_bytes(), id?), digest))
     }
 }
 
@@ -188,20 +189,20 @@ pub(super) fn parse<T: std::str::FromStr>(text: &[u8]) -> Option<T> {
     str::from_utf8(text).ok()?.parse().ok()
 }
 
-pub(super) fn id_of(topic: &[u8], name: &[u8]) -> Id {
+pub(super) fn hash_name(topic: &[u8], name: &[u8]) -> IdHash {
     hash([Some(topic), Some(name)])
 }
 
 /// Of all that a record must share with its row. The relay that walpost took over from may have put
 /// the headers in another order, and Debezium adds its own.
-fn digest<'a>(
+fn content_hash<'a>(
     key: Option<&'a [u8]>,
     value: Option<&'a [u8]>,
     headers: impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)>,
 ) -> u64 {
     let own = [header::POSITION, header::REPLAY, header::REPLACED].map(str::as_bytes);
-    let is_the_rows = |name: &[u8]| !own.contains(&name) && !name.starts_with(b"__debezium.");
-    let mut headers: Vec<_> = headers.filter(|(name, _)| is_the_rows(name)).collect();
+    let is_from_row = |name: &[u8]| !own.contains(&name) && !name.starts_with(b"__debezium.");
+    let mut headers: Vec<_> = headers.filter(|(name, _)| is_from_row(name)).collect();
     headers.sort_by_key(|&(name, _)| name);
     hash(
         [key, value]
@@ -210,7 +211,7 @@ fn digest<'a>(
     )[0]
 }
 
-fn hash<'a>(parts: impl IntoIterator<Item = Option<&'a [u8]>>) -> Id {
+fn hash<'a>(parts: impl IntoIterator<Item = Option<&'a [u8]>>) -> IdHash {
     let mut hash = Sha256::new();
     for part in parts {
         hash.update(&part.map_or(u32::MAX, |bytes| bytes.len() as u32).to_be_bytes());

@@ -14,7 +14,7 @@ pub async fn recover(outbox: &Outbox, options: &Options) -> Result<Report> {
     if !options.dry_run {
         context.take_turn().await?;
     }
-    let record = recorded(&context)?;
+    let record = required_state(&context)?;
     // The checkpoint before the history, or a leader could write one that the history lacks.
     let stored =
         match options.delivery_of(&record) == Delivery::ExactlyOnce && context.gap().is_none() {
@@ -51,7 +51,7 @@ pub async fn recover(outbox: &Outbox, options: &Options) -> Result<Report> {
     handover::carry_out(context, outbox, &record, (walsender, history), &purpose, options).await
 }
 
-fn recorded(context: &CommandContext<'_>) -> Result<PipelineState> {
+fn required_state(context: &CommandContext<'_>) -> Result<PipelineState> {
     let Some(record) = context.catalog.record.clone() else {
         return Err(Error::fatal(format!(
             "slot \"{}\" has no pipeline record, which recover needs",

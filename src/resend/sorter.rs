@@ -11,12 +11,12 @@ use borsh::{BorshDeserialize, BorshSerialize};
 
 use crate::model::error::{Error, Result};
 
-const MEMORY: usize = 16 << 20;
+const MEMORY_BYTES: usize = 16 << 20;
 
 pub(super) trait Item: Ord + BorshSerialize + BorshDeserialize + 'static {}
 impl<T: Ord + BorshSerialize + BorshDeserialize + 'static> Item for T {}
 
-pub(super) struct Sorter<T> {
+pub(super) struct ExternalSort<T> {
     items: Vec<T>,
     capacity: usize,
     is_descending: bool,
@@ -26,11 +26,11 @@ pub(super) struct Sorter<T> {
 
 type Run<T> = Box<dyn Iterator<Item = io::Result<T>>>;
 
-impl<T: Item> Sorter<T> {
+impl<T: Item> ExternalSort<T> {
     pub fn ascending() -> Self {
         Self {
             items: Vec::new(),
-            capacity: MEMORY / size_of::<T>(),
+            capacity: MEMORY_BYTES / size_of::<T>(),
             is_descending: false,
             file: None,
             runs: Vec::new(),
@@ -43,7 +43,7 @@ impl<T: Item> Sorter<T> {
 
     pub fn push(&mut self, item: T) -> Result<()> {
         if self.items.len() == self.capacity {
-            self.spill().map_err(failed)?;
+            self.spill().map_err(sort_error)?;
         }
         self.items.push(item);
         Ok(())
@@ -63,29 +63,33 @@ impl<T: Item> Sorter<T> {
         let mut writer = BufWriter::with_capacity(256 << 10, &*file);
         self.items.drain(..).try_for_each(|item| item.serialize(&mut writer))?;
         writer.into_inner()?;
-        let mut reader = BufReader::with_capacity(32 << 10, Tail { file: Rc::clone(&file), at });
+        let mut reader =
+            BufReader::with_capacity(32 << 10, RunReader { file: Rc::clone(&file), at });
         self.runs.push(Box::new((0..count).map(move |_| T::deserialize_reader(&mut reader))));
         self.file = Some(file);
         Ok(())
     }
 
-    pub fn sorted(mut self) -> Result<Sorted<T>> {
+    pub fn sorted(mut self) -> Result<SortedItems<T>> {
         self.sort();
         self.runs.push(Box::new(self.items.into_iter().map(Ok)));
-        let mut sorted =
-            Sorted { heads: BinaryHeap::new(), runs: self.runs, is_descending: self.is_descending };
+        let mut sorted = SortedItems {
+            heads: BinaryHeap::new(),
+            runs: self.runs,
+            is_descending: self.is_descending,
+        };
         (0..sorted.runs.len()).try_for_each(|run| sorted.advance(run))?;
         Ok(sorted)
     }
 }
 
 /// The file from a place on. Runs share the file, and so cannot use its cursor.
-struct Tail {
+struct RunReader {
     file: Rc<File>,
     at: u64,
 }
 
-impl Read for Tail {
+impl Read for RunReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.file.read_at(buffer, self.at).inspect(|&read| self.at += read as u64)
     }
@@ -97,15 +101,15 @@ enum Head<T> {
     Greatest(T),
 }
 
-pub(super) struct Sorted<T> {
+pub(super) struct SortedItems<T> {
     heads: BinaryHeap<(Head<T>, usize)>,
     runs: Vec<Run<T>>,
     is_descending: bool,
 }
 
-impl<T: Item> Sorted<T> {
+impl<T: Item> SortedItems<T> {
     fn advance(&mut self, run: usize) -> Result<()> {
-        if let Some(item) = self.runs[run].next().transpose().map_err(failed)? {
+        if let Some(item) = self.runs[run].next().transpose().map_err(sort_error)? {
             let head =
                 if self.is_descending { Head::Greatest(item) } else { Head::Least(Reverse(item)) };
             self.heads.push((head, run));
@@ -130,7 +134,7 @@ impl<T: Item> Sorted<T> {
     }
 }
 
-fn failed(error: io::Error) -> Error {
+fn sort_error(error: io::Error) -> Error {
     Error::transient(format!("cannot sort in {}: {error}", std::env::temp_dir().display()))
         .next("set TMPDIR to a directory with 250 bytes of room for each event")
 }
@@ -145,7 +149,8 @@ mod tests {
         for (count, is_descending) in (0..60).flat_map(|count| [(count, false), (count, true)]) {
             let mut items: Vec<_> =
                 (0..count).map(|_| random.bool().then(|| random.u16(..20))).collect();
-            let mut sorter = Sorter { capacity: 7, is_descending, ..Sorter::ascending() };
+            let mut sorter =
+                ExternalSort { capacity: 7, is_descending, ..ExternalSort::ascending() };
             items.iter().for_each(|&item| sorter.push(item).unwrap());
             assert!(sorter.items.len() <= 7);
             let mut sorted = sorter.sorted().unwrap();

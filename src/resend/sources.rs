@@ -9,21 +9,21 @@ use crate::model::error::Result;
 use crate::pipeline::context::CommandContext;
 use crate::postgres::{Connection, Xid8};
 
-pub(super) struct Source {
+pub(super) struct RetainedTable {
     pub name: String,
     /// The table, with NULL for each column that the outbox has gained since it left.
     pub from: String,
 }
 
 /// The outbox comes first. A partition that left it below the horizon `delivered` is left out.
-pub(super) async fn sources(
+pub(super) async fn retained_tables(
     db: &mut Connection,
     context: &CommandContext<'_>,
     former: Option<u32>,
     delivered: Option<u64>,
-) -> Result<Vec<Source>> {
+) -> Result<Vec<RetainedTable>> {
     let table = context.table()?;
-    let left = "
+    let detached = "
         UNION SELECT relation::oid FROM walpost.partitions
         WHERE outbox::oid IN ($1, $2) AND to_regclass(name) = relation AND (left_by < $3) IS NOT TRUE";
     let sql = format!(
@@ -34,16 +34,16 @@ pub(super) async fn sources(
                 c.oid || ARRAY(SELECT relid::oid FROM pg_partition_tree(c.oid)) AS tree
          FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
          WHERE c.oid IN (SELECT $1 UNION SELECT $2 {}) ORDER BY c.oid <> $1, c.oid <> $2, name",
-        if context.catalog.schema_version.is_some() { left } else { "" }
+        if context.catalog.schema_version.is_some() { detached } else { "" }
     );
     let former = former.unwrap_or(table.oid);
     let rows = db.query(&sql, &[&table.oid, &former, &delivered.map(Xid8)]).await?;
 
     // Any of these tables may have been attached to any other since.
-    let (mut sources, mut covered) = (Vec::new(), HashSet::new());
+    let (mut tables, mut covered) = (Vec::new(), HashSet::new());
     for row in &rows {
         let name: String = row.try_get("name")?;
-        let lacking = row.try_get::<_, Option<&str>>("lacking")?.unwrap_or_default();
+        let null_columns = row.try_get::<_, Option<&str>>("lacking")?.unwrap_or_default();
         let tree = HashSet::<u32>::from_iter(row.try_get::<_, Vec<u32>>("tree")?);
         if tree.is_subset(&covered) {
             continue;
@@ -53,11 +53,11 @@ pub(super) async fn sources(
         // The stream has no rows of a table that only inherits from this one.
         let only = if row.try_get("is_partitioned")? { "" } else { "ONLY " };
         let from = format!(
-            "(SELECT *, tableoid, ctid, xmin{lacking} FROM {only}{name} WHERE tableoid <> ALL ('{{{}}}')) {}",
+            "(SELECT *, tableoid, ctid, xmin{null_columns} FROM {only}{name} WHERE tableoid <> ALL ('{{{}}}')) {}",
             overlap.join(","),
             escape_identifier(&table.name)
         );
-        sources.push(Source { name, from });
+        tables.push(RetainedTable { name, from });
     }
-    Ok(sources)
+    Ok(tables)
 }

@@ -7,10 +7,10 @@ use tracing::warn;
 
 use super::archive::{Scope, TableSnapshot};
 use super::evidence::Evidence;
-use super::facts::{DeliveryStatus, Origin, Place};
-use super::judge::{Verdict, judge};
+use super::facts::{DeliveryStatus, OrderInKey, RecordOrigin};
+use super::judge::{ClassifiedRow, judge};
 use super::selection::{Range, Selection};
-use super::sorter::Sorter;
+use super::sorter::ExternalSort;
 use crate::model::error::{Error, Result};
 use crate::model::event::Label;
 use crate::pipeline::context::{CommandContext, Outbox};
@@ -59,11 +59,11 @@ impl Report {
 
 /// An event's first record, in the order in which a consumer of its key gets them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
-struct Arrival {
+struct FirstRecord {
     lane: (u64, u32),
     offset: i64,
-    origin: Origin,
-    place: Place,
+    origin: RecordOrigin,
+    order: OrderInKey,
     copies: u32,
     /// Retention may have removed an earlier copy.
     may_be_a_repeat: bool,
@@ -71,10 +71,10 @@ struct Arrival {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Note {
+struct CheckedRow {
     /// Its `id` first, so that the oldest are listed.
     sequence: i64,
-    place: Place,
+    order: OrderInKey,
     standing: DeliveryStatus,
     record: Option<(u32, i64)>,
     copies: u32,
@@ -82,22 +82,22 @@ struct Note {
 }
 
 #[derive(Default)]
-struct Tally {
+struct Totals {
     counts: BTreeMap<DeliveryStatus, u64>,
     duplicates: u64,
     lists_all: bool,
-    notes: BTreeSet<Note>,
+    listed: BTreeSet<CheckedRow>,
 }
 
-impl Tally {
-    fn add(&mut self, note: Note) {
-        *self.counts.entry(note.standing).or_default() += 1;
-        self.duplicates += u64::from(note.copies.saturating_sub(1));
-        if (self.lists_all || note.standing.is_problem())
-            && self.notes.insert(note)
-            && self.notes.len() > MOST_LISTED
+impl Totals {
+    fn add(&mut self, checked: CheckedRow) {
+        *self.counts.entry(checked.standing).or_default() += 1;
+        self.duplicates += u64::from(checked.copies.saturating_sub(1));
+        if (self.lists_all || checked.standing.is_problem())
+            && self.listed.insert(checked)
+            && self.listed.len() > MOST_LISTED
         {
-            self.notes.pop_last();
+            self.listed.pop_last();
         }
     }
 }
@@ -136,41 +136,47 @@ pub async fn verify(outbox: &Outbox, selection: &Selection) -> Result<Report> {
             outbox.pipeline.slot
         );
     }
-    let mut tally = Tally { lists_all: !selection.event_ids.is_empty(), ..Tally::default() };
-    let mut arrivals = Sorter::ascending();
-    judge(evidence, true, |Verdict { row, topic, standing, first, copies, .. }| {
-        let place = row.place;
+    let mut totals = Totals { lists_all: !selection.event_ids.is_empty(), ..Totals::default() };
+    let mut first_records = ExternalSort::ascending();
+    judge(evidence, true, |ClassifiedRow { row, topic, standing, first, copies, .. }| {
+        let order = row.order;
         let record = first.map(|first| (first.partition, first.offset));
-        let note =
-            Note { sequence: place.sequence, place, standing, record, copies, overtaken: None };
+        let checked = CheckedRow {
+            sequence: order.sequence,
+            order,
+            standing,
+            record,
+            copies,
+            overtaken: None,
+        };
         match (first.filter(|_| standing == DeliveryStatus::Delivered), row.key) {
-            (Some(first), _) if first.origin == Origin::Replayed => {
-                tally.add(Note { standing: DeliveryStatus::Repaired, ..note })
+            (Some(first), _) if first.origin == RecordOrigin::Replayed => {
+                totals.add(CheckedRow { standing: DeliveryStatus::Repaired, ..checked })
             }
-            (Some(first), Some(key)) => arrivals.push(Arrival {
+            (Some(first), Some(key)) => first_records.push(FirstRecord {
                 lane: (key, first.partition),
                 offset: first.offset,
                 origin: first.origin,
-                place,
+                order,
                 copies,
-                may_be_a_repeat: topic.survey.may_have_cut(&row),
+                may_be_a_repeat: topic.survey.may_have_expired(&row),
                 is_compacted: topic.survey.may_be_compacted(),
             })?,
-            _ => tally.add(note),
+            _ => totals.add(checked),
         }
         Ok(())
     })?;
-    let (mut arrivals, mut lane) = (arrivals.sorted()?, Lane::default());
-    while let Some(arrival) = arrivals.next()? {
-        tally.add(lane.admit(arrival));
+    let (mut first_records, mut lane) = (first_records.sorted()?, OrderCheck::default());
+    while let Some(record) = first_records.next()? {
+        totals.add(lane.admit(record));
     }
 
     let mut listed = Vec::new();
-    for Note { place, standing, record, copies, overtaken, .. } in tally.notes {
-        for event in archive.fetch(&[place.locator]).await? {
+    for CheckedRow { order, standing, record, copies, overtaken, .. } in totals.listed {
+        for event in archive.fetch(&[order.locator]).await? {
             listed.push(Finding {
                 event: event.label(),
-                version: place.version(),
+                version: order.version(),
                 standing,
                 record,
                 copies,
@@ -186,37 +192,37 @@ pub async fn verify(outbox: &Outbox, selection: &Selection) -> Result<Report> {
     let (range, gap) = (archive.range.clone(), context.gap());
     archive.close().await;
     context.db.close().await;
-    Ok(Report { range, counts: tally.counts, duplicates: tally.duplicates, listed, unknown, gap })
+    Ok(Report { range, counts: totals.counts, duplicates: totals.duplicates, listed, unknown, gap })
 }
 
 /// The arrivals so far of one key in one partition: the highest by position, and by version.
 #[derive(Default)]
-struct Lane {
+struct OrderCheck {
     name: (u64, u32),
-    by_position: Option<Arrival>,
-    by_version: Option<Arrival>,
+    by_position: Option<FirstRecord>,
+    by_version: Option<FirstRecord>,
 }
 
-impl Lane {
-    fn admit(&mut self, arrival: Arrival) -> Note {
-        if self.name != arrival.lane {
-            *self = Self { name: arrival.lane, ..Self::default() };
+impl OrderCheck {
+    fn admit(&mut self, record: FirstRecord) -> CheckedRow {
+        if self.name != record.lane {
+            *self = Self { name: record.lane, ..Self::default() };
         }
-        let Arrival { origin, place, offset, copies, .. } = arrival;
-        let is_streamed = matches!(origin, Origin::Stream(..));
+        let FirstRecord { origin, order, offset, copies, .. } = record;
+        let is_streamed = matches!(origin, RecordOrigin::Stream(..));
         let by_position = self.by_position.filter(|highest| is_streamed && highest.origin > origin);
         let by_version = self.by_version.filter(|highest| {
-            place.version().is_some() && highest.place.version() > place.version()
+            order.version().is_some() && highest.order.version() > order.version()
         });
         if is_streamed && by_position.is_none() {
-            self.by_position = Some(arrival);
+            self.by_position = Some(record);
         }
-        if place.version().is_some() && by_version.is_none() {
-            self.by_version = Some(arrival);
+        if order.version().is_some() && by_version.is_none() {
+            self.by_version = Some(record);
         }
         // Of 6, 7, 6, 7, Kafka may have removed the first 6. The second 7 is then the sign.
-        let is_proof = |(earlier, _): &(Arrival, _)| {
-            earlier.copies == 1 || !(arrival.may_be_a_repeat || arrival.is_compacted)
+        let is_proof = |(earlier, _): &(FirstRecord, _)| {
+            earlier.copies == 1 || !(record.may_be_a_repeat || record.is_compacted)
         };
         let overtakers = [by_position.zip(Some("position")), by_version.zip(Some("version"))];
         let overtaken = overtakers
@@ -226,14 +232,14 @@ impl Lane {
             .map(|(earlier, by)| (earlier.offset, by));
         let standing = match overtaken {
             None => DeliveryStatus::Delivered,
-            Some(_) if origin == Origin::Recovered => DeliveryStatus::Repaired,
+            Some(_) if origin == RecordOrigin::Recovered => DeliveryStatus::Repaired,
             Some(_) => DeliveryStatus::OutOfOrder,
         };
-        Note {
-            sequence: place.sequence,
-            place,
+        CheckedRow {
+            sequence: order.sequence,
+            order,
             standing,
-            record: Some((arrival.lane.1, offset)),
+            record: Some((record.lane.1, offset)),
             copies,
             overtaken,
         }

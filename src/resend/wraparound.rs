@@ -7,11 +7,11 @@
 //! Why it is safe: a row is left out only if both put it before a row that was written a billion
 //! transactions before the horizon. One that merely looks old is doubtful, and the operator decides.
 
-use super::sources::Source;
+use super::sources::RetainedTable;
 use crate::postgres::{Connection, PgError, RowExt};
 use crate::source::XMIN_AGE;
 
-const IDS: u64 = 1 << 32;
+const XID_CYCLE: u64 = 1 << 32;
 const LONG_BEFORE: u64 = 1 << 30;
 
 /// SQL conditions on a row.
@@ -41,15 +41,15 @@ impl PastHorizon {
         db: &mut Connection,
         horizon: u64,
         recorded_at: i64,
-        sources: &[Source],
+        tables: &[RetainedTable],
         RowAge { time, number }: RowAge<'_>,
     ) -> Result<Self, PgError> {
         let by_xmin = Self::by_xmin(Some(horizon));
         let sql = "SELECT pg_snapshot_xmax(pg_current_snapshot()) AS next_id";
-        if db.query_one(sql, &[]).await?.unsigned::<u64>("next_id")? < IDS {
+        if db.query_one(sql, &[]).await?.unsigned::<u64>("next_id")? < XID_CYCLE {
             return Ok(by_xmin);
         }
-        let select = |Source { from, .. }: &Source| {
+        let select = |RetainedTable { from, .. }: &RetainedTable| {
             format!("SELECT {XMIN_AGE} - {}, {time}, {number} FROM {from}", age_of(horizon))
         };
         let sql = format!(
@@ -58,7 +58,7 @@ impl PastHorizon {
                     quote_nullable(max(at) FILTER (WHERE at <= now() AND distance > {LONG_BEFORE})) AS ancient_time,
                     quote_nullable(max(number) FILTER (WHERE distance > {LONG_BEFORE})) AS ancient_number
              FROM ({}) rows(distance, at, number) WHERE distance > 0",
-            sources.iter().map(select).collect::<Vec<_>>().join(" UNION ALL ")
+            tables.iter().map(select).collect::<Vec<_>>().join(" UNION ALL ")
         );
         // Each is an SQL literal.
         let row = db.query_one(&sql, &[&recorded_at]).await?;
