@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use postgres_protocol::escape::escape_literal;
 use tracing::warn;
 
-use super::facts::{RowDigest, RowLocator};
 use super::selection::{Range, Selection};
 use super::sources::{RetainedTable, retained_tables};
 use super::wraparound::{PastHorizon, RowAge};
@@ -31,6 +31,32 @@ pub(super) struct Scope<'a> {
     pub former: Option<u32>,
 }
 
+/// A row under the archive's snapshot.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, BorshSerialize, BorshDeserialize,
+)]
+pub(super) struct RowLocator {
+    table_index: u32,
+    table_oid: u32,
+    block: u32,
+    item: u16,
+}
+
+/// What the table says about a row, apart from its event.
+pub(super) struct RowMetadata {
+    pub locator: RowLocator,
+    /// A number that rises from row to row, usually the `id` column.
+    pub sequence: i64,
+    /// When the row was written, in milliseconds since 1970. It is `None` if the table has no time
+    /// that can be compared with a record's timestamp.
+    pub time: Option<i64>,
+    /// The row's transaction is not below the horizon, so the row may be undelivered.
+    pub is_past_horizon: bool,
+    /// The row's `xmin` is past the horizon, but its date suggests that it is 2^32 transactions
+    /// older.
+    pub may_have_wrapped: bool,
+}
+
 pub(super) struct TableSnapshot {
     db: Connection,
     rows: StoredRows,
@@ -41,7 +67,8 @@ pub(super) struct TableSnapshot {
     newest_first: String,
     selection: Selection,
     /// What follows from the table's having no time, and no order.
-    lacks: [Option<Error>; 2],
+    no_time_warning: Option<Error>,
+    no_order_warning: Option<Error>,
     pub range: Range,
     /// Every transaction below this one is visible, or has rolled back.
     pub xmin: u64,
@@ -69,17 +96,7 @@ impl TableSnapshot {
         let range = selection.range(&mut db).await?;
         let mut conditions = selection.conditions(&rows, &time, &range)?;
 
-        let settings = "SET row_security = off; SET jit = off";
-        db.batch_execute(&format!("{VALUE_SETTINGS} {NO_TIME_LIMITS} {settings}")).await?;
-        // The lock keeps maintenance from moving rows between the tables.
-        let sql = "SELECT pg_advisory_lock_shared(hashtext('walpost maintain'), $1::int)";
-        db.query(sql, &[&table.oid]).await?;
-        db.batch_execute("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY").await?;
-        if let Some(snapshot) = scope.snapshot {
-            // SET takes no parameter.
-            db.batch_execute(&format!("SET TRANSACTION SNAPSHOT {}", escape_literal(snapshot)))
-                .await?;
-        }
+        begin_transaction(&mut db, table, scope.snapshot).await?;
         let sql = "
             SELECT pg_snapshot_xmin(pg_current_snapshot()) AS xmin, (extract(epoch FROM now()) * 1000)::bigint AS now";
         let started = db.query_one(sql, &[]).await?;
@@ -116,7 +133,7 @@ impl TableSnapshot {
             condition: if conditions.is_empty() { "true".into() } else { conditions.join(" AND ") },
             newest_first: order_columns.newest_first(),
             selection: selection.clone(),
-            lacks: [order_columns.lack_of_time(), order_columns.lack_of_order()],
+            no_time_warning: order_columns.lack_of_time(), no_order_warning: order_columns.lack_of_order(),
             xmin: started.unsigned("xmin")?,
             now: started.try_get("now")?,
             db,
@@ -130,11 +147,11 @@ impl TableSnapshot {
     }
 
     pub fn warn_if_undated(&self) {
-        self.lacks[0].iter().for_each(log_warning);
+        self.no_time_warning.iter().for_each(log_warning);
     }
 
     pub fn warn_if_unordered(&self) {
-        self.lacks[1].iter().for_each(log_warning);
+        self.no_order_warning.iter().for_each(log_warning);
     }
 
     fn select(&self, columns: &str, table_index: usize, condition: &str) -> String {
@@ -158,7 +175,7 @@ impl TableSnapshot {
     /// Gives each selected row, in no order.
     pub async fn scan(
         &mut self,
-        mut visit: impl FnMut(&Event, RowDigest) -> Result<()>,
+        mut visit: impl FnMut(&Event, RowMetadata) -> Result<()>,
     ) -> Result<()> {
         for table_index in 0..self.tables.len() {
             self.read(table_index, &self.condition.clone(), &[], &mut visit).await?;
@@ -190,8 +207,8 @@ impl TableSnapshot {
         let mut found = HashMap::new();
         for ((table_index, table_oid), items) in by_table {
             let condition = "tableoid = $1 AND ctid = ANY ($2)";
-            let mut keep = |event: &Event, row: RowDigest| {
-                found.insert(row.order.locator, event.clone());
+            let mut keep = |event: &Event, row: RowMetadata| {
+                found.insert(row.locator, event.clone());
                 Ok(())
             };
             self.read(table_index as usize, condition, &[&table_oid, &items], &mut keep).await?;
@@ -208,7 +225,7 @@ impl TableSnapshot {
         table_index: usize,
         condition: &str,
         params: Params<'_>,
-        visit: &mut impl FnMut(&Event, RowDigest) -> Result<()>,
+        visit: &mut impl FnMut(&Event, RowMetadata) -> Result<()>,
     ) -> Result<()> {
         let (rows, mut event) = (&self.rows, Event::default());
         let sql = self.select(&TextRow::select_list(&rows.columns), table_index, condition);
@@ -219,7 +236,7 @@ impl TableSnapshot {
             if !selection.admits(rows, &event) {
                 return Ok(());
             }
-            let row = read_metadata(&event, table_index as u32, found);
+            let row = read_metadata(table_index as u32, found);
             let flag = selection.condition_flag.unwrap_or("--where");
             visit(&event, row.map_err(|_| Error::usage(format!("{flag} is not just a condition")))?)
         });
@@ -248,6 +265,25 @@ impl TableSnapshot {
     }
 }
 
+/// Begins the read-only transaction, under the `exported` snapshot if there is one.
+async fn begin_transaction(
+    db: &mut Connection,
+    table: &Table,
+    exported: Option<&str>,
+) -> Result<()> {
+    let settings = "SET row_security = off; SET jit = off";
+    db.batch_execute(&format!("{VALUE_SETTINGS} {NO_TIME_LIMITS} {settings}")).await?;
+    // The lock keeps maintenance from moving rows between the tables.
+    let sql = "SELECT pg_advisory_lock_shared(hashtext('walpost maintain'), $1::int)";
+    db.query(sql, &[&table.oid]).await?;
+    db.batch_execute("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY").await?;
+    if let Some(snapshot) = exported {
+        // SET takes no parameter.
+        db.batch_execute(&format!("SET TRANSACTION SNAPSHOT {}", escape_literal(snapshot))).await?;
+    }
+    Ok(())
+}
+
 fn read_error(name: &str, error: PgError) -> Error {
     match error.code() {
         "42501" => Error::fatal(format!("cannot read {name}: {error}")).next(format!(
@@ -262,19 +298,15 @@ fn log_warning(Error { cause, next, .. }: &Error) {
 }
 
 /// Reads the columns of [`TableSnapshot::metadata_columns`].
-fn read_metadata(
-    event: &Event,
-    table_index: u32,
-    found: &postgres::Row,
-) -> Result<RowDigest, PgError> {
-    let Tid { block, item } = found.try_get("ctid")?;
-    let locator = RowLocator { table_index, table_oid: found.try_get("tableoid")?, block, item };
-    let sequence: Option<i64> = found.try_get("walpost_sequence")?;
-    Ok(RowDigest {
-        time: found.try_get("walpost_time")?,
-        is_past_horizon: found.try_get("walpost_is_past")?,
-        may_have_wrapped: found.try_get("walpost_is_doubtful")?,
-        ..RowDigest::of(event, sequence.unwrap_or(i64::MAX), locator)
+fn read_metadata(table_index: u32, row: &postgres::Row) -> Result<RowMetadata, PgError> {
+    let Tid { block, item } = row.try_get("ctid")?;
+    let sequence: Option<i64> = row.try_get("walpost_sequence")?;
+    Ok(RowMetadata {
+        locator: RowLocator { table_index, table_oid: row.try_get("tableoid")?, block, item },
+        sequence: sequence.unwrap_or(i64::MAX),
+        time: row.try_get("walpost_time")?,
+        is_past_horizon: row.try_get("walpost_is_past")?,
+        may_have_wrapped: row.try_get("walpost_is_doubtful")?,
     })
 }
 

@@ -9,9 +9,10 @@ use std::time::{Duration, Instant};
 use tracing::warn;
 
 use super::archive::TableSnapshot;
-use super::facts::{DeliveryStatus, IdHash, RecordDigest, RowDigest, Trace, hash_name};
+use super::facts::{IdHash, RecordDigest, RowDigest, Trace, hash_name};
 use super::progress;
 use super::sorter::ExternalSort;
+use super::status::DeliveryStatus;
 use super::survey::Survey;
 use crate::kafka::{NoTopic, Scanner};
 use crate::model::error::{Error, Result};
@@ -63,17 +64,17 @@ impl Evidence {
             wanted: Some(HashSet::new()),
         };
         let mut indexes = HashMap::new();
-        let scan = archive.scan(|event, row| {
+        let scan = archive.scan(|event, metadata| {
             let name = if is_legal_topic(&event.topic) { &event.topic } else { "" };
             if !indexes.contains_key(name) {
-                indexes.insert(name.to_owned(), evidence.add_topic(name, row.time)?);
+                indexes.insert(name.to_owned(), evidence.add_topic(name, metadata.time)?);
             }
             bar.inc(1);
             let id = event
                 .get(&event.id)
                 .filter(|id| !id.is_empty())
                 .map(|id| hash_name(event.topic.as_bytes(), id));
-            evidence.add_row(id, RowDigest { topic: indexes[name], ..row })
+            evidence.add_row(id, RowDigest::of(event, metadata, indexes[name]))
         });
         scan.await?;
         Ok(evidence)

@@ -3,6 +3,8 @@
 use borsh::{BorshDeserialize, BorshSerialize};
 use openssl::sha::Sha256;
 
+use super::archive::{RowLocator, RowMetadata};
+pub use super::status::DeliveryStatus;
 use crate::kafka::Record;
 use crate::kafka::router::partition_hash;
 use crate::model::event::{Event, Position};
@@ -15,31 +17,8 @@ pub(super) const BACKFILLED: &str = "backfill";
 /// Of a topic and an event id. It is wide enough that no two events share one.
 pub(super) type IdHash = [u64; 2];
 
-/// A row under the archive's snapshot.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    BorshSerialize,
-    BorshDeserialize,
-)]
-pub(super) struct RowLocator {
-    pub table_index: u32,
-    pub table_oid: u32,
-    pub block: u32,
-    pub item: u16,
-}
-
 /// A row's place among those of its key.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
 pub(super) struct OrderInKey {
     /// Its version, or the version that it follows.
     pub rank: Option<i64>,
@@ -54,9 +33,7 @@ impl OrderInKey {
     }
 }
 
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
 pub(super) struct RowDigest {
     pub order: OrderInKey,
     pub key: Option<u64>,
@@ -74,7 +51,8 @@ pub(super) struct RowDigest {
 }
 
 impl RowDigest {
-    pub fn of(event: &Event, sequence: i64, locator: RowLocator) -> Self {
+    pub fn of(event: &Event, metadata: RowMetadata, topic_index: u32) -> Self {
+        let RowMetadata { locator, sequence, time, is_past_horizon, may_have_wrapped } = metadata;
         let (topic, key) = (event.topic.as_bytes(), event.get(&event.key));
         let rank = event.get(&event.version).and_then(parse);
         let headers = event.headers().map(|(name, value)| (name.as_bytes(), value));
@@ -84,7 +62,10 @@ impl RowDigest {
             content_hash: content_hash(key, event.get(&event.payload), headers),
             size: event.size().try_into().unwrap_or(u32::MAX),
             partition_hash: partition_hash(event),
-            ..Self::default()
+            topic: topic_index,
+            time,
+            is_past_horizon,
+            may_have_wrapped,
         }
     }
 }
@@ -153,27 +134,6 @@ impl RecordDigest {
     }
 }
 
-/// What has become of an event.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
-pub enum DeliveryStatus {
-    Delivered,
-    /// It is in Kafka only because it was sent from the table afterwards.
-    Repaired,
-    Missing,
-    Changed,
-    OutOfOrder,
-    Parked,
-    Skipped,
-    DeadLettered,
-    Replaced,
-    OnItsWay,
-    /// It is not in Kafka, whose retention or compaction may have removed it.
-    MayBeRemoved,
-    /// Its topic is forbidden, or an open Kafka transaction hides the end of its partition.
-    Unreadable,
-    NoId,
-}
-
 /// Something that Kafka or the `walpost` schema has of an event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
 pub(super) enum Trace {
@@ -185,7 +145,7 @@ pub(super) enum Trace {
     },
 }
 
-pub(super) fn parse<T: std::str::FromStr>(text: &[u8]) -> Option<T> {
+fn parse<T: std::str::FromStr>(text: &[u8]) -> Option<T> {
     str::from_utf8(text).ok()?.parse().ok()
 }
 

@@ -2,9 +2,10 @@
 //! follows an event decides what its absence means.
 
 use super::evidence::{ComparedTopic, Evidence};
-use super::facts::{DeliveryStatus, RecordDigest, RowDigest};
+use super::facts::{RecordDigest, RowDigest};
 use super::matching::{KeyEntry, MatchedRow, match_by_id, rank_unversioned};
 use super::progress;
+use super::status::DeliveryStatus;
 use super::survey::MAX_CLOCK_SKEW;
 use crate::model::error::Result;
 

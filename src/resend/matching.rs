@@ -3,9 +3,10 @@
 use borsh::{BorshDeserialize, BorshSerialize};
 
 use super::evidence::ComparedTopic;
-use super::facts::{DeliveryStatus, IdHash, RecordDigest, RecordOrigin, RowDigest, Trace};
+use super::facts::{IdHash, RecordDigest, RecordOrigin, RowDigest, Trace};
 use super::progress;
 use super::sorter::{ExternalSort, SortedItems};
+use super::status::DeliveryStatus;
 use crate::model::error::{Error, Result};
 
 /// Of rows, or of different records, that share an id.

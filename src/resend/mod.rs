@@ -28,8 +28,10 @@ mod send;
 mod sink;
 mod sorter;
 mod sources;
+mod status;
 mod survey;
 pub mod verify;
+mod verify_order;
 mod wraparound;
 
 pub use facts::DeliveryStatus;

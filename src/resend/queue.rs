@@ -20,23 +20,26 @@ struct PendingRow {
     precedes_parked: bool,
 }
 
-pub(super) struct Errands(ExternalSort<PendingRow>, u64);
+pub(super) struct Errands {
+    rows: ExternalSort<PendingRow>,
+    count: u64,
+}
 
 impl Errands {
     pub fn new() -> Self {
-        Self(ExternalSort::ascending(), 0)
+        Self { rows: ExternalSort::ascending(), count: 0 }
     }
 
     pub fn push(
         &mut self,
         &ClassifiedRow { row, send_order, precedes_parked, .. }: &ClassifiedRow<'_>,
     ) -> Result<()> {
-        self.1 += 1;
-        self.0.push(PendingRow { send_order, order: row.order, size: row.size, precedes_parked })
+        self.count += 1;
+        self.rows.push(PendingRow { send_order, order: row.order, size: row.size, precedes_parked })
     }
 
     pub fn into_queue(self) -> Result<Queue> {
-        Ok(Queue { rows: self.0.sorted()?, count: self.1 })
+        Ok(Queue { rows: self.rows.sorted()?, count: self.count })
     }
 }
 

@@ -1,6 +1,7 @@
 //! What a topic's having no record of an event proves.
 
-use super::facts::{DeliveryStatus, RowDigest};
+use super::facts::RowDigest;
+use super::status::DeliveryStatus;
 use crate::kafka::{PartitionRange, TopicRange};
 
 /// How far the clocks of Postgres and of a producer may differ, in milliseconds.

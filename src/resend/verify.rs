@@ -2,15 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use borsh::{BorshDeserialize, BorshSerialize};
 use tracing::warn;
 
 use super::archive::{Scope, TableSnapshot};
 use super::evidence::Evidence;
-use super::facts::{DeliveryStatus, OrderInKey, RecordOrigin};
+use super::facts::{OrderInKey, RecordOrigin};
 use super::judge::{ClassifiedRow, judge};
 use super::selection::{Range, Selection};
 use super::sorter::ExternalSort;
+use super::status::DeliveryStatus;
+use super::verify_order::{FirstRecord, OrderCheck, Overtaker};
 use crate::model::error::{Error, Result};
 use crate::model::event::Label;
 use crate::pipeline::context::{CommandContext, Outbox};
@@ -38,36 +39,13 @@ pub struct Finding {
     pub record: Option<(u32, i64)>,
     pub copies: u32,
     /// The offset of a later event that came before it, and what shows that: its position or version.
-    pub overtaken: Option<(i64, &'static str)>,
-}
-
-impl DeliveryStatus {
-    pub fn is_problem(self) -> bool {
-        matches!(self, Self::Missing | Self::Changed | Self::OutOfOrder)
-    }
-
-    pub fn is_unchecked(self) -> bool {
-        matches!(self, Self::OnItsWay | Self::MayBeRemoved | Self::Unreadable | Self::NoId)
-    }
+    pub overtaken: Option<Overtaker>,
 }
 
 impl Report {
     pub fn count(&self, of: impl Fn(DeliveryStatus) -> bool) -> u64 {
         self.counts.iter().filter(|(standing, _)| of(**standing)).map(|(_, count)| count).sum()
     }
-}
-
-/// An event's first record, in the order in which a consumer of its key gets them.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
-struct FirstRecord {
-    lane: (u64, u32),
-    offset: i64,
-    origin: RecordOrigin,
-    order: OrderInKey,
-    copies: u32,
-    /// Retention may have removed an earlier copy.
-    may_be_a_repeat: bool,
-    is_compacted: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -78,7 +56,7 @@ struct CheckedRow {
     standing: DeliveryStatus,
     record: Option<(u32, i64)>,
     copies: u32,
-    overtaken: Option<(i64, &'static str)>,
+    overtaken: Option<Overtaker>,
 }
 
 #[derive(Default)]
@@ -136,7 +114,32 @@ pub async fn verify(outbox: &Outbox, selection: &Selection) -> Result<Report> {
             outbox.pipeline.slot
         );
     }
-    let mut totals = Totals { lists_all: !selection.event_ids.is_empty(), ..Totals::default() };
+    let totals = check_rows(evidence, !selection.event_ids.is_empty())?;
+
+    let mut listed = Vec::new();
+    for CheckedRow { order, standing, record, copies, overtaken, .. } in totals.listed {
+        for event in archive.fetch(&[order.locator]).await? {
+            listed.push(Finding {
+                event: event.label(),
+                version: order.version(),
+                standing,
+                record,
+                copies,
+                overtaken,
+            });
+        }
+    }
+    let unknown = unknown_ids(&selection.event_ids, &listed);
+    let (range, gap) = (archive.range.clone(), context.gap());
+    archive.close().await;
+    context.db.close().await;
+    Ok(Report { range, counts: totals.counts, duplicates: totals.duplicates, listed, unknown, gap })
+}
+
+/// Gives every row its final status. A delivered row with a key gets it only in a second pass,
+/// which checks the order of the key's records.
+fn check_rows(evidence: Evidence, lists_all: bool) -> Result<Totals> {
+    let mut totals = Totals { lists_all, ..Totals::default() };
     let mut first_records = ExternalSort::ascending();
     judge(evidence, true, |ClassifiedRow { row, topic, standing, first, copies, .. }| {
         let order = row.order;
@@ -154,94 +157,48 @@ pub async fn verify(outbox: &Outbox, selection: &Selection) -> Result<Report> {
                 totals.add(CheckedRow { standing: DeliveryStatus::Repaired, ..checked })
             }
             (Some(first), Some(key)) => first_records.push(FirstRecord {
-                lane: (key, first.partition),
+                key,
+                partition: first.partition,
                 offset: first.offset,
                 origin: first.origin,
                 order,
                 copies,
-                may_be_a_repeat: topic.survey.may_have_expired(&row),
-                is_compacted: topic.survey.may_be_compacted(),
+                may_be_a_repeat: topic.survey.may_have_expired(&row)
+                    || topic.survey.may_be_compacted(),
             })?,
             _ => totals.add(checked),
         }
         Ok(())
     })?;
-    let (mut first_records, mut lane) = (first_records.sorted()?, OrderCheck::default());
-    while let Some(record) = first_records.next()? {
-        totals.add(lane.admit(record));
-    }
 
-    let mut listed = Vec::new();
-    for CheckedRow { order, standing, record, copies, overtaken, .. } in totals.listed {
-        for event in archive.fetch(&[order.locator]).await? {
-            listed.push(Finding {
-                event: event.label(),
-                version: order.version(),
-                standing,
-                record,
-                copies,
-                overtaken,
-            });
-        }
-    }
-    let bare = |id: &str| id.replace(['-', '{', '}'], "").to_lowercase();
-    let known: BTreeSet<_> =
-        listed.iter().filter_map(|found| found.event.id.as_deref().map(bare)).collect();
-    let is_unknown = |id: &&String| listed.len() < MOST_LISTED && !known.contains(&bare(id));
-    let unknown = selection.event_ids.iter().filter(is_unknown).cloned().collect();
-    let (range, gap) = (archive.range.clone(), context.gap());
-    archive.close().await;
-    context.db.close().await;
-    Ok(Report { range, counts: totals.counts, duplicates: totals.duplicates, listed, unknown, gap })
-}
-
-/// The arrivals so far of one key in one partition: the highest by position, and by version.
-#[derive(Default)]
-struct OrderCheck {
-    name: (u64, u32),
-    by_position: Option<FirstRecord>,
-    by_version: Option<FirstRecord>,
-}
-
-impl OrderCheck {
-    fn admit(&mut self, record: FirstRecord) -> CheckedRow {
-        if self.name != record.lane {
-            *self = Self { name: record.lane, ..Self::default() };
-        }
-        let FirstRecord { origin, order, offset, copies, .. } = record;
-        let is_streamed = matches!(origin, RecordOrigin::Stream(..));
-        let by_position = self.by_position.filter(|highest| is_streamed && highest.origin > origin);
-        let by_version = self.by_version.filter(|highest| {
-            order.version().is_some() && highest.order.version() > order.version()
-        });
-        if is_streamed && by_position.is_none() {
-            self.by_position = Some(record);
-        }
-        if order.version().is_some() && by_version.is_none() {
-            self.by_version = Some(record);
-        }
-        // Of 6, 7, 6, 7, Kafka may have removed the first 6. The second 7 is then the sign.
-        let is_proof = |(earlier, _): &(FirstRecord, _)| {
-            earlier.copies == 1 || !(record.may_be_a_repeat || record.is_compacted)
-        };
-        let overtakers = [by_position.zip(Some("position")), by_version.zip(Some("version"))];
-        let overtaken = overtakers
-            .into_iter()
-            .flatten()
-            .find(is_proof)
-            .map(|(earlier, by)| (earlier.offset, by));
+    let (mut first_records, mut order_check) = (first_records.sorted()?, OrderCheck::default());
+    while let Some(first) = first_records.next()? {
+        let FirstRecord { partition, offset, origin, order, copies, .. } = first;
+        let overtaken = order_check.find_overtaker(first);
         let standing = match overtaken {
             None => DeliveryStatus::Delivered,
             Some(_) if origin == RecordOrigin::Recovered => DeliveryStatus::Repaired,
             Some(_) => DeliveryStatus::OutOfOrder,
         };
-        CheckedRow {
+        let record = Some((partition, offset));
+        totals.add(CheckedRow {
             sequence: order.sequence,
             order,
             standing,
-            record: Some((record.lane.1, offset)),
+            record,
             copies,
             overtaken,
-        }
+        });
     }
+    Ok(totals)
+}
+
+/// The ids in `wanted` that no listed event has. A uuid matches in each form that Postgres accepts.
+/// If the list is full, no id is known to be absent.
+fn unknown_ids(wanted: &[String], listed: &[Finding]) -> Vec<String> {
+    let bare = |id: &str| id.replace(['-', '{', '}'], "").to_lowercase();
+    let known: BTreeSet<_> =
+        listed.iter().filter_map(|found| found.event.id.as_deref().map(bare)).collect();
+    let is_unknown = |id: &&String| listed.len() < MOST_LISTED && !known.contains(&bare(id));
+    wanted.iter().filter(is_unknown).cloned().collect()
 }
