@@ -12,12 +12,13 @@ pub use crate::postgres::catalog::{
 };
 use crate::postgres::catalog::{columns, descendants, publication, table};
 
-/// Everything about one pipeline. What does not exist is `None`.
+/// A part that does not exist is `None`.
 #[derive(Debug)]
 pub struct Catalog {
     pub server: Server,
     pub table: Option<Table>,
-    /// The table or a descendant, by its SQL name, whose rows the stream would lack.
+    /// The SQL name of the table or of a descendant whose rows would not be streamed, and the
+    /// reason.
     pub not_streamed: Option<(String, NotStreamed)>,
     pub publication: Option<Publication>,
     pub slot: Option<Slot>,
@@ -36,7 +37,8 @@ impl Catalog {
             table.columns = columns(db, &server, &pipeline.publication, table.oid).await?;
             (table.descendants, not_streamed) = descendants(db, table.oid).await?;
         }
-        // The slot before the record: a leader raises the ceiling before it moves the slot.
+        // The slot is read before the state, because a leader raises the ceiling before it moves
+        // the slot. In the other order, the slot could seem to have moved past the ceiling.
         let slot = slot(db, &pipeline.slot).await?;
         let schema_version = state::schema_version(db).await?;
         let record = match schema_version {

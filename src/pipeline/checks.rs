@@ -1,4 +1,5 @@
-//! What must be true of the server, table, publication and slot. Each finding carries its fix.
+//! Checks that the server, table, publication and slot are set up as a pipeline needs them. Each
+//! error says how to fix what it found.
 
 use super::catalog::{Catalog, NotStreamed, Server, Slot};
 use super::gap;
@@ -24,7 +25,7 @@ pub fn server(server: &Server) -> Result<()> {
     Ok(())
 }
 
-/// `server` is its address.
+/// `server` is the server's address.
 pub fn on_a_standby(server: &str) -> Error {
     Error::fatal(format!("{server} is a standby"))
         .next("connect to the primary, or list both hosts in --database-url with target_session_attrs=primary")
@@ -42,7 +43,8 @@ pub fn free_slots((used, most): (u32, u32), needed: u32) -> Result<()> {
     )))
 }
 
-/// Postgres takes any replication client that the list matches for a synchronous standby.
+/// Postgres treats any replication client that `synchronous_standby_names` matches as a synchronous
+/// standby, and walpost must never be one.
 pub fn not_synchronous(server: &Server) -> Result<()> {
     let Server { synchronous_standby_names: list, application_name: name, .. } = server;
     if !standby_names(list).iter().any(|listed| listed == "*" || listed.eq_ignore_ascii_case(name))
@@ -72,7 +74,7 @@ fn standby_names(list: &str) -> Vec<String> {
     names
 }
 
-/// All that a stream needs of its record, table, publication and slot.
+/// Checks everything that a stream needs of the pipeline's state, table, publication and slot.
 pub fn pipeline<'a>(catalog: &'a Catalog, pipeline: &Pipeline) -> Result<(&'a Table, &'a Slot)> {
     record(catalog, pipeline)?;
     let table = table(catalog, pipeline).map_err(|error| match &catalog.record {
@@ -87,6 +89,7 @@ pub fn pipeline<'a>(catalog: &'a Catalog, pipeline: &Pipeline) -> Result<(&'a Ta
     Ok((table, slot))
 }
 
+/// Checks that this release can read the `walpost` schema.
 pub fn schema(version: Option<u32>) -> Result<()> {
     let Some(version) = version.filter(|&version| version > SCHEMA_VERSION) else { return Ok(()) };
     Err(Error::fatal(format!(
@@ -95,7 +98,7 @@ pub fn schema(version: Option<u32>) -> Result<()> {
     .next("upgrade walpost"))
 }
 
-/// The pipeline is recorded, as `feature` needs it to be.
+/// Checks that `init` has stored the pipeline's state, which `feature` needs.
 pub fn is_recorded(catalog: &Catalog, pipeline: &Pipeline, feature: &str) -> Result<()> {
     if catalog.record.is_some() {
         return Ok(());
@@ -104,7 +107,7 @@ pub fn is_recorded(catalog: &Catalog, pipeline: &Pipeline, feature: &str) -> Res
     Err(needs_init(format!("{feature} needs a pipeline record, and slot \"{slot}\" has none")))
 }
 
-/// The pipeline is recorded in a schema that is new enough for `feature`.
+/// Checks that the pipeline has state, in a schema that is new enough for `feature`.
 pub fn supports(
     catalog: &Catalog,
     pipeline: &Pipeline,
@@ -125,7 +128,7 @@ fn needs_init(cause: String) -> Error {
         .next("walpost init, with the same --table, --publication and --slot; it adopts all three")
 }
 
-/// The pipeline record, if there is one, fits the flags and still has its slot.
+/// Checks that the pipeline's state, if there is any, shows no gap and matches the flags.
 pub fn record(catalog: &Catalog, pipeline: &Pipeline) -> Result<()> {
     schema(catalog.schema_version)?;
     let Some(record) = &catalog.record else { return Ok(()) };
@@ -158,7 +161,7 @@ pub fn table_exists<'a>(catalog: &'a Catalog, pipeline: &Pipeline) -> Result<&'a
     })
 }
 
-/// The table exists and its inserts are published.
+/// Checks that the table exists and that its inserts are published.
 pub fn table<'a>(catalog: &'a Catalog, pipeline: &Pipeline) -> Result<&'a Table> {
     table_faults(catalog, pipeline)
         .into_iter()
@@ -166,6 +169,7 @@ pub fn table<'a>(catalog: &'a Catalog, pipeline: &Pipeline) -> Result<&'a Table>
         .map_or_else(|| table_exists(catalog, pipeline), Err)
 }
 
+/// Every error that [`table`] can find, so that `doctor` can list them all.
 pub fn table_faults(catalog: &Catalog, pipeline: &Pipeline) -> Vec<Error> {
     let name = &pipeline.publication;
     let mut faults = Vec::from_iter(table_exists(catalog, pipeline).err());
@@ -206,7 +210,7 @@ pub fn table_faults(catalog: &Catalog, pipeline: &Pipeline) -> Vec<Error> {
     faults
 }
 
-/// Every row that the table shows reaches the stream.
+/// Checks that every row that a query of the table returns also reaches the stream.
 pub fn family(catalog: &Catalog) -> Result<()> {
     let (Some(table), Some((name, kind))) = (&catalog.table, &catalog.not_streamed) else {
         return Ok(());
@@ -247,7 +251,7 @@ pub fn other_outboxes(lineage: &Lineage, table: &Table, pipeline: &Pipeline) -> 
     ))
 }
 
-/// The slot exists and gives what walpost reads.
+/// Checks that the slot exists, is usable and still has its WAL.
 pub fn slot<'a>(catalog: &'a Catalog, pipeline: &Pipeline) -> Result<&'a Slot> {
     let name = &pipeline.slot;
     let slot = catalog.slot.as_ref().ok_or_else(|| {
@@ -259,7 +263,7 @@ pub fn slot<'a>(catalog: &'a Catalog, pipeline: &Pipeline) -> Result<&'a Slot> {
     gap::has_wal(slot, pipeline).map(|()| slot)
 }
 
-/// It is a slot that walpost could have made.
+/// Checks that the slot is of the kind that walpost creates.
 pub fn is_usable(slot: &Slot, Pipeline { slot: name, .. }: &Pipeline) -> Result<()> {
     let unusable = |why: String| {
         Err(Error::fatal(format!("replication slot \"{name}\" {why}"))
@@ -280,7 +284,7 @@ pub fn is_usable(slot: &Slot, Pipeline { slot: name, .. }: &Pipeline) -> Result<
     }
 }
 
-/// The slot holds a change from before its publication existed.
+/// The error for a slot that holds a change from before its publication existed.
 pub fn publication_after_slot(Pipeline { slot, publication, .. }: &Pipeline) -> Error {
     Error::fatal(format!("slot \"{slot}\" holds changes from a time without publication {publication}"))
         .note("Postgres cannot publish those. A publication must be made before its slot.")

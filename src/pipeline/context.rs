@@ -1,4 +1,5 @@
-//! What every command here begins with: a connection, and the catalog as it is now.
+//! What a command that works on a pipeline begins with: its settings, a connection, and the catalog
+//! as it is now.
 
 use super::catalog::Catalog;
 use super::{checks, gap, horizon};
@@ -9,7 +10,7 @@ use crate::model::table::Table;
 use crate::postgres::{ConnInfo, Connection, NO_TIME_LIMITS, connect};
 use crate::source::Layout;
 
-/// An outbox, how its rows become records, and where those go.
+/// An outbox, how its rows become records, and the Kafka cluster that they go to.
 pub struct Outbox {
     pub database: ConnInfo,
     pub pipeline: Pipeline,
@@ -25,7 +26,8 @@ pub struct CommandContext<'a> {
 }
 
 impl<'a> CommandContext<'a> {
-    /// The flags must fit the slot's record, if it has one.
+    /// Connects, and checks that the flags name the same table and publication as the pipeline's
+    /// state, if there is any state.
     pub async fn open(database: &'a ConnInfo, pipeline: &'a Pipeline) -> Result<Self> {
         let context = Self::connect(database, pipeline).await?;
         if let Some(record) = &context.catalog.record {
@@ -34,6 +36,7 @@ impl<'a> CommandContext<'a> {
         Ok(context)
     }
 
+    /// Connects without checking the flags against the pipeline's state.
     pub async fn connect(database: &'a ConnInfo, pipeline: &'a Pipeline) -> Result<Self> {
         let mut db = connect(database).await?;
         db.batch_execute(NO_TIME_LIMITS).await?;
@@ -45,6 +48,7 @@ impl<'a> CommandContext<'a> {
         Ok(Self { db, database, pipeline, catalog })
     }
 
+    /// Reads the catalog again.
     pub async fn refresh(&mut self) -> Result<()> {
         self.catalog = Catalog::read(&mut self.db, self.pipeline).await?;
         Ok(())
@@ -54,7 +58,7 @@ impl<'a> CommandContext<'a> {
         checks::table_exists(&self.catalog, self.pipeline)
     }
 
-    /// Says so if the last leader made its records differently.
+    /// Describes the difference if the last leader used another layout.
     pub fn other_layout(&self, layout: &Layout) -> Option<String> {
         let noted = self.catalog.record.as_ref()?.layout.as_ref()?;
         (*noted != layout.flags()).then(|| {
@@ -62,6 +66,7 @@ impl<'a> CommandContext<'a> {
         })
     }
 
+    /// The cause of the pipeline's gap, if it has one.
     pub fn gap(&self) -> Option<String> {
         gap::find(&self.catalog, self.catalog.record.as_ref()?, self.pipeline)
     }
@@ -73,7 +78,8 @@ impl<'a> CommandContext<'a> {
         }
     }
 
-    /// Only one command at a time may replace or drop a slot. The turn lasts as long as the connection.
+    /// Takes the lock that lets only one command at a time replace or drop the slot. The lock is
+    /// held until the connection closes.
     pub async fn take_turn(&mut self) -> Result<()> {
         let slot = &self.pipeline.slot;
         let settings = "SET LOCAL lock_timeout = '3s'";

@@ -1,7 +1,10 @@
-//! Signs that events were committed which the stream does not hold, though all may look healthy.
+//! Finds gaps: committed events that the stream will never bring, even though everything may look
+//! healthy.
 //!
-//! `walpost.reason_to_hold()`, in sql/schema/retention/drop.sql, looks for the same signs as [`find`]
-//! and says why there are two copies of the rule. Change both together.
+//! Postgres reports no error when a slot is recreated or moved, or when a table leaves its
+//! publication for a while. These functions notice such things by comparing the pipeline's stored
+//! state with the catalog. The leader runs them before it confirms an LSN, so it never confirms
+//! past a gap.
 
 use super::catalog::{Catalog, Slot};
 use super::state::{Gap, PipelineState};
@@ -12,11 +15,13 @@ use crate::model::name::Pipeline;
 
 pub const RECOVER: &str = "walpost recover --dry-run";
 
+/// The error for a gap with this cause.
 pub fn suspected(cause: String) -> Error {
     Error::fatal(cause).note("Committed events may not have reached Kafka.").next(RECOVER)
 }
 
-/// On a pipeline that once worked, a fix does not bring back what was missed meanwhile.
+/// Adds `recover` to the error's advice. On a pipeline that once worked, fixing the table or the
+/// publication does not bring back the events that were missed meanwhile.
 pub fn after_the_fix(error: Error, catalog: &Catalog, pipeline: &Pipeline) -> Error {
     let fix = match (&catalog.table, &catalog.publication) {
         (None, _) => "restore the table, or make it as walpost init --print-sql does;".into(),
@@ -29,7 +34,7 @@ pub fn after_the_fix(error: Error, catalog: &Catalog, pipeline: &Pipeline) -> Er
     error.next(format!("{fix} then {RECOVER}"))
 }
 
-/// The table is published just as it was when `fingerprint` was taken.
+/// Checks that the table is published just as it was when `fingerprint` was taken.
 pub fn same_entry(fingerprint: &str, catalog: &Catalog, pipeline: &Pipeline) -> Result<()> {
     let Pipeline { table, publication, .. } = pipeline;
     let now = catalog.fingerprint();
@@ -47,7 +52,8 @@ pub fn same_entry(fingerprint: &str, catalog: &Catalog, pipeline: &Pipeline) -> 
     }))
 }
 
-/// `ceiling` is the furthest that walpost may have confirmed.
+/// Checks that the slot has not moved past `ceiling`, the highest LSN that walpost may have
+/// confirmed.
 pub fn not_moved(slot: &Slot, ceiling: Lsn, pipeline: &Pipeline) -> Result<()> {
     if slot.confirmed <= ceiling {
         return Ok(());
@@ -59,7 +65,7 @@ pub fn not_moved(slot: &Slot, ceiling: Lsn, pipeline: &Pipeline) -> Result<()> {
     .note(format!("It is at {}, and walpost confirmed nothing past {ceiling}.", slot.confirmed)))
 }
 
-/// The first sign of a gap that the catalog shows of a recorded pipeline.
+/// The cause of the first gap that the catalog shows, if there is any.
 pub fn find(catalog: &Catalog, record: &PipelineState, pipeline: &Pipeline) -> Option<String> {
     let found = || {
         of_record(catalog, record, pipeline)?;
@@ -81,6 +87,7 @@ pub fn backfilled(record: &PipelineState, Pipeline { slot, .. }: &Pipeline) -> R
         .next("walpost init --backfill, as before; or, to give it up, walpost teardown --force"))
 }
 
+/// Checks that no gap is stored, that the cluster is the same, and that the slot still exists.
 pub(super) fn of_record(
     catalog: &Catalog,
     record: &PipelineState,
@@ -114,7 +121,7 @@ pub(super) fn has_wal(slot: &Slot, pipeline: &Pipeline) -> Result<()> {
     ))
 }
 
-/// `what` names the checkpoint.
+/// The error for a checkpoint that cannot be used. `what` is how the message names the checkpoint.
 pub fn unfit(what: &str, why: CheckpointError) -> Error {
     match why {
         CheckpointError::Newer(version) => {

@@ -1,4 +1,9 @@
-//! Ties transaction ids to the WAL, which tells from a row alone whether the stream has passed it.
+//! The horizon is a transaction id below which walpost is finished with every event.
+//!
+//! The stream's progress is an LSN, but a row in the table shows only the id of the transaction
+//! that wrote it. A [`Horizon`] pairs an id with an LSN. Once the leader has come as far as the
+//! LSN, it stores the id. `recover` and retention can then tell from a row alone that it was
+//! delivered, even if the slot is gone.
 
 use std::io;
 use std::time::{Duration, Instant};
@@ -9,7 +14,7 @@ use crate::model::event::Lsn;
 use crate::model::name::SlotName;
 use crate::postgres::{Connection, PgError, RowExt};
 
-/// Every transaction below `xid` has ended, and has its commit before `lsn`.
+/// Every transaction below `xid` has ended. Those that committed have their commits before `lsn`.
 #[derive(Clone, Copy, Debug)]
 pub struct Horizon {
     pub xid: u64,
@@ -17,7 +22,7 @@ pub struct Horizon {
 }
 
 impl Horizon {
-    /// A statement takes its snapshot before it reads the position.
+    /// The pair is consistent because a statement takes its snapshot before it reads the LSN.
     pub async fn now(db: &mut Connection) -> Result<Self, PgError> {
         let sql = "
             SELECT pg_snapshot_xmin(pg_current_snapshot()) AS xid,
@@ -26,9 +31,9 @@ impl Horizon {
         Ok(Self { xid: row.unsigned("xid")?, lsn: row.try_get("lsn")? })
     }
 
-    /// With a position that a stream can reach though nothing more is written. The flushed end of WAL
-    /// is past every commit once asynchronous ones are flushed, which takes three times
-    /// `wal_writer_delay` at most. `query_timeout` is for each answer.
+    /// Like [`Self::now`], but with an LSN that the stream can reach even if nothing more is
+    /// written: the flushed end of the WAL. That is past every commit once the asynchronous commits
+    /// are flushed, which takes at most three times `wal_writer_delay`.
     pub async fn flushed(db: &mut Connection, query_timeout: Duration) -> Result<Self, PgError> {
         let written = timeout(query_timeout, Self::now(db)).await.map_err(io::Error::from)??;
         let sql = "
@@ -48,15 +53,18 @@ impl Horizon {
     }
 }
 
-/// The pipeline's horizon, if this cluster's rows can be compared with it.
+/// The pipeline's stored horizon, if the ids of this cluster's rows can be compared with it.
 ///
-/// The system id proves nothing: a clone keeps it, and then numbers its own transactions. The proof is the
-/// row that holds the horizon. It names the transaction that wrote it, and its `xmin` is still that only if
-/// it has come here in the data files, with the outbox's rows. Should a copy get the same id by chance, logical
-/// replication has emptied its horizon, and a restore on another system has made the table before the row.
-/// After `pg_upgrade` the table is younger than its row.
+/// A matching system identifier does not prove that, because a clone keeps the identifier and then
+/// numbers its own transactions. The proof is in the row that holds the horizon. That row also
+/// stores the id of the transaction that wrote it. Its `xmin` still equals that id only if the row
+/// came here in the data files, together with the outbox's rows.
 ///
-/// A row keeps only 32 bits of its transaction id, so the horizon must also be recent.
+/// A logical copy could get the same `xmin` by chance. But logical replication empties the horizon.
+/// A restore on another system creates the table before the row, whereas after `pg_upgrade` the
+/// table is younger than the row.
+///
+/// The horizon must also be recent, because a row keeps only 32 bits of its transaction's id.
 pub async fn recorded(db: &mut Connection, slot: &SlotName) -> Result<Option<u64>, PgError> {
     let sql = "
         SELECT known FROM walpost.pipelines p JOIN walpost.progress g ON pipeline = id

@@ -1,4 +1,6 @@
-//! What the catalog says of the other relations that a stream may name. It takes no lock on any table.
+//! Reads what the catalog says about the other tables that a stream may name: former partitions of
+//! the outbox, and tables with similar columns. `source/` uses this to decide which rows are
+//! events. No query here locks a user's table.
 
 use super::catalog::Catalog;
 use crate::model::event::Lsn;
@@ -9,7 +11,7 @@ use crate::source::{Lineage, Lookalike, Switch};
 
 type Result<T> = std::result::Result<T, PgError>;
 
-/// No transaction stays open for a week, in microseconds.
+/// walpost assumes that no transaction stays open for a week. In microseconds.
 const LONGEST_TRANSACTION: i64 = 7 * 86_400_000_000;
 
 /// The tables and schemas that publication `$1` lists.
@@ -19,7 +21,7 @@ const LISTED: &str = "
     JOIN pg_depend target USING (classid, objid)
     WHERE pubname = $1 AND target.refobjsubid = 0 AND target.refclassid IN ('pg_class'::regclass, 'pg_namespace'::regclass)";
 
-/// `backlog_end` is the end of the WAL before `catalog` was read.
+/// `backlog_end` is where the WAL ended before `catalog` was read.
 pub async fn read(
     db: &mut Connection,
     catalog: &Catalog,
@@ -32,9 +34,12 @@ pub async fn read(
     Ok(Lineage { backlog_end, switch, lookalikes })
 }
 
-/// `None` when everything in the slot is published via the root, as it is now. That is so if walpost made
-/// the slot, or if the publication's row is older than any catalog that the slot decodes with. A frozen
-/// row keeps its `xmin`, whose age is then negative for half of all transaction ids.
+/// Finds the change that turned on `publish_via_partition_root`, if the slot may hold transactions
+/// from before it. The slot holds none if walpost created it, or if the publication's row is older
+/// than the slot's `catalog_xmin`.
+///
+/// A frozen row keeps its `xmin`, whose age is then negative for half of all transaction ids. That
+/// is why the ages are compared with 0 too.
 async fn switch(
     db: &mut Connection,
     catalog: &Catalog,
@@ -59,16 +64,19 @@ async fn switch(
     let Some(row) = db.query_opt(&sql, params).await? else { return Ok(None) };
     Ok(Some(Switch {
         xid: row.unsigned("xmin")?,
-        // A record is made only after the switch.
+        // `init` stores the state only after the change.
         over_at: record.map_or(i64::MAX, |record| record.created_at + LONGEST_TRANSACTION),
         is_alone: row.is_true("is_alone")?,
         old_partitions: row.try_get::<_, Vec<u32>>("old_partitions")?.into_iter().collect(),
     }))
 }
 
-/// Only those that are published, unless `wants_all`.
+/// Finds the tables that have most of the outbox's columns. Unless `wants_all` is set, it finds
+/// only published tables.
 ///
-/// To attach or detach a table rewrites the catalog row of each of its columns, but not of a system column.
+/// Attaching or detaching a table rewrites the catalog row of each of its columns, but not those of
+/// its system columns. A difference in their `xmin` therefore shows that the table has changed its
+/// parent.
 pub async fn lookalikes(
     db: &mut Connection,
     catalog: &Catalog,

@@ -1,4 +1,14 @@
-//! What is recorded about a pipeline, and the checks that find a gap in it.
+//! What Postgres knows about a pipeline, and the checks that find a gap in it.
+//!
+//! - `state` reads and writes the pipeline's row in the `walpost` schema. Messages and docs call
+//!   that row the "pipeline record".
+//! - `catalog` reads that state together with the server, table, publication and slot. `lineage`
+//!   reads the other tables that the stream may name.
+//! - `checks` says whether these are set up correctly, and `gap` says whether events may have been
+//!   missed. Neither does I/O.
+//! - `horizon` ties transaction ids to the WAL, so that a gap's rows can be found in the table.
+//! - `retention` runs the maintenance of the outbox's partitions.
+//! - `context` holds what the commands that work on a pipeline begin with.
 
 pub mod catalog;
 pub mod checks;

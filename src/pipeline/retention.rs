@@ -1,5 +1,5 @@
-//! Calls the routine that maintains an outbox's partitions.
-//! sql/schema/retention/maintain.sql is that routine.
+//! Calls `walpost.maintain`, the SQL function that creates, detaches and drops an outbox's
+//! partitions. It is defined in sql/schema/retention/maintain.sql. One call is a round.
 
 use std::fmt;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use crate::model::name::TableName;
 use crate::model::table::Table;
 use crate::postgres::{ConnInfo, Connection, PgError, connect};
 
-/// Between two rounds, for the inserts that the first has held up.
+/// This pause lets through the inserts that a round has held up.
 const PAUSE_BETWEEN_ROUNDS: Duration = Duration::from_millis(250);
 const MAX_ROUNDS: usize = 1_000;
 
@@ -24,7 +24,7 @@ pub enum Action {
     Kept,
     /// `init` did not partition the table.
     Unmanaged,
-    /// Something else had the table, and a later try may get it.
+    /// Another session had locked the table. A later round may succeed.
     Busy,
     /// Nothing is removed, because rows may be undelivered.
     Held,
@@ -56,7 +56,7 @@ impl fmt::Display for Action {
     }
 }
 
-/// What a round did, or why it did not.
+/// Something that a round did, or the reason why it did not.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Step {
     pub action: Action,
@@ -75,7 +75,7 @@ pub async fn is_managed(db: &mut Connection, table: &Table) -> Result<bool, PgEr
     db.exists("SELECT FROM walpost.retention WHERE outbox = $1", &[&table.oid]).await
 }
 
-/// Goes on for as long as a round changes something and leaves work for the next.
+/// Runs rounds for as long as each changes something and leaves work for the next.
 pub async fn maintain(db: &mut Connection, table: &TableName) -> Result<Vec<Step>, PgError> {
     let sql = "SELECT action, detail FROM walpost.maintain($1::regclass)";
     let mut steps = Vec::new();
@@ -98,7 +98,8 @@ pub async fn maintain(db: &mut Connection, table: &TableName) -> Result<Vec<Step
     Ok(steps)
 }
 
-/// For the leader's timer. It does nothing on a standby, or before `init`.
+/// The leader calls this on a timer. It does nothing on a Postgres standby, or before `init` has
+/// run.
 pub async fn maintain_if_primary(database: &ConnInfo, table: &TableName) -> Result<Vec<Step>> {
     let mut db = connect(database).await?;
     let is_primary = db.value("SELECT NOT pg_is_in_recovery()", &[]).await?;

@@ -1,5 +1,6 @@
-//! The pipeline record in the `walpost` schema.
-//! sql/schema/pipeline.sql says what each part is for.
+//! A pipeline's stored state: what `walpost init` found when it set the pipeline up, and how far
+//! the leader has come. `gap.rs` compares it with what Postgres has now. The tables are defined and
+//! explained in sql/schema/pipeline.sql.
 
 use std::fmt;
 
@@ -24,7 +25,7 @@ pub const UNFINISHED_BACKFILL: &str = "its backfill has not finished";
 pub enum Gap {
     /// The pipeline has no slot until `init --backfill` has finished.
     UnfinishedBackfill,
-    /// `recover` has yet to close a gap with this cause.
+    /// A gap with this cause was found, and `recover` has not closed it yet.
     Noted(String),
 }
 
@@ -45,34 +46,41 @@ impl fmt::Display for Gap {
 
 #[derive(Clone, Debug)]
 pub struct PipelineState {
+    /// The pipeline's uuid.
     pub id: String,
-    /// Of the schema that it is in.
+    /// The version of the `walpost` schema.
     pub version: u32,
     pub epoch: u16,
+    /// The stored system identifier is this cluster's.
     pub is_of_this_cluster: bool,
     pub table_oid: u32,
     pub table: String,
     pub publication: String,
+    /// Identifies the table and the way in which it was published. It changes if the table may have
+    /// left the publication, even briefly.
     pub fingerprint: String,
     pub delivery: Delivery,
-    /// `None` for an adopted slot that no leader has noted progress of.
+    /// The highest LSN that walpost may have confirmed. It is `None` for an adopted slot until a
+    /// leader has saved its progress.
     pub ceiling: Option<Lsn>,
-    /// Counts operators' commands on parked events.
+    /// The number of commands that operators have given about parked events.
     pub decisions: Option<u64>,
-    /// The walsender of the last process to take the parked events over, or 0.
+    /// The walsender pid of the last leader that took over the parked events, or 0.
     pub last_leader: i32,
     pub gap: Option<Gap>,
-    /// The last leader's record flags.
+    /// The last leader's layout, as the flags that select it.
     pub layout: Option<String>,
-    /// The condition of the backfill that it began with.
+    /// The SQL condition of the backfill with which the pipeline began.
     pub backfill: Option<String>,
     /// In microseconds since 2000.
     pub created_at: i64,
-    /// Another reader made the slot, perhaps when the table was published in another way.
+    /// Another program created the slot, perhaps while the table was published in another way.
     pub has_adopted_slot: bool,
 }
 
+/// What the leader saves regularly, before it confirms an LSN.
 pub struct Progress {
+    /// The pid of the leader's walsender.
     pub walsender: i32,
     pub delivery: Delivery,
     pub reached: Lsn,
@@ -163,7 +171,7 @@ pub(super) async fn read(
     }))
 }
 
-/// Keeps every `run` from starting until `recover` is through.
+/// Stores a gap, which keeps every `run` from starting until `recover` has finished.
 pub async fn note_gap(db: &mut Connection, slot: &SlotName, cause: &str) -> Result<(), PgError> {
     let (settings, sql) =
         ("SET LOCAL synchronous_commit = local", "SELECT walpost.note_gap($1, $2)");
@@ -175,16 +183,18 @@ impl PipelineState {
         self.gap == Some(Gap::UnfinishedBackfill)
     }
 
-    /// A recovery in at-least-once leaves the checkpoint of an earlier epoch where it is.
+    /// Whether the checkpoint belongs to an earlier epoch, and can be ignored. A recovery in
+    /// at-least-once mode does not replace the checkpoint.
     pub fn has_left_behind(&self, checkpoint: &Checkpoint) -> bool {
         let epoch = checkpoint.progress.delivered.position.epoch;
         self.delivery == Delivery::AtLeastOnce && epoch < self.epoch
     }
 
-    /// Says whether the walsender still holds the slot; if not, nothing is noted.
+    /// Saves the leader's progress. If its walsender no longer holds the slot, this saves nothing
+    /// and returns false.
     ///
-    /// The commit is durable here, but waits for no standby: with one down, each new attempt would
-    /// leave another backend waiting.
+    /// The commit is durable on this server, but does not wait for a synchronous standby. If it did
+    /// and the standby were down, each new attempt would leave another backend waiting.
     pub async fn note(&self, db: &mut Connection, progress: Progress) -> Result<bool, PgError> {
         let Progress { walsender, delivery, reached, is_last, horizon, layout } = progress;
         let settings = "SET LOCAL synchronous_commit = local; SET LOCAL lock_timeout = '5s'";

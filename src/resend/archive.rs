@@ -1,4 +1,9 @@
-//! The retained rows, in the outbox and in the partitions that have left it, under one snapshot.
+//! Reads the outbox's retained rows as events, from the outbox itself and from the partitions that
+//! were detached from it.
+//!
+//! A [`TableSnapshot`] has its own connection and one repeatable-read transaction. A command first
+//! scans all selected rows, and keeps only a [`RowLocator`] for each. Later it fetches the few rows
+//! that it needs again. The shared snapshot makes sure that they are still the same rows.
 
 use std::collections::HashMap;
 
@@ -19,24 +24,27 @@ use crate::postgres::{
 };
 use crate::source::{Handle, Layout, OrderColumns, StoredRows};
 
-/// Which rows there are to read.
+/// Which rows a snapshot covers, before the user's selection is applied.
 #[derive(Default)]
 pub(super) struct Scope<'a> {
+    /// The pipeline's horizon. Without one, every row counts as past the horizon.
     pub horizon: Option<u64>,
-    /// Rows below the horizon are left out.
+    /// Leave out the rows below the horizon.
     pub is_past_horizon: bool,
-    /// A slot's, in place of the present one.
+    /// The snapshot that a new slot has exported, to be used instead of a fresh snapshot.
     pub snapshot: Option<&'a str>,
-    /// A table that was the outbox before that was made again.
+    /// The oid of the table that was the outbox before the outbox was recreated.
     pub former: Option<u32>,
 }
 
-/// A row under the archive's snapshot.
+/// Where a row is: its table and its `ctid`. It is valid only in the snapshot that produced it.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, BorshSerialize, BorshDeserialize,
 )]
 pub(super) struct RowLocator {
+    /// An index into the snapshot's tables.
     table_index: u32,
+    /// The partition that holds the row, or the table itself if it has no partitions.
     table_oid: u32,
     block: u32,
     item: u16,
@@ -61,16 +69,17 @@ pub(super) struct TableSnapshot {
     db: Connection,
     rows: StoredRows,
     tables: Vec<RetainedTable>,
-    /// What is selected after the layout's columns.
+    /// The SQL for a [`RowMetadata`], which is selected after the layout's columns.
     metadata_columns: String,
+    /// The WHERE clause that selects the rows.
     condition: String,
+    /// An ORDER BY clause.
     newest_first: String,
     selection: Selection,
-    /// What follows from the table's having no time, and no order.
     no_time_warning: Option<Error>,
     no_order_warning: Option<Error>,
     pub range: Range,
-    /// Every transaction below this one is visible, or has rolled back.
+    /// Every transaction below this id is visible in the snapshot, or has rolled back.
     pub xmin: u64,
     /// Postgres's clock, in milliseconds since 1970.
     pub now: i64,
@@ -115,8 +124,8 @@ impl TableSnapshot {
             };
         conditions.extend(scope.is_past_horizon.then(|| is_past.clone()));
         conditions.extend(row_filter(&mut db, context, table).await?);
-        // A time that lies ahead is not when its row was written. Nor can any be held against records
-        // whose timestamps do not say when they were sent.
+        // A time in the future cannot be when the row was written. With --timestamp-column no time
+        // is usable, because the records' timestamps then do not say when they were sent.
         let millis = match layout.timestamp {
             Some(_) => "NULL".into(),
             None => format!(
@@ -159,7 +168,7 @@ impl TableSnapshot {
         format!("SELECT {columns}, {} FROM {from} WHERE {condition}", self.metadata_columns)
     }
 
-    /// The planner's guess at the number of rows.
+    /// The planner's estimate of the number of selected rows.
     pub async fn estimate(&mut self) -> Result<u64> {
         let mut total = 0;
         for table_index in 0..self.tables.len() {
@@ -172,7 +181,7 @@ impl TableSnapshot {
         Ok(total)
     }
 
-    /// Gives each selected row, in no order.
+    /// Passes each selected row to `visit`, in no particular order.
     pub async fn scan(
         &mut self,
         mut visit: impl FnMut(&Event, RowMetadata) -> Result<()>,
@@ -183,7 +192,7 @@ impl TableSnapshot {
         Ok(())
     }
 
-    /// Of the outbox itself; the oldest of them first.
+    /// The newest `count` rows of the outbox itself, oldest first.
     pub async fn newest(&mut self, count: usize) -> Result<Vec<Event>> {
         let (tail, mut events) = (
             format!("{} ORDER BY {} LIMIT {count}", self.condition, self.newest_first),
@@ -197,7 +206,7 @@ impl TableSnapshot {
         Ok(events)
     }
 
-    /// Gives the rows in the order of `locators`.
+    /// Reads the rows again, and returns their events in the order of `locators`.
     pub async fn fetch(&mut self, locators: &[RowLocator]) -> Result<Vec<Event>> {
         let mut by_table = HashMap::<_, Vec<_>>::new();
         for &RowLocator { table_index, table_oid, block, item } in locators {
@@ -273,7 +282,7 @@ async fn begin_transaction(
 ) -> Result<()> {
     let settings = "SET row_security = off; SET jit = off";
     db.batch_execute(&format!("{VALUE_SETTINGS} {NO_TIME_LIMITS} {settings}")).await?;
-    // The lock keeps maintenance from moving rows between the tables.
+    // This lock keeps maintenance from moving rows between the tables while they are read.
     let sql = "SELECT pg_advisory_lock_shared(hashtext('walpost maintain'), $1::int)";
     db.query(sql, &[&table.oid]).await?;
     db.batch_execute("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY").await?;
@@ -310,7 +319,8 @@ fn read_metadata(table_index: u32, row: &postgres::Row) -> Result<RowMetadata, P
     })
 }
 
-/// What the publication leaves out of the stream is no event here either.
+/// The publication's row filter, as SQL. A row that the filter keeps out of the stream is not an
+/// event here either.
 async fn row_filter(
     db: &mut Connection,
     context: &CommandContext<'_>,

@@ -1,4 +1,5 @@
-//! `walpost init --backfill`: sends the rows that a table has, and only then gives the pipeline its slot.
+//! `walpost init --backfill`: sends the rows that the table already has, and only then gives the
+//! pipeline its slot. Most of the work is shared with `recover`.
 
 use tracing::warn;
 
@@ -38,7 +39,8 @@ pub async fn check(outbox: &Outbox, condition: &str) -> Result<()> {
             .await?;
     archive.estimate().await?;
     archive.close().await;
-    // What a backfill has sent cannot be taken back, so here this is more than a warning.
+    // Elsewhere a missing key is only a warning. Here it is an error, because what a backfill has
+    // sent cannot be taken back.
     if let Some(lack) = outbox.layout.lack_of_key(context.table()?) {
         return Err(Error::usage(lack)
             .next("name the key's column, or confirm that there is none with --key-column ''"));
@@ -47,7 +49,7 @@ pub async fn check(outbox: &Outbox, condition: &str) -> Result<()> {
     Scanner::new(&outbox.kafka)?.brokers().map(drop)
 }
 
-/// `None` when an earlier one has finished.
+/// Returns `None` if an earlier backfill has already finished.
 pub async fn backfill(
     outbox: &Outbox,
     condition: &str,
@@ -70,7 +72,8 @@ pub async fn backfill(
     )
     .await?;
     context.refresh().await?;
-    // Each attempt begins an epoch just before it sends.
+    // Each attempt begins a new epoch just before it sends, so a later epoch than the first means
+    // that events may have been sent.
     let purpose =
         Purpose::Backfill { selection: selection(condition), has_begun: record.epoch > 1 };
     let mut walsender = connect_walsender(&outbox.database, &context.db).await?;

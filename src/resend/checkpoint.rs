@@ -1,4 +1,5 @@
-//! An exactly-once pipeline's checkpoint, before and after a recovery.
+//! Reads an exactly-once pipeline's checkpoint before a recovery, and makes the checkpoint that the
+//! pipeline starts from afterwards.
 
 use std::time::{Duration, Instant};
 
@@ -15,7 +16,8 @@ const DESCRIPTION: &str = "the checkpoint in Kafka";
 
 type Stored = Result<Checkpoint, CheckpointError>;
 
-/// One of a newer release is an error. Any other that cannot be used is what a recovery replaces.
+/// A checkpoint from a newer release is an error. Any other unusable checkpoint is returned,
+/// because a recovery replaces it.
 fn parse(json: Option<Vec<u8>>) -> Result<Option<Stored>> {
     match json.map(|json| Checkpoint::from_json(&json)) {
         Some(Err(newer @ CheckpointError::Newer(_))) => Err(gap::unfit(DESCRIPTION, newer)),
@@ -23,7 +25,7 @@ fn parse(json: Option<Vec<u8>>) -> Result<Option<Stored>> {
     }
 }
 
-/// Reads it and fences nobody, since the pipeline may be healthy.
+/// Reads the checkpoint without fencing the leader, because the pipeline may be healthy.
 pub fn peek(kafka: &KafkaConfig, record: &PipelineState) -> Result<Option<Stored>> {
     let (scanner, mut last) = (Scanner::new(kafka)?, None);
     if let Ok(mut range) = scanner.survey(CHECKPOINT_TOPIC, None)? {
@@ -37,7 +39,7 @@ pub fn peek(kafka: &KafkaConfig, record: &PipelineState) -> Result<Option<Stored
     parse(last)
 }
 
-/// Why `run` would not go on from it.
+/// Why `run` would refuse to continue from the checkpoint, if it would.
 pub fn misfit(stored: Stored, history: &History, record: &PipelineState) -> Option<String> {
     let check = |checkpoint: Checkpoint| match record.has_left_behind(&checkpoint) {
         true => Ok(()),
@@ -46,7 +48,8 @@ pub fn misfit(stored: Stored, history: &History, record: &PipelineState) -> Opti
     stored.and_then(check).err().map(|why| gap::unfit(DESCRIPTION, why).cause)
 }
 
-/// Reads it after the fence. Another pipeline's open transaction hides it until that times out.
+/// Reads the checkpoint after the leader has been fenced. Another pipeline's open transaction can
+/// hide the checkpoint, so this retries until such a transaction must have timed out.
 pub(super) async fn take(
     transactions: &Transactions,
     kafka: &KafkaConfig,
@@ -63,7 +66,8 @@ pub(super) async fn take(
     }
 }
 
-/// A history that has forked may have used epochs that its record does not know of.
+/// After a fork, Kafka may have seen epochs that the pipeline's state does not know of, so the
+/// checkpoint's epoch counts too.
 pub(super) fn next_epoch(record: &PipelineState, last: Option<&Checkpoint>) -> Result<u16> {
     let used = last.map_or(0, |last| last.progress.delivered.position.epoch).max(record.epoch);
     used.checked_add(1).ok_or_else(|| {
@@ -71,7 +75,8 @@ pub(super) fn next_epoch(record: &PipelineState, last: Option<&Checkpoint>) -> R
     })
 }
 
-/// It hands on the parked events that are delivered and not yet deleted, unless a fork has lost them.
+/// The first checkpoint of `epoch`. It keeps the list of parked events that are delivered but not
+/// yet deleted, unless a fork has lost those events.
 pub(super) fn first(history: &History, epoch: u16, last: Option<Checkpoint>) -> Checkpoint {
     let is_forked =
         |last: &Checkpoint| matches!(last.check(history, epoch), Err(CheckpointError::Forked(_)));

@@ -1,5 +1,6 @@
-//! Signs that rows of a gap may no longer be in the outbox. A row that is gone leaves no record of
-//! itself, so each sign is of a way in which rows can go.
+//! Looks for signs that rows of a gap are no longer in the outbox, so that `recover` could not send
+//! them. A row that is gone leaves nothing behind. So this checks each way in which rows can
+//! disappear: DROP, TRUNCATE, DELETE, a detached partition and a new row filter.
 
 use crate::model::error::Result;
 use crate::pipeline::context::CommandContext;
@@ -7,12 +8,13 @@ use crate::pipeline::lineage;
 use crate::postgres::Xid8;
 use crate::source::XMIN_AGE;
 
-/// The table that the record names, if the outbox has been made again since.
+/// The oid of the pipeline's original table, if the outbox has been recreated since.
 pub(super) fn former_table(context: &CommandContext<'_>) -> Option<u32> {
     let (record, table) = (context.catalog.record.as_ref()?, context.catalog.table.as_ref()?);
     Some(record.table_oid).filter(|&oid| record.is_of_this_cluster && oid != table.oid)
 }
 
+/// Returns a sentence for the operator about each sign that is found.
 pub(super) async fn losses(
     context: &mut CommandContext<'_>,
     horizon: Option<u64>,
@@ -48,7 +50,8 @@ pub(super) async fn losses(
     Ok(losses)
 }
 
-/// A change of the filter replaces the table's entry, with which a fingerprint ends.
+/// Changing the row filter replaces the table's entry in the publication. That entry is the last
+/// part of the fingerprint.
 fn has_new_row_filter(CommandContext { catalog, .. }: &CommandContext<'_>) -> bool {
     let entry = |fingerprint: &str| fingerprint.splitn(4, ' ').nth(3).map(String::from);
     catalog.publication.as_ref().is_some_and(|publication| publication.has_row_filter)
@@ -57,8 +60,9 @@ fn has_new_row_filter(CommandContext { catalog, .. }: &CommandContext<'_>) -> bo
         })
 }
 
-/// Tables that may have been made, filled and detached while no maintenance ran. To detach a table
-/// rewrites the catalog row of each of its columns.
+/// Finds tables that may have been created, filled and detached while no maintenance ran, so that
+/// walpost never saw them as partitions. Detaching a table rewrites the catalog row of each of its
+/// columns, which shows when it happened.
 async fn unseen_partitions(
     context: &mut CommandContext<'_>,
     horizon: Option<u64>,

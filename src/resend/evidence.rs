@@ -1,7 +1,11 @@
-//! Gathers the selected rows, and each trace of them in the `walpost` schema and in Kafka.
+//! Reads everything that a comparison needs: the selected rows, and every trace of their events in
+//! the `walpost` schema and in Kafka.
 //!
-//! Why a live pipeline raises no false alarm: the rows come first, then the slot, then the schema,
-//! and Kafka last. An event moves through them in that order, so it cannot slip between two readings.
+//! # Why a running pipeline causes no false alarm
+//!
+//! The rows are read first, then the slot's position, then the `walpost` schema, and Kafka last. An
+//! event moves through these places in the same order, so it cannot slip between two of the
+//! readings and appear to be missing.
 
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
@@ -23,34 +27,41 @@ use crate::pipeline::horizon::Horizon;
 use crate::source::is_legal_topic;
 
 const MAX_TOPICS: usize = 100_000;
-/// Up to this many ids and keys, records of other events are passed over and never sorted.
+/// While the rows have at most this many ids and keys, their hashes are kept in memory, and the
+/// records of other events are dropped without being sorted.
 const MAX_FILTER_SIZE: usize = 200_000;
-/// How long before the oldest row's time a topic is read from, in milliseconds.
+/// A topic is read from this long before its oldest row's time, in milliseconds.
 const READ_MARGIN: i64 = 3_600_000;
 /// How long a running pipeline gets to deliver the rows that were read.
 const DELIVERY_WAIT: Duration = Duration::from_secs(10);
 
+/// A topic that the selected rows name. All illegal names share one entry, with an empty name.
 pub(super) struct ComparedTopic {
     pub name: String,
-    /// Of its oldest row. `None` when one has no time.
+    /// The time of the topic's oldest row, or `None` if any of its rows has no time.
     since: Option<i64>,
     pub survey: Survey,
 }
 
 pub(super) struct Evidence {
+    /// Each row, with the hash of its event id if it has an id.
     pub rows: ExternalSort<(Option<IdHash>, RowDigest)>,
+    /// The number of rows.
     pub count: u64,
     /// How many of the rows have a version.
     pub versioned: u64,
     pub traces: ExternalSort<(IdHash, Trace)>,
     pub topics: Vec<ComparedTopic>,
-    /// The stream may yet bring the rows past the horizon.
+    /// The stream may still deliver the rows that are past the horizon.
     pub is_streaming: bool,
     pub now: i64,
+    /// The hashes of the rows' ids and keys, or `None` if there are too many. See
+    /// [`MAX_FILTER_SIZE`].
     wanted: Option<HashSet<u64>>,
 }
 
 impl Evidence {
+    /// Reads the selected rows. The other methods then add the traces.
     pub async fn of_rows(archive: &mut TableSnapshot) -> Result<Self> {
         let bar = progress::bar("reading rows", archive.estimate().await?);
         let mut evidence = Self {
@@ -105,7 +116,7 @@ impl Evidence {
         self.wanted.as_ref().is_none_or(|wanted| wanted.contains(&hash))
     }
 
-    /// Gives a running pipeline the time to confirm all that has been read.
+    /// Gives a running pipeline some time to confirm all the rows that were read.
     pub async fn wait_for_delivery(&mut self, context: &mut CommandContext<'_>) -> Result<()> {
         let end = Horizon::flushed(&mut context.db, DELIVERY_WAIT).await?.lsn;
         let began = Instant::now();
@@ -123,6 +134,7 @@ impl Evidence {
         Ok(())
     }
 
+    /// Adds the events that are parked, skipped, replaced or dead-lettered.
     pub async fn read_schema(&mut self, context: &mut CommandContext<'_>) -> Result<()> {
         if context.catalog.schema_version.is_none() {
             return Ok(());
@@ -150,6 +162,7 @@ impl Evidence {
         })?
     }
 
+    /// Adds the records of the rows' topics. It blocks.
     pub fn read_kafka(&mut self, Outbox { kafka, layout, .. }: &Outbox) -> Result<()> {
         let scanner = Scanner::new(kafka)?;
         for index in 0..self.topics.len() {

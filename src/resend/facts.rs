@@ -1,4 +1,5 @@
-//! What is kept of each row and record while they are compared: hashes, and where to find them again.
+//! The small summaries of rows and records that a comparison works with. Payloads, keys and ids are
+//! reduced to hashes, so that a summary has a fixed size however large the event is.
 
 use borsh::{BorshDeserialize, BorshSerialize};
 use openssl::sha::Sha256;
@@ -10,17 +11,17 @@ use crate::kafka::router::partition_hash;
 use crate::model::event::{Event, Position};
 use crate::model::header;
 
-/// The values of [`header::REPLAY`] from `recover` and from a backfill.
+/// The values that `recover` and a backfill give the header [`header::REPLAY`].
 pub(super) const RECOVERED: &str = "recover";
 pub(super) const BACKFILLED: &str = "backfill";
 
-/// Of a topic and an event id. It is wide enough that no two events share one.
+/// The hash of a topic and an event id. With 128 bits, no two events share one.
 pub(super) type IdHash = [u64; 2];
 
-/// A row's place among those of its key.
+/// Sorts the rows of one key into the order of their events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
 pub(super) struct OrderInKey {
-    /// Its version, or the version that it follows.
+    /// The row's version. A row without a version is given the highest version before it.
     pub rank: Option<i64>,
     is_unversioned: bool,
     pub sequence: i64,
@@ -33,20 +34,20 @@ impl OrderInKey {
     }
 }
 
+/// A summary of a row. See [`RowMetadata`] for the fields that come from there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
 pub(super) struct RowDigest {
     pub order: OrderInKey,
+    /// The hash of the topic and the key.
     pub key: Option<u64>,
     pub content_hash: u64,
-    /// No later than it was sent, in milliseconds since 1970. `None` when nothing says so.
     pub time: Option<i64>,
     pub size: u32,
-    /// An index into the topics of the comparison.
+    /// An index into the comparison's topics.
     pub topic: u32,
-    /// What picks its partition.
+    /// The partitioner's hash, which gives the row's Kafka partition.
     pub partition_hash: Option<u32>,
     pub is_past_horizon: bool,
-    /// Its `xmin` is past the horizon, and its date says that it is 2^32 transactions older.
     pub may_have_wrapped: bool,
 }
 
@@ -73,14 +74,17 @@ impl RowDigest {
 /// How a record got into Kafka.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
 pub(super) enum RecordOrigin {
-    /// With the parts of its position.
+    /// It was streamed. These are its position's epoch, commit LSN and ordinal.
     Stream(u16, u64, u32),
+    /// `recover` or a backfill sent it.
     Recovered,
+    /// `replay` sent it.
     Replayed,
-    /// From another producer.
+    /// Another producer sent it.
     Unknown,
 }
 
+/// A summary of a record. Its hashes can be compared with those of a [`RowDigest`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
 pub(super) struct RecordDigest {
     pub partition: u32,
@@ -94,7 +98,7 @@ pub(super) struct RecordDigest {
 }
 
 impl RecordDigest {
-    /// `None` for a record with no id.
+    /// Returns `None` for a record that has no event id.
     pub fn of(topic: &str, id_header: &str, record: &Record<'_>) -> Option<(IdHash, Self)> {
         let (mut id, mut version, mut origin, mut is_replaced) =
             (None, None, RecordOrigin::Unknown, false);
@@ -134,27 +138,28 @@ impl RecordDigest {
     }
 }
 
-/// Something that Kafka or the `walpost` schema has of an event.
+/// Something that shows what has become of an event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
 pub(super) enum Trace {
+    /// Kafka has a record with the event's id.
     Record(RecordDigest),
-    /// `is_first` among the parked events of its key.
-    Stored {
-        standing: DeliveryStatus,
-        is_first: bool,
-    },
+    /// The `walpost` schema has the event or its outcome. `is_first` says that it is the first
+    /// parked event of its key.
+    Stored { standing: DeliveryStatus, is_first: bool },
 }
 
 fn parse<T: std::str::FromStr>(text: &[u8]) -> Option<T> {
     str::from_utf8(text).ok()?.parse().ok()
 }
 
+/// Hashes an event id or a key, together with its topic.
 pub(super) fn hash_name(topic: &[u8], name: &[u8]) -> IdHash {
     hash([Some(topic), Some(name)])
 }
 
-/// Of all that a record must share with its row. The relay that walpost took over from may have put
-/// the headers in another order, and Debezium adds its own.
+/// Hashes everything that a record must share with its row. The order of differently named headers
+/// is ignored, because the relay that walpost replaced may have used another order. Headers that
+/// walpost or Debezium adds while sending are left out.
 fn content_hash<'a>(
     key: Option<&'a [u8]>,
     value: Option<&'a [u8]>,

@@ -1,5 +1,9 @@
-//! Gives each row its standing. Rows are walked key by key, from the last to the first, since what
-//! follows an event decides what its absence means.
+//! Gives each row its [`DeliveryStatus`], and works out whether it could be sent again without
+//! breaking its key's order.
+//!
+//! The rows are visited key by key, and within a key from the last row to the first. That is
+//! because the later events decide what an event's absence means: a later record may have compacted
+//! it away, and sending it now would put it after that record.
 
 use super::evidence::{ComparedTopic, Evidence};
 use super::facts::{RecordDigest, RowDigest};
@@ -13,20 +17,22 @@ pub(super) struct ClassifiedRow<'a> {
     pub row: RowDigest,
     pub topic: &'a ComparedTopic,
     pub standing: DeliveryStatus,
-    /// Its first record, or one that differs from it.
+    /// The event's first record. If a record with its id differs from the row, it is that record.
     pub first: Option<RecordDigest>,
+    /// How many such records Kafka has.
     pub copies: u32,
-    /// A later event of its key is in Kafka, or on its way there.
+    /// A later event of the same key is in Kafka, or on its way there.
     pub is_overtaken: bool,
-    /// Kafka has a selected event of its key with a higher version.
+    /// Kafka has a selected event of the same key with a higher version.
     pub is_superseded: bool,
-    /// Its key has parked events, and all of them are later.
+    /// The key has parked events, and all of them come after this event.
     pub precedes_parked: bool,
-    /// Orders it among other keys' rows: by `id`, as far as its key's versions allow.
+    /// Orders the row among the rows of all keys. It is the row's sequence number, lowered if
+    /// necessary so that the row still precedes its key's later versions.
     pub send_order: i64,
 }
 
-/// What is known of the events that follow, in one key.
+/// What is known about the current key's events that come after the current row.
 #[derive(Default)]
 struct LaterEvents {
     is_in_kafka: bool,
@@ -34,11 +40,14 @@ struct LaterEvents {
     has_first_parked: bool,
     highest_version: Option<i64>,
     lowest_sequence: Option<i64>,
+    /// The key's records that match no selected row.
     unselected: RecordSummary,
+    /// The same, and all of the key's records if the topic may be compacted.
     records: RecordSummary,
 }
 
-/// Sums up records of one key, whose order among its rows is known only by version and time.
+/// Sums up some records of one key. Only their versions and timestamps say whether they come before
+/// or after a row.
 #[derive(Default)]
 struct RecordSummary {
     highest_version: Option<i64>,
@@ -53,7 +62,8 @@ impl RecordSummary {
         self.latest_unversioned = self.latest_unversioned.max(version.is_none().then_some(time));
     }
 
-    /// `skew` is how far a record's clock may be behind the row's.
+    /// Whether one of the records may be of a later event than `row`. `skew` is how far the
+    /// producer's clock may be behind the row's time.
     fn may_follow(&self, row: &RowDigest, skew: i64) -> bool {
         let is_later =
             |latest: Option<i64>| latest.is_some() && latest >= row.time.map(|time| time - skew);
@@ -64,7 +74,8 @@ impl RecordSummary {
     }
 }
 
-/// `counts_unselected` says that an event that was not selected may have overtaken one that was.
+/// Passes each row to `visit`. With `counts_unselected`, a record of an event that was not selected
+/// can also count as having overtaken a row.
 pub(super) fn judge(
     evidence: Evidence,
     counts_unselected: bool,

@@ -1,4 +1,5 @@
-//! Brings each row together with its traces, by id, and sorts the result by key.
+//! Joins the rows with their traces by event id, and sorts the result by key. Both inputs are
+//! sorted by id, so this is a merge join that holds only one id's rows and traces in memory.
 
 use borsh::{BorshDeserialize, BorshSerialize};
 
@@ -9,24 +10,25 @@ use super::sorter::{ExternalSort, SortedItems};
 use super::status::DeliveryStatus;
 use crate::model::error::{Error, Result};
 
-/// Of rows, or of different records, that share an id.
+/// The most rows, or distinct records, that may share one event id.
 const MAX_WITH_SAME_ID: usize = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
 pub(super) struct MatchedRow {
     pub row: RowDigest,
-    /// `None` for a row with no trace.
+    /// `None` for a row without a trace.
     pub standing: Option<DeliveryStatus>,
     pub first: Option<RecordDigest>,
     pub copies: u32,
     pub is_first_parked: bool,
 }
 
-/// In descending order a key's records come before its rows.
+/// The variants are in this order so that a descending sort puts a key's records before its rows.
 #[derive(PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
 pub(super) enum KeyEntry {
     Row(MatchedRow),
-    /// Any record of a compacted topic, or a stranger: one of an event that was not selected.
+    /// A record that may have overtaken or compacted a row: any record of a compacted topic, or a
+    /// record that matches no selected row.
     Record {
         version: Option<i64>,
         time: i64,
@@ -49,6 +51,7 @@ pub(super) fn match_by_id(
         let Some(id) = rows.peek().map(|(id, _)| *id).into_iter().chain(trace_id).min() else {
             return Ok(by_key);
         };
+        // Rows without an id have nothing in common, so they are taken one at a time.
         while (id.is_some() || same_id.is_empty())
             && let Some((_, row)) = rows.next_if(|(other, _)| *other == id)?
         {
@@ -91,12 +94,13 @@ fn check_same_id_count(count: usize) -> Result<()> {
     }
 }
 
-/// The traces of one id. Nothing makes ids unique, so each trace serves one row where it can.
+/// The traces of one event id. Nothing guarantees that ids are unique, so several rows may have to
+/// share these out.
 #[derive(Default)]
 struct TracesOfId {
-    /// The first record of each content, and how many there are.
+    /// For each distinct content, its first record and the number of copies.
     records: Vec<(RecordDigest, u32)>,
-    /// Those that no row has the content of.
+    /// The records whose content matches none of the rows.
     differing: Vec<(RecordDigest, u32)>,
     stored: Vec<(DeliveryStatus, bool)>,
 }
@@ -113,7 +117,8 @@ impl TracesOfId {
                 {
                     Some((first, copies)) => {
                         *copies = copies.saturating_add(1);
-                        // A replay that came ahead of the stream has repaired nothing.
+                        // If the event also arrived in another way, the replay repaired nothing,
+                        // even though it came first.
                         if first.origin == RecordOrigin::Replayed
                             && seen.origin != RecordOrigin::Replayed
                         {
@@ -134,7 +139,8 @@ impl TracesOfId {
         self.differing.extend(self.records.extract_if(.., differs));
     }
 
-    /// A row takes every copy of its record, or only one if it `has_identical_row`: a later row just like it.
+    /// A row takes every copy of its record. If an identical row follows, it takes only one copy,
+    /// and leaves the others for that row.
     fn match_row(&mut self, row: RowDigest, has_id: bool, has_identical_row: bool) -> MatchedRow {
         let absent =
             MatchedRow { row, standing: None, first: None, copies: 0, is_first_parked: false };
@@ -174,8 +180,9 @@ impl TracesOfId {
     }
 }
 
-/// Gives each row with no version the rank of the highest version before it, by `id`. It then keeps
-/// its place among its key's rows, while those with a version are ordered among themselves.
+/// For a table in which only some rows have a version. Each row without a version is ranked with
+/// the highest version that comes before it in sequence order. So it keeps its place among its
+/// key's rows, while the rows with versions are ordered by version.
 pub(super) fn rank_unversioned(mut entries: SortedItems<(Option<u64>, KeyEntry)>) -> Result<ByKey> {
     let (mut by_sequence, mut by_key) = (ExternalSort::ascending(), ByKey::descending());
     while let Some(entry) = entries.next()? {

@@ -1,4 +1,6 @@
-//! The rows that are to be sent, in their order, and their events a few at a time.
+//! The rows that a command has decided to send, in the order in which to send them. The queue holds
+//! only each row's location. It fetches the events from the snapshot a few at a time, so memory
+//! stays bounded.
 
 use borsh::{BorshDeserialize, BorshSerialize};
 
@@ -9,9 +11,11 @@ use super::sorter::{ExternalSort, SortedItems};
 use crate::model::error::Result;
 use crate::model::event::Event;
 
+/// The limits for one call of [`Queue::take`].
 pub(super) const MOST_EVENTS: usize = 5_000;
 const MAX_BYTES: usize = 4 << 20;
 
+/// The order of the fields is the order of sending.
 #[derive(PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
 struct PendingRow {
     send_order: i64,
@@ -45,12 +49,13 @@ impl Errands {
 
 pub(super) struct Queue {
     rows: SortedItems<PendingRow>,
-    /// At the start.
+    /// The number of rows that the queue began with.
     pub count: u64,
 }
 
 impl Queue {
-    /// The next events, each with its [`ClassifiedRow::precedes_parked`]. None are left when it is empty.
+    /// Returns the next events, each with its [`ClassifiedRow::precedes_parked`]. An empty result
+    /// means that the queue is finished.
     pub async fn take(
         &mut self,
         archive: &mut TableSnapshot,

@@ -1,4 +1,5 @@
-//! `walpost recover`: finds the gap, and closes it with a new slot and the rows past the horizon.
+//! `walpost recover`: finds the pipeline's gap, and closes it. It sends the rows past the horizon
+//! that Kafka lacks, and gives the pipeline a new slot.
 
 use super::checkpoint;
 use super::handover::{self, Options, Purpose, Report};
@@ -15,7 +16,8 @@ pub async fn recover(outbox: &Outbox, options: &Options) -> Result<Report> {
         context.take_turn().await?;
     }
     let record = required_state(&context)?;
-    // The checkpoint before the history, or a leader could write one that the history lacks.
+    // The checkpoint is read before the history. Otherwise a running leader could write a
+    // checkpoint that is newer than the history, which would look like a fork.
     let stored =
         match options.delivery_of(&record) == Delivery::ExactlyOnce && context.gap().is_none() {
             true => checkpoint::peek(&outbox.kafka, &record)?,

@@ -1,4 +1,5 @@
-//! What `recover` and a backfill write in the `walpost` schema. It takes that schema's owner.
+//! The writes that `recover` and a backfill make in Postgres. They need the rights of the `walpost`
+//! schema's owner.
 
 use crate::model::event::{Delivery, Position};
 use crate::model::name::{Pipeline, SlotName};
@@ -7,14 +8,15 @@ use crate::postgres::{Connection, Params, PgError, Xid8};
 
 type Result<T> = std::result::Result<T, PgError>;
 
-/// Whether the recorded slot was a failover slot, or is from before there were any.
+/// Whether the new slot should be a failover slot: the old slot was one, or was created before
+/// Postgres had them.
 pub async fn wants_failover(db: &mut Connection, slot: &SlotName) -> Result<bool> {
     let sql = "SELECT failover IS NOT FALSE FROM walpost.pipelines WHERE slot = $1";
     db.value(sql, &[&slot.as_str()]).await
 }
 
-/// Begins an epoch, in which no position is settled yet. The record keeps the failover flag from here
-/// on, since the slot is about to go.
+/// Begins an epoch, in which no position is settled yet. It also stores the failover flag, because
+/// the slot that has the flag is about to be dropped.
 pub async fn begin_epoch(
     db: &mut Connection,
     slot: &SlotName,
@@ -32,7 +34,8 @@ pub async fn begin_epoch(
     db.write_all("", &statements, &[&slot.as_str(), &i32::from(epoch), &first, &failover]).await
 }
 
-/// How a backfill sends, so that its next attempt keeps the mode and notices other flags.
+/// Stores a backfill's delivery mode and layout. If the backfill is interrupted, the next attempt
+/// keeps the mode, and notices different record flags.
 pub async fn note_intent(
     db: &mut Connection,
     slot: &SlotName,
@@ -43,6 +46,7 @@ pub async fn note_intent(
     db.write("", sql, &[&slot.as_str(), &delivery.name(), &layout]).await.map(drop)
 }
 
+/// Drops the pipeline's slot, and creates it again as a permanent copy of the temporary slot.
 pub async fn replace_slot(db: &mut Connection, slot: &SlotName, temporary: &str) -> Result<()> {
     let sql =
         "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = $1";
@@ -51,7 +55,8 @@ pub async fn replace_slot(db: &mut Connection, slot: &SlotName, temporary: &str)
     db.query(sql, &[&slot.as_str(), &temporary]).await.map(drop)
 }
 
-/// Records the pipeline as it is now, which lets `run` start. `fingerprint` is from before the slot was made.
+/// Stores the pipeline's present cluster, table and slot position, and clears the gap, which lets
+/// `run` start. `fingerprint` must have been read before the new slot was created.
 pub async fn close_gap(
     db: &mut Connection,
     pipeline: &Pipeline,

@@ -1,4 +1,5 @@
-//! `walpost doctor --sample`: the records that the newest rows would become. It sends nothing.
+//! `walpost doctor --sample`: shows the records that the newest rows would become. It sends
+//! nothing.
 
 use std::time::Instant;
 
@@ -13,11 +14,11 @@ use crate::source::{Layout, is_legal_topic};
 
 pub struct Sample {
     pub event: Event,
-    /// `None` when it has no key, or Kafka has not said how many partitions its topic has.
+    /// `None` if the event has no key, or if its topic's partition count is unknown.
     pub partition: Option<u32>,
 }
 
-/// The oldest of them first.
+/// The events of the newest `count` rows, oldest first.
 pub async fn newest(
     context: &CommandContext<'_>,
     layout: &Layout,
@@ -30,9 +31,10 @@ pub async fn newest(
     Ok(events)
 }
 
+/// Works out each event's partition.
 pub fn place(events: Vec<Event>, kafka: Option<&KafkaConfig>) -> Result<Vec<Sample>> {
     let (scanner, mut router) = (kafka.map(Scanner::new).transpose()?, Router::default());
-    // Nothing is sent, so a count of partitions never gets too old.
+    // The same instant is used throughout, so that no partition count expires.
     let now = Instant::now();
     let place = |mut event: Event| {
         if let Some(scanner) =

@@ -1,4 +1,5 @@
-//! Which rows a command is about, as the user says it and as SQL.
+//! The user's choice of rows (`--event-id`, `--key`, `--topic`, `--since`, `--until` and
+//! `--where`), and its translation to SQL.
 
 use std::str::FromStr;
 use std::time::Duration;
@@ -10,11 +11,11 @@ use crate::model::event::Event;
 use crate::postgres::Connection;
 use crate::source::{Handle, StoredRows};
 
-/// A time as people type it.
+/// The value of `--since` or `--until`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Moment {
     Ago(Duration),
-    /// Left to Postgres, which reads dates, RFC 3339 and its own output.
+    /// Postgres parses this text. It accepts dates, RFC 3339 and its own output.
     At(String),
 }
 
@@ -34,7 +35,7 @@ impl FromStr for Moment {
     }
 }
 
-/// An empty list lets every row through.
+/// A row must match every part. An empty list matches every row.
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
     pub event_ids: Vec<String>,
@@ -44,11 +45,11 @@ pub struct Selection {
     pub until: Option<Moment>,
     /// The user's own SQL.
     pub condition: Option<String>,
-    /// Where that came from, unless it is `--where`.
+    /// The flag that gave `condition`, for error messages. `None` means `--where`.
     pub condition_flag: Option<&'static str>,
 }
 
-/// The times that a selection came to, in RFC 3339.
+/// `--since` and `--until` as absolute times, in RFC 3339.
 #[derive(Clone, Debug, Default)]
 pub struct Range {
     pub since: Option<String>,
@@ -65,7 +66,7 @@ impl Selection {
         self.since.is_some() || self.until.is_some()
     }
 
-    /// A time with no zone is in the session's, as in psql.
+    /// A time without a zone is in the session's time zone, as in psql.
     pub(super) async fn range(&self, db: &mut Connection) -> Result<Range> {
         let range = Range {
             since: resolve(db, &self.since, "--since").await?,
@@ -80,7 +81,8 @@ impl Selection {
         Ok(range)
     }
 
-    /// The part of the choice that [`Self::conditions`] cannot make.
+    /// Applies the filters that [`Self::conditions`] cannot express in SQL, because the value is
+    /// known only once the row is mapped.
     pub(super) fn admits(&self, rows: &StoredRows, event: &Event) -> bool {
         let admits = |values: &[String], handle: &Handle, part: Option<&[u8]>| {
             *handle != Handle::Mapped
@@ -92,7 +94,7 @@ impl Selection {
             && admits(&self.topics, &rows.topic, Some(event.topic.as_bytes()))
     }
 
-    /// `time` is SQL for a row's time.
+    /// The SQL conditions that a selected row must meet. `time` is the SQL for a row's time.
     pub(super) fn conditions(
         &self,
         rows: &StoredRows,
@@ -124,7 +126,7 @@ impl Selection {
             };
             conditions.extend(bound.iter().map(compare));
         }
-        // On a line of its own, in case it ends in a comment.
+        // The user's SQL gets lines of its own, in case it ends in a comment.
         conditions.extend(
             self.condition.iter().map(|sql| format!("(\n{}\n)", sql.trim().trim_end_matches(';'))),
         );

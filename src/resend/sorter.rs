@@ -1,4 +1,6 @@
-//! Sorts more than fits in memory, through a temporary file that has no name and so is never left behind.
+//! An external merge sort, for more items than fit in memory. Each time the buffer fills, it is
+//! sorted and written to a temporary file as a run. The runs are merged while they are read. The
+//! file has no name, so it is never left behind.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -83,7 +85,7 @@ impl<T: Item> ExternalSort<T> {
     }
 }
 
-/// The file from a place on. Runs share the file, and so cannot use its cursor.
+/// Reads one run. All runs share the file, so each keeps its own offset.
 struct RunReader {
     file: Rc<File>,
     at: u64,
@@ -95,6 +97,7 @@ impl Read for RunReader {
     }
 }
 
+/// A run's next item. The heap pops its greatest element, so an ascending sort reverses the order.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Head<T> {
     Least(Reverse<T>),

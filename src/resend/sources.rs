@@ -1,5 +1,6 @@
-//! The tables that hold an outbox's retained rows: itself, the partitions that have left it, and a
-//! table that was the outbox before. Each row is in exactly one source.
+//! Lists the tables that hold an outbox's retained rows: the outbox itself, its detached
+//! partitions, and the former outbox if the table was recreated. Each row is read through exactly
+//! one of them.
 
 use std::collections::HashSet;
 
@@ -11,11 +12,13 @@ use crate::postgres::{Connection, Xid8};
 
 pub(super) struct RetainedTable {
     pub name: String,
-    /// The table, with NULL for each column that the outbox has gained since it left.
+    /// A FROM item for the table. It has NULL for each column that the outbox has gained since the
+    /// table was detached.
     pub from: String,
 }
 
-/// The outbox comes first. A partition that left it below the horizon `delivered` is left out.
+/// The outbox comes first. A partition that was detached below the horizon `delivered` is left out,
+/// because all its rows are delivered.
 pub(super) async fn retained_tables(
     db: &mut Connection,
     context: &CommandContext<'_>,
@@ -39,7 +42,8 @@ pub(super) async fn retained_tables(
     let former = former.unwrap_or(table.oid);
     let rows = db.query(&sql, &[&table.oid, &former, &delivered.map(Xid8)]).await?;
 
-    // Any of these tables may have been attached to any other since.
+    // Any of these tables may since have been attached to another of them. A partition that an
+    // earlier table covers must not be read again.
     let (mut tables, mut covered) = (Vec::new(), HashSet::new());
     for row in &rows {
         let name: String = row.try_get("name")?;
@@ -50,7 +54,7 @@ pub(super) async fn retained_tables(
         }
         let overlap: Vec<_> = tree.intersection(&covered).map(u32::to_string).collect();
         covered.extend(tree);
-        // The stream has no rows of a table that only inherits from this one.
+        // The stream has no rows of a table that merely inherits from this table.
         let only = if row.try_get("is_partitioned")? { "" } else { "ONLY " };
         let from = format!(
             "(SELECT *, tableoid, ctid, xmin{null_columns} FROM {only}{name} WHERE tableoid <> ALL ('{{{}}}')) {}",

@@ -1,4 +1,5 @@
-//! What a topic's having no record of an event proves.
+//! What reading a topic has shown about its retention and compaction. This decides whether an event
+//! without a record is really missing, or may have been delivered and then removed by Kafka.
 
 use super::facts::RowDigest;
 use super::status::DeliveryStatus;
@@ -9,21 +10,22 @@ pub(super) const MAX_CLOCK_SKEW: i64 = 60_000;
 
 #[derive(Debug)]
 pub(super) enum Survey {
-    /// Kafka has no such topic, or was not asked.
+    /// Kafka has no such topic, or the topic was not read.
     Absent,
     Forbidden,
     Read(TopicRange),
 }
 
 impl Survey {
-    /// The partition that the row's key goes to, or each that the row could be in.
+    /// The partition that the row's key maps to, or all partitions if the row has no key.
     fn partitions_of<'a>(range: &'a TopicRange, row: &RowDigest) -> &'a [PartitionRange] {
         let all = &range.partitions;
         row.partition_hash.map_or(&all[..], |hash| &all[hash as usize % all.len()..][..1])
     }
 
-    /// Whether retention may have cut off a record of the row. A partition that is younger than the
-    /// row may have been added since, and then the record went to another.
+    /// Whether retention may have deleted a record of the row. If the row's partition has no record
+    /// as old as the row, the partition may have been added later. The record would then be in
+    /// another partition, so all of them are checked.
     pub fn may_have_expired(&self, row: &RowDigest) -> bool {
         let Self::Read(range) = self else { return false };
         let reaches_back = |partition: &PartitionRange| {
@@ -47,7 +49,8 @@ impl Survey {
         matches!(self, Self::Read(TopicRange { tombstone_life: Some(_), .. }))
     }
 
-    /// A forecast for an unreadable row, if the transaction that hides its partition's end is aborted.
+    /// The status that an unreadable row will get once the open transaction that hides the end of
+    /// its partition is aborted.
     pub fn explain_once_visible(&self, row: &RowDigest) -> DeliveryStatus {
         if self.may_have_expired(row) || self.may_be_compacted() {
             DeliveryStatus::MayBeRemoved
@@ -56,7 +59,8 @@ impl Survey {
         }
     }
 
-    /// Of a row that is due and has no record. `may_be_followed` by a record of its key that Kafka has.
+    /// The status of a row that should have been delivered, but has no record. `may_be_followed`
+    /// says that Kafka may have a later record of the same key.
     pub fn explain_absence(
         &self,
         row: &RowDigest,
@@ -68,7 +72,8 @@ impl Survey {
             Self::Forbidden => return DeliveryStatus::Unreadable,
             Self::Read(range) => range,
         };
-        // A tombstone takes its key's records with it, and then goes itself.
+        // An old record can be compacted away even if no later record of its key is left: a
+        // tombstone removes the key's records, and is later removed itself.
         let may_be_compacted = range.tombstone_life.is_some_and(|life| {
             let is_old = row.time.is_none_or(|time| {
                 i128::from(now - time + MAX_CLOCK_SKEW) > life.as_millis() as i128

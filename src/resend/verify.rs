@@ -1,4 +1,5 @@
-//! `walpost verify`: compares rows with what Kafka has of them.
+//! `walpost verify`: compares the selected rows with Kafka, and reports what has become of each
+//! event. It changes nothing.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -23,9 +24,9 @@ pub struct Report {
     pub range: Range,
     pub counts: BTreeMap<DeliveryStatus, u64>,
     pub duplicates: u64,
-    /// The first problems, or every event that was asked for by its id.
+    /// The oldest problems, or every event that was selected by its id.
     pub listed: Vec<Finding>,
-    /// Ids that were asked for, and that no selected row has.
+    /// The ids from `--event-id` that no selected row has.
     pub unknown: Vec<String>,
     pub gap: Option<String>,
 }
@@ -35,10 +36,9 @@ pub struct Finding {
     pub event: Label,
     pub version: Option<i64>,
     pub standing: DeliveryStatus,
-    /// The partition and offset of its first record.
+    /// The partition and offset of the event's first record.
     pub record: Option<(u32, i64)>,
     pub copies: u32,
-    /// The offset of a later event that came before it, and what shows that: its position or version.
     pub overtaken: Option<Overtaker>,
 }
 
@@ -50,7 +50,7 @@ impl Report {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct CheckedRow {
-    /// Its `id` first, so that the oldest are listed.
+    /// This is the first field, so that the oldest rows sort first and are the ones listed.
     sequence: i64,
     order: OrderInKey,
     standing: DeliveryStatus,
@@ -80,7 +80,7 @@ impl Totals {
     }
 }
 
-/// Reads the rows, and all that tells what has become of them.
+/// Reads the selected rows, and all their traces.
 pub(super) async fn gather(
     context: &mut CommandContext<'_>,
     outbox: &Outbox,

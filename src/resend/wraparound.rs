@@ -1,11 +1,16 @@
-//! Which rows are past the horizon, though a row keeps only 32 bits of its transaction id.
+//! Builds the SQL that tells which rows are past the horizon, allowing for transaction id
+//! wraparound.
 //!
-//! A frozen row keeps those bits for good, and SQL does not show that it is frozen. So once a cluster has
-//! used 2^32 ids, a very old row can have the `xmin` of a transaction of the gap. Only the row's time and
-//! its place in the order column can tell, and an application may set both as it likes.
+//! A row stores only the low 32 bits of its transaction's id, in `xmin`. A frozen row keeps those
+//! bits for good, and SQL does not show that a row is frozen. So once a cluster has used 2^32 ids,
+//! a very old row can have the same `xmin` as a transaction of the gap. Only the row's time and its
+//! value in the order column can tell them apart, and an application may set both as it likes.
 //!
-//! Why it is safe: a row is left out only if both put it before a row that was written a billion
-//! transactions before the horizon. One that merely looks old is doubtful, and the operator decides.
+//! # Why it is safe
+//!
+//! A row is left out only if both its time and its order value put it before some row that was
+//! written a billion transactions before the horizon. A row that merely looks old is marked as
+//! doubtful, and the operator decides whether to send it.
 
 use super::sources::RetainedTable;
 use crate::postgres::{Connection, PgError, RowExt};
@@ -16,27 +21,28 @@ const LONG_BEFORE: u64 = 1 << 30;
 
 /// SQL conditions on a row.
 pub(super) struct PastHorizon {
+    /// The row is past the horizon.
     pub is_past: String,
-    /// It may as well be 2^32 transactions older.
+    /// The row may instead be 2^32 transactions older.
     pub is_doubtful: String,
 }
 
-/// SQL for what a row says of its own age. Each is NULL where the table has no such column.
+/// SQL for a row's time and for its order column. Each is NULL if the table has no such column.
 pub(super) struct RowAge<'a> {
     pub time: &'a str,
     pub number: &'a str,
 }
 
 impl PastHorizon {
-    /// With no horizon, any row may be undelivered.
+    /// Judges by `xmin` alone. Without a horizon, any row may be undelivered.
     pub fn by_xmin(horizon: Option<u64>) -> Self {
         let is_past =
             horizon.map_or("true".into(), |horizon| format!("{XMIN_AGE} <= {}", age_of(horizon)));
         Self { is_past, is_doubtful: "false".into() }
     }
 
-    /// Where ids have wrapped, this reads every source once. `recorded_at` is when the pipeline began, in
-    /// microseconds since 2000.
+    /// Allows for wraparound. If ids have wrapped around, this scans every table once.
+    /// `recorded_at` is when the pipeline was created, in microseconds since 2000.
     pub async fn find(
         db: &mut Connection,
         horizon: u64,
@@ -60,7 +66,7 @@ impl PastHorizon {
              FROM ({}) rows(distance, at, number) WHERE distance > 0",
             tables.iter().map(select).collect::<Vec<_>>().join(" UNION ALL ")
         );
-        // Each is an SQL literal.
+        // Each of these values comes back as a quoted SQL literal.
         let row = db.query_one(&sql, &[&recorded_at]).await?;
         let lately: &str = row.try_get("lately")?;
         let ancient_time: &str = row.try_get("ancient_time")?;
