@@ -4,6 +4,7 @@
 -- `seconds`. Every row also has three totals over all queues: their number (`keys`), their events
 -- (`all_events`) and the length of the `longest`. The last four columns describe the queue's first stuck
 -- event, or else its first event. They are NULL unless the caller is trusted.
+-- `is_whole_topic` repeats the hash of `ParkedQueueId::of_topic` in the Rust code, and a test compares the two.
 CREATE OR REPLACE FUNCTION walpost.parked_figures(slot_name text)
 RETURNS TABLE (keys bigint, all_events bigint, longest bigint, events bigint, seconds bigint,
                topic bytea, key bytea, is_whole_topic boolean, cause text)

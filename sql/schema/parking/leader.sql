@@ -101,6 +101,8 @@ LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = of
 $function$;
 
 -- Makes all of a leader's pending changes in one transaction. Bytes inside the JSON arguments are in hex.
+-- `recover` is no leader, and so has its own copy of the INSERT into `walpost.parked`, in
+-- src/parking/store/recovery.rs. Change the two together.
 CREATE OR REPLACE FUNCTION walpost.write_parking(
     pipeline_id uuid,
     walsender int,
