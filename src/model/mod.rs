@@ -5,7 +5,6 @@ pub mod error;
 pub mod event;
 pub mod header;
 pub mod name;
-pub mod parking;
 pub mod poison;
 #[cfg(test)]
 pub mod property_test;

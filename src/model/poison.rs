@@ -114,6 +114,42 @@ impl Defect {
     }
 }
 
+/// What keeps a parked event from ever being sent as it is stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum UnsendablePart {
+    Topic,
+    /// Its headers could not be read, or the payload in its envelope.
+    Headers,
+    /// Its payload was not kept.
+    Size,
+}
+
+impl UnsendablePart {
+    pub fn of(defect: &Defect) -> Option<Self> {
+        match defect {
+            Defect::NullTopic(_)
+            | Defect::IllegalTopic
+            | Defect::ReservedTopic
+            | Defect::Envelope(_) => Some(Self::Topic),
+            Defect::Headers(_) | Defect::NotBase64 => Some(Self::Headers),
+            Defect::RowTooLarge(_) | Defect::RowUnreadable(_) => Some(Self::Size),
+            _ => None,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Topic => "topic",
+            Self::Headers => "headers",
+            Self::Size => "size",
+        }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        [Self::Topic, Self::Headers, Self::Size].into_iter().find(|flaw| flaw.name() == name)
+    }
+}
+
 impl fmt::Display for Defect {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

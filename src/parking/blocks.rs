@@ -3,8 +3,8 @@
 
 use std::collections::HashMap;
 
+use super::event::ParkedQueueId;
 use crate::model::event::{Event, Position};
-use crate::model::parking::ParkedQueueId;
 
 #[derive(Debug, Default)]
 pub struct Blocks(HashMap<ParkedQueueId, Position>);

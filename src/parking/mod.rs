@@ -16,6 +16,8 @@
 
 mod blocks;
 mod dead_letter;
+pub mod event;
+pub mod job;
 mod page;
 mod policy;
 mod release;
@@ -28,6 +30,8 @@ use std::time::Instant;
 
 pub use self::blocks::Blocks;
 use self::dead_letter::DeadLetters;
+use self::event::{Action, ParkedEvent, ParkedQueueId};
+use self::job::{Dropped, Job, Stored, Write, Written};
 use self::policy::{Decision, StreamPolicy};
 use self::release::Release;
 use self::slot_hold::SlotHold;
@@ -35,10 +39,7 @@ use self::topic_waits::TopicWaits;
 use self::writes::ParkingWrites;
 use crate::kafka::Unsent;
 use crate::model::event::{Event, Lsn, Position};
-use crate::model::parking::{
-    Action, Dropped, ParkedEvent, ParkedQueueId, Stored, UnsendablePart, Write, Written,
-};
-use crate::model::poison::{Defect, PoisonRules, Policy};
+use crate::model::poison::{Defect, PoisonRules, Policy, UnsendablePart};
 use crate::relay::sender::{NotSent, Origin, Outgoing, Produce, RecordKind, Wait};
 use crate::relay::{Relay, Resume};
 
@@ -50,15 +51,6 @@ pub struct ParkingOptions {
     /// The outbox, for dead letters that point to their row.
     pub table: String,
     pub max_buffer: usize,
-}
-
-/// What parking asks of Postgres, one job at a time.
-#[derive(Clone, Debug)]
-pub enum Job {
-    /// Then call [`Parking::handle_written`].
-    Write(Write),
-    /// Read about this many bytes of released events, and then call [`Parking::handle_page`].
-    Read(usize),
 }
 
 /// What parking hands from one attempt to the next.

@@ -5,9 +5,10 @@ use std::time::Instant;
 
 use super::blocks::Blocks;
 use super::dead_letter::DeadLetters;
+use super::event::{Action, ParkedEvent, ParkedQueueId};
+use super::job::Write;
 use crate::model::event::{Event, Position};
-use crate::model::parking::{Action, ParkedEvent, ParkedQueueId, UnsendablePart, Write};
-use crate::model::poison::{Defect, PoisonRules};
+use crate::model::poison::{Defect, PoisonRules, UnsendablePart};
 use crate::relay::Relay;
 use crate::relay::sender::{NotSent, Origin, Produce, RecordKind, RecordNumber, Sender, Wait};
 

@@ -4,9 +4,9 @@
 use std::collections::BTreeMap;
 
 use super::blocks::Blocks;
+use super::event::{Action, LARGEST, ParkedQueueId};
 use super::topic_waits::TopicWaits;
 use crate::model::event::{Event, Position};
-use crate::model::parking::{self, Action, ParkedQueueId};
 use crate::model::poison::{Defect, NAMED_BY_SKIP_EVENT, PoisonRules, Policy};
 use crate::relay::Relay;
 use crate::relay::sender::{Origin, RecordId, RecordKind};
@@ -88,9 +88,7 @@ impl StreamPolicy {
             // Without its key, nobody knows which later events must wait behind it.
             Some(defect @ Defect::RowUnreadable(_)) => Decision::Halt(defect),
             Some(defect) if is_full => Decision::Halt(Defect::NoRoom(defect.into())),
-            _ if event.size() > parking::LARGEST => {
-                Decision::Halt(Defect::TooLargeToPark(event.size()))
-            }
+            _ if event.size() > LARGEST => Decision::Halt(Defect::TooLargeToPark(event.size())),
             defect => Decision::Park(queue, defect),
         }
     }

@@ -11,9 +11,10 @@
 
 use std::time::{Duration, Instant};
 
+use super::event::ParkedEvent;
+use super::job::Write;
 use super::page::Page;
 use crate::model::event::Position;
-use crate::model::parking::{ParkedEvent, Write};
 use crate::relay::Relay;
 use crate::relay::sender::{Origin, Sender};
 

@@ -6,8 +6,8 @@
 
 use std::collections::VecDeque;
 
+use super::job::{ConfirmLimit, Stored};
 use crate::model::event::Lsn;
-use crate::model::parking::{ConfirmLimit, Stored};
 
 /// The slot stays at `limit` until the stream has reached `until`.
 #[derive(Clone, Copy, Debug)]

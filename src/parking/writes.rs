@@ -4,8 +4,9 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use super::event::ParkedEvent;
+use super::job::{Dropped, Stored, Write, Written};
 use crate::model::event::Position;
-use crate::model::parking::{Dropped, ParkedEvent, Stored, Write, Written};
 use crate::relay::sender::{RecordNumber, Sender};
 
 /// A write takes no further event once it is this large.

@@ -8,7 +8,6 @@ use tokio_postgres::types::{FromSql, IsNull, Json, PgLsn, ToSql, Type, accepts, 
 
 use super::error::PgError;
 use crate::model::event::{Lsn, Position};
-use crate::model::parking::ParkedQueueId;
 
 type Conversion<T> = Result<T, Box<dyn Error + Sync + Send>>;
 
@@ -53,7 +52,6 @@ sql_types! {
     Lsn => PG_LSN,
     Xid8 => XID8,
     Position => TEXT,
-    ParkedQueueId => BYTEA,
     Vec<u32> => OID_ARRAY,
     Vec<&str> => TEXT_ARRAY,
     Vec<&[u8]> => BYTEA_ARRAY,
@@ -186,22 +184,4 @@ impl FromSql<'_> for Position {
     }
 
     accepts!(TEXT);
-}
-
-impl ToSql for ParkedQueueId {
-    fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Conversion<IsNull> {
-        out.put_slice(&self.0);
-        Ok(IsNull::No)
-    }
-
-    accepts!(BYTEA);
-    to_sql_checked!();
-}
-
-impl FromSql<'_> for ParkedQueueId {
-    fn from_sql(_: &Type, raw: &[u8]) -> Conversion<Self> {
-        Ok(Self(raw.try_into()?))
-    }
-
-    accepts!(BYTEA);
 }

@@ -6,9 +6,9 @@ use std::collections::{HashSet, VecDeque};
 
 use crate::model::error::{Class, Error, Result};
 use crate::model::event::{Event, Position};
-use crate::model::parking::{Action, LARGEST, ParkedEvent, ParkedQueueId, UnsendablePart};
-use crate::model::poison::{Defect, NAMED_BY_SKIP_EVENT, PoisonRules, Policy};
+use crate::model::poison::{Defect, NAMED_BY_SKIP_EVENT, PoisonRules, Policy, UnsendablePart};
 use crate::parking::Blocks;
+use crate::parking::event::{Action, LARGEST, ParkedEvent, ParkedQueueId};
 
 pub struct ResendPolicy<'a> {
     rules: &'a PoisonRules,

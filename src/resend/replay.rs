@@ -16,7 +16,7 @@ use super::{progress, verify};
 use crate::model::error::Result;
 use crate::model::event::{Event, Label};
 use crate::model::header;
-use crate::model::parking::UnsendablePart;
+use crate::model::poison::UnsendablePart;
 use crate::parking::Blocks;
 use crate::parking::store::operator;
 use crate::pipeline::context::{CommandContext, Outbox};

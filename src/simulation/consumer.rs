@@ -4,7 +4,7 @@ use super::kafka::Record;
 use super::postgres::{Postgres, Row};
 use super::store::Store;
 use crate::model::event::{Delivery, Position};
-use crate::model::parking::Action;
+use crate::parking::event::Action;
 
 #[derive(Clone, Copy, PartialEq)]
 enum EventState {

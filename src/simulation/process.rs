@@ -10,9 +10,10 @@ use super::producer::{BATCH_BYTES, Producer};
 use super::world::World;
 use crate::kafka::checkpoint::Progress;
 use crate::model::event::Lsn;
-use crate::model::parking::{ParkedEvent, Written};
 use crate::model::poison::{Defect, PoisonRules, Policy};
-use crate::parking::{Job, Parking, ParkingOptions, ParkingResume};
+use crate::parking::event::ParkedEvent;
+use crate::parking::job::{Job, Written};
+use crate::parking::{Parking, ParkingOptions, ParkingResume};
 use crate::relay::sender::{Outgoing, SenderOptions, Wait};
 use crate::relay::{Outcome, Relay, RelayOptions, Resume, TransactionOptions, TransactionStep};
 

@@ -7,9 +7,8 @@ use fastrand::Rng;
 
 use super::postgres::{Poison, Row};
 use crate::model::event::{Lsn, Position};
-use crate::model::parking::{
-    Action, ConfirmLimit, ParkedEvent, ParkedQueueId, Stored, Write, Written,
-};
+use crate::parking::event::{Action, ParkedEvent, ParkedQueueId};
+use crate::parking::job::{ConfirmLimit, Stored, Write, Written};
 
 #[derive(Clone)]
 pub struct ParkedRow {

@@ -10,7 +10,8 @@ use super::kafka::{Kafka, LATE_TOPIC, Visible};
 use super::postgres::{Postgres, Row};
 use super::store::Store;
 use crate::model::event::{Delivery, Lsn};
-use crate::model::parking::{ParkedEvent, Write, Written};
+use crate::parking::event::ParkedEvent;
+use crate::parking::job::{Write, Written};
 
 pub struct World {
     pub rng: Rng,

@@ -13,8 +13,7 @@ use crate::model::column_type::Types;
 use crate::model::error::{Error, Result};
 use crate::model::event::{Event, Position, Span};
 use crate::model::header;
-use crate::model::parking::UnsendablePart;
-use crate::model::poison::Defect;
+use crate::model::poison::{Defect, UnsendablePart};
 use crate::model::table::Table;
 use crate::postgres::Cut;
 

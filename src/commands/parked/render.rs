@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::commands::text::{contents, counted, headers_as_json, table};
-use crate::model::parking::{Action, ParkedEvent};
 use crate::observe::status::age;
+use crate::parking::event::{Action, ParkedEvent};
 use crate::parking::store::operator::{Decision, ParkedQueue};
 
 fn state(queue: &ParkedQueue) -> &'static str {

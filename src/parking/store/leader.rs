@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use super::row::{self, COLUMNS, JsonEvent};
 use crate::model::event::{Lsn, Position};
-use crate::model::parking::{Action, ConfirmLimit, ParkedEvent, Stored, Write, Written};
+use crate::parking::event::{Action, ParkedEvent};
+use crate::parking::job::{ConfirmLimit, Stored, Write, Written};
 use crate::postgres::{Connection, Json, Params, PgError, RowExt};
 
 type Result<T> = std::result::Result<T, PgError>;

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::row::{self, COLUMNS, ascii};
 use crate::model::event::{Label, Position, is_hex_name};
 use crate::model::name::SlotName;
-use crate::model::parking::{ParkedEvent, ParkedQueueId};
+use crate::parking::event::{ParkedEvent, ParkedQueueId};
 use crate::postgres::{Connection, Params, PgError, Row, RowExt};
 
 type Result<T> = std::result::Result<T, PgError>;
@@ -76,7 +76,11 @@ pub async fn queues(
             age_seconds: row.unsigned("age_seconds")?,
         })
     };
-    db.query(&sql, &[&slot.as_str(), &only]).await?.iter().map(queue).collect()
+    db.query(&sql, &[&slot.as_str(), &only.as_ref().map(|id| &id.0[..])])
+        .await?
+        .iter()
+        .map(queue)
+        .collect()
 }
 
 /// Gives the id of every queue. The query reads one index entry for each queue, however long it is.

@@ -2,7 +2,7 @@
 
 use super::row::JsonEvent;
 use crate::model::name::SlotName;
-use crate::model::parking::ParkedEvent;
+use crate::parking::event::ParkedEvent;
 use crate::postgres::{Connection, Json, PgError};
 
 /// Inserts the events into `walpost.parked`, each with the action that the next leader is to take.

@@ -4,10 +4,13 @@ use std::fmt;
 
 use bytes::BufMut;
 use serde::{Serialize, Serializer};
+use tokio_postgres::types::{FromSql, Type, accepts};
 
 use crate::model::event::{Event, Partitioner, Placement};
 use crate::model::header;
-use crate::model::parking::{Action, Dropped, ParkedEvent, ParkedQueueId, UnsendablePart};
+use crate::model::poison::UnsendablePart;
+use crate::parking::event::{Action, ParkedEvent, ParkedQueueId};
+use crate::parking::job::Dropped;
 use crate::postgres::{PgError, Row};
 
 /// The columns that [`read`] needs. A dead letter carries the event's original payload, even if an
@@ -54,6 +57,14 @@ pub struct JsonEvent<'a> {
     id: Option<Hex<&'a [u8]>>,
     #[serde(flatten)]
     details: Details<'a>,
+}
+
+impl FromSql<'_> for ParkedQueueId {
+    fn from_sql(_: &Type, raw: &[u8]) -> Result<Self, Box<dyn std::error::Error + Sync + Send>> {
+        Ok(Self(raw.try_into()?))
+    }
+
+    accepts!(BYTEA);
 }
 
 #[derive(Debug, Serialize)]

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use tracing::{info, warn};
 
 use crate::model::event::Position;
-use crate::model::parking::{Action, Dropped, Write, Written};
 use crate::observe::meters::Meters;
+use crate::parking::event::Action;
+use crate::parking::job::{Dropped, Write, Written};
 
 pub struct ParkingLog {
     meters: Arc<Meters>,

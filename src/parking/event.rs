@@ -1,0 +1,106 @@
+//! A parked event, and the queue that it waits in.
+
+use std::fmt;
+use std::str::FromStr;
+
+use openssl::sha::Sha256;
+
+use crate::model::event::Event;
+use crate::model::poison::{Defect, UnsendablePart};
+
+/// The largest event that can be parked. In hex it must fit one statement.
+pub const LARGEST: usize = 128 << 20;
+
+/// What is blocked and released as one: a key of a topic, an event with no key, or a whole topic.
+/// It is a hash, since a key can be of any size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ParkedQueueId(pub [u8; 32]);
+
+impl ParkedQueueId {
+    pub fn of_key(event: &Event) -> Self {
+        let topic = event.topic.as_bytes();
+        match event.get(&event.key) {
+            Some(key) => Self::hash(&[b"k", &(topic.len() as u64).to_be_bytes(), topic, key]),
+            None => Self::hash(&[b"e", &event.position.to_text()]),
+        }
+    }
+
+    pub fn of_topic(topic: &str) -> Self {
+        Self::hash(&[b"t", topic.as_bytes()])
+    }
+
+    fn hash(parts: &[&[u8]]) -> Self {
+        let mut hash = Sha256::new();
+        parts.iter().for_each(|part| hash.update(part));
+        Self(hash.finish())
+    }
+}
+
+impl fmt::Display for ParkedQueueId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&hex::encode(self.0))
+    }
+}
+
+impl FromStr for ParkedQueueId {
+    type Err = hex::FromHexError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        hex::FromHex::from_hex(text).map(Self)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Send,
+    Skip,
+    DeadLetter,
+}
+
+impl Action {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Send => "send",
+            Self::Skip => "skip",
+            Self::DeadLetter => "dead-letter",
+        }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        [Self::Send, Self::Skip, Self::DeadLetter].into_iter().find(|action| action.name() == name)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct ParkedEvent {
+    pub event: Event,
+    pub unit: ParkedQueueId,
+    /// `None` for one that only waits behind another.
+    pub cause: Option<String>,
+    pub flaw: Option<UnsendablePart>,
+    pub action: Action,
+}
+
+impl ParkedEvent {
+    /// `defect` is `None` for an event that only waits behind another.
+    pub fn new(event: Event, unit: ParkedQueueId, defect: Option<&Defect>) -> Self {
+        let (cause, flaw) = (defect.map(Defect::to_string), defect.and_then(UnsendablePart::of));
+        Self { event, unit, cause, flaw, action: Action::Send }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn units_keep_the_hashes_that_they_are_stored_under() {
+        let mut event = Event::default();
+        event.topic.push_str("orders");
+        let start = |unit: ParkedQueueId| hex::encode(&unit.0[..6]);
+        assert_eq!(start(ParkedQueueId::of_topic("orders")), "c4c0ff6dc897");
+        assert_eq!(start(ParkedQueueId::of_key(&event)), "b10acbc15d38");
+        event.key = Some(event.store(b"7"));
+        assert_eq!(start(ParkedQueueId::of_key(&event)), "dc2236f1c484");
+    }
+}
