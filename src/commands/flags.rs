@@ -177,7 +177,7 @@ pub struct PolicyFlags {
     skip_event: Vec<String>,
     /// Halt instead of parking more keys than this.
     #[arg(long, env = "WALPOST_MAX_PARKED_KEYS", value_name = "COUNT")]
-    #[arg(default_value_t = PoisonRules::default().most_parked_keys)]
+    #[arg(default_value_t = PoisonRules::default().max_parked_keys)]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=100_000))]
     max_parked_keys: usize,
 }
@@ -187,7 +187,7 @@ impl PolicyFlags {
         PoisonRules {
             policy: self.on_poison,
             skip_events: self.skip_event,
-            most_parked_keys: self.max_parked_keys,
+            max_parked_keys: self.max_parked_keys,
             ..PoisonRules::default()
         }
     }

@@ -75,7 +75,8 @@ impl FromStr for Position {
     }
 }
 
-/// An event's position, and what tells its commit from another history's at the same LSN.
+/// An event's position and its commit time. The time tells the commit apart from one that a restored
+/// database has written at the same LSN.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct TimedPosition {
     pub position: Position,
@@ -122,10 +123,10 @@ impl Default for Placement {
     }
 }
 
-/// A stretch of [`Event::bytes`]; `None` is SQL's NULL and Kafka's null.
+/// A range in [`Event::bytes`]. `None` is SQL's NULL and Kafka's null.
 pub type Span = Option<Range<usize>>;
 
-/// One Kafka record. All its values share one buffer, and the stream refills a single `Event`, so
+/// An event, as the Kafka record that it becomes. All its values share one buffer, and the stream refills a single `Event`, so
 /// mapping a row of text allocates nothing.
 #[derive(Clone, Debug, Default)]
 pub struct Event {
@@ -164,13 +165,13 @@ impl Event {
         (self.placement, self.timestamp, self.defect) = Default::default();
     }
 
-    /// A copy of what names it.
-    pub fn stub(&self) -> Self {
-        let mut stub =
+    /// A copy that has only its position, topic, id and key.
+    pub fn name_only(&self) -> Self {
+        let mut copy =
             Self { position: self.position, topic: self.topic.clone(), ..Self::default() };
-        stub.id = self.get(&self.id).map(|id| stub.store(id));
-        stub.key = self.get(&self.key).map(|key| stub.store(key));
-        stub
+        copy.id = self.get(&self.id).map(|id| copy.store(id));
+        copy.key = self.get(&self.key).map(|key| copy.store(key));
+        copy
     }
 
     pub fn store(&mut self, value: &[u8]) -> Range<usize> {
@@ -211,7 +212,7 @@ impl Event {
             + self.headers.len() * Self::HEADER_FRAMING
     }
 
-    /// A lower bound on that batch.
+    /// A lower bound on the same batch: the bytes of the key, the payload and the headers.
     pub fn bare_size(&self) -> usize {
         let spans = self.headers.iter().map(|(_, value)| value).chain([&self.key, &self.payload]);
         self.header_names.len() + spans.flatten().map(Range::len).sum::<usize>()
@@ -306,7 +307,7 @@ pub struct TopicInfo {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refresh {
     pub topics: Vec<String>,
-    /// Otherwise it only counts their partitions.
+    /// Whether their size limits are read too. Their partitions are always counted.
     pub has_limits: bool,
 }
 

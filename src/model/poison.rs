@@ -23,7 +23,7 @@ pub struct PoisonRules {
     pub skip_events: Vec<String>,
     pub dead_letter_topic: String,
     pub topic_wait: Duration,
-    pub most_parked_keys: usize,
+    pub max_parked_keys: usize,
 }
 
 /// The cause that is noted for an event in [`PoisonRules::skip_events`].
@@ -36,7 +36,7 @@ impl Default for PoisonRules {
             skip_events: Vec::new(),
             dead_letter_topic: "walpost.dead-letter".into(),
             topic_wait: Duration::from_secs(60),
-            most_parked_keys: 10_000,
+            max_parked_keys: 10_000,
         }
     }
 }
@@ -63,52 +63,52 @@ pub enum Defect {
     /// The topic is taken from this column, which is NULL.
     NullTopic(String),
     IllegalTopic,
-    /// The name is legal, and yet the broker will not have a topic of it.
+    /// The topic's name is legal, but the broker refuses it.
     RefusedTopic,
     /// Its topic is the one that holds walpost's checkpoints.
     ReservedTopic,
-    /// This and the next are no poison: only `park` ever stops waiting for them.
+    /// A missing or forbidden topic does not make an event poison. Only `park` ever stops waiting for it.
     MissingTopic,
     ForbiddenTopic,
-    /// Postgres ended the stream at this row, in these words: it cannot convert it to UTF-8.
+    /// Postgres cannot convert the row to UTF-8, and has ended the stream with this message.
     Unconvertible(String),
     /// The headers column cannot be read as headers, for this reason.
     Headers(String),
     /// The payload column holds no envelope of Watermill's, for this reason.
     Envelope(&'static str),
-    /// The payload inside such an envelope.
+    /// The payload inside a Watermill envelope is not in base64.
     NotBase64,
     IllegalPartition,
-    /// Its topic has too few partitions to have this one.
+    /// It names this partition, which its topic does not have.
     NoSuchPartition(u32),
     IllegalTimestamp,
-    /// The row's size on the replication connection, which is past the limit for a row.
+    /// The row has this size on the replication connection, which is over the limit for a row.
     RowTooLarge(usize),
-    /// The same, and what was kept of the row does not give its topic and key.
+    /// The row is too large, and the part that was kept does not give its topic and key.
     RowUnreadable(usize),
-    /// The record's size, which is past a limit set on the producer.
+    /// The record has this size, which is over the producer's limit.
     TooLargeForProducer(usize),
-    /// The record's size, which is past its topic's limit.
+    /// The record has this size, which is over its topic's limit.
     TooLargeForTopic(usize),
     /// The broker refused it as invalid.
     Invalid(Refusal),
-    /// Of a dead letter: it would go to its event's topic.
+    /// A dead letter would go to its own event's topic.
     OwnTopic,
-    /// It is parked and released, and yet is not to be sent.
-    Unwanted,
+    /// A parked event was released, but `--skip-event` names it.
+    NamedBySkipEvent,
     /// Its dead letter has this defect.
-    Letter(Box<Defect>),
+    DeadLetter(Box<Defect>),
     /// It has this defect, and the limit on parked keys is reached.
-    NoRoom(Box<Defect>),
-    /// It would be parked, and is of this size, which is past the limit for that.
+    TooManyParkedKeys(Box<Defect>),
+    /// It has this size, which is over the limit for a parked event.
     TooLargeToPark(usize),
 }
 
 impl Defect {
-    /// Whether any other event for that topic would fare the same.
-    pub fn is_the_topics(&self) -> bool {
+    /// Whether the defect is in the topic, so that every other event for that topic has it too.
+    pub fn is_about_topic(&self) -> bool {
         match self {
-            Self::Letter(defect) => defect.is_the_topics(),
+            Self::DeadLetter(defect) => defect.is_about_topic(),
             _ => matches!(self, Self::MissingTopic | Self::ForbiddenTopic),
         }
     }
@@ -146,7 +146,7 @@ impl UnsendablePart {
     }
 
     pub fn named(name: &str) -> Option<Self> {
-        [Self::Topic, Self::Headers, Self::Size].into_iter().find(|flaw| flaw.name() == name)
+        [Self::Topic, Self::Headers, Self::Size].into_iter().find(|part| part.name() == name)
     }
 }
 
@@ -183,11 +183,11 @@ impl fmt::Display for Defect {
             }
             Self::Invalid(refusal) => write!(f, "the broker refuses it: {}", refusal.reason),
             Self::OwnTopic => f.write_str("it would go to the event's own topic"),
-            Self::Unwanted => f.write_str("--skip-event names it: use walpost parked skip"),
-            Self::Letter(defect) => {
+            Self::NamedBySkipEvent => f.write_str("--skip-event names it: use walpost parked skip"),
+            Self::DeadLetter(defect) => {
                 write!(f, "its dead letter cannot be sent to --dead-letter-topic: {defect}")
             }
-            Self::NoRoom(defect) => write!(f, "{defect}, and no more keys may be parked"),
+            Self::TooManyParkedKeys(defect) => write!(f, "{defect}, and no more keys may be parked"),
             Self::TooLargeToPark(size) => write!(f, "it is too large to park ({size} bytes)"),
         }
     }

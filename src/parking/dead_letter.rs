@@ -31,7 +31,7 @@ impl DeadLetters {
         has_payload: bool,
         mut send: impl FnMut(&Event, RecordKind) -> Result<RecordNumber, NotSent>,
     ) -> Result<RecordNumber, NotSent> {
-        let rejected = |defect: Defect| NotSent::Rejected(Defect::Letter(defect.into()));
+        let rejected = |defect: Defect| NotSent::Rejected(Defect::DeadLetter(defect.into()));
         // In the event's own topic, consumers would take the dead letter for the event.
         if event.topic == self.topic {
             return Err(rejected(Defect::OwnTopic));
@@ -64,7 +64,7 @@ impl DeadLetters {
 
     /// It carries neither the event's payload nor the event's own headers.
     fn pointer(&self, event: &Event) -> Event {
-        let mut record = event.stub();
+        let mut record = event.name_only();
         let id = event.get(&event.id).map(String::from_utf8_lossy);
         let position = event.position.to_string();
         let value = json!({ "table": self.table, "event_id": id, "position": position });

@@ -9,7 +9,7 @@ use crate::model::event::Event;
 use crate::model::poison::{Defect, UnsendablePart};
 
 /// The largest event that can be parked. In hex it must fit one statement.
-pub const LARGEST: usize = 128 << 20;
+pub const MAX_PARKED_BYTES: usize = 128 << 20;
 
 /// What is blocked and released as one: a key of a topic, an event with no key, or a whole topic.
 /// It is a hash, since a key can be of any size.
@@ -74,18 +74,19 @@ impl Action {
 #[derive(Clone, Debug)]
 pub struct ParkedEvent {
     pub event: Event,
-    pub unit: ParkedQueueId,
+    pub queue: ParkedQueueId,
     /// `None` for one that only waits behind another.
     pub cause: Option<String>,
-    pub flaw: Option<UnsendablePart>,
+    pub unsendable: Option<UnsendablePart>,
     pub action: Action,
 }
 
 impl ParkedEvent {
     /// `defect` is `None` for an event that only waits behind another.
-    pub fn new(event: Event, unit: ParkedQueueId, defect: Option<&Defect>) -> Self {
-        let (cause, flaw) = (defect.map(Defect::to_string), defect.and_then(UnsendablePart::of));
-        Self { event, unit, cause, flaw, action: Action::Send }
+    pub fn new(event: Event, queue: ParkedQueueId, defect: Option<&Defect>) -> Self {
+        let (cause, unsendable) =
+            (defect.map(Defect::to_string), defect.and_then(UnsendablePart::of));
+        Self { event, queue, cause, unsendable, action: Action::Send }
     }
 }
 
@@ -94,10 +95,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn units_keep_the_hashes_that_they_are_stored_under() {
+    fn queues_keep_the_hashes_that_they_are_stored_under() {
         let mut event = Event::default();
         event.topic.push_str("orders");
-        let start = |unit: ParkedQueueId| hex::encode(&unit.0[..6]);
+        let start = |queue: ParkedQueueId| hex::encode(&queue.0[..6]);
         assert_eq!(start(ParkedQueueId::of_topic("orders")), "c4c0ff6dc897");
         assert_eq!(start(ParkedQueueId::of_key(&event)), "b10acbc15d38");
         event.key = Some(event.store(b"7"));

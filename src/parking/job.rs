@@ -8,22 +8,22 @@ use crate::model::event::{Event, Lsn, Position};
 #[derive(Clone, Debug)]
 pub enum Job {
     /// Then call `Parking::handle_written`.
-    Write(Write),
+    Write(ParkingWrite),
     /// Read about this many bytes of released events, and then call `Parking::handle_page`.
     Read(usize),
 }
 
-/// An event that was skipped or dead-lettered.
+/// The note that an event was skipped or dead-lettered.
 #[derive(Clone, Debug)]
-pub struct Dropped {
-    /// Without its payload and headers.
+pub struct Outcome {
+    /// The event without its payload and headers.
     pub event: Event,
     pub action: Action,
     pub cause: String,
 }
 
-/// How far the slot may go with no stored event at risk in a failover: to `now` at once, and to
-/// `next` when the stream has reached `until`.
+/// How far the slot may go without putting a stored event at risk in a failover. It may go to `now` at
+/// once, and to `next` when the stream has reached `until`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ConfirmLimit {
     pub now: Lsn,
@@ -31,56 +31,58 @@ pub struct ConfirmLimit {
     pub until: Lsn,
 }
 
-/// One atomic change.
+/// The changes that one Postgres transaction makes.
 #[derive(Clone, Debug, Default)]
-pub struct Write {
-    /// Every event up to this one is delivered or stored.
+pub struct ParkingWrite {
+    /// Every event up to this one is delivered, parked or noted.
     pub settled: Option<Position>,
-    pub leeway: ConfirmLimit,
+    pub confirm_limit: ConfirmLimit,
     pub parked: Vec<ParkedEvent>,
-    pub dropped: Vec<Dropped>,
-    /// The last released event of each unit. It goes, with all of the unit before it.
+    pub outcomes: Vec<Outcome>,
+    /// The last delivered event of each released queue. It is deleted, with all before it in its queue.
     pub released: Vec<Position>,
-    /// Events whose keys leave their topic's unit, with all their rows.
+    /// The key of each of these events moves out of its topic's queue, into a queue of its own.
     pub splits: Vec<Event>,
     /// Released events that could not be sent after all, and why.
     pub stuck: Vec<(Event, String)>,
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Written {
+pub struct WriteResult {
+    /// Counts the writes of all leaders, this one included.
     pub revision: u64,
     pub settled: Option<Position>,
     /// The write's commit is in the WAL before this.
     pub flushed: Lsn,
-    /// A unit that it touched has rows to release.
+    /// A queue that the write has touched has events to release.
     pub has_work: bool,
     pub emptied: Vec<ParkedQueueId>,
-    /// How many of its events were not parked yet.
+    /// How many of the write's events were not parked already.
     pub new_rows: u64,
 }
 
-/// What a new leader finds.
+/// What a new leader finds in the schema.
 #[derive(Clone, Debug, Default)]
-pub struct Stored {
+pub struct StoredParking {
     pub revision: u64,
     pub settled: Option<Position>,
-    /// The last event that is stored.
+    /// The last event that was parked or noted.
     pub newest: Option<Position>,
     /// Every write so far is in the WAL before this.
     pub flushed: Lsn,
-    pub leeway: ConfirmLimit,
-    /// Each with its first event.
-    pub units: Vec<(ParkedQueueId, Position)>,
+    pub confirm_limit: ConfirmLimit,
+    /// Each queue, with the position of its first event.
+    pub queues: Vec<(ParkedQueueId, Position)>,
+    /// A queue has events to release.
     pub has_work: bool,
-    /// Those that can stream again, with their causes.
-    pub dropped: Vec<(Position, Action, String)>,
+    /// The skipped and dead-lettered events that can stream again, with their causes.
+    pub outcomes: Vec<(Position, Action, String)>,
 }
 
-impl Stored {
+impl StoredParking {
     /// Whether the pipeline has never parked, skipped or dead-lettered an event.
     pub fn is_empty(&self) -> bool {
-        let has_events = !self.units.is_empty() || !self.dropped.is_empty();
+        let has_events = !self.queues.is_empty() || !self.outcomes.is_empty();
         self.revision == 0 && self.settled.is_none() && self.newest.is_none() && !has_events
     }
 }

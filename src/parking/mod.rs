@@ -31,7 +31,7 @@ use std::time::Instant;
 pub use self::blocks::Blocks;
 use self::dead_letter::DeadLetters;
 use self::event::{Action, ParkedEvent, ParkedQueueId};
-use self::job::{Dropped, Job, Stored, Write, Written};
+use self::job::{Job, Outcome, StoredParking, WriteResult};
 use self::policy::{Decision, StreamPolicy};
 use self::release::Release;
 use self::slot_hold::SlotHold;
@@ -92,7 +92,7 @@ impl Parking {
     pub fn start(
         ParkingOptions { rules, table, max_buffer }: ParkingOptions,
         mut resume: ParkingResume,
-        stored: Stored,
+        stored: StoredParking,
         relay: &mut Relay,
     ) -> Option<Self> {
         let was_used = !stored.is_empty() || resume.revision > 0;
@@ -113,8 +113,8 @@ impl Parking {
             writes: ParkingWrites::new(&stored),
             slot_hold: SlotHold::new(&stored, relay.ledger().delivered_before()),
             release: Release::new(stored.has_work),
-            policy: StreamPolicy::new(rules, stored.dropped, resume.topic_waits),
-            blocks: Blocks::new(stored.units),
+            policy: StreamPolicy::new(rules, stored.outcomes, resume.topic_waits),
+            blocks: Blocks::new(stored.queues),
             page_bytes: PAGE_BYTES.min(max_buffer),
             until: relay.take_until(),
         };
@@ -247,7 +247,7 @@ impl Parking {
         relay: &mut Relay,
     ) -> Result<(), Wait> {
         let number = relay.hold_unsent(event)?;
-        if defect.as_ref().is_some_and(Defect::is_the_topics) {
+        if defect.as_ref().is_some_and(Defect::is_about_topic) {
             self.policy.end_topic_wait(&event.topic, relay);
         }
         let parked = ParkedEvent::new(event.clone(), queue, defect.as_ref());
@@ -257,8 +257,10 @@ impl Parking {
 
     fn skip(&mut self, event: &Event, cause: String, relay: &mut Relay) -> Result<(), Wait> {
         let number = relay.hold_unsent(event)?;
-        self.writes
-            .push_skipped(number, Dropped { event: event.stub(), action: Action::Skip, cause });
+        self.writes.push_skipped(
+            number,
+            Outcome { event: event.name_only(), action: Action::Skip, cause },
+        );
         Ok(())
     }
 
@@ -279,7 +281,7 @@ impl Parking {
             send,
         )?;
         relay.sender_mut().hold(number);
-        let note = Dropped { event: event.stub(), action: Action::DeadLetter, cause };
+        let note = Outcome { event: event.name_only(), action: Action::DeadLetter, cause };
         self.writes.push_dead_lettered(number, note);
         Ok(())
     }
@@ -342,12 +344,12 @@ impl Parking {
             return self.release.poll_read(relay, now).then_some(Job::Read(self.page_bytes));
         };
         write.settled = relay.last_delivered_if_checked().map(|last| last.position);
-        write.leeway =
+        write.confirm_limit =
             self.slot_hold.to_stored(relay.ledger().delivered_before(), relay.sender().has_held());
         Some(Job::Write(write))
     }
 
-    pub fn handle_written(&mut self, written: &Written, relay: &mut Relay, now: Instant) {
+    pub fn handle_written(&mut self, written: &WriteResult, relay: &mut Relay, now: Instant) {
         let stored_events = self.writes.handle_written(written);
         // The hold must be in place before these events count as delivered.
         if !stored_events.is_empty() {

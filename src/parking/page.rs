@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::blocks::Blocks;
 use super::dead_letter::DeadLetters;
 use super::event::{Action, ParkedEvent, ParkedQueueId};
-use super::job::Write;
+use super::job::ParkingWrite;
 use crate::model::event::{Event, Position};
 use crate::model::poison::{Defect, PoisonRules, UnsendablePart};
 use crate::relay::Relay;
@@ -24,7 +24,7 @@ pub(super) struct Page {
     /// The topics that turned out missing or forbidden, so that each is looked up only once.
     unusable_topics: BTreeMap<String, Defect>,
     /// What is to be written about the rows that could not be sent.
-    write: Write,
+    write: ParkingWrite,
 }
 
 impl Page {
@@ -32,14 +32,14 @@ impl Page {
     pub fn new(mut rows: Vec<ParkedEvent>) -> Self {
         // Nothing may be sent behind a skipped or dead-lettered row until that row is deleted. Until then
         // an operator could still decide to send it, and it would come late.
-        let (mut has_dropped, mut ended) = (BTreeSet::new(), BTreeSet::new());
+        let (mut has_unsent, mut ended) = (BTreeSet::new(), BTreeSet::new());
         rows.retain(|row| {
             if row.action != Action::Send {
-                has_dropped.insert(row.unit);
-            } else if has_dropped.contains(&row.unit) {
-                ended.insert(row.unit);
+                has_unsent.insert(row.queue);
+            } else if has_unsent.contains(&row.queue) {
+                ended.insert(row.queue);
             }
-            !ended.contains(&row.unit)
+            !ended.contains(&row.queue)
         });
         Self { unsent: rows.into(), ..Self::default() }
     }
@@ -61,7 +61,7 @@ impl Page {
         while relay.wants_events()
             && let Some(row) = self.unsent.front()
         {
-            if self.stuck_queues.contains(&row.unit) {
+            if self.stuck_queues.contains(&row.queue) {
                 self.unsent.pop_front();
                 continue;
             }
@@ -71,7 +71,7 @@ impl Page {
                 Some(defect) => Err(NotSent::Rejected(defect.clone())),
                 None => relay.send_from_table(record, kind, produce, now).inspect_err(|why| {
                     if let NotSent::Rejected(defect) = why
-                        && defect.is_the_topics()
+                        && defect.is_about_topic()
                     {
                         self.unusable_topics.insert(topic.into(), defect.clone());
                     }
@@ -80,21 +80,26 @@ impl Page {
             let sent = match row.action {
                 Action::Skip => Ok(()),
                 _ if event.is_named_in(&rules.skip_events) => {
-                    Err(NotSent::Rejected(Defect::Unwanted))
+                    Err(NotSent::Rejected(Defect::NamedBySkipEvent))
                 }
                 Action::Send => send(event, RecordKind::Event).map(drop),
                 Action::DeadLetter => {
                     let cause = row.cause.as_deref().unwrap_or("an operator chose to");
-                    let has_payload = row.flaw != Some(UnsendablePart::Size);
+                    let has_payload = row.unsendable != Some(UnsendablePart::Size);
                     dead_letters.send(event, cause, has_payload, send).map(drop)
                 }
             };
             match sent {
-                Ok(()) => self.sent.push((relay.sender().next_number(), row.unit, event.position)),
+                Ok(()) => self.sent.push((relay.sender().next_number(), row.queue, event.position)),
                 Err(NotSent::Wait(wait)) => return Err(wait),
                 Err(NotSent::Rejected(defect)) => {
-                    let has_room = blocks.count() < rules.most_parked_keys;
-                    self.keep_parked(event.stub(), row.unit, &defect, has_room.then_some(blocks));
+                    let has_room = blocks.count() < rules.max_parked_keys;
+                    self.keep_parked(
+                        event.name_only(),
+                        row.queue,
+                        &defect,
+                        has_room.then_some(blocks),
+                    );
                 }
             }
             self.unsent.pop_front();
@@ -111,7 +116,7 @@ impl Page {
         defect: &Defect,
         blocks: Option<&mut Blocks>,
     ) {
-        if let Some(blocks) = blocks.filter(|_| !defect.is_the_topics())
+        if let Some(blocks) = blocks.filter(|_| !defect.is_about_topic())
             && blocks.add(ParkedQueueId::of_key(&event), &event)
         {
             self.write.splits.push(event.clone());
@@ -133,10 +138,10 @@ impl Page {
     }
 
     /// The write that deletes the delivered rows, and marks those that could not be sent.
-    pub fn into_write(self, sender: &mut Sender) -> Write {
+    pub fn into_write(self, sender: &mut Sender) -> ParkingWrite {
         let stuck: BTreeSet<_> = self.write.stuck.iter().map(|(event, _)| event.position).collect();
         // When an operator releases such a row again, Kafka is asked again.
         sender.forget_rejections(|origin, at| origin == Origin::Table && stuck.contains(&at));
-        Write { released: self.delivered(sender), ..self.write }
+        ParkingWrite { released: self.delivered(sender), ..self.write }
     }
 }

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use super::blocks::Blocks;
-use super::event::{Action, LARGEST, ParkedQueueId};
+use super::event::{Action, MAX_PARKED_BYTES, ParkedQueueId};
 use super::topic_waits::TopicWaits;
 use crate::model::event::{Event, Position};
 use crate::model::poison::{Defect, NAMED_BY_SKIP_EVENT, PoisonRules, Policy};
@@ -81,14 +81,16 @@ impl StreamPolicy {
     }
 
     fn park(&self, event: &Event, defect: Option<Defect>, blocks: &Blocks) -> Decision {
-        let is_at_fault = defect.as_ref().is_some_and(|defect| !defect.is_the_topics());
+        let is_at_fault = defect.as_ref().is_some_and(|defect| !defect.is_about_topic());
         let queue = blocks.queue_for(event, is_at_fault);
-        let is_full = blocks.count() >= self.rules.most_parked_keys && !blocks.has(queue);
+        let is_full = blocks.count() >= self.rules.max_parked_keys && !blocks.has(queue);
         match defect {
             // Without its key, nobody knows which later events must wait behind it.
             Some(defect @ Defect::RowUnreadable(_)) => Decision::Halt(defect),
-            Some(defect) if is_full => Decision::Halt(Defect::NoRoom(defect.into())),
-            _ if event.size() > LARGEST => Decision::Halt(Defect::TooLargeToPark(event.size())),
+            Some(defect) if is_full => Decision::Halt(Defect::TooManyParkedKeys(defect.into())),
+            _ if event.size() > MAX_PARKED_BYTES => {
+                Decision::Halt(Defect::TooLargeToPark(event.size()))
+            }
             defect => Decision::Park(queue, defect),
         }
     }

@@ -12,7 +12,7 @@
 use std::time::{Duration, Instant};
 
 use super::event::ParkedEvent;
-use super::job::Write;
+use super::job::ParkingWrite;
 use super::page::Page;
 use crate::model::event::Position;
 use crate::relay::Relay;
@@ -147,7 +147,7 @@ impl Release {
         is_done && !relay.transactions().is_open()
     }
 
-    pub fn poll_deletion(&mut self, relay: &mut Relay) -> Option<Write> {
+    pub fn poll_deletion(&mut self, relay: &mut Relay) -> Option<ParkingWrite> {
         if !self.can_delete(relay) {
             return None;
         }

@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 
-use super::job::{ConfirmLimit, Stored};
+use super::job::{ConfirmLimit, StoredParking};
 use crate::model::event::Lsn;
 
 /// The slot stays at `limit` until the stream has reached `until`.
@@ -24,12 +24,12 @@ pub(super) struct SlotHold {
 }
 
 impl SlotHold {
-    pub fn new(stored: &Stored, confirmed: Lsn) -> Self {
+    pub fn new(stored: &StoredParking, confirmed: Lsn) -> Self {
         let mut hold = Self { holds: VecDeque::new(), reached: confirmed };
         // A new leader takes over the former leader's holds. If it simply waited for the end of the
         // WAL, the slot would never move under a backlog that outlasts a leader.
         if stored.newest.is_some_and(|newest| newest.commit >= confirmed) {
-            let ConfirmLimit { now, next, until } = stored.leeway;
+            let ConfirmLimit { now, next, until } = stored.confirm_limit;
             hold.add(now.max(confirmed), until);
             hold.add(next.max(confirmed), stored.flushed);
         }
@@ -78,15 +78,16 @@ mod tests {
 
     #[test]
     fn the_slot_advances_though_no_leader_lives_to_see_the_end_of_the_wal() {
-        let (mut leeway, mut confirmed) = (ConfirmLimit::default(), Lsn(1));
+        let (mut confirm_limit, mut confirmed) = (ConfirmLimit::default(), Lsn(1));
         for turn in 1..=20 {
             let (reached, flushed) = (Lsn(turn * 100), Lsn(turn * 100 + 250));
             let newest = Some(Position { epoch: 0, commit: reached, ordinal: 0 });
-            let stored = Stored { newest, flushed, leeway, ..Stored::default() };
+            let stored =
+                StoredParking { newest, flushed, confirm_limit, ..StoredParking::default() };
             let mut hold = SlotHold::new(&stored, confirmed);
             hold.handle_reached(reached);
             hold.add(reached, flushed);
-            (leeway, confirmed) = (hold.to_stored(reached, false), hold.limit().unwrap());
+            (confirm_limit, confirmed) = (hold.to_stored(reached, false), hold.limit().unwrap());
         }
         assert!((Lsn(1_000)..=Lsn(1_750)).contains(&confirmed), "{confirmed:?}");
     }

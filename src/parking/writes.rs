@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use super::event::ParkedEvent;
-use super::job::{Dropped, Stored, Write, Written};
+use super::job::{Outcome, ParkingWrite, StoredParking, WriteResult};
 use crate::model::event::Position;
 use crate::relay::sender::{RecordNumber, Sender};
 
@@ -21,7 +21,7 @@ enum Item {
         parked: ParkedEvent,
         splits: bool,
     },
-    Note(Dropped),
+    Note(Outcome),
 }
 
 #[derive(Debug, Default)]
@@ -39,14 +39,14 @@ pub(super) struct ParkingWrites {
     /// Each with the place that it holds in the sender.
     waiting: VecDeque<(RecordNumber, Item)>,
     /// Notes that wait for Kafka to acknowledge their dead letters.
-    dead_letters: Vec<(RecordNumber, Dropped)>,
+    dead_letters: Vec<(RecordNumber, Outcome)>,
     underway: Option<Underway>,
     unwritten_notes: usize,
     began_at: Option<Instant>,
 }
 
 impl ParkingWrites {
-    pub fn new(stored: &Stored) -> Self {
+    pub fn new(stored: &StoredParking) -> Self {
         Self {
             revision: stored.revision,
             settled: stored.settled,
@@ -70,12 +70,12 @@ impl ParkingWrites {
         self.waiting.push_back((number, Item::Parked { parked, splits }));
     }
 
-    pub fn push_skipped(&mut self, number: RecordNumber, note: Dropped) {
+    pub fn push_skipped(&mut self, number: RecordNumber, note: Outcome) {
         self.unwritten_notes += 1;
         self.waiting.push_back((number, Item::Note(note)));
     }
 
-    pub fn push_dead_lettered(&mut self, number: RecordNumber, note: Dropped) {
+    pub fn push_dead_lettered(&mut self, number: RecordNumber, note: Outcome) {
         self.unwritten_notes += 1;
         self.dead_letters.push((number, note));
     }
@@ -105,10 +105,10 @@ impl ParkingWrites {
     }
 
     /// Begins a write of the waiting events.
-    pub fn begin(&mut self, sender: &Sender, now: Instant) -> Write {
+    pub fn begin(&mut self, sender: &Sender, now: Instant) -> ParkingWrite {
         let sent = self.dead_letters.extract_if(.., |(number, _)| sender.is_acknowledged(*number));
         self.waiting.extend(sent.map(|(number, note)| (number, Item::Note(note))));
-        let (mut write, mut events, mut bytes) = (Write::default(), Vec::new(), 0);
+        let (mut write, mut events, mut bytes) = (ParkingWrite::default(), Vec::new(), 0);
         while bytes < WRITE_BYTES
             && let Some((number, item)) = self.waiting.pop_front()
         {
@@ -116,22 +116,22 @@ impl ParkingWrites {
             match item {
                 Item::Parked { parked, splits } => {
                     bytes += parked.event.size();
-                    write.splits.extend(splits.then(|| parked.event.stub()));
+                    write.splits.extend(splits.then(|| parked.event.name_only()));
                     write.parked.push(parked);
                 }
                 Item::Note(note) => {
                     bytes += note.event.size();
-                    write.dropped.push(note);
+                    write.outcomes.push(note);
                 }
             }
         }
-        self.underway = Some(Underway { events, notes: write.dropped.len() });
+        self.underway = Some(Underway { events, notes: write.outcomes.len() });
         self.began_at = Some(now);
         write
     }
 
     /// Gives the events that the write has stored.
-    pub fn handle_written(&mut self, written: &Written) -> Vec<RecordNumber> {
+    pub fn handle_written(&mut self, written: &WriteResult) -> Vec<RecordNumber> {
         let Underway { events, notes } = self.underway.take().expect("a write is under way");
         (self.revision, self.settled) = (written.revision, written.settled);
         self.unwritten_notes -= notes;

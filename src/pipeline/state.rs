@@ -64,7 +64,7 @@ pub struct PipelineState {
     /// leader has saved its progress.
     pub ceiling: Option<Lsn>,
     /// The number of commands that operators have given about parked events.
-    pub decisions: Option<u64>,
+    pub decisions: u64,
     /// The walsender pid of the last leader that took over the parked events, or 0.
     pub last_leader: i32,
     pub gap: Option<Gap>,
@@ -161,7 +161,7 @@ pub(super) async fn read(
             false => Delivery::AtLeastOnce,
         },
         ceiling: row.try_get("ceiling")?,
-        decisions: row.unsigned_opt("decisions")?,
+        decisions: row.unsigned("decisions")?,
         last_leader: row.try_get("last_leader")?,
         gap: row.try_get::<_, Option<String>>("gap")?.map(Gap::decode),
         layout: row.try_get("layout")?,

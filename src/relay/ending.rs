@@ -17,7 +17,7 @@ pub(super) struct Ending {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub enum AttemptEnd {
     /// The relay was asked to finish or has caught up, and all that it sent is delivered.
     Finished,
     /// Start the next attempt at once. It knows more: a rejected record, a batch size, or where to commit.

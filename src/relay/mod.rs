@@ -25,7 +25,7 @@ use std::time::Instant;
 
 use self::cursor::Cursor;
 use self::ending::Ending;
-pub use self::ending::{Outcome, Resume};
+pub use self::ending::{AttemptEnd, Resume};
 use self::fork_check::ForkCheck;
 pub use self::ledger::Confirmable;
 use self::ledger::Ledger;
@@ -198,7 +198,7 @@ impl Relay {
 
     /// A look-up has found a topic missing, forbidden, or impossible.
     pub fn handle_absent_topic(&mut self, name: &str, defect: Defect, now: Instant) {
-        if !defect.is_the_topics() {
+        if !defect.is_about_topic() {
             self.transactions.stop_requiring(name);
         }
         self.sender.handle_absent_topic(name, defect, now);
@@ -265,31 +265,31 @@ impl Relay {
     }
 
     /// How the attempt ends, once every report is in and all that can be committed is.
-    pub fn poll_outcome(&self) -> Option<Outcome> {
+    pub fn poll_end(&self) -> Option<AttemptEnd> {
         let awaits_commit = self.transactions.is_open() && !self.must_abort();
         if !self.is_ending() || self.sender.in_flight() > 0 || awaits_commit {
             return None;
         }
         if let ForkCheck::Failed(position) = self.fork_check {
-            return Some(Outcome::Forked(position));
+            return Some(AttemptEnd::Forked(position));
         }
         if let Some(poison) = self.ending.poison.as_ref().filter(|_| self.sender.is_idle()) {
             let commit = poison.event.position.commit;
             match self.transactions.commits() {
                 // The abort takes earlier Postgres transactions with it. They must be delivered first.
                 Some((first, last)) if first != commit && last == commit => {
-                    return Some(Outcome::Again);
+                    return Some(AttemptEnd::Again);
                 }
                 Some((first, _)) if first != commit => {}
-                _ => return Some(Outcome::Halted(poison.clone())),
+                _ => return Some(AttemptEnd::Halted(poison.clone())),
             }
         }
         let stop = self.sender.stop();
         Some(match stop.failure() {
-            _ if stop.has_rejected() => Outcome::Again,
-            Some(failure) => Outcome::Failed(failure.into()),
-            None if self.ending.must_restart || stop.needs_smaller_batches() => Outcome::Again,
-            None => Outcome::Finished,
+            _ if stop.has_rejected() => AttemptEnd::Again,
+            Some(failure) => AttemptEnd::Failed(failure.into()),
+            None if self.ending.must_restart || stop.needs_smaller_batches() => AttemptEnd::Again,
+            None => AttemptEnd::Finished,
         })
     }
 

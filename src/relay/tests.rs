@@ -1,7 +1,7 @@
 use std::time::{Duration, Instant};
 
 use super::sender::{Outgoing, RecordNumber, SenderOptions};
-use super::{Outcome, Relay, RelayOptions, Resume, TransactionOptions};
+use super::{AttemptEnd, Relay, RelayOptions, Resume, TransactionOptions};
 use crate::kafka::checkpoint::Progress;
 use crate::model::event::{Delivery, DeliveryReport, Event, Lsn, TopicInfo};
 use crate::model::poison::{Defect, Refusal};
@@ -135,7 +135,7 @@ fn of_a_refused_batch_only_the_event_refused_alone_is_poison() {
     for number in [10, 20, 30].map(|commit| story.transaction(commit)) {
         story.report(number, DeliveryReport::Invalid(Refusal::default()));
     }
-    assert!(matches!(story.relay.poll_outcome(), Some(Outcome::Failed(_))));
+    assert!(matches!(story.relay.poll_end(), Some(AttemptEnd::Failed(_))));
 
     let mut story = story.next_attempt();
     story.relay.handle_begin(Lsn(8), 0);
@@ -147,7 +147,7 @@ fn of_a_refused_batch_only_the_event_refused_alone_is_poison() {
     assert_eq!(story.send(1), None);
     story.relay.sender_mut().handle_producer_failure("fatal");
     story.report(guilty, DeliveryReport::Invalid(Refusal::default()));
-    assert_eq!(story.relay.poll_outcome(), Some(Outcome::Again));
+    assert_eq!(story.relay.poll_end(), Some(AttemptEnd::Again));
 
     let mut story = story.next_attempt();
     story.relay.handle_begin(Lsn(10), 0);
@@ -155,7 +155,7 @@ fn of_a_refused_batch_only_the_event_refused_alone_is_poison() {
     story.relay.handle_commit(Lsn(11));
     story.relay.handle_begin(Lsn(20), 0);
     assert_eq!(story.send(1), None);
-    let Some(Outcome::Halted(poison)) = story.relay.poll_outcome() else { panic!("not halted") };
+    let Some(AttemptEnd::Halted(poison)) = story.relay.poll_end() else { panic!("not halted") };
     assert_eq!((poison.event.position.commit, story.confirmable()), (Lsn(20), 11));
 }
 
@@ -168,9 +168,9 @@ fn a_defect_halts_only_after_all_before_it_are_acknowledged() {
         let earlier = story.transaction(10);
         story.relay.handle_begin(Lsn(20), 0);
         story.relay.halt(story.event(1).label(), Defect::IllegalTopic);
-        assert_eq!(story.relay.poll_outcome(), None);
+        assert_eq!(story.relay.poll_end(), None);
         story.report(earlier, report);
-        assert_eq!(matches!(story.relay.poll_outcome().unwrap(), Outcome::Halted(_)), halts);
+        assert_eq!(matches!(story.relay.poll_end().unwrap(), AttemptEnd::Halted(_)), halts);
     }
 }
 
@@ -183,16 +183,16 @@ fn finishing_waits_for_the_end_of_a_transaction_that_has_begun_to_be_sent() {
     story.report(first, DeliveryReport::Acknowledged);
     let second = story.send(1).unwrap();
     story.relay.handle_commit(Lsn(11));
-    assert_eq!((story.relay.wants_events(), story.relay.poll_outcome()), (false, None));
+    assert_eq!((story.relay.wants_events(), story.relay.poll_end()), (false, None));
     story.report(second, DeliveryReport::Acknowledged);
-    assert_eq!((story.relay.poll_outcome(), story.confirmable()), (Some(Outcome::Finished), 11));
+    assert_eq!((story.relay.poll_end(), story.confirmable()), (Some(AttemptEnd::Finished), 11));
 }
 
 #[test]
 fn batches_shrink_to_a_known_limit_and_halve_for_an_unknown_one() {
     let mut story = Story::with_one_delivered();
     story.topic("small", Some(2_000));
-    assert_eq!(story.relay.poll_outcome(), Some(Outcome::Again));
+    assert_eq!(story.relay.poll_end(), Some(AttemptEnd::Again));
 
     let mut story = story.next_attempt();
     story.relay.handle_begin(Lsn(8), 0);
@@ -215,7 +215,7 @@ fn a_stream_without_the_last_delivered_commit_is_a_fork_and_confirms_nothing() {
         assert_eq!(story.confirmable(), 5);
         begin.inspect(|&(commit, time)| story.relay.handle_begin(Lsn(commit), time));
         story.relay.handle_commit(Lsn(10));
-        assert_eq!(matches!(story.relay.poll_outcome(), Some(Outcome::Forked(_))), is_fork);
+        assert_eq!(matches!(story.relay.poll_end(), Some(AttemptEnd::Forked(_))), is_fork);
         assert_eq!(story.confirmable(), if is_fork { 5 } else { 10 });
     }
 }

@@ -8,7 +8,7 @@ use crate::model::error::{Class, Error, Result};
 use crate::model::event::{Event, Position};
 use crate::model::poison::{Defect, NAMED_BY_SKIP_EVENT, PoisonRules, Policy, UnsendablePart};
 use crate::parking::Blocks;
-use crate::parking::event::{Action, LARGEST, ParkedEvent, ParkedQueueId};
+use crate::parking::event::{Action, MAX_PARKED_BYTES, ParkedEvent, ParkedQueueId};
 
 pub struct ResendPolicy<'a> {
     rules: &'a PoisonRules,
@@ -51,7 +51,7 @@ impl<'a> ResendPolicy<'a> {
 
     /// Kafka will not take the event. It is parked, unless the policy says to stop.
     pub fn handle_rejection(&mut self, event: Event, defect: &Defect) -> Result<()> {
-        let is_at_fault = !defect.is_the_topics();
+        let is_at_fault = !defect.is_about_topic();
         let action = match self.rules.policy {
             Policy::Park => Action::Send,
             Policy::Skip if is_at_fault => Action::Skip,
@@ -78,7 +78,7 @@ impl<'a> ResendPolicy<'a> {
     ) -> Result<()> {
         let blocking = self.blocks.blocking(&event);
         let queue = blocking.unwrap_or_else(|| self.blocks.queue_for(&event, is_at_fault));
-        if blocking.is_none() && self.blocks.count() >= self.rules.most_parked_keys {
+        if blocking.is_none() && self.blocks.count() >= self.rules.max_parked_keys {
             let cause = format!("{} would be parked, and no more keys may be", event.label());
             return Err(Error::fatal(cause).next("remove the cause, or raise --max-parked-keys"));
         }
@@ -86,12 +86,12 @@ impl<'a> ResendPolicy<'a> {
         if cause.is_some() {
             self.newly_blocked.insert(queue);
         }
-        let mut flaw = event.defect.as_ref().and_then(UnsendablePart::of);
-        if event.size() > LARGEST {
+        let mut unsendable = event.defect.as_ref().and_then(UnsendablePart::of);
+        if event.size() > MAX_PARKED_BYTES {
             cause = Some(Defect::RowTooLarge(event.size()).to_string());
-            (flaw, event.payload) = (flaw.or(Some(UnsendablePart::Size)), None);
+            (unsendable, event.payload) = (unsendable.or(Some(UnsendablePart::Size)), None);
         }
-        self.parked.push(ParkedEvent { event, unit: queue, cause, flaw, action });
+        self.parked.push(ParkedEvent { event, queue, cause, unsendable, action });
         Ok(())
     }
 }
@@ -100,7 +100,7 @@ impl<'a> ResendPolicy<'a> {
 pub(super) fn cannot_send(event: &Event, defect: &Defect) -> Error {
     let label = event.label();
     let cause = format!("{label} cannot be sent: {defect}");
-    match (defect.is_the_topics(), &label.id) {
+    match (defect.is_about_topic(), &label.id) {
         (true, _) => {
             Error::fatal(cause).next("create the topic or allow Write on it, and try again")
         }

@@ -56,11 +56,13 @@ fn remedy(defect: &Defect, event: &Label) -> Option<&'static str> {
         Defect::Invalid(refusal) if refusal.part == RefusedPart::Other && event.key.is_none() => {
             "if the topic is compacted, and so needs keys, change its cleanup.policy"
         }
-        Defect::Letter(defect) if **defect == Defect::OwnTopic => {
+        Defect::DeadLetter(defect) if **defect == Defect::OwnTopic => {
             "name another --dead-letter-topic"
         }
-        Defect::Letter(_) => "let the --dead-letter-topic take it, or use --on-poison park",
-        Defect::NoRoom(_) => "raise --max-parked-keys, or release keys with walpost parked",
+        Defect::DeadLetter(_) => "let the --dead-letter-topic take it, or use --on-poison park",
+        Defect::TooManyParkedKeys(_) => {
+            "raise --max-parked-keys, or release keys with walpost parked"
+        }
         Defect::TooLargeToPark(_) => "drain its key with walpost parked, and let its topic take it",
         _ => return None,
     })

@@ -2,7 +2,7 @@
 //!
 //! This is the loop that connects the [`Relay`] to the world. The [`Source`] reads events from Postgres,
 //! the relay decides which may go, and the [`Sink`] gives them to Kafka and brings the reports back. The
-//! relay's ledger then yields a position, the [`PeriodicCheck`] passes it, and the source confirms it.
+//! relay's ledger then yields a position, the [`Guards`] check it, and the source confirms it.
 //!
 //! Under `--on-poison halt`, `parking` is `None` unless an earlier run has parked or skipped events. A first
 //! reading can leave out every line that mentions it.
@@ -12,8 +12,8 @@ use std::time::{Duration, Instant};
 use tokio::time::{sleep_until, timeout_at};
 use tracing::warn;
 
-use super::check::PeriodicCheck;
 use super::config::Config;
+use super::guards::Guards;
 use super::maintenance::MaintenanceTimer;
 use super::parking::{FinishedJob, ParkingWorker};
 use super::retry_state::RetryState;
@@ -25,7 +25,7 @@ use crate::kafka::checkpoint::{Checkpoint, History};
 use crate::model::error::{Class, Error, Result};
 use crate::model::event::Delivery;
 use crate::observe::meters::State;
-use crate::relay::{Outcome, Relay};
+use crate::relay::{AttemptEnd, Relay};
 use crate::source::Capture;
 
 /// How long reports are waited for after a failure. Each one that comes in spares a duplicate.
@@ -40,7 +40,7 @@ pub(super) struct Attempt<'a> {
     source: Source<'a>,
     relay: Relay,
     sink: Sink<'a>,
-    check: PeriodicCheck<'a>,
+    guards: Guards<'a>,
     parking: Option<ParkingWorker<'a>>,
     /// The relay has not taken the source's event yet. Nothing more is read until it has, which is how a
     /// slow Kafka holds Postgres back.
@@ -66,7 +66,7 @@ impl<'a> Attempt<'a> {
         let confirmed = relay.ledger().confirmable();
         Ok(Self {
             source: Source::new(config, stream, capture, options.confirmed),
-            check: PeriodicCheck::new(checker, confirmed, config.lease(), Instant::now()),
+            guards: Guards::new(checker, confirmed, config.lease(), Instant::now()),
             has_waiting_event: false,
             config,
             state,
@@ -81,22 +81,22 @@ impl<'a> Attempt<'a> {
         mut self,
         maintenance: &mut MaintenanceTimer,
         shutdown: &Shutdown,
-    ) -> Result<Outcome> {
+    ) -> Result<AttemptEnd> {
         let ended = match self.stream(maintenance, shutdown).await {
-            Ok(Some(outcome)) => Ok(outcome),
+            Ok(Some(end)) => Ok(end),
             Ok(None) => Ok(self.drain_after_kafka_failure(shutdown).await),
             Err(error) => {
                 self.sink.drain(&mut self.relay, shutdown.deadline_within(DRAIN_TIMEOUT)).await;
-                match self.outcome() {
+                match self.end() {
                     // Postgres ends the stream at a row that it cannot convert. The row is the cause.
-                    Some(halted @ Outcome::Halted(_)) if error.class == Class::Transient => {
+                    Some(halted @ AttemptEnd::Halted(_)) if error.class == Class::Transient => {
                         Ok(halted)
                     }
                     _ => Err(error),
                 }
             }
         };
-        let is_last = ended == Ok(Outcome::Finished);
+        let is_last = ended == Ok(AttemptEnd::Finished);
         match self.close(is_last, shutdown.deadline_within(CLOSE_TIMEOUT)).await {
             Err(error) if matches!(error.class, Class::Fatal | Class::Gap) => Err(error),
             Err(Error { cause, .. }) if is_last => Err(Error::transient(format!(
@@ -111,15 +111,15 @@ impl<'a> Attempt<'a> {
         &mut self,
         maintenance: &mut MaintenanceTimer,
         shutdown: &Shutdown,
-    ) -> Result<Option<Outcome>> {
+    ) -> Result<Option<AttemptEnd>> {
         let mut give_up_at = None;
         loop {
             let now = Instant::now();
-            self.check.handle_time(self.relay.ledger().confirmable(), self.delivery(), now)?;
+            self.guards.handle_time(self.relay.ledger().confirmable(), self.delivery(), now)?;
             maintenance.handle_time(self.config, now);
             self.advance(now)?;
-            if let Some(outcome) = self.outcome() {
-                return Ok(Some(outcome));
+            if let Some(end) = self.end() {
+                return Ok(Some(end));
             }
             if self.relay.sender().stop().failure().is_some() {
                 return Ok(None);
@@ -129,7 +129,7 @@ impl<'a> Attempt<'a> {
                     unacknowledged = self.relay.sender().in_flight(),
                     "--shutdown-timeout is up; the next start sends the unconfirmed events again"
                 );
-                return Ok(Some(Outcome::Finished));
+                return Ok(Some(AttemptEnd::Finished));
             }
             self.confirm_if_due(now).await?;
 
@@ -140,7 +140,7 @@ impl<'a> Attempt<'a> {
                     self.relay.finish();
                     give_up_at = shutdown.deadline_less(CLOSE_TIMEOUT);
                 }
-                checked = self.check.finished() => checked?,
+                checked = self.guards.finished() => checked?,
                 Some((parking, job)) = finished_job(&mut self.parking) => {
                     parking.handle_finished(job?, &mut self.relay, self.state.parking_log());
                 }
@@ -160,7 +160,7 @@ impl<'a> Attempt<'a> {
         self.relay.handle_time(now);
         self.send_events(now)?;
         if let Some(parking) = self.parking.as_mut().map(ParkingWorker::parking) {
-            if self.check.poll_decision() {
+            if self.guards.poll_decision() {
                 parking.handle_decision();
             }
             self.sink
@@ -202,9 +202,9 @@ impl<'a> Attempt<'a> {
     }
 
     async fn confirm_if_due(&mut self, now: Instant) -> Result<()> {
-        let position = self.check.checked();
+        let position = self.guards.checked();
         if now >= self.source.status_due_at(position) {
-            self.source.check_silence(self.is_reading(), self.check.is_slot_free(), now)?;
+            self.source.check_silence(self.is_reading(), self.guards.is_slot_free(), now)?;
             if self.source.send_status(position, now).await? {
                 self.sink.handle_slot_advanced();
             }
@@ -219,14 +219,14 @@ impl<'a> Attempt<'a> {
     fn wake_at(&self, give_up_at: Option<Instant>) -> Instant {
         let parking = self.parking.as_ref().and_then(|parking| parking.wake_at(&self.relay));
         let timers = [give_up_at, self.relay.wake_at(), self.sink.wake_at(), parking];
-        let latest = self.check.wake_at().min(self.source.status_due_at(self.check.checked()));
+        let latest = self.guards.wake_at().min(self.source.status_due_at(self.guards.checked()));
         timers.into_iter().flatten().fold(latest, Instant::min)
     }
 
-    fn outcome(&self) -> Option<Outcome> {
+    fn end(&self) -> Option<AttemptEnd> {
         let owes_job =
             || self.parking.as_ref().is_some_and(|parking| parking.owes_job(&self.relay));
-        self.relay.poll_outcome().filter(|_| !owes_job())
+        self.relay.poll_end().filter(|_| !owes_job())
     }
 
     /// The mode to note in the pipeline record. A pipeline is exactly-once only when it has a checkpoint.
@@ -244,21 +244,22 @@ impl<'a> Attempt<'a> {
         meters.set_oldest_commit(oldest.or(waiting));
     }
 
-    async fn drain_after_kafka_failure(&mut self, shutdown: &Shutdown) -> Outcome {
+    async fn drain_after_kafka_failure(&mut self, shutdown: &Shutdown) -> AttemptEnd {
         let deadline = || shutdown.deadline_within(DRAIN_TIMEOUT);
         self.sink.drain(&mut self.relay, deadline()).await;
         if let Some(parking) = &mut self.parking {
             parking.drain(&mut self.relay, self.state.parking_log(), deadline()).await;
         }
         let failure = self.relay.sender().stop().failure().unwrap_or_default();
-        self.outcome().unwrap_or_else(|| Outcome::Failed(failure.into()))
+        self.end().unwrap_or_else(|| AttemptEnd::Failed(failure.into()))
     }
 
     /// Confirms what is delivered if a last check passes, closes both sides, and saves what the next attempt
     /// needs. `is_last` says that none follows.
     async fn close(self, is_last: bool, deadline: Instant) -> Result<()> {
         let delivery = self.delivery();
-        let Self { config, state, history, source, mut relay, sink, mut check, parking, .. } = self;
+        let Self { config, state, history, source, mut relay, sink, mut guards, parking, .. } =
+            self;
         let (parking_resume, parking_db) =
             parking.map(|parking| parking.into_parts(&mut relay)).unwrap_or_default();
         let (position, in_transaction) =
@@ -276,17 +277,17 @@ impl<'a> Attempt<'a> {
             if let Some(db) = parking_db {
                 db.close().await;
             }
-            let checked = check.finish(position, delivery, is_last).await;
-            let confirmed = source.finish(check.checked()).await;
+            let checked = guards.finish(position, delivery, is_last).await;
+            let confirmed = source.finish(guards.checked()).await;
             checked.and(confirmed)
         };
         let (closed, ()) = tokio::join!(
             timeout_at(deadline.into(), close_postgres),
             sink.close(in_transaction, deadline)
         );
-        state.last_seen().handle_end(check.checked().lsn(), checkpoint);
+        state.last_seen().handle_end(guards.checked().lsn(), checkpoint);
         closed.map_err(|_| Error::transient("it did not answer in time"))??;
-        match check.checked() == position {
+        match guards.checked() == position {
             true => Ok(()),
             false => Err(Error::transient("no check has cleared it")),
         }

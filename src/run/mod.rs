@@ -6,9 +6,9 @@
 mod advice;
 mod attempt;
 mod backoff;
-mod check;
 mod config;
 mod connection;
+mod guards;
 mod last_seen;
 mod maintenance;
 mod parking;
@@ -41,7 +41,7 @@ use crate::model::poison::Defect;
 use crate::observe::meters::{Count, Meters, State};
 use crate::pipeline::{gap, state};
 use crate::postgres::connect;
-use crate::relay::Outcome;
+use crate::relay::AttemptEnd;
 
 pub async fn run(config: &Config, shutdown: &Shutdown) -> Result<()> {
     let mut process = Process::new(config, shutdown);
@@ -114,7 +114,7 @@ impl<'a> Process<'a> {
                     }
                     let attempt = Attempt::new(config, started, &mut self.state, &mut self.kafka)?;
                     match attempt.run(&mut self.maintenance, shutdown).await {
-                        Ok(outcome) => self.handle_outcome(outcome)?,
+                        Ok(end) => self.handle_end(end)?,
                         Err(error) => self.handle_error(error)?,
                     }
                 }
@@ -137,15 +137,15 @@ impl<'a> Process<'a> {
         Ok(())
     }
 
-    fn handle_outcome(&mut self, outcome: Outcome) -> Result<Next> {
+    fn handle_end(&mut self, end: AttemptEnd) -> Result<Next> {
         let config = self.config;
-        match outcome {
-            Outcome::Finished => {
+        match end {
+            AttemptEnd::Finished => {
                 let has_more = self.unconverted.take().is_some();
                 let is_stopping = self.shutdown.deadline().is_some();
                 Ok(if has_more || is_stopping { Next::Attempt } else { Next::CaughtUp })
             }
-            Outcome::Again => {
+            AttemptEnd::Again => {
                 debug!(
                     batch_bytes = self.state.relay().batch_bytes(),
                     "going on with a new producer"
@@ -153,14 +153,14 @@ impl<'a> Process<'a> {
                 self.backoff.reset_pause();
                 Ok(Next::Attempt)
             }
-            Outcome::Failed(cause) => {
+            AttemptEnd::Failed(cause) => {
                 config.meters.kafka_reconnects.add(1);
                 if self.kafka.handle_failed_attempt() {
                     self.backoff.reset_warning();
                 }
                 Ok(Next::Retry(cause))
             }
-            Outcome::Halted(Poison { event, defect: Defect::Unconvertible(_) })
+            AttemptEnd::Halted(Poison { event, defect: Defect::Unconvertible(_) })
                 if config.unconverted.contains(&event.position.commit)
                     && self.unconverted.is_none() =>
             {
@@ -168,14 +168,14 @@ impl<'a> Process<'a> {
                 warn!("sending transaction {commit} as it is stored, as --unconverted asks");
                 Ok(Next::Attempt)
             }
-            Outcome::Halted(poison) => Err(advice::halted(&poison, config)),
-            Outcome::Forked(position) => {
+            AttemptEnd::Halted(poison) => Err(advice::halted(&poison, config)),
+            AttemptEnd::Forked(position) => {
                 Err(gap::unfit(config.progress_source(), CheckpointError::Forked(position)))
             }
         }
     }
 
-    /// Kafka's passing failures come as an [`Outcome`], so a passing failure here is Postgres's.
+    /// Kafka's passing failures come as an [`AttemptEnd`], so a passing failure here is Postgres's.
     fn handle_error(&mut self, error: Error) -> Result<Next> {
         let may_be_rotation = error.class == Class::Login && self.starter.has_logged_in();
         if error.class != Class::Transient && !may_be_rotation {

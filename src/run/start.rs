@@ -6,9 +6,9 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-use super::check::PipelineChecker;
 use super::config::Config;
 use super::connection::RenewedConnection;
+use super::guards::PipelineChecker;
 use super::parking::ParkingStore;
 use super::retry_state::RetryState;
 use crate::kafka::checkpoint::History;

@@ -12,10 +12,10 @@ use crate::kafka::checkpoint::Progress;
 use crate::model::event::Lsn;
 use crate::model::poison::{Defect, PoisonRules, Policy};
 use crate::parking::event::ParkedEvent;
-use crate::parking::job::{Job, Written};
+use crate::parking::job::{Job, WriteResult};
 use crate::parking::{Parking, ParkingOptions, ParkingResume};
 use crate::relay::sender::{Outgoing, SenderOptions, Wait};
-use crate::relay::{Outcome, Relay, RelayOptions, Resume, TransactionOptions, TransactionStep};
+use crate::relay::{AttemptEnd, Relay, RelayOptions, Resume, TransactionOptions, TransactionStep};
 
 /// How the operator starts a process.
 pub struct Flags {
@@ -38,7 +38,7 @@ pub struct Process {
 /// How far a job of parking's has come.
 enum JobStage {
     Asked(Job),
-    Written(Written),
+    Written(WriteResult),
     Read(Vec<ParkedEvent>),
 }
 
@@ -108,9 +108,9 @@ impl Process {
         let gives_up = (has_failed || !is_leader) && world.rng.u32(..60) == 0;
         let owes_job =
             attempt.parking.as_ref().is_some_and(|parking| parking.owes_job(&attempt.relay));
-        let outcome = attempt.relay.poll_outcome().filter(|_| !owes_job);
-        if outcome.is_some() || gives_up {
-            self.end(outcome, flags, world);
+        let end = attempt.relay.poll_end().filter(|_| !owes_job);
+        if end.is_some() || gives_up {
+            self.end(end, flags, world);
         }
     }
 
@@ -150,9 +150,9 @@ impl Process {
         };
         let mut stored = world.store.take_over();
         if world.has(PlantedBug::ForgottenBlocks) {
-            stored.units.clear();
+            stored.queues.clear();
         } else if world.has(PlantedBug::ForgottenOutcomes) {
-            stored.dropped.clear();
+            stored.outcomes.clear();
         }
         let mut relay = Relay::new(options, self.resume.clone());
         let options = ParkingOptions { rules, table: "outbox".into(), max_buffer };
@@ -166,7 +166,7 @@ impl Process {
         });
     }
 
-    fn end(&mut self, outcome: Option<Outcome>, flags: &mut Flags, world: &mut World) {
+    fn end(&mut self, end: Option<AttemptEnd>, flags: &mut Flags, world: &mut World) {
         let attempt = self.attempt.take().unwrap();
         world.postgres.confirm(self.id, attempt.position_to_confirm(world));
         let was_leader = world.postgres.holder.take_if(|holder| *holder == self.id).is_some();
@@ -176,8 +176,8 @@ impl Process {
         self.parking_resume =
             parking.map(|parking| parking.into_resume(&mut relay)).unwrap_or_default();
         self.resume = relay.into_resume();
-        match outcome {
-            Some(Outcome::Halted(poison)) => {
+        match end {
+            Some(AttemptEnd::Halted(poison)) => {
                 // The rows that a former leader has parked may be lost by now.
                 if was_leader {
                     world.consumer.check_halt(poison.event.position, world.delivery, &world.store);
@@ -185,12 +185,12 @@ impl Process {
                 flags.skip_events.push(poison.event.position.to_string());
                 *self = Self::new(self.id);
             }
-            Some(Outcome::Finished) => {
+            Some(AttemptEnd::Finished) => {
                 assert!(is_drained, "it finished with events on their way");
                 *self = Self::new(self.id);
             }
-            Some(Outcome::Forked(position)) => panic!("a false alarm of a fork at {position}"),
-            Some(Outcome::Again | Outcome::Failed(_)) | None => {}
+            Some(AttemptEnd::Forked(position)) => panic!("a false alarm of a fork at {position}"),
+            Some(AttemptEnd::Again | AttemptEnd::Failed(_)) | None => {}
         }
     }
 }

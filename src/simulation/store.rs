@@ -8,7 +8,7 @@ use fastrand::Rng;
 use super::postgres::{Poison, Row};
 use crate::model::event::{Lsn, Position};
 use crate::parking::event::{Action, ParkedEvent, ParkedQueueId};
-use crate::parking::job::{ConfirmLimit, Stored, Write, Written};
+use crate::parking::job::{ConfirmLimit, ParkingWrite, StoredParking, WriteResult};
 
 #[derive(Clone)]
 pub struct ParkedRow {
@@ -48,17 +48,17 @@ impl Store {
         })
     }
 
-    pub fn take_over(&self) -> Stored {
+    pub fn take_over(&self) -> StoredParking {
         let (heads, outcomes) = (self.heads(), self.outcomes.iter());
-        Stored {
+        StoredParking {
             revision: self.revision,
             settled: self.settled,
             newest: self.newest,
             flushed: self.flushed,
-            leeway: self.confirm_limit,
-            units: heads.iter().map(|(&queue, head)| (queue, head.row.position)).collect(),
+            confirm_limit: self.confirm_limit,
+            queues: heads.iter().map(|(&queue, head)| (queue, head.row.position)).collect(),
             has_work: heads.values().any(|head| !head.is_stuck),
-            dropped: (outcomes.filter(|(at, _)| Some(**at) > self.settled))
+            outcomes: (outcomes.filter(|(at, _)| Some(**at) > self.settled))
                 .map(|(&at, &action)| (at, action, String::new()))
                 .collect(),
         }
@@ -69,7 +69,7 @@ impl Store {
             let mut event = parked.row.event();
             event.defect = None;
             if parked.is_replaced && parked.action == Action::Send {
-                event = event.stub();
+                event = event.name_only();
             }
             ParkedEvent { action: parked.action, ..ParkedEvent::new(event, parked.queue, None) }
         };
@@ -78,7 +78,7 @@ impl Store {
 
     /// Gives the queue that the row is in. A row that is parked already stays as it is.
     pub fn park(&mut self, row: Row, parked: &ParkedEvent, stored_at: Lsn) -> ParkedQueueId {
-        let (queue, action, is_stuck) = (parked.unit, parked.action, parked.cause.is_some());
+        let (queue, action, is_stuck) = (parked.queue, parked.action, parked.cause.is_some());
         let parked = ParkedRow { row, queue, is_stuck, action, is_replaced: false, stored_at };
         self.newest = self.newest.max(Some(row.position));
         self.parked.entry(row.position).or_insert(parked).queue
@@ -87,16 +87,16 @@ impl Store {
     /// `rows` has the row of each parked event. It also gives the released rows that were skipped.
     pub fn write(
         &mut self,
-        write: &Write,
+        write: &ParkingWrite,
         rows: Vec<Row>,
         flushed: Lsn,
-    ) -> (Written, Vec<Position>) {
+    ) -> (WriteResult, Vec<Position>) {
         let (mut touched, mut skipped) = (BTreeSet::new(), Vec::new());
         for (row, parked) in rows.into_iter().zip(&write.parked) {
             touched.insert(self.park(row, parked, flushed));
         }
         for note in
-            write.dropped.iter().filter(|note| !self.parked.contains_key(&note.event.position))
+            write.outcomes.iter().filter(|note| !self.parked.contains_key(&note.event.position))
         {
             self.outcomes.insert(note.event.position, note.action);
             self.newest = self.newest.max(Some(note.event.position));
@@ -123,10 +123,10 @@ impl Store {
             self.parked.entry(event.position).and_modify(|parked| parked.is_stuck = true);
         }
         self.revision += 1;
-        (self.flushed, self.confirm_limit) = (flushed, write.leeway);
+        (self.flushed, self.confirm_limit) = (flushed, write.confirm_limit);
         self.settled = self.settled.max(write.settled);
         let heads = self.heads();
-        let written = Written {
+        let written = WriteResult {
             revision: self.revision,
             settled: self.settled,
             flushed,
@@ -134,7 +134,7 @@ impl Store {
                 .iter()
                 .any(|queue| heads.get(queue).is_some_and(|head| !head.is_stuck)),
             emptied: touched.into_iter().filter(|queue| !heads.contains_key(queue)).collect(),
-            ..Written::default()
+            ..WriteResult::default()
         };
         (written, skipped)
     }

@@ -11,7 +11,7 @@ use super::postgres::{Postgres, Row};
 use super::store::Store;
 use crate::model::event::{Delivery, Lsn};
 use crate::parking::event::ParkedEvent;
-use crate::parking::job::{Write, Written};
+use crate::parking::job::{ParkingWrite, WriteResult};
 
 pub struct World {
     pub rng: Rng,
@@ -77,10 +77,10 @@ impl World {
         row
     }
 
-    pub fn write_to_store(&mut self, write: &Write) -> Written {
-        let mut written = Written::default();
+    pub fn write_to_store(&mut self, write: &ParkingWrite) -> WriteResult {
+        let mut written = WriteResult::default();
         for note in write
-            .dropped
+            .outcomes
             .iter()
             .filter(|note| !self.store.parked.contains_key(&note.event.position))
         {
@@ -88,7 +88,7 @@ impl World {
         }
         if self.has_store {
             let flushed = self.postgres.log_commit();
-            match write.dropped.is_empty() && write.released.is_empty() && write.stuck.is_empty() {
+            match write.outcomes.is_empty() && write.released.is_empty() && write.stuck.is_empty() {
                 true => self.losable_writes.push((flushed, self.store.clone())),
                 false => self.losable_writes.clear(),
             }

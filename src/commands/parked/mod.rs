@@ -16,7 +16,7 @@ use super::output::{failed, print};
 use crate::model::error::{Error, Result};
 use crate::model::name::SlotName;
 use crate::model::poison::UnsendablePart;
-use crate::parking::event::{LARGEST, ParkedEvent};
+use crate::parking::event::{MAX_PARKED_BYTES, ParkedEvent};
 use crate::parking::store::operator::{self, Decision, ParkedQueue, Target};
 use crate::pipeline::{checks, state};
 use crate::postgres::{Connection, catalog, connect};
@@ -133,10 +133,10 @@ pub async fn execute(command: Command) -> Result<()> {
 fn read_payload(path: &Path) -> Result<Vec<u8>> {
     let unreadable = |why: String| Error::usage(format!("cannot read {}: {why}", path.display()));
     let mut payload = Vec::new();
-    let read =
-        File::open(path).and_then(|file| file.take(LARGEST as u64 + 1).read_to_end(&mut payload));
-    match read.map_err(|error| unreadable(error.to_string()))? > LARGEST {
-        true => Err(unreadable(format!("it is larger than {} MiB", LARGEST >> 20))),
+    let read = File::open(path)
+        .and_then(|file| file.take(MAX_PARKED_BYTES as u64 + 1).read_to_end(&mut payload));
+    match read.map_err(|error| unreadable(error.to_string()))? > MAX_PARKED_BYTES {
+        true => Err(unreadable(format!("it is larger than {} MiB", MAX_PARKED_BYTES >> 20))),
         false => Ok(payload),
     }
 }
@@ -208,7 +208,7 @@ impl OperatorSession {
         };
         let parked =
             operator::event(&mut self.db, &self.slot, position).await?.ok_or_else(unknown)?;
-        let queue = operator::queues(&mut self.db, &self.slot, Some(parked.unit)).await?.pop();
+        let queue = operator::queues(&mut self.db, &self.slot, Some(parked.queue)).await?.pop();
         Ok((parked, queue.ok_or_else(unknown)?))
     }
 
@@ -265,7 +265,7 @@ fn forbidden(role: &str) -> Error {
 fn refusal(decision: &Decision, parked: &ParkedEvent, queue: &ParkedQueue) -> Error {
     let (event, position) = (parked.event.label(), parked.event.position);
     let others = format!("walpost parked skip --event-id {position}, or dead-letter");
-    let (why, next) = match (parked.flaw, decision) {
+    let (why, next) = match (parked.unsendable, decision) {
         _ if !queue.is_stuck || position < queue.event.position => {
             ("it is released already".into(), "walpost parked list".into())
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::row::{self, COLUMNS, JsonEvent};
 use crate::model::event::{Lsn, Position};
 use crate::parking::event::{Action, ParkedEvent};
-use crate::parking::job::{ConfirmLimit, Stored, Write, Written};
+use crate::parking::job::{ConfirmLimit, ParkingWrite, StoredParking, WriteResult};
 use crate::postgres::{Connection, Json, Params, PgError, RowExt};
 
 type Result<T> = std::result::Result<T, PgError>;
@@ -24,7 +24,7 @@ pub struct Store {
 impl Store {
     /// Makes this process the only one that may change the parked events, and reads their state.
     /// `from` is the first position that can be streamed.
-    pub async fn take(&self, db: &mut Connection, from: Position) -> Result<Stored> {
+    pub async fn take(&self, db: &mut Connection, from: Position) -> Result<StoredParking> {
         let settings = "SET LOCAL synchronous_commit = local; SET LOCAL lock_timeout = '1s'";
         let sql = "
             SELECT kind, at_position, coalesce(detail, '') AS cause,
@@ -37,24 +37,24 @@ impl Store {
                    leeway[1] AS limit_now, leeway[2] AS limit_next, leeway[3] AS limit_until
             FROM walpost.parking WHERE pipeline = $1::uuid";
         let totals = db.query_one(sql, &[&self.pipeline]).await?;
-        let mut stored = Stored {
+        let mut stored = StoredParking {
             revision: totals.unsigned("revision")?,
             settled: totals.try_get("settled")?,
             newest: totals.try_get("newest")?,
             flushed: totals.try_get("flushed")?,
-            leeway: ConfirmLimit {
+            confirm_limit: ConfirmLimit {
                 now: totals.try_get("limit_now")?,
                 next: totals.try_get("limit_next")?,
                 until: totals.try_get("limit_until")?,
             },
-            ..Stored::default()
+            ..StoredParking::default()
         };
         for row in rows {
             let (kind, position) = (row.try_get("kind")?, row.try_get("at_position")?);
             match (row.try_get("unit")?, Action::named(kind)) {
-                (Some(unit), _) => stored.units.push((unit, position)),
+                (Some(queue), _) => stored.queues.push((queue, position)),
                 (None, Some(action)) => {
-                    stored.dropped.push((position, action, row.try_get("cause")?))
+                    stored.outcomes.push((position, action, row.try_get("cause")?))
                 }
                 // The other kind is a replaced event. An operator replaces only events that are
                 // already settled, so the stream will not meet it again.
@@ -76,20 +76,20 @@ impl Store {
     }
 
     /// Returns once the commit is on every standby that the database waits for.
-    pub async fn write(&self, db: &mut Connection, write: &Write) -> Result<Written> {
+    pub async fn write(&self, db: &mut Connection, write: &ParkingWrite) -> Result<WriteResult> {
         let settings = "SET LOCAL synchronous_commit = on; SET LOCAL lock_timeout = '30s'";
         let sql = "
             SELECT new_revision, new_settled, has_work, new_rows,
                    ARRAY(SELECT decode(unnest(string_to_array(emptied, ' ')), 'hex')) AS emptied
             FROM walpost.write_parking($1::uuid, $2, $3, $4, $5, $6, $7, $8, $9)";
-        let ConfirmLimit { now, next, until } = write.leeway;
+        let ConfirmLimit { now, next, until } = write.confirm_limit;
         let params: Params = &[
             &self.pipeline,
             &self.walsender,
             &write.settled,
             &write.released,
             &Json(Vec::from_iter(write.parked.iter().map(JsonEvent::parked))),
-            &Json(Vec::from_iter(write.dropped.iter().map(JsonEvent::dropped))),
+            &Json(Vec::from_iter(write.outcomes.iter().map(JsonEvent::outcome))),
             &Json(Vec::from_iter(write.splits.iter().map(JsonEvent::split))),
             &Json(Vec::from_iter(write.stuck.iter().map(JsonEvent::stuck))),
             &vec![now, next, until],
@@ -97,7 +97,7 @@ impl Store {
         let row = db.write(settings, sql, params).await?.pop().ok_or_else(PgError::no_row)?;
         let flushed = db.value("SELECT pg_current_wal_flush_lsn()", &[]).await?;
         self.wait_for_standbys(db, flushed).await?;
-        Ok(Written {
+        Ok(WriteResult {
             revision: row.unsigned("new_revision")?,
             settled: row.try_get("new_settled")?,
             flushed,

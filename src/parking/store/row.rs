@@ -10,7 +10,7 @@ use crate::model::event::{Event, Partitioner, Placement};
 use crate::model::header;
 use crate::model::poison::UnsendablePart;
 use crate::parking::event::{Action, ParkedEvent, ParkedQueueId};
-use crate::parking::job::Dropped;
+use crate::parking::job::Outcome;
 use crate::postgres::{PgError, Row};
 
 /// The columns that [`read`] needs. A dead letter carries the event's original payload, even if an
@@ -40,9 +40,9 @@ pub fn read(row: &Row) -> Result<ParkedEvent, PgError> {
     }
     Ok(ParkedEvent {
         event,
-        unit: row.try_get("unit")?,
+        queue: row.try_get("unit")?,
         cause: row.try_get("cause")?,
-        flaw: row.try_get::<_, Option<&str>>("flaw")?.and_then(UnsendablePart::named),
+        unsendable: row.try_get::<_, Option<&str>>("flaw")?.and_then(UnsendablePart::named),
         action: Action::named(row.try_get("action")?).ok_or_else(damaged)?,
     })
 }
@@ -78,7 +78,7 @@ enum Details<'a> {
         flaw: Option<&'static str>,
         action: &'static str,
     },
-    Dropped {
+    Outcome {
         outcome: &'static str,
         cause: String,
     },
@@ -102,20 +102,22 @@ impl<'a> JsonEvent<'a> {
         }
     }
 
-    pub fn parked(ParkedEvent { event, unit, cause, flaw, action }: &'a ParkedEvent) -> Self {
+    pub fn parked(
+        ParkedEvent { event, queue, cause, unsendable, action }: &'a ParkedEvent,
+    ) -> Self {
         let details = Details::Parked {
-            unit: Hex(unit.0),
+            unit: Hex(queue.0),
             headers: Hex(pack_headers(event)),
             payload: event.get(&event.payload).map(Hex),
             cause: cause.as_deref().map(ascii),
-            flaw: flaw.map(UnsendablePart::name),
+            flaw: unsendable.map(UnsendablePart::name),
             action: action.name(),
         };
         Self::new(event, details)
     }
 
-    pub fn dropped(Dropped { event, action, cause }: &'a Dropped) -> Self {
-        Self::new(event, Details::Dropped { outcome: action.name(), cause: ascii(cause) })
+    pub fn outcome(Outcome { event, action, cause }: &'a Outcome) -> Self {
+        Self::new(event, Details::Outcome { outcome: action.name(), cause: ascii(cause) })
     }
 
     /// The event's key moves from its topic's queue to a queue of its own.

@@ -334,7 +334,7 @@ impl Sender {
     /// A look-up has not found the topic. A record from a table is rejected for that, since an operator
     /// waits for the result. The stream goes on waiting, unless the topic can never exist.
     pub fn handle_absent_topic(&mut self, name: &str, defect: Defect, now: Instant) {
-        let may_appear = defect.is_the_topics();
+        let may_appear = defect.is_about_topic();
         match self.awaiting_topic.take_if(|(_, topic)| topic == name) {
             Some((id, _)) if id.origin == Origin::Table || !may_appear => {
                 self.isolation.reject(id, defect);

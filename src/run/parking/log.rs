@@ -7,7 +7,7 @@ use tracing::{info, warn};
 use crate::model::event::Position;
 use crate::observe::meters::Meters;
 use crate::parking::event::Action;
-use crate::parking::job::{Dropped, Write, Written};
+use crate::parking::job::{Outcome, ParkingWrite, WriteResult};
 
 pub struct ParkingLog {
     meters: Arc<Meters>,
@@ -26,7 +26,12 @@ impl ParkingLog {
         self.parked_events
     }
 
-    pub(super) fn handle_written(&mut self, write: &Write, written: &Written, parked_keys: usize) {
+    pub(super) fn handle_written(
+        &mut self,
+        write: &ParkingWrite,
+        written: &WriteResult,
+        parked_keys: usize,
+    ) {
         self.parked_events += written.new_rows;
         let at_fault =
             write.parked.iter().filter_map(|row| Some((&row.event, row.cause.as_ref()?)));
@@ -41,7 +46,7 @@ impl ParkingLog {
         for (event, cause) in &write.stuck {
             warn!(parked_keys, "{} stays parked: {cause}", event.label());
         }
-        for Dropped { event, action, cause } in &write.dropped {
+        for Outcome { event, action, cause } in &write.outcomes {
             if *action == Action::Skip {
                 let skipped = self.meters.skipped.add(1);
                 warn!(skipped, "skipping {}: {cause}", event.label());

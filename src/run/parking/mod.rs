@@ -15,7 +15,7 @@ use super::worker::Worker;
 use crate::model::error::{Error, Result};
 use crate::model::event::Position;
 use crate::parking::event::ParkedEvent;
-use crate::parking::job::{Job, Stored, Write, Written};
+use crate::parking::job::{Job, ParkingWrite, StoredParking, WriteResult};
 use crate::parking::store::leader::Store;
 use crate::parking::{Parking, ParkingOptions, ParkingResume};
 use crate::pipeline::state::PipelineState;
@@ -33,7 +33,7 @@ const LOCK_NOT_AVAILABLE: &str = "55P03";
 pub(super) struct ParkingStore {
     /// `None` with no pipeline record. Nothing is parked then, and no outcome is remembered.
     store: Option<Store>,
-    stored: Stored,
+    stored: StoredParking,
 }
 
 impl ParkingStore {
@@ -63,12 +63,12 @@ impl ParkingStore {
     }
 
     pub fn parked_queues(&self) -> usize {
-        self.stored.units.len()
+        self.stored.queues.len()
     }
 }
 
 pub(super) enum FinishedJob {
-    Written(Box<Write>, Written),
+    Written(Box<ParkingWrite>, WriteResult),
     Read(Vec<ParkedEvent>),
 }
 
@@ -82,7 +82,7 @@ impl StoreConnection<'_> {
     async fn run(&mut self, job: Job) -> Result<FinishedJob> {
         let Some(store) = &self.store else {
             return Ok(match job {
-                Job::Write(write) => FinishedJob::Written(write.into(), Written::default()),
+                Job::Write(write) => FinishedJob::Written(write.into(), WriteResult::default()),
                 Job::Read(_) => FinishedJob::Read(Vec::new()),
             });
         };

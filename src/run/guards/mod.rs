@@ -1,4 +1,4 @@
-//! Checks the pipeline every second, on a connection of its own. A position is confirmed only after a
+//! The guards check the pipeline every second, on a connection of its own. A position is confirmed only after a
 //! check that began when the ledger had already reached it.
 //!
 //! The ledger knows that every event in the stream is delivered. It cannot know of rows that never
@@ -25,14 +25,14 @@ const CHECK_EVERY: Duration = Duration::from_secs(1);
 struct Finished {
     position: Confirmable,
     result: CheckResult,
-    decisions: Option<u64>,
+    decisions: u64,
 }
 
-pub(super) struct PeriodicCheck<'a> {
+pub(super) struct Guards<'a> {
     worker: Worker<'a, PipelineChecker<'a>, Finished>,
     checked: Confirmable,
     is_slot_free: bool,
-    decisions: Option<u64>,
+    decisions: u64,
     has_new_decision: bool,
     began_at: Instant,
     /// When the last check began that found the slot held by this process.
@@ -41,7 +41,7 @@ pub(super) struct PeriodicCheck<'a> {
     warning: ThrottledWarning,
 }
 
-impl<'a> PeriodicCheck<'a> {
+impl<'a> Guards<'a> {
     /// `checked` is the slot's own position.
     pub fn new(
         checker: PipelineChecker<'a>,

@@ -61,8 +61,8 @@ impl<'a> PipelineChecker<'a> {
     }
 
     /// How many commands operators have given on parked events.
-    pub(super) fn decisions(&self) -> Option<u64> {
-        self.pipeline.as_ref()?.decisions
+    pub(super) fn decisions(&self) -> u64 {
+        self.pipeline.as_ref().map_or(0, |pipeline| pipeline.decisions)
     }
 
     /// Fails if rows may be missing from the stream, or if the stream is no longer this process's.
