@@ -11,8 +11,8 @@ use super::signals::exit_on_signal;
 use super::text::table;
 use crate::model::error::{Printable, Result};
 use crate::model::event::Delivery;
-use crate::resend::handover::{Options, Report, Unsure};
 use crate::resend::recover;
+use crate::resend::replace_slot::{Options, Report, Unsure};
 
 #[derive(Args)]
 pub struct Flags {

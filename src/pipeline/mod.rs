@@ -2,7 +2,7 @@
 //!
 //! - `state` reads and writes the pipeline's row in the `walpost` schema. Messages and docs call
 //!   that row the "pipeline record".
-//! - `catalog` reads that state together with the server, table, publication and slot. `lineage`
+//! - `catalog` reads that state together with the server, table, publication and slot. `related_tables`
 //!   reads the other tables that the stream may name.
 //! - `checks` says whether these are set up correctly, and `gap` says whether events may have been
 //!   missed. Neither does I/O.
@@ -16,6 +16,6 @@ pub mod context;
 pub mod gap;
 pub mod horizon;
 pub mod lifecycle;
-pub mod lineage;
+pub mod related_tables;
 pub mod retention;
 pub mod state;

@@ -3,10 +3,9 @@
 
 use tracing::warn;
 
-use super::archive::{Scope, TableSnapshot};
-use super::handover::{self, Options, Purpose, Report};
 use super::recovery_writes;
-use super::selection::Selection;
+use super::replace_slot::{self, Options, Purpose, Report};
+use super::table::{Scope, Selection, TableSnapshot};
 use crate::kafka::Scanner;
 use crate::model::error::{Error, Result};
 use crate::pipeline::context::{CommandContext, Outbox};
@@ -62,7 +61,7 @@ pub async fn backfill(
         context.db.close().await;
         return Ok(None);
     };
-    handover::check(&mut context, options).await?;
+    replace_slot::check(&mut context, options).await?;
     let delivery = options.delivery_of(&record);
     recovery_writes::note_intent(
         &mut context.db,
@@ -79,7 +78,7 @@ pub async fn backfill(
     let mut walsender = connect_walsender(&outbox.database, &context.db).await?;
     let history = walsender.history().await?;
     let report =
-        handover::carry_out(context, outbox, &record, (walsender, history), &purpose, options)
+        replace_slot::carry_out(context, outbox, &record, (walsender, history), &purpose, options)
             .await?;
     if report.unsure > 0 && record.epoch > 1 {
         warn!("the attempt before may have sent up to {} of these events", report.unsure);

@@ -1,38 +1,39 @@
-//! Works with the rows that the outbox retains: `verify`, `replay`, `recover`, a backfill, a sample
-//! and `teardown`.
+//! Works with the rows that the outbox table still holds, rather than with the stream.
 //!
-//! An `archive` reads rows under one snapshot. `evidence` gathers what Kafka and the `walpost` schema
-//! have of them, `judge` gives each its standing, and a `sink` sends those that are to be sent.
-//! What grows with the number of events goes through a `sorter`, and so to disk.
+//! The commands are `verify`, `replay`, `recover` and `backfill`. `sample` and `recent_topics`
+//! serve `walpost doctor`. A command takes up to three steps:
+//!
+//! 1. **Read.** `table` reads the selected rows under one snapshot.
+//! 2. **Compare.** `compare` finds what Kafka and the `walpost` schema have of each row, and gives
+//!    the row a [`DeliveryStatus`]. `verify` stops here.
+//! 3. **Send.** The rows to send wait in a `send_queue`. `sink` sends them through `list_sender`,
+//!    which drives the same ordered sender as the stream uses. For `recover` and a backfill, `send`
+//!    also applies the poison `policy`.
+//!
+//! `recover` and a backfill then give the pipeline a new slot. `replace_slot` holds their common
+//! steps, with `lost_rows`, `checkpoint` and `recovery_writes`.
+//!
+//! Anything that grows with the number of rows goes through `external_sort`, and so to disk.
 
-mod archive;
 pub mod backfill;
 pub mod checkpoint;
-mod coverage;
-mod evidence;
-mod facts;
-pub mod handover;
-mod judge;
+mod compare;
+mod external_sort;
 pub mod list_sender;
-mod matching;
+mod lost_rows;
 pub mod policy;
 mod progress;
-mod queue;
 pub mod recent_topics;
 pub mod recover;
 pub mod recovery_writes;
+pub mod replace_slot;
 pub mod replay;
 pub mod sample;
-mod selection;
 mod send;
+mod send_queue;
 mod sink;
-mod sorter;
-mod sources;
-mod status;
-mod survey;
+mod table;
 pub mod verify;
-mod verify_order;
-mod wraparound;
 
-pub use facts::DeliveryStatus;
-pub use selection::{Moment, Range, Selection};
+pub use compare::DeliveryStatus;
+pub use table::{Moment, Range, Selection};

@@ -2,7 +2,7 @@
 //! that Kafka lacks, and gives the pipeline a new slot.
 
 use super::checkpoint;
-use super::handover::{self, Options, Purpose, Report};
+use super::replace_slot::{self, Options, Purpose, Report};
 use crate::model::error::{Error, Result};
 use crate::model::event::Delivery;
 use crate::pipeline::context::{CommandContext, Outbox};
@@ -38,7 +38,7 @@ pub async fn recover(outbox: &Outbox, options: &Options) -> Result<Report> {
             .next("walpost run; or, to look for missing events, walpost verify")),
         };
     };
-    handover::check(&mut context, options).await?;
+    replace_slot::check(&mut context, options).await?;
     if let Some(difference) = context.other_layout(&outbox.layout).filter(|_| !options.other_layout)
     {
         return Err(Error::fatal(difference)
@@ -47,10 +47,10 @@ pub async fn recover(outbox: &Outbox, options: &Options) -> Result<Report> {
     let purpose = Purpose::Recover(gap.clone());
     if options.dry_run {
         walsender.close().await;
-        return handover::rehearse(&mut context, outbox, &record, &purpose, options).await;
+        return replace_slot::rehearse(&mut context, outbox, &record, &purpose, options).await;
     }
     state::note_gap(&mut context.db, &outbox.pipeline.slot, &gap).await?;
-    handover::carry_out(context, outbox, &record, (walsender, history), &purpose, options).await
+    replace_slot::carry_out(context, outbox, &record, (walsender, history), &purpose, options).await
 }
 
 fn required_state(context: &CommandContext<'_>) -> Result<PipelineState> {

@@ -4,14 +4,11 @@ use std::collections::{BTreeMap, VecDeque};
 use std::num::NonZeroU32;
 use std::time::{Duration, Instant};
 
-use super::archive::{Scope, TableSnapshot};
-use super::evidence::Evidence;
-use super::facts::DeliveryStatus;
-use super::judge::judge;
+use super::compare::{DeliveryStatus, Evidence, judge};
 use super::policy::cannot_send;
-use super::queue::{Errands, MOST_EVENTS, Queue};
-use super::selection::{Range, Selection};
+use super::send_queue::{Errands, MOST_EVENTS, Queue};
 use super::sink::ResendSink;
+use super::table::{Range, Scope, Selection, TableSnapshot};
 use super::{progress, verify};
 use crate::model::error::Result;
 use crate::model::event::{Event, Label};

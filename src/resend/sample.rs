@@ -3,8 +3,7 @@
 
 use std::time::Instant;
 
-use super::archive::{Scope, TableSnapshot};
-use super::selection::Selection;
+use super::table::{Scope, Selection, TableSnapshot};
 use crate::kafka::router::{Router, partition_hash};
 use crate::kafka::{KafkaConfig, Scanner};
 use crate::model::error::Result;

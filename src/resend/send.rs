@@ -4,11 +4,11 @@ use std::collections::{HashSet, VecDeque};
 
 use tracing::warn;
 
-use super::archive::TableSnapshot;
 use super::policy::ResendPolicy;
 use super::progress;
-use super::queue::{MOST_EVENTS, Queue};
+use super::send_queue::{MOST_EVENTS, Queue};
 use super::sink::ResendSink;
+use super::table::TableSnapshot;
 use crate::model::error::{Error, Result};
 use crate::model::event::{Lsn, Position};
 use crate::model::header;

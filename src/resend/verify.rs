@@ -5,14 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tracing::warn;
 
-use super::archive::{Scope, TableSnapshot};
-use super::evidence::Evidence;
-use super::facts::{OrderInKey, RecordOrigin};
-use super::judge::{ClassifiedRow, judge};
-use super::selection::{Range, Selection};
-use super::sorter::ExternalSort;
-use super::status::DeliveryStatus;
-use super::verify_order::{FirstRecord, OrderCheck, Overtaker};
+use super::compare::{
+    ClassifiedRow, DeliveryStatus, Evidence, FirstRecord, OrderCheck, OrderInKey, Overtaker,
+    RecordOrigin, judge,
+};
+use super::external_sort::ExternalSort;
+use super::table::{Range, Scope, Selection, TableSnapshot};
 use crate::model::error::{Error, Result};
 use crate::model::event::Label;
 use crate::pipeline::context::{CommandContext, Outbox};

@@ -20,7 +20,7 @@ use crate::observe::meters::State;
 use crate::pipeline::catalog::{self, Catalog, Slot};
 use crate::pipeline::horizon::Horizon;
 use crate::pipeline::state::PipelineState;
-use crate::pipeline::{checks, gap, lineage};
+use crate::pipeline::{checks, gap, related_tables};
 use crate::postgres::{Connection, Stream, StreamOptions, connect_walsender};
 use crate::relay::sender::SenderOptions;
 use crate::relay::{RelayOptions, TransactionOptions};
@@ -143,7 +143,7 @@ impl<'a> Starter<'a> {
         }
 
         let (table, pid) = (server.table, walsender.pid());
-        let lineage = lineage::read(db, &catalog, pipeline, &table, history.flushed);
+        let lineage = related_tables::read(db, &catalog, pipeline, &table, history.flushed);
         let lineage = config.within_lease(lineage).await?;
         let options = StreamOptions {
             start: state.relay().start(),

@@ -9,7 +9,7 @@ use tracing::warn;
 
 use super::layout::{Layout, Style};
 use super::layout_column::LayoutColumn;
-use super::lineage::RelationKind;
+use super::membership::RelationKind;
 use super::pgoutput::{Column, Relation};
 use super::template::Part;
 use crate::model::column_type::{Kind, Types};

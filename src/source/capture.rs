@@ -6,8 +6,8 @@ use tracing::warn;
 
 use super::binding::{Binder, Binding};
 use super::layout::Layout;
-use super::lineage::{Lineage, Membership, RelationKind, Transaction};
 use super::mapping::RowValues;
+use super::membership::{Lineage, Membership, RelationKind, Transaction};
 use super::pgoutput::{Malformed, Relation, Tuple};
 use crate::model::column_type::Types;
 use crate::model::error::{Error, Result};
@@ -46,7 +46,7 @@ struct OtherRelation {
 #[derive(Debug, PartialEq)]
 pub enum Row {
     OfAnotherTable,
-    /// It belongs to another table, but takes an ordinal. `lineage.rs` explains why.
+    /// It belongs to another table, but takes an ordinal. `membership.rs` explains why.
     Counted,
     /// It belongs to the outbox, but the stream has not described the outbox's columns. Postgres 14
     /// omits the description when a publication of all tables starts to publish via the root.

@@ -3,7 +3,7 @@
 //! A row from the replication stream takes this way:
 //!
 //! 1. `pgoutput` decodes the stream's bytes into messages.
-//! 2. `capture` decides whether an insert is the outbox's, with the help of `lineage` if the row
+//! 2. `capture` decides whether an insert is the outbox's, with the help of `membership` if the row
 //!    names another relation.
 //! 3. `mapping` fills an event from the row's values. It converts them with `value`, `headers` and
 //!    `envelope`.
@@ -20,8 +20,8 @@ mod envelope;
 mod headers;
 mod layout;
 mod layout_column;
-mod lineage;
 mod mapping;
+mod membership;
 mod order_columns;
 pub mod pgoutput;
 mod stored;
@@ -31,7 +31,7 @@ mod value;
 pub use capture::{Capture, Row};
 pub use layout::{HeaderColumn, Layout};
 pub use layout_column::LayoutColumn;
-pub use lineage::{Lineage, Lookalike, Switch, Transaction};
+pub use membership::{Lineage, Lookalike, Switch, Transaction};
 pub use order_columns::{OrderColumns, XMIN_AGE};
 pub use stored::{Handle, StoredRows};
 pub use template::{Template, is_legal_topic};

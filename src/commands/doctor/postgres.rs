@@ -10,7 +10,7 @@ use crate::observe::backlog;
 use crate::pipeline::catalog::Catalog;
 use crate::pipeline::context::Outbox;
 use crate::pipeline::state::PipelineState;
-use crate::pipeline::{checks, gap, lineage};
+use crate::pipeline::{checks, gap, related_tables};
 use crate::postgres::catalog::{self, has_standby, is_pooled, setting};
 use crate::postgres::{Connection, connect, connect_walsender};
 
@@ -133,7 +133,8 @@ impl Checker<'_> {
             );
         }
         if let Some(table) = &catalog.table {
-            let lineage = lineage::read(db, catalog, pipeline, table, Lsn::default()).await?;
+            let lineage =
+                related_tables::read(db, catalog, pipeline, table, Lsn::default()).await?;
             if let Some(warning) = checks::other_outboxes(&lineage, table, pipeline) {
                 results.add("publication", Level::Warning, warning);
             }

@@ -4,7 +4,7 @@
 
 use crate::model::error::Result;
 use crate::pipeline::context::CommandContext;
-use crate::pipeline::lineage;
+use crate::pipeline::related_tables;
 use crate::postgres::Xid8;
 use crate::source::XMIN_AGE;
 
@@ -71,9 +71,14 @@ async fn unseen_partitions(
     if !table.partitioned {
         return Ok(Vec::new());
     }
-    let similar_tables =
-        lineage::lookalikes(&mut context.db, &context.catalog, context.pipeline, &table, true)
-            .await?;
+    let similar_tables = related_tables::lookalikes(
+        &mut context.db,
+        &context.catalog,
+        context.pipeline,
+        &table,
+        true,
+    )
+    .await?;
     let moved = similar_tables.iter().filter(|table| table.has_changed_parent);
     let moved: Vec<_> = moved.map(|table| table.oid).collect();
     let sql = format!(

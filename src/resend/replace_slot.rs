@@ -13,16 +13,12 @@ use std::time::{Duration, Instant};
 
 use tracing::{info, warn};
 
-use super::archive::{Scope, TableSnapshot};
-use super::evidence::Evidence;
-use super::facts::{BACKFILLED, DeliveryStatus, RECOVERED};
-use super::judge::judge;
-use super::queue::{Errands, Queue};
-use super::selection::Selection;
+use super::compare::{BACKFILLED, DeliveryStatus, Evidence, RECOVERED, Survey, judge};
 use super::send::{Labels, send_rows};
+use super::send_queue::{Errands, Queue};
 use super::sink::ResendSink;
-use super::survey::Survey;
-use super::{checkpoint, coverage, recovery_writes};
+use super::table::{Scope, Selection, TableSnapshot};
+use super::{checkpoint, lost_rows, recovery_writes};
 use crate::kafka::checkpoint::History;
 use crate::model::error::{Error, Result};
 use crate::model::event::Delivery;
@@ -239,7 +235,7 @@ async fn plan(
         Purpose::Recover(gap) => {
             (report.gap, report.horizon) = (Some(gap.clone()), context.horizon().await?);
             (scope.horizon, scope.is_past_horizon) = (report.horizon, true);
-            scope.former = coverage::former_table(context);
+            scope.former = lost_rows::former_table(context);
             (&Selection::default(), true)
         }
         Purpose::Backfill { selection, has_begun } => (selection, *has_begun),
@@ -249,7 +245,7 @@ async fn plan(
     let mut evidence = Evidence::of_rows(&mut archive).await?;
     report.rows = evidence.count;
     if report.gap.is_some() {
-        report.losses = coverage::losses(context, report.horizon).await?;
+        report.losses = lost_rows::losses(context, report.horizon).await?;
     }
     evidence.read_schema(context).await?;
     if reads_kafka {

@@ -1,15 +1,15 @@
 //! What reading a topic has shown about its retention and compaction. This decides whether an event
 //! without a record is really missing, or may have been delivered and then removed by Kafka.
 
-use super::facts::RowDigest;
+use super::digest::RowDigest;
 use super::status::DeliveryStatus;
 use crate::kafka::{PartitionRange, TopicRange};
 
 /// How far the clocks of Postgres and of a producer may differ, in milliseconds.
-pub(super) const MAX_CLOCK_SKEW: i64 = 60_000;
+pub const MAX_CLOCK_SKEW: i64 = 60_000;
 
 #[derive(Debug)]
-pub(super) enum Survey {
+pub enum Survey {
     /// Kafka has no such topic, or the topic was not read.
     Absent,
     Forbidden,

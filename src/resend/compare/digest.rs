@@ -4,23 +4,23 @@
 use borsh::{BorshDeserialize, BorshSerialize};
 use openssl::sha::Sha256;
 
-use super::archive::{RowLocator, RowMetadata};
-pub use super::status::DeliveryStatus;
+use super::status::DeliveryStatus;
 use crate::kafka::Record;
 use crate::kafka::router::partition_hash;
 use crate::model::event::{Event, Position};
 use crate::model::header;
+use crate::resend::table::{RowLocator, RowMetadata};
 
 /// The values that `recover` and a backfill give the header [`header::REPLAY`].
-pub(super) const RECOVERED: &str = "recover";
-pub(super) const BACKFILLED: &str = "backfill";
+pub const RECOVERED: &str = "recover";
+pub const BACKFILLED: &str = "backfill";
 
 /// The hash of a topic and an event id. With 128 bits, no two events share one.
-pub(super) type IdHash = [u64; 2];
+pub type IdHash = [u64; 2];
 
 /// Sorts the rows of one key into the order of their events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
-pub(super) struct OrderInKey {
+pub struct OrderInKey {
     /// The row's version. A row without a version is given the highest version before it.
     pub rank: Option<i64>,
     is_unversioned: bool,
@@ -36,7 +36,7 @@ impl OrderInKey {
 
 /// A summary of a row. See [`RowMetadata`] for the fields that come from there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
-pub(super) struct RowDigest {
+pub struct RowDigest {
     pub order: OrderInKey,
     /// The hash of the topic and the key.
     pub key: Option<u64>,
@@ -73,7 +73,7 @@ impl RowDigest {
 
 /// How a record got into Kafka.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
-pub(super) enum RecordOrigin {
+pub enum RecordOrigin {
     /// It was streamed. These are its position's epoch, commit LSN and ordinal.
     Stream(u16, u64, u32),
     /// `recover` or a backfill sent it.
@@ -86,7 +86,7 @@ pub(super) enum RecordOrigin {
 
 /// A summary of a record. Its hashes can be compared with those of a [`RowDigest`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
-pub(super) struct RecordDigest {
+pub struct RecordDigest {
     pub partition: u32,
     pub offset: i64,
     pub content_hash: u64,
@@ -140,7 +140,7 @@ impl RecordDigest {
 
 /// Something that shows what has become of an event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
-pub(super) enum Trace {
+pub enum Trace {
     /// Kafka has a record with the event's id.
     Record(RecordDigest),
     /// The `walpost` schema has the event or its outcome. `is_first` says that it is the first
@@ -153,7 +153,7 @@ fn parse<T: std::str::FromStr>(text: &[u8]) -> Option<T> {
 }
 
 /// Hashes an event id or a key, together with its topic.
-pub(super) fn hash_name(topic: &[u8], name: &[u8]) -> IdHash {
+pub fn hash_name(topic: &[u8], name: &[u8]) -> IdHash {
     hash([Some(topic), Some(name)])
 }
 

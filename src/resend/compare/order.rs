@@ -5,7 +5,7 @@
 
 use borsh::{BorshDeserialize, BorshSerialize};
 
-use super::facts::{OrderInKey, RecordOrigin};
+use super::digest::{OrderInKey, RecordOrigin};
 
 /// The offset of a later event's record that came first, and what shows that the event is later:
 /// its "position" or its "version".
@@ -13,7 +13,7 @@ pub type Overtaker = (i64, &'static str);
 
 /// An event's first record. These sort by key and partition, and then by offset.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
-pub(super) struct FirstRecord {
+pub struct FirstRecord {
     pub key: u64,
     pub partition: u32,
     pub offset: i64,
@@ -26,7 +26,7 @@ pub(super) struct FirstRecord {
 
 /// The highest position and the highest version seen so far, for one key in one partition.
 #[derive(Default)]
-pub(super) struct OrderCheck {
+pub struct OrderCheck {
     key_and_partition: (u64, u32),
     by_position: Option<FirstRecord>,
     by_version: Option<FirstRecord>,

@@ -11,8 +11,8 @@ use borsh::{BorshDeserialize, BorshSerialize};
 use postgres_protocol::escape::escape_literal;
 use tracing::warn;
 
+use super::retained::{RetainedTable, retained_tables};
 use super::selection::{Range, Selection};
-use super::sources::{RetainedTable, retained_tables};
 use super::wraparound::{PastHorizon, RowAge};
 use crate::model::error::{Error, Result};
 use crate::model::event::Event;
@@ -26,7 +26,7 @@ use crate::source::{Handle, Layout, OrderColumns, StoredRows};
 
 /// Which rows a snapshot covers, before the user's selection is applied.
 #[derive(Default)]
-pub(super) struct Scope<'a> {
+pub struct Scope<'a> {
     /// The pipeline's horizon. Without one, every row counts as past the horizon.
     pub horizon: Option<u64>,
     /// Leave out the rows below the horizon.
@@ -41,7 +41,7 @@ pub(super) struct Scope<'a> {
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, BorshSerialize, BorshDeserialize,
 )]
-pub(super) struct RowLocator {
+pub struct RowLocator {
     /// An index into the snapshot's tables.
     table_index: u32,
     /// The partition that holds the row, or the table itself if it has no partitions.
@@ -51,7 +51,7 @@ pub(super) struct RowLocator {
 }
 
 /// What the table says about a row, apart from its event.
-pub(super) struct RowMetadata {
+pub struct RowMetadata {
     pub locator: RowLocator,
     /// A number that rises from row to row, usually the `id` column.
     pub sequence: i64,
@@ -65,7 +65,7 @@ pub(super) struct RowMetadata {
     pub may_have_wrapped: bool,
 }
 
-pub(super) struct TableSnapshot {
+pub struct TableSnapshot {
     db: Connection,
     rows: StoredRows,
     tables: Vec<RetainedTable>,

@@ -12,7 +12,7 @@
 //! written a billion transactions before the horizon. A row that merely looks old is marked as
 //! doubtful, and the operator decides whether to send it.
 
-use super::sources::RetainedTable;
+use super::retained::RetainedTable;
 use crate::postgres::{Connection, PgError, RowExt};
 use crate::source::XMIN_AGE;
 
@@ -20,7 +20,7 @@ const XID_CYCLE: u64 = 1 << 32;
 const LONG_BEFORE: u64 = 1 << 30;
 
 /// SQL conditions on a row.
-pub(super) struct PastHorizon {
+pub struct PastHorizon {
     /// The row is past the horizon.
     pub is_past: String,
     /// The row may instead be 2^32 transactions older.
@@ -28,7 +28,7 @@ pub(super) struct PastHorizon {
 }
 
 /// SQL for a row's time and for its order column. Each is NULL if the table has no such column.
-pub(super) struct RowAge<'a> {
+pub struct RowAge<'a> {
     pub time: &'a str,
     pub number: &'a str,
 }

@@ -12,18 +12,18 @@ use std::time::{Duration, Instant};
 
 use tracing::warn;
 
-use super::archive::TableSnapshot;
-use super::facts::{IdHash, RecordDigest, RowDigest, Trace, hash_name};
-use super::progress;
-use super::sorter::ExternalSort;
+use super::digest::{IdHash, RecordDigest, RowDigest, Trace, hash_name};
 use super::status::DeliveryStatus;
-use super::survey::Survey;
+use super::topic_scan::Survey;
 use crate::kafka::{NoTopic, Scanner};
 use crate::model::error::{Error, Result};
 use crate::parking::store::operator;
 use crate::pipeline::catalog;
 use crate::pipeline::context::{CommandContext, Outbox};
 use crate::pipeline::horizon::Horizon;
+use crate::resend::external_sort::ExternalSort;
+use crate::resend::progress;
+use crate::resend::table::TableSnapshot;
 use crate::source::is_legal_topic;
 
 const MAX_TOPICS: usize = 100_000;
@@ -36,14 +36,14 @@ const READ_MARGIN: i64 = 3_600_000;
 const DELIVERY_WAIT: Duration = Duration::from_secs(10);
 
 /// A topic that the selected rows name. All illegal names share one entry, with an empty name.
-pub(super) struct ComparedTopic {
+pub struct ComparedTopic {
     pub name: String,
     /// The time of the topic's oldest row, or `None` if any of its rows has no time.
     since: Option<i64>,
     pub survey: Survey,
 }
 
-pub(super) struct Evidence {
+pub struct Evidence {
     /// Each row, with the hash of its event id if it has an id.
     pub rows: ExternalSort<(Option<IdHash>, RowDigest)>,
     /// The number of rows.

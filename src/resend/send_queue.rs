@@ -4,10 +4,9 @@
 
 use borsh::{BorshDeserialize, BorshSerialize};
 
-use super::archive::TableSnapshot;
-use super::facts::OrderInKey;
-use super::judge::ClassifiedRow;
-use super::sorter::{ExternalSort, SortedItems};
+use super::compare::{ClassifiedRow, OrderInKey};
+use super::external_sort::{ExternalSort, SortedItems};
+use super::table::TableSnapshot;
 use crate::model::error::Result;
 use crate::model::event::Event;
 

@@ -5,15 +5,15 @@
 //! because the later events decide what an event's absence means: a later record may have compacted
 //! it away, and sending it now would put it after that record.
 
-use super::evidence::{ComparedTopic, Evidence};
-use super::facts::{RecordDigest, RowDigest};
+use super::digest::{RecordDigest, RowDigest};
+use super::input::{ComparedTopic, Evidence};
 use super::matching::{KeyEntry, MatchedRow, match_by_id, rank_unversioned};
-use super::progress;
 use super::status::DeliveryStatus;
-use super::survey::MAX_CLOCK_SKEW;
+use super::topic_scan::MAX_CLOCK_SKEW;
 use crate::model::error::Result;
+use crate::resend::progress;
 
-pub(super) struct ClassifiedRow<'a> {
+pub struct ClassifiedRow<'a> {
     pub row: RowDigest,
     pub topic: &'a ComparedTopic,
     pub standing: DeliveryStatus,
@@ -76,7 +76,7 @@ impl RecordSummary {
 
 /// Passes each row to `visit`. With `counts_unselected`, a record of an event that was not selected
 /// can also count as having overtaken a row.
-pub(super) fn judge(
+pub fn judge(
     evidence: Evidence,
     counts_unselected: bool,
     mut visit: impl FnMut(ClassifiedRow<'_>) -> Result<()>,

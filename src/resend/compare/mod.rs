@@ -1,0 +1,24 @@
+//! Compares rows with Kafka and with the `walpost` schema, to find what has become of each event.
+//!
+//! 1. `input` reads the rows and every trace of their events, and reduces each to a small `digest`.
+//! 2. `matching` joins the rows with their traces by event id.
+//! 3. `classify` gives each row a `status`. For a row without a trace, `topic_scan` says whether
+//!    Kafka may have removed its record.
+//! 4. For `verify`, `order` then checks the order of each key's records.
+//!
+//! Each step is a sort followed by one pass, so memory use does not depend on the number of rows.
+
+mod classify;
+mod digest;
+mod input;
+mod matching;
+mod order;
+mod status;
+mod topic_scan;
+
+pub use classify::{ClassifiedRow, judge};
+pub use digest::{BACKFILLED, OrderInKey, RECOVERED, RecordOrigin};
+pub use input::Evidence;
+pub use order::{FirstRecord, OrderCheck, Overtaker};
+pub use status::DeliveryStatus;
+pub use topic_scan::Survey;

@@ -1,0 +1,12 @@
+//! Reads rows back from the outbox table, as events.
+//!
+//! `snapshot` does the reading. `selection` turns the user's filters into SQL, `retained` lists the
+//! tables to read, and `wraparound` builds the SQL for "past the horizon".
+
+mod retained;
+mod selection;
+mod snapshot;
+mod wraparound;
+
+pub use selection::{Moment, Range, Selection};
+pub use snapshot::{RowLocator, RowMetadata, Scope, TableSnapshot};
