@@ -12,7 +12,7 @@ use super::text::table;
 use crate::model::error::{Printable, Result};
 use crate::model::event::Delivery;
 use crate::resend::recover;
-use crate::resend::replace_slot::{Options, Report, Unsure};
+use crate::resend::replace_slot::{IfUnsure, RecoveryOptions, RecoveryReport};
 
 #[derive(Args)]
 pub struct Flags {
@@ -59,12 +59,12 @@ pub struct Flags {
 
 pub async fn execute(flags: Flags) -> Result<()> {
     exit_on_signal()?;
-    let options = Options {
+    let options = RecoveryOptions {
         dry_run: flags.dry_run,
         unsure: match (flags.allow_duplicates, flags.assume_delivered) {
-            (true, _) => Unsure::Send,
-            (_, true) => Unsure::LeaveOut,
-            _ => Unsure::Stop,
+            (true, _) => IfUnsure::Send,
+            (_, true) => IfUnsure::LeaveOut,
+            _ => IfUnsure::Stop,
         },
         other_layout: flags.other_layout,
         force: flags.force,
@@ -76,7 +76,7 @@ pub async fn execute(flags: Flags) -> Result<()> {
     print(&if flags.json { as_json(&report, &options) } else { as_text(&report, &options) })
 }
 
-fn as_json(report: &Report, options: &Options) -> String {
+fn as_json(report: &RecoveryReport, options: &RecoveryOptions) -> String {
     let json = json!({
         "dry_run": options.dry_run,
         "gap": report.gap,
@@ -97,7 +97,7 @@ fn as_json(report: &Report, options: &Options) -> String {
     json.to_string()
 }
 
-fn as_text(report: &Report, options: &Options) -> String {
+fn as_text(report: &RecoveryReport, options: &RecoveryOptions) -> String {
     let Some(gap) = &report.gap else { return "there is no gap".into() };
     let (sent, queued) = if options.dry_run { ("to send", "to queue") } else { ("sent", "queued") };
     let rows = match report.horizon {
@@ -134,7 +134,7 @@ fn as_text(report: &Report, options: &Options) -> String {
             .collect::<String>(),
     };
     let flags = [
-        (report.unsure > 0 && options.unsure == Unsure::Stop, " --allow-duplicates"),
+        (report.unsure > 0 && options.unsure == IfUnsure::Stop, " --allow-duplicates"),
         (!report.losses.is_empty(), " --force"),
     ];
     let flags: String =
@@ -143,7 +143,7 @@ fn as_text(report: &Report, options: &Options) -> String {
         Some(epoch) => format!("the gap is closed, and epoch {epoch} begins\nNext: walpost run"),
         None => format!("Next: with your other flags, walpost recover{flags}"),
     };
-    let doubt = report.doubt_of_age().filter(|_| options.unsure == Unsure::Stop);
+    let doubt = report.wraparound_note().filter(|_| options.unsure == IfUnsure::Stop);
     let doubt = doubt.map(|doubt| doubt + "\n").unwrap_or_default();
     format!("gap: {}\n{counts}\n{coverage}{doubt}{next}", Printable(gap))
 }

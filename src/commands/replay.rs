@@ -12,7 +12,7 @@ use super::rows::{RowFlags, in_words};
 use super::signals::exit_on_signal;
 use super::text::counted;
 use crate::model::error::{Error, Printable, Result};
-use crate::resend::replay::{self, Options, Report};
+use crate::resend::replay::{self, ReplayOptions, ReplayReport};
 
 #[derive(Args)]
 pub struct Flags {
@@ -69,7 +69,7 @@ pub async fn execute(flags: Flags) -> Result<(), Failure> {
             )
             .into());
     }
-    let options = Options {
+    let options = ReplayOptions {
         only_missing: flags.missing,
         out_of_order: flags.out_of_order,
         dry_run: flags.dry_run,
@@ -88,14 +88,14 @@ pub async fn execute(flags: Flags) -> Result<(), Failure> {
     Ok(())
 }
 
-fn check_none_held_back(report: &Report) -> Result<()> {
+fn check_none_held_back(report: &ReplayReport) -> Result<()> {
     match *report {
-        Report { overtaken: count @ 1.., .. } => Err(Error::fatal(format!(
+        ReplayReport { overtaken: count @ 1.., .. } => Err(Error::fatal(format!(
             "{} held back: Kafka has later events of the same key",
             counted(count, "missing event")
         ))
         .next("if consumers can take them late, add --out-of-order")),
-        Report { behind_parked: count @ 1.., .. } => Err(Error::fatal(format!(
+        ReplayReport { behind_parked: count @ 1.., .. } => Err(Error::fatal(format!(
             "{} held back, so as not to overtake a parked event",
             counted(count, "event")
         ))
@@ -104,7 +104,7 @@ fn check_none_held_back(report: &Report) -> Result<()> {
     }
 }
 
-fn as_json(report: &Report, options: &Options) -> String {
+fn as_json(report: &ReplayReport, options: &ReplayOptions) -> String {
     let json = json!({
         "dry_run": options.dry_run,
         "since": report.range.since,
@@ -120,7 +120,7 @@ fn as_json(report: &Report, options: &Options) -> String {
     json.to_string()
 }
 
-fn as_text(report: &Report, options: &Options) -> String {
+fn as_text(report: &ReplayReport, options: &ReplayOptions) -> String {
     let (verb, sent) =
         (if options.dry_run { "would send" } else { "sent" }, report.sent.values().sum());
     let mut lines = vec![format!(

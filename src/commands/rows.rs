@@ -2,7 +2,7 @@
 
 use clap::Args;
 
-use crate::resend::{Moment, Range, Selection};
+use crate::resend::{Selection, TimeBound, TimeRange};
 
 #[derive(Args)]
 #[command(next_help_heading = "Rows")]
@@ -27,10 +27,10 @@ pub struct RowFlags {
     /// Give an age such as `6h`, a date such as `2026-12-24`, a time such as
     /// `2026-12-24T09:30:00Z`, or a time as Postgres prints it.
     #[arg(long, value_name = "TIME")]
-    since: Option<Moment>,
+    since: Option<TimeBound>,
     /// Select the rows that were written before this time, given as for --since.
     #[arg(long, value_name = "TIME")]
-    until: Option<Moment>,
+    until: Option<TimeBound>,
     /// Select the rows for which this SQL condition is true.
     ///
     /// It runs in a read-only transaction, with the time zone UTC.
@@ -55,7 +55,7 @@ impl RowFlags {
 }
 
 /// Describes a time range, in words that can follow a count of rows.
-pub fn in_words(Range { since, until }: &Range) -> String {
+pub fn in_words(TimeRange { since, until }: &TimeRange) -> String {
     let bounds = [("since", since), ("until", until)];
     bounds.iter().filter_map(|(word, time)| Some(format!(" {word} {}", time.as_ref()?))).collect()
 }

@@ -12,7 +12,7 @@ use super::text::{counted, table};
 use crate::model::error::{Error, Printable, Result};
 use crate::pipeline::gap;
 use crate::resend::DeliveryStatus;
-use crate::resend::verify::{self, Finding, MOST_LISTED, Report};
+use crate::resend::verify::{self, ListedEvent, MAX_LISTED, VerifyReport};
 
 /// Each delivery status, with its name in JSON and its name in text.
 const NAMES: [(DeliveryStatus, &str, &str); 13] = [
@@ -61,7 +61,7 @@ pub async fn execute(flags: Flags) -> Result<(), Failure> {
     Err(Exit::DidNotFinish.because(Error::fatal(cause)))
 }
 
-fn problems(report: &Report) -> Option<Error> {
+fn problems(report: &VerifyReport) -> Option<Error> {
     let count = Some(report.count(DeliveryStatus::is_problem)).filter(|&count| count > 0)?;
     let error =
         Error::fatal(format!("{} missing, changed or out of order", counted(count, "event")));
@@ -84,17 +84,17 @@ fn names(status: DeliveryStatus) -> (&'static str, &'static str) {
         .unwrap_or_default()
 }
 
-fn as_json(report: &Report) -> String {
+fn as_json(report: &VerifyReport) -> String {
     let count = |&(status, name, _): &(DeliveryStatus, &str, &str)| {
         (name.to_owned(), report.count(|other| other == status).into())
     };
-    let event = |found: &Finding| {
+    let event = |found: &ListedEvent| {
         json!({
             "event_id": found.event.id,
             "topic": found.event.topic,
             "key": found.event.key,
             "version": found.version,
-            "state": names(found.standing).0,
+            "state": names(found.status).0,
             "partition": found.record.map(|(partition, _)| partition),
             "offset": found.record.map(|(_, offset)| offset),
             "copies": found.copies,
@@ -115,15 +115,15 @@ fn as_json(report: &Report) -> String {
     json.to_string()
 }
 
-fn as_text(report: &Report) -> String {
+fn as_text(report: &VerifyReport) -> String {
     let mut text = String::new();
     if !report.listed.is_empty() {
         let header =
             ["STATE", "EVENT ID", "TOPIC", "KEY", "VERSION", "PARTITION", "OFFSET", "NOTE"]
                 .map(String::from);
         text += &table([header].into_iter().chain(report.listed.iter().map(line)));
-        if report.listed.len() == MOST_LISTED {
-            text += &format!("\n(only the first {MOST_LISTED} are listed)");
+        if report.listed.len() == MAX_LISTED {
+            text += &format!("\n(only the first {MAX_LISTED} are listed)");
         }
         text += "\n\n";
     }
@@ -150,7 +150,7 @@ fn as_text(report: &Report) -> String {
     )
 }
 
-fn line(found: &Finding) -> [String; 8] {
+fn line(found: &ListedEvent) -> [String; 8] {
     let note = match found.overtaken {
         Some((offset, by)) => format!("after offset {offset}, whose {by} is higher"),
         None if found.copies > 1 => format!("{} copies", found.copies),
@@ -158,7 +158,7 @@ fn line(found: &Finding) -> [String; 8] {
     };
     let or_dash = |value: Option<String>| value.unwrap_or("-".into());
     [
-        names(found.standing).1.into(),
+        names(found.status).1.into(),
         or_dash(found.event.id.clone()),
         found.event.topic.clone(),
         or_dash(found.event.key.clone()),

@@ -1,7 +1,7 @@
 //! Inspects and reads whole topics, for the commands that compare the outbox table with Kafka or
 //! check the setup.
 //!
-//! A topic is read in two steps. [`Scanner::survey`] notes where each partition starts and ends.
+//! A topic is read in two steps. [`Scanner::topic_range`] notes where each partition starts and ends.
 //! [`Scanner::scan`] then reads the records that a `read_committed` consumer sees in those ranges.
 //! Both steps also note where retention or compaction may have removed records, so that the caller
 //! can tell a removed record from a record that was never written. Every call blocks.
@@ -147,7 +147,11 @@ impl Scanner {
 
     /// Finds the offsets that the topic holds now. It leaves out the records that were written
     /// before `since`, which is in milliseconds since 1970.
-    pub fn survey(&self, topic: &str, since: Option<i64>) -> Result<Result<TopicRange, NoTopic>> {
+    pub fn topic_range(
+        &self,
+        topic: &str,
+        since: Option<i64>,
+    ) -> Result<Result<TopicRange, NoTopic>> {
         let (count, metadata) = match self.fetch_topic(topic)? {
             Ok(found) => found,
             Err(absent) => return Ok(Err(absent)),

@@ -4,8 +4,8 @@
 use tracing::warn;
 
 use super::recovery_writes;
-use super::replace_slot::{self, Options, Purpose, Report};
-use super::table::{Scope, Selection, TableSnapshot};
+use super::replace_slot::{self, Purpose, RecoveryOptions, RecoveryReport};
+use super::table::{Selection, SnapshotScope, TableSnapshot};
 use crate::kafka::Scanner;
 use crate::model::error::{Error, Result};
 use crate::pipeline::context::{CommandContext, Outbox};
@@ -33,11 +33,15 @@ pub async fn check(outbox: &Outbox, condition: &str) -> Result<()> {
                 .next("send the rows with walpost replay --where; or begin again, after walpost teardown or with another --slot")
         });
     }
-    let mut archive =
-        TableSnapshot::open(&context, &outbox.layout, &selection(condition), Scope::default())
-            .await?;
-    archive.estimate().await?;
-    archive.close().await;
+    let mut snapshot = TableSnapshot::open(
+        &context,
+        &outbox.layout,
+        &selection(condition),
+        SnapshotScope::default(),
+    )
+    .await?;
+    snapshot.estimate().await?;
+    snapshot.close().await;
     // Elsewhere a missing key is only a warning. Here it is an error, because what a backfill has
     // sent cannot be taken back.
     if let Some(lack) = outbox.layout.lack_of_key(context.table()?) {
@@ -52,8 +56,8 @@ pub async fn check(outbox: &Outbox, condition: &str) -> Result<()> {
 pub async fn backfill(
     outbox: &Outbox,
     condition: &str,
-    options: &Options,
-) -> Result<Option<Report>> {
+    options: &RecoveryOptions,
+) -> Result<Option<RecoveryReport>> {
     let mut context = CommandContext::open(&outbox.database, &outbox.pipeline).await?;
     context.take_turn().await?;
     let Some(record) = context.catalog.record.clone().filter(|record| record.awaits_backfill())
@@ -63,7 +67,7 @@ pub async fn backfill(
     };
     replace_slot::check(&mut context, options).await?;
     let delivery = options.delivery_of(&record);
-    recovery_writes::note_intent(
+    recovery_writes::save_backfill_settings(
         &mut context.db,
         &outbox.pipeline.slot,
         delivery,
@@ -78,7 +82,7 @@ pub async fn backfill(
     let mut walsender = connect_walsender(&outbox.database, &context.db).await?;
     let history = walsender.history().await?;
     let report =
-        replace_slot::carry_out(context, outbox, &record, (walsender, history), &purpose, options)
+        replace_slot::run(context, outbox, &record, (walsender, history), &purpose, options)
             .await?;
     if report.unsure > 0 && record.epoch > 1 {
         warn!("the attempt before may have sent up to {} of these events", report.unsure);

@@ -26,9 +26,9 @@ fn parse(json: Option<Vec<u8>>) -> Result<Option<Stored>> {
 }
 
 /// Reads the checkpoint without fencing the leader, because the pipeline may be healthy.
-pub fn peek(kafka: &KafkaConfig, record: &PipelineState) -> Result<Option<Stored>> {
+pub fn read_without_fencing(kafka: &KafkaConfig, record: &PipelineState) -> Result<Option<Stored>> {
     let (scanner, mut last) = (Scanner::new(kafka)?, None);
-    if let Ok(mut range) = scanner.survey(CHECKPOINT_TOPIC, None)? {
+    if let Ok(mut range) = scanner.topic_range(CHECKPOINT_TOPIC, None)? {
         scanner.scan(CHECKPOINT_TOPIC, &mut range, |found| {
             if found.key() == Some(record.id.as_bytes()) {
                 last = found.value().map(Vec::from);
@@ -40,7 +40,7 @@ pub fn peek(kafka: &KafkaConfig, record: &PipelineState) -> Result<Option<Stored
 }
 
 /// Why `run` would refuse to continue from the checkpoint, if it would.
-pub fn misfit(stored: Stored, history: &History, record: &PipelineState) -> Option<String> {
+pub fn why_unusable(stored: Stored, history: &History, record: &PipelineState) -> Option<String> {
     let check = |checkpoint: Checkpoint| match record.has_left_behind(&checkpoint) {
         true => Ok(()),
         false => checkpoint.check(history, record.epoch),
@@ -50,7 +50,7 @@ pub fn misfit(stored: Stored, history: &History, record: &PipelineState) -> Opti
 
 /// Reads the checkpoint after the leader has been fenced. Another pipeline's open transaction can
 /// hide the checkpoint, so this retries until such a transaction must have timed out.
-pub(super) async fn take(
+pub(super) async fn read_after_fencing(
     transactions: &Transactions,
     kafka: &KafkaConfig,
 ) -> Result<Option<Checkpoint>> {
@@ -77,7 +77,11 @@ pub(super) fn next_epoch(record: &PipelineState, last: Option<&Checkpoint>) -> R
 
 /// The first checkpoint of `epoch`. It keeps the list of parked events that are delivered but not
 /// yet deleted, unless a fork has lost those events.
-pub(super) fn first(history: &History, epoch: u16, last: Option<Checkpoint>) -> Checkpoint {
+pub(super) fn first_of_epoch(
+    history: &History,
+    epoch: u16,
+    last: Option<Checkpoint>,
+) -> Checkpoint {
     let is_forked =
         |last: &Checkpoint| matches!(last.check(history, epoch), Err(CheckpointError::Forked(_)));
     let released =

@@ -15,7 +15,7 @@ pub(super) fn former_table(context: &CommandContext<'_>) -> Option<u32> {
 }
 
 /// Returns a sentence for the operator about each sign that is found.
-pub(super) async fn losses(
+pub(super) async fn signs(
     context: &mut CommandContext<'_>,
     horizon: Option<u64>,
 ) -> Result<Vec<String>> {
@@ -42,12 +42,12 @@ pub(super) async fn losses(
         LIMIT 100");
     let table = context.table()?.oid;
     let former = former_table(context).unwrap_or(table);
-    let mut losses = context.db.values(&sql, &[&table, &former, &horizon.map(Xid8)]).await?;
-    losses.extend(unseen_partitions(context, horizon).await?);
-    losses.extend(has_new_row_filter(context).then(|| {
+    let mut signs = context.db.values(&sql, &[&table, &former, &horizon.map(Xid8)]).await?;
+    signs.extend(unseen_partitions(context, horizon).await?);
+    signs.extend(has_new_row_filter(context).then(|| {
         "the publication's row filter is new, and leaves out rows that may have been written before it".into()
     }));
-    Ok(losses)
+    Ok(signs)
 }
 
 /// Changing the row filter replaces the table's entry in the publication. That entry is the last

@@ -36,4 +36,4 @@ mod table;
 pub mod verify;
 
 pub use compare::DeliveryStatus;
-pub use table::{Moment, Range, Selection};
+pub use table::{Selection, TimeBound, TimeRange};

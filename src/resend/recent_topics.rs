@@ -8,7 +8,7 @@ use crate::model::table::Table;
 use crate::postgres::{Connection, PgError, TextRow, VALUE_SETTINGS};
 use crate::source::{Handle, Layout, OrderColumns, StoredRows};
 
-const MOST_TOPICS: usize = 100;
+const MAX_TOPICS: usize = 100;
 
 /// Gives the topics of the last day's rows, or `None` if the layout's topic columns do not fit the
 /// table or the query takes over five seconds. The outer error is that of the query.
@@ -25,7 +25,7 @@ pub async fn recent_topics(
     let sql = match &rows.topic {
         Handle::Sql(topic) => format!(
             "SELECT DISTINCT left(name, 250) FROM (SELECT {topic} FROM {table} {recent} LIMIT 100000) topics(name)
-             ORDER BY 1 LIMIT {MOST_TOPICS}"
+             ORDER BY 1 LIMIT {MAX_TOPICS}"
         ),
         _ => format!(
             "SELECT {} FROM {table} {recent} LIMIT 10000",
@@ -44,6 +44,6 @@ pub async fn recent_topics(
     });
     match read.await {
         Err(error) if error.is_timeout() => Ok(Ok(None)),
-        read => Ok(read?.map(|()| Some(topics.into_iter().take(MOST_TOPICS).collect()))),
+        read => Ok(read?.map(|()| Some(topics.into_iter().take(MAX_TOPICS).collect()))),
     }
 }

@@ -2,7 +2,7 @@
 //! that Kafka lacks, and gives the pipeline a new slot.
 
 use super::checkpoint;
-use super::replace_slot::{self, Options, Purpose, Report};
+use super::replace_slot::{self, Purpose, RecoveryOptions, RecoveryReport};
 use crate::model::error::{Error, Result};
 use crate::model::event::Delivery;
 use crate::pipeline::context::{CommandContext, Outbox};
@@ -10,7 +10,7 @@ use crate::pipeline::state::{self, PipelineState};
 use crate::pipeline::{checks, gap};
 use crate::postgres::connect_walsender;
 
-pub async fn recover(outbox: &Outbox, options: &Options) -> Result<Report> {
+pub async fn recover(outbox: &Outbox, options: &RecoveryOptions) -> Result<RecoveryReport> {
     let mut context = CommandContext::open(&outbox.database, &outbox.pipeline).await?;
     if !options.dry_run {
         context.take_turn().await?;
@@ -20,17 +20,18 @@ pub async fn recover(outbox: &Outbox, options: &Options) -> Result<Report> {
     // checkpoint that is newer than the history, which would look like a fork.
     let stored =
         match options.delivery_of(&record) == Delivery::ExactlyOnce && context.gap().is_none() {
-            true => checkpoint::peek(&outbox.kafka, &record)?,
+            true => checkpoint::read_without_fencing(&outbox.kafka, &record)?,
             false => None,
         };
     let mut walsender = connect_walsender(&outbox.database, &context.db).await?;
     let history = walsender.history().await?;
-    let Some(gap) =
-        context.gap().or(stored.and_then(|stored| checkpoint::misfit(stored, &history, &record)))
+    let Some(gap) = context
+        .gap()
+        .or(stored.and_then(|stored| checkpoint::why_unusable(stored, &history, &record)))
     else {
         walsender.close().await;
         return match options.dry_run {
-            true => Ok(Report::default()),
+            true => Ok(RecoveryReport::default()),
             false => Err(Error::fatal(format!(
                 "slot \"{}\" has no gap to recover from",
                 outbox.pipeline.slot
@@ -47,10 +48,10 @@ pub async fn recover(outbox: &Outbox, options: &Options) -> Result<Report> {
     let purpose = Purpose::Recover(gap.clone());
     if options.dry_run {
         walsender.close().await;
-        return replace_slot::rehearse(&mut context, outbox, &record, &purpose, options).await;
+        return replace_slot::dry_run(&mut context, outbox, &record, &purpose, options).await;
     }
     state::note_gap(&mut context.db, &outbox.pipeline.slot, &gap).await?;
-    replace_slot::carry_out(context, outbox, &record, (walsender, history), &purpose, options).await
+    replace_slot::run(context, outbox, &record, (walsender, history), &purpose, options).await
 }
 
 fn required_state(context: &CommandContext<'_>) -> Result<PipelineState> {

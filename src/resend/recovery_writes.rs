@@ -36,7 +36,7 @@ pub async fn begin_epoch(
 
 /// Stores a backfill's delivery mode and layout. If the backfill is interrupted, the next attempt
 /// keeps the mode, and notices different record flags.
-pub async fn note_intent(
+pub async fn save_backfill_settings(
     db: &mut Connection,
     slot: &SlotName,
     delivery: Delivery,
@@ -47,7 +47,11 @@ pub async fn note_intent(
 }
 
 /// Drops the pipeline's slot, and creates it again as a permanent copy of the temporary slot.
-pub async fn replace_slot(db: &mut Connection, slot: &SlotName, temporary: &str) -> Result<()> {
+pub async fn copy_temporary_slot(
+    db: &mut Connection,
+    slot: &SlotName,
+    temporary: &str,
+) -> Result<()> {
     let sql =
         "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = $1";
     db.query(sql, &[&slot.as_str()]).await?;

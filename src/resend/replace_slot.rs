@@ -13,11 +13,11 @@ use std::time::{Duration, Instant};
 
 use tracing::{info, warn};
 
-use super::compare::{BACKFILLED, DeliveryStatus, Evidence, RECOVERED, Survey, judge};
-use super::send::{Labels, send_rows};
-use super::send_queue::{Errands, Queue};
+use super::compare::{BACKFILLED, ComparisonInput, DeliveryStatus, RECOVERED, TopicScan, classify};
+use super::send::{ResendMarks, send_rows};
+use super::send_queue::{SendQueue, SendQueueBuilder};
 use super::sink::ResendSink;
-use super::table::{Scope, Selection, TableSnapshot};
+use super::table::{Selection, SnapshotScope, TableSnapshot};
 use super::{checkpoint, lost_rows, recovery_writes};
 use crate::kafka::checkpoint::History;
 use crate::model::error::{Error, Result};
@@ -33,15 +33,15 @@ const RELEASE_WAIT: Duration = Duration::from_secs(30);
 
 /// What becomes of events of which Kafka cannot tell whether it has had them.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Unsure {
+pub enum IfUnsure {
     Stop,
     Send,
     LeaveOut,
 }
 
-pub struct Options {
+pub struct RecoveryOptions {
     pub dry_run: bool,
-    pub unsure: Unsure,
+    pub unsure: IfUnsure,
     /// The record flags differ from the leader's on purpose.
     pub other_layout: bool,
     pub force: bool,
@@ -59,7 +59,7 @@ pub(super) enum Purpose {
 }
 
 #[derive(Debug, Default)]
-pub struct Report {
+pub struct RecoveryReport {
     pub gap: Option<String>,
     pub horizon: Option<u64>,
     /// How many rows are past it.
@@ -81,8 +81,8 @@ pub struct Report {
     pub epoch: Option<u16>,
 }
 
-impl Report {
-    pub fn doubt_of_age(&self) -> Option<String> {
+impl RecoveryReport {
+    pub fn wraparound_note(&self) -> Option<String> {
         (self.wrapped > 0).then(|| {
             format!(
                 "Rows dated long before the gap: {}. Transaction ids have wrapped around, so they may really be \
@@ -94,7 +94,7 @@ impl Report {
     }
 }
 
-impl Options {
+impl RecoveryOptions {
     pub(super) fn delivery_of(&self, record: &PipelineState) -> Delivery {
         self.delivery.filter(|&given| given == Delivery::ExactlyOnce).unwrap_or(record.delivery)
     }
@@ -111,44 +111,44 @@ impl Purpose {
 }
 
 /// Counts what would be done.
-pub(super) async fn rehearse(
+pub(super) async fn dry_run(
     context: &mut CommandContext<'_>,
     outbox: &Outbox,
     record: &PipelineState,
     purpose: &Purpose,
-    options: &Options,
-) -> Result<Report> {
-    let (mut archive, queue, report) = plan(context, outbox, purpose, options, None).await?;
-    let labels = Labels { epoch: record.epoch, command: purpose.mark() };
-    let queued = send_rows(context, &mut archive, queue, labels, &options.rules, None).await?;
-    archive.close().await;
-    Ok(Report { sent: report.sent - queued, queued, ..report })
+    options: &RecoveryOptions,
+) -> Result<RecoveryReport> {
+    let (mut snapshot, queue, report) = plan(context, outbox, purpose, options, None).await?;
+    let marks = ResendMarks { epoch: record.epoch, command: purpose.mark() };
+    let queued = send_rows(context, &mut snapshot, queue, marks, &options.rules, None).await?;
+    snapshot.close().await;
+    Ok(RecoveryReport { sent: report.sent - queued, queued, ..report })
 }
 
 /// The record must have its gap noted, and `context` its turn.
-pub(super) async fn carry_out(
+pub(super) async fn run(
     mut context: CommandContext<'_>,
     outbox: &Outbox,
     record: &PipelineState,
     (mut walsender, history): (Walsender, History),
     purpose: &Purpose,
-    options: &Options,
-) -> Result<Report> {
+    options: &RecoveryOptions,
+) -> Result<RecoveryReport> {
     let slot = &outbox.pipeline.slot;
     let delivery = options.delivery_of(record);
     wait_for_release(&mut context).await?;
     let mut sink =
         ResendSink::new(&outbox.kafka, (delivery == Delivery::ExactlyOnce).then_some(&*record.id));
     let last = match sink.transactions().await? {
-        Some(transactions) => checkpoint::take(&transactions, &outbox.kafka).await?,
+        Some(transactions) => checkpoint::read_after_fencing(&transactions, &outbox.kafka).await?,
         None => None,
     };
     let temporary = format!("walpost_recover_{}", walsender.pid());
     let (pid, made) =
         (walsender.pid(), walsender.make_temporary_slot(&temporary, options.lock_timeout));
-    let snapshot = naming_blockers(&outbox.database, pid, purpose.command(), made).await?;
-    let (mut archive, queue, mut report) =
-        plan(&mut context, outbox, purpose, options, Some(&snapshot)).await?;
+    let exported_snapshot = naming_blockers(&outbox.database, pid, purpose.command(), made).await?;
+    let (mut snapshot, queue, mut report) =
+        plan(&mut context, outbox, purpose, options, Some(&exported_snapshot)).await?;
     require_consent(&report, options)?;
 
     let epoch = checkpoint::next_epoch(record, last.as_ref())?;
@@ -157,34 +157,37 @@ pub(super) async fn carry_out(
     let failover = Some(failover).filter(|_| context.catalog.server.version >= 170_000);
     recovery_writes::begin_epoch(&mut context.db, slot, epoch, failover).await?;
     info!("sending {} events from the table", queue.count);
-    let (labels, rules) = (Labels { epoch, command: purpose.mark() }, &options.rules);
+    let (marks, rules) = (ResendMarks { epoch, command: purpose.mark() }, &options.rules);
     let queued =
-        send_rows(&mut context, &mut archive, queue, labels, rules, Some(&mut sink)).await?;
+        send_rows(&mut context, &mut snapshot, queue, marks, rules, Some(&mut sink)).await?;
     (report.sent, report.queued, report.epoch) = (sink.delivered(), queued, Some(epoch));
 
-    recovery_writes::replace_slot(&mut context.db, slot, &temporary).await?;
+    recovery_writes::copy_temporary_slot(&mut context.db, slot, &temporary).await?;
     if failover == Some(true) {
         walsender.make_failover_slot(slot).await?;
     }
     walsender.close().await;
     if let Some(transactions) = sink.transactions().await? {
-        transactions.store(checkpoint::first(&history, epoch, last).to_json()).await?;
+        transactions.store(checkpoint::first_of_epoch(&history, epoch, last).to_json()).await?;
     }
     recovery_writes::close_gap(
         &mut context.db,
         &outbox.pipeline,
         context.catalog.fingerprint(),
         delivery,
-        archive.xmin,
+        snapshot.xmin,
     )
     .await?;
-    archive.close().await;
+    snapshot.close().await;
     context.db.close().await;
     Ok(report)
 }
 
 /// What made the gap is mended, and this role can do the rest.
-pub(super) async fn check(context: &mut CommandContext<'_>, options: &Options) -> Result<()> {
+pub(super) async fn check(
+    context: &mut CommandContext<'_>,
+    options: &RecoveryOptions,
+) -> Result<()> {
     let CommandContext { catalog, pipeline, db, .. } = context;
     checks::server(&catalog.server)?;
     checks::table(catalog, pipeline)
@@ -227,49 +230,52 @@ async fn plan(
     context: &mut CommandContext<'_>,
     outbox: &Outbox,
     purpose: &Purpose,
-    options: &Options,
-    snapshot: Option<&str>,
-) -> Result<(TableSnapshot, Queue, Report)> {
-    let (mut report, mut scope) = (Report::default(), Scope { snapshot, ..Scope::default() });
+    options: &RecoveryOptions,
+    exported_snapshot: Option<&str>,
+) -> Result<(TableSnapshot, SendQueue, RecoveryReport)> {
+    let (mut report, mut scope) = (
+        RecoveryReport::default(),
+        SnapshotScope { exported_snapshot, ..SnapshotScope::default() },
+    );
     let (selection, reads_kafka) = match purpose {
         Purpose::Recover(gap) => {
             (report.gap, report.horizon) = (Some(gap.clone()), context.horizon().await?);
             (scope.horizon, scope.is_past_horizon) = (report.horizon, true);
-            scope.former = lost_rows::former_table(context);
+            scope.former_table = lost_rows::former_table(context);
             (&Selection::default(), true)
         }
         Purpose::Backfill { selection, has_begun } => (selection, *has_begun),
     };
-    let mut archive = TableSnapshot::open(context, &outbox.layout, selection, scope).await?;
-    archive.warn_if_unordered();
-    let mut evidence = Evidence::of_rows(&mut archive).await?;
-    report.rows = evidence.count;
+    let mut snapshot = TableSnapshot::open(context, &outbox.layout, selection, scope).await?;
+    snapshot.warn_if_unordered();
+    let mut input = ComparisonInput::read_rows(&mut snapshot).await?;
+    report.rows = input.count;
     if report.gap.is_some() {
-        report.losses = lost_rows::losses(context, report.horizon).await?;
+        report.losses = lost_rows::signs(context, report.horizon).await?;
     }
-    evidence.read_schema(context).await?;
+    input.read_schema(context).await?;
     if reads_kafka {
-        archive.warn_if_undated();
-        evidence.read_kafka(outbox)?;
+        snapshot.warn_if_undated();
+        input.read_kafka(outbox)?;
     }
 
     // A dead leader's open transaction hides the topics' ends until the fence, which a dry run leaves out.
     let mode = context.catalog.record.as_ref().map(|record| record.delivery);
     let awaits_fence = options.dry_run && mode == Some(Delivery::ExactlyOnce);
-    let mut errands = Errands::new();
+    let mut builder = SendQueueBuilder::new();
     // Records of other rows are from below the horizon, and have overtaken nothing that is missing.
-    judge(evidence, false, |verdict| {
-        let standing = match (verdict.standing, &verdict.topic.survey) {
-            (DeliveryStatus::Unreadable, Survey::Read(_)) if awaits_fence => {
-                verdict.topic.survey.explain_once_visible(&verdict.row)
+    classify(input, false, |classified| {
+        let status = match (classified.status, &classified.topic.scan) {
+            (DeliveryStatus::Unreadable, TopicScan::Read(_)) if awaits_fence => {
+                classified.topic.scan.explain_once_visible(&classified.row)
             }
-            (standing, _) => standing,
+            (status, _) => status,
         };
-        match standing {
+        match status {
             DeliveryStatus::Delivered => report.in_kafka += 1,
             // To send it would bring back a state that its key has left.
             DeliveryStatus::MayBeRemoved
-                if verdict.is_superseded && verdict.topic.survey.is_compacted() =>
+                if classified.is_superseded && classified.topic.scan.is_compacted() =>
             {
                 report.in_kafka += 1
             }
@@ -277,23 +283,24 @@ async fn plan(
                 report.given_up += 1
             }
             DeliveryStatus::Parked => report.parked += 1,
-            standing => {
-                let is_unsure = standing != DeliveryStatus::Missing || verdict.row.may_have_wrapped;
+            status => {
+                let is_unsure =
+                    status != DeliveryStatus::Missing || classified.row.may_have_wrapped;
                 report.unsure += u64::from(is_unsure);
-                report.wrapped += u64::from(verdict.row.may_have_wrapped);
-                if !is_unsure || options.unsure != Unsure::LeaveOut {
+                report.wrapped += u64::from(classified.row.may_have_wrapped);
+                if !is_unsure || options.unsure != IfUnsure::LeaveOut {
                     report.sent += 1;
-                    report.late += u64::from(verdict.is_overtaken);
-                    errands.push(&verdict)?;
+                    report.late += u64::from(classified.is_overtaken);
+                    builder.push(&classified)?;
                 }
             }
         }
         Ok(())
     })?;
-    Ok((archive, errands.into_queue()?, report))
+    Ok((snapshot, builder.build()?, report))
 }
 
-fn require_consent(report: &Report, options: &Options) -> Result<()> {
+fn require_consent(report: &RecoveryReport, options: &RecoveryOptions) -> Result<()> {
     let mut refusals = Vec::new();
     if !report.losses.is_empty() && !options.force {
         refusals.push((
@@ -301,7 +308,7 @@ fn require_consent(report: &Report, options: &Options) -> Result<()> {
             "--force",
         ));
     }
-    if report.unsure > 0 && options.unsure == Unsure::Stop {
+    if report.unsure > 0 && options.unsure == IfUnsure::Stop {
         refusals.push((
             format!(
                 "Kafka cannot tell whether it has had {} event{} of the gap",
@@ -314,7 +321,7 @@ fn require_consent(report: &Report, options: &Options) -> Result<()> {
     let (causes, flags): (Vec<_>, Vec<_>) = refusals.into_iter().unzip();
     match flags.is_empty() {
         true => Ok(()),
-        false => Err(report.doubt_of_age().into_iter().fold(Error::fatal(causes.join("; and ")), Error::note)
+        false => Err(report.wraparound_note().into_iter().fold(Error::fatal(causes.join("; and ")), Error::note)
             .note("Nothing was sent, and the slot is as it was. docs/runbook.md says what each flag costs, and when to --assume-delivered.")
             .next(format!("with your other flags, walpost recover {}", flags.join(" ")))),
     }

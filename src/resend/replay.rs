@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, VecDeque};
 use std::num::NonZeroU32;
 use std::time::{Duration, Instant};
 
-use super::compare::{DeliveryStatus, Evidence, judge};
+use super::compare::{ComparisonInput, DeliveryStatus, classify};
 use super::policy::cannot_send;
-use super::send_queue::{Errands, MOST_EVENTS, Queue};
+use super::send_queue::{MAX_EVENTS, SendQueue, SendQueueBuilder};
 use super::sink::ResendSink;
-use super::table::{Range, Scope, Selection, TableSnapshot};
+use super::table::{Selection, SnapshotScope, TableSnapshot, TimeRange};
 use super::{progress, verify};
 use crate::model::error::Result;
 use crate::model::event::{Event, Label};
@@ -18,9 +18,9 @@ use crate::parking::Blocks;
 use crate::parking::store::operator;
 use crate::pipeline::context::{CommandContext, Outbox};
 
-const MOST_SHOWN: usize = 20;
+const MAX_SHOWN: usize = 20;
 
-pub struct Options {
+pub struct ReplayOptions {
     pub only_missing: bool,
     pub out_of_order: bool,
     pub dry_run: bool,
@@ -31,8 +31,8 @@ pub struct Options {
 }
 
 #[derive(Debug, Default)]
-pub struct Report {
-    pub range: Range,
+pub struct ReplayReport {
+    pub range: TimeRange,
     /// How many rows the filters chose.
     pub selected: u64,
     /// How many went to each topic, or would.
@@ -49,80 +49,88 @@ pub struct Report {
     pub unchecked: u64,
 }
 
-pub async fn replay(outbox: &Outbox, selection: &Selection, options: &Options) -> Result<Report> {
+pub async fn replay(
+    outbox: &Outbox,
+    selection: &Selection,
+    options: &ReplayOptions,
+) -> Result<ReplayReport> {
     let mut context = CommandContext::open(&outbox.database, &outbox.pipeline).await?;
-    let (mut archive, evidence) = match options.only_missing {
-        true => verify::gather(&mut context, outbox, selection).await?,
+    let (mut snapshot, input) = match options.only_missing {
+        true => verify::read_rows_and_traces(&mut context, outbox, selection).await?,
         false => {
-            let mut archive =
-                TableSnapshot::open(&context, &outbox.layout, selection, Scope::default()).await?;
-            let mut evidence = Evidence::of_rows(&mut archive).await?;
-            evidence.read_schema(&mut context).await?;
-            (archive, evidence)
+            let mut snapshot =
+                TableSnapshot::open(&context, &outbox.layout, selection, SnapshotScope::default())
+                    .await?;
+            let mut input = ComparisonInput::read_rows(&mut snapshot).await?;
+            input.read_schema(&mut context).await?;
+            (snapshot, input)
         }
     };
-    archive.warn_if_unordered();
-    let mut report =
-        Report { range: archive.range.clone(), selected: evidence.count, ..Report::default() };
-    let queue = choose(evidence, selection, options, &mut report)?;
+    snapshot.warn_if_unordered();
+    let mut report = ReplayReport {
+        range: snapshot.range.clone(),
+        selected: input.count,
+        ..ReplayReport::default()
+    };
+    let queue = choose(input, selection, options, &mut report)?;
     let mut sink = ResendSink::new(&outbox.kafka, None);
-    let sent = send(&mut context, &mut archive, queue, &mut sink, options, &mut report).await;
+    let sent = send(&mut context, &mut snapshot, queue, &mut sink, options, &mut report).await;
     sent.map_err(|error| {
         error.note(format!("{} events were sent before that.", sink.delivered()))
     })?;
-    archive.close().await;
+    snapshot.close().await;
     context.db.close().await;
     Ok(report)
 }
 
 fn choose(
-    evidence: Evidence,
+    input: ComparisonInput,
     selection: &Selection,
-    options: &Options,
-    report: &mut Report,
-) -> Result<Queue> {
+    options: &ReplayOptions,
+    report: &mut ReplayReport,
+) -> Result<SendQueue> {
     let is_elsewhere = options.to_topic.is_some();
-    let mut errands = Errands::new();
-    judge(evidence, true, |verdict| {
+    let mut builder = SendQueueBuilder::new();
+    classify(input, true, |classified| {
         let is_given_up = matches!(
-            verdict.standing,
+            classified.status,
             DeliveryStatus::Skipped | DeliveryStatus::Replaced | DeliveryStatus::DeadLettered
         );
-        match verdict.standing {
+        match classified.status {
             DeliveryStatus::Missing
                 if options.only_missing
-                    && verdict.is_overtaken
+                    && classified.is_overtaken
                     && !options.out_of_order
                     && !is_elsewhere =>
             {
                 report.overtaken += 1;
             }
-            DeliveryStatus::Missing => errands.push(&verdict)?,
+            DeliveryStatus::Missing => builder.push(&classified)?,
             other if options.only_missing => report.unchecked += u64::from(other.is_unchecked()),
             DeliveryStatus::Parked if !is_elsewhere => report.behind_parked += 1,
             _ if is_given_up && selection.event_ids.is_empty() && !is_elsewhere => {
                 report.given_up += 1
             }
-            _ => errands.push(&verdict)?,
+            _ => builder.push(&classified)?,
         }
         Ok(())
     })?;
-    errands.into_queue()
+    builder.build()
 }
 
 async fn send(
     context: &mut CommandContext<'_>,
-    archive: &mut TableSnapshot,
-    mut queue: Queue,
+    snapshot: &mut TableSnapshot,
+    mut queue: SendQueue,
     sink: &mut ResendSink<'_>,
-    options: &Options,
-    report: &mut Report,
+    options: &ReplayOptions,
+    report: &mut ReplayReport,
 ) -> Result<()> {
     let rate = options.rate.filter(|_| !options.dry_run).map(NonZeroU32::get);
-    let most = rate.map_or(MOST_EVENTS, |rate| (rate as usize / 10).clamp(1, MOST_EVENTS));
+    let most = rate.map_or(MAX_EVENTS, |rate| (rate as usize / 10).clamp(1, MAX_EVENTS));
     let (bar, mut due_at) = (progress::bar("sending", queue.count), Instant::now());
     loop {
-        let taken = queue.take(archive, most).await?;
+        let taken = queue.take(snapshot, most).await?;
         if taken.is_empty() {
             return Ok(());
         }
@@ -144,7 +152,7 @@ async fn send(
                 report.behind_parked += 1;
             } else {
                 *report.sent.entry(event.label().topic).or_default() += 1;
-                report.first.extend((report.first.len() < MOST_SHOWN).then(|| event.label()));
+                report.first.extend((report.first.len() < MAX_SHOWN).then(|| event.label()));
                 // A row has no position of its own, and the sender tells events apart by theirs.
                 event.position.ordinal = events.len() as u32;
                 events.push_back(event);
@@ -160,7 +168,7 @@ async fn send(
     }
 }
 
-fn address(event: &mut Event, options: &Options) {
+fn address(event: &mut Event, options: &ReplayOptions) {
     event.add_header(header::REPLAY, if options.only_missing { b"missing" } else { b"replay" });
     if let Some(topic) = &options.to_topic {
         topic.clone_into(&mut event.topic);

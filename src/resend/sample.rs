@@ -3,7 +3,7 @@
 
 use std::time::Instant;
 
-use super::table::{Scope, Selection, TableSnapshot};
+use super::table::{Selection, SnapshotScope, TableSnapshot};
 use crate::kafka::router::{Router, partition_hash};
 use crate::kafka::{KafkaConfig, Scanner};
 use crate::model::error::Result;
@@ -23,10 +23,11 @@ pub async fn newest(
     layout: &Layout,
     count: usize,
 ) -> Result<Vec<Event>> {
-    let mut archive =
-        TableSnapshot::open(context, layout, &Selection::default(), Scope::default()).await?;
-    let events = archive.newest(count).await?;
-    archive.close().await;
+    let mut snapshot =
+        TableSnapshot::open(context, layout, &Selection::default(), SnapshotScope::default())
+            .await?;
+    let events = snapshot.newest(count).await?;
+    snapshot.close().await;
     Ok(events)
 }
 

@@ -6,7 +6,7 @@ use tracing::warn;
 
 use super::policy::ResendPolicy;
 use super::progress;
-use super::send_queue::{MOST_EVENTS, Queue};
+use super::send_queue::{MAX_EVENTS, SendQueue};
 use super::sink::ResendSink;
 use super::table::TableSnapshot;
 use crate::model::error::{Error, Result};
@@ -17,7 +17,7 @@ use crate::parking::store::{operator, recovery};
 use crate::pipeline::context::CommandContext;
 
 /// What the events get in place of a position in the WAL.
-pub(super) struct Labels {
+pub(super) struct ResendMarks {
     pub epoch: u16,
     /// The value of [`header::REPLAY`].
     pub command: &'static str,
@@ -27,8 +27,8 @@ pub(super) struct Labels {
 pub(super) async fn send_rows(
     context: &mut CommandContext<'_>,
     snapshot: &mut TableSnapshot,
-    mut queue: Queue,
-    Labels { epoch, command }: Labels,
+    mut queue: SendQueue,
+    ResendMarks { epoch, command }: ResendMarks,
     rules: &PoisonRules,
     mut sink: Option<&mut ResendSink<'_>>,
 ) -> Result<u64> {
@@ -39,7 +39,7 @@ pub(super) async fn send_rows(
     let mut position = Position { epoch, commit: Lsn(0), ordinal: 0 };
     loop {
         let (mut events, mut older) = (VecDeque::new(), HashSet::new());
-        for (mut event, precedes_parked) in queue.take(snapshot, MOST_EVENTS).await? {
+        for (mut event, precedes_parked) in queue.take(snapshot, MAX_EVENTS).await? {
             let too_many = || Error::fatal("there are more than four billion events to send");
             position.ordinal = position.ordinal.checked_add(1).ok_or_else(too_many)?;
             event.position = position;

@@ -10,8 +10,8 @@ use super::table::TableSnapshot;
 use crate::model::error::Result;
 use crate::model::event::Event;
 
-/// The limits for one call of [`Queue::take`].
-pub(super) const MOST_EVENTS: usize = 5_000;
+/// The limits for one call of [`SendQueue::take`].
+pub(super) const MAX_EVENTS: usize = 5_000;
 const MAX_BYTES: usize = 4 << 20;
 
 /// The order of the fields is the order of sending.
@@ -23,12 +23,12 @@ struct PendingRow {
     precedes_parked: bool,
 }
 
-pub(super) struct Errands {
+pub(super) struct SendQueueBuilder {
     rows: ExternalSort<PendingRow>,
     count: u64,
 }
 
-impl Errands {
+impl SendQueueBuilder {
     pub fn new() -> Self {
         Self { rows: ExternalSort::ascending(), count: 0 }
     }
@@ -41,23 +41,23 @@ impl Errands {
         self.rows.push(PendingRow { send_order, order: row.order, size: row.size, precedes_parked })
     }
 
-    pub fn into_queue(self) -> Result<Queue> {
-        Ok(Queue { rows: self.rows.sorted()?, count: self.count })
+    pub fn build(self) -> Result<SendQueue> {
+        Ok(SendQueue { rows: self.rows.sorted()?, count: self.count })
     }
 }
 
-pub(super) struct Queue {
+pub(super) struct SendQueue {
     rows: SortedItems<PendingRow>,
     /// The number of rows that the queue began with.
     pub count: u64,
 }
 
-impl Queue {
+impl SendQueue {
     /// Returns the next events, each with its [`ClassifiedRow::precedes_parked`]. An empty result
     /// means that the queue is finished.
     pub async fn take(
         &mut self,
-        archive: &mut TableSnapshot,
+        snapshot: &mut TableSnapshot,
         most: usize,
     ) -> Result<Vec<(Event, bool)>> {
         let (mut locators, mut flags, mut bytes) = (Vec::new(), Vec::new(), 0);
@@ -69,6 +69,6 @@ impl Queue {
             flags.push(row.precedes_parked);
             bytes += row.size as usize;
         }
-        Ok(archive.fetch(&locators).await?.into_iter().zip(flags).collect())
+        Ok(snapshot.fetch(&locators).await?.into_iter().zip(flags).collect())
     }
 }

@@ -6,43 +6,43 @@ use std::collections::{BTreeMap, BTreeSet};
 use tracing::warn;
 
 use super::compare::{
-    ClassifiedRow, DeliveryStatus, Evidence, FirstRecord, OrderCheck, OrderInKey, Overtaker,
-    RecordOrigin, judge,
+    ClassifiedRow, ComparisonInput, DeliveryStatus, FirstRecord, OrderCheck, OrderInKey, Overtaker,
+    RecordOrigin, classify,
 };
 use super::external_sort::ExternalSort;
-use super::table::{Range, Scope, Selection, TableSnapshot};
+use super::table::{Selection, SnapshotScope, TableSnapshot, TimeRange};
 use crate::model::error::{Error, Result};
 use crate::model::event::Label;
 use crate::pipeline::context::{CommandContext, Outbox};
 
-pub const MOST_LISTED: usize = 1_000;
+pub const MAX_LISTED: usize = 1_000;
 
 #[derive(Debug, Default)]
-pub struct Report {
-    pub range: Range,
+pub struct VerifyReport {
+    pub range: TimeRange,
     pub counts: BTreeMap<DeliveryStatus, u64>,
     pub duplicates: u64,
     /// The oldest problems, or every event that was selected by its id.
-    pub listed: Vec<Finding>,
+    pub listed: Vec<ListedEvent>,
     /// The ids from `--event-id` that no selected row has.
     pub unknown: Vec<String>,
     pub gap: Option<String>,
 }
 
 #[derive(Debug)]
-pub struct Finding {
+pub struct ListedEvent {
     pub event: Label,
     pub version: Option<i64>,
-    pub standing: DeliveryStatus,
+    pub status: DeliveryStatus,
     /// The partition and offset of the event's first record.
     pub record: Option<(u32, i64)>,
     pub copies: u32,
     pub overtaken: Option<Overtaker>,
 }
 
-impl Report {
+impl VerifyReport {
     pub fn count(&self, of: impl Fn(DeliveryStatus) -> bool) -> u64 {
-        self.counts.iter().filter(|(standing, _)| of(**standing)).map(|(_, count)| count).sum()
+        self.counts.iter().filter(|(status, _)| of(**status)).map(|(_, count)| count).sum()
     }
 }
 
@@ -51,7 +51,7 @@ struct CheckedRow {
     /// This is the first field, so that the oldest rows sort first and are the ones listed.
     sequence: i64,
     order: OrderInKey,
-    standing: DeliveryStatus,
+    status: DeliveryStatus,
     record: Option<(u32, i64)>,
     copies: u32,
     overtaken: Option<Overtaker>,
@@ -67,11 +67,11 @@ struct Totals {
 
 impl Totals {
     fn add(&mut self, checked: CheckedRow) {
-        *self.counts.entry(checked.standing).or_default() += 1;
+        *self.counts.entry(checked.status).or_default() += 1;
         self.duplicates += u64::from(checked.copies.saturating_sub(1));
-        if (self.lists_all || checked.standing.is_problem())
+        if (self.lists_all || checked.status.is_problem())
             && self.listed.insert(checked)
-            && self.listed.len() > MOST_LISTED
+            && self.listed.len() > MAX_LISTED
         {
             self.listed.pop_last();
         }
@@ -79,48 +79,48 @@ impl Totals {
 }
 
 /// Reads the selected rows, and all their traces.
-pub(super) async fn gather(
+pub(super) async fn read_rows_and_traces(
     context: &mut CommandContext<'_>,
     outbox: &Outbox,
     selection: &Selection,
-) -> Result<(TableSnapshot, Evidence)> {
-    let scope = Scope { horizon: context.horizon().await?, ..Scope::default() };
-    let mut archive = TableSnapshot::open(context, &outbox.layout, selection, scope).await?;
-    if !archive.has_ids() {
+) -> Result<(TableSnapshot, ComparisonInput)> {
+    let scope = SnapshotScope { horizon: context.horizon().await?, ..SnapshotScope::default() };
+    let mut snapshot = TableSnapshot::open(context, &outbox.layout, selection, scope).await?;
+    if !snapshot.has_ids() {
         return Err(Error::usage(format!(
             "table {} has no column of event ids, by which rows are found in Kafka",
             context.table()?
         ))
         .next("name one that is unique with --event-id-column, for run too"));
     }
-    archive.warn_if_undated();
-    let mut evidence = Evidence::of_rows(&mut archive).await?;
-    if evidence.count > 0 {
-        evidence.wait_for_delivery(context).await?;
-        evidence.read_schema(context).await?;
-        evidence.read_kafka(outbox)?;
+    snapshot.warn_if_undated();
+    let mut input = ComparisonInput::read_rows(&mut snapshot).await?;
+    if input.count > 0 {
+        input.wait_for_delivery(context).await?;
+        input.read_schema(context).await?;
+        input.read_kafka(outbox)?;
     }
-    Ok((archive, evidence))
+    Ok((snapshot, input))
 }
 
-pub async fn verify(outbox: &Outbox, selection: &Selection) -> Result<Report> {
+pub async fn verify(outbox: &Outbox, selection: &Selection) -> Result<VerifyReport> {
     let mut context = CommandContext::open(&outbox.database, &outbox.pipeline).await?;
-    let (mut archive, evidence) = gather(&mut context, outbox, selection).await?;
+    let (mut snapshot, input) = read_rows_and_traces(&mut context, outbox, selection).await?;
     if context.catalog.record.is_none() {
         warn!(
             "slot \"{}\" has no pipeline record, so an event that was given up shows as missing",
             outbox.pipeline.slot
         );
     }
-    let totals = check_rows(evidence, !selection.event_ids.is_empty())?;
+    let totals = check_rows(input, !selection.event_ids.is_empty())?;
 
     let mut listed = Vec::new();
-    for CheckedRow { order, standing, record, copies, overtaken, .. } in totals.listed {
-        for event in archive.fetch(&[order.locator]).await? {
-            listed.push(Finding {
+    for CheckedRow { order, status, record, copies, overtaken, .. } in totals.listed {
+        for event in snapshot.fetch(&[order.locator]).await? {
+            listed.push(ListedEvent {
                 event: event.label(),
                 version: order.version(),
-                standing,
+                status,
                 record,
                 copies,
                 overtaken,
@@ -128,31 +128,32 @@ pub async fn verify(outbox: &Outbox, selection: &Selection) -> Result<Report> {
         }
     }
     let unknown = unknown_ids(&selection.event_ids, &listed);
-    let (range, gap) = (archive.range.clone(), context.gap());
-    archive.close().await;
+    let (range, gap) = (snapshot.range.clone(), context.gap());
+    snapshot.close().await;
     context.db.close().await;
-    Ok(Report { range, counts: totals.counts, duplicates: totals.duplicates, listed, unknown, gap })
+    Ok(VerifyReport {
+        range,
+        counts: totals.counts,
+        duplicates: totals.duplicates,
+        listed,
+        unknown,
+        gap,
+    })
 }
 
 /// Gives every row its final status. A delivered row with a key gets it only in a second pass,
 /// which checks the order of the key's records.
-fn check_rows(evidence: Evidence, lists_all: bool) -> Result<Totals> {
+fn check_rows(input: ComparisonInput, lists_all: bool) -> Result<Totals> {
     let mut totals = Totals { lists_all, ..Totals::default() };
     let mut first_records = ExternalSort::ascending();
-    judge(evidence, true, |ClassifiedRow { row, topic, standing, first, copies, .. }| {
+    classify(input, true, |ClassifiedRow { row, topic, status, first, copies, .. }| {
         let order = row.order;
         let record = first.map(|first| (first.partition, first.offset));
-        let checked = CheckedRow {
-            sequence: order.sequence,
-            order,
-            standing,
-            record,
-            copies,
-            overtaken: None,
-        };
-        match (first.filter(|_| standing == DeliveryStatus::Delivered), row.key) {
+        let checked =
+            CheckedRow { sequence: order.sequence, order, status, record, copies, overtaken: None };
+        match (first.filter(|_| status == DeliveryStatus::Delivered), row.key) {
             (Some(first), _) if first.origin == RecordOrigin::Replayed => {
-                totals.add(CheckedRow { standing: DeliveryStatus::Repaired, ..checked })
+                totals.add(CheckedRow { status: DeliveryStatus::Repaired, ..checked })
             }
             (Some(first), Some(key)) => first_records.push(FirstRecord {
                 key,
@@ -161,8 +162,7 @@ fn check_rows(evidence: Evidence, lists_all: bool) -> Result<Totals> {
                 origin: first.origin,
                 order,
                 copies,
-                may_be_a_repeat: topic.survey.may_have_expired(&row)
-                    || topic.survey.may_be_compacted(),
+                may_be_a_repeat: topic.scan.may_have_expired(&row) || topic.scan.may_be_compacted(),
             })?,
             _ => totals.add(checked),
         }
@@ -173,7 +173,7 @@ fn check_rows(evidence: Evidence, lists_all: bool) -> Result<Totals> {
     while let Some(first) = first_records.next()? {
         let FirstRecord { partition, offset, origin, order, copies, .. } = first;
         let overtaken = order_check.find_overtaker(first);
-        let standing = match overtaken {
+        let status = match overtaken {
             None => DeliveryStatus::Delivered,
             Some(_) if origin == RecordOrigin::Recovered => DeliveryStatus::Repaired,
             Some(_) => DeliveryStatus::OutOfOrder,
@@ -182,7 +182,7 @@ fn check_rows(evidence: Evidence, lists_all: bool) -> Result<Totals> {
         totals.add(CheckedRow {
             sequence: order.sequence,
             order,
-            standing,
+            status,
             record,
             copies,
             overtaken,
@@ -193,10 +193,10 @@ fn check_rows(evidence: Evidence, lists_all: bool) -> Result<Totals> {
 
 /// The ids in `wanted` that no listed event has. A uuid matches in each form that Postgres accepts.
 /// If the list is full, no id is known to be absent.
-fn unknown_ids(wanted: &[String], listed: &[Finding]) -> Vec<String> {
+fn unknown_ids(wanted: &[String], listed: &[ListedEvent]) -> Vec<String> {
     let bare = |id: &str| id.replace(['-', '{', '}'], "").to_lowercase();
     let known: BTreeSet<_> =
         listed.iter().filter_map(|found| found.event.id.as_deref().map(bare)).collect();
-    let is_unknown = |id: &&String| listed.len() < MOST_LISTED && !known.contains(&bare(id));
+    let is_unknown = |id: &&String| listed.len() < MAX_LISTED && !known.contains(&bare(id));
     wanted.iter().filter(is_unknown).cloned().collect()
 }

@@ -137,12 +137,12 @@ fn checkpoints(
         results.skip("checkpoint", "it takes a pipeline record and a replication connection");
         return Ok(());
     };
-    match results.require("checkpoint", checkpoint::peek(&outbox.kafka, state)) {
+    match results.require("checkpoint", checkpoint::read_without_fencing(&outbox.kafka, state)) {
         // A running leader may have written a checkpoint since the history was read, so the end of
         // the WAL is not compared.
         Some(Some(stored)) => {
             let history = History { flushed: Lsn(u64::MAX), ..history.clone() };
-            if let Some(cause) = checkpoint::misfit(stored, &history, state) {
+            if let Some(cause) = checkpoint::why_unusable(stored, &history, state) {
                 results.problem("checkpoint", gap::suspected(cause));
             }
             results.pass("checkpoint", "it fits this cluster and timeline");

@@ -15,7 +15,7 @@ use crate::model::error::{Printable, Result};
 use crate::model::event::Delivery;
 use crate::model::name::Name;
 use crate::resend::backfill;
-use crate::resend::replace_slot::{Options, Report, Unsure};
+use crate::resend::replace_slot::{IfUnsure, RecoveryOptions, RecoveryReport};
 use crate::source::Layout;
 
 #[derive(Args)]
@@ -131,9 +131,9 @@ pub async fn execute(flags: Flags) -> Result<()> {
         });
     };
     let outbox = flags.pipeline.outbox()?;
-    let options = Options {
+    let options = RecoveryOptions {
         dry_run: false,
-        unsure: Unsure::Send,
+        unsure: IfUnsure::Send,
         other_layout: false,
         force: false,
         delivery: flags.delivery,
@@ -148,7 +148,7 @@ pub async fn execute(flags: Flags) -> Result<()> {
     if !flags.json {
         return print(&(as_text(&objects) + &in_words(report.as_ref())));
     }
-    let Report { rows, sent, queued, in_kafka, .. } = report.unwrap_or_default();
+    let RecoveryReport { rows, sent, queued, in_kafka, .. } = report.unwrap_or_default();
     let mut json = as_json(&objects);
     json.insert(
         "backfill".into(),
@@ -169,8 +169,8 @@ fn as_text(objects: &[Object]) -> String {
     objects.iter().map(line).collect()
 }
 
-fn in_words(backfill: Option<&Report>) -> String {
-    let Some(&Report { rows, sent, queued, in_kafka, .. }) = backfill else {
+fn in_words(backfill: Option<&RecoveryReport>) -> String {
+    let Some(&RecoveryReport { rows, sent, queued, in_kafka, .. }) = backfill else {
         return "found   the backfill finished".into();
     };
     let others = [(in_kafka, "already in Kafka"), (queued, "parked")];

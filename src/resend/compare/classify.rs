@@ -6,7 +6,7 @@
 //! it away, and sending it now would put it after that record.
 
 use super::digest::{RecordDigest, RowDigest};
-use super::input::{ComparedTopic, Evidence};
+use super::input::{ComparedTopic, ComparisonInput};
 use super::matching::{KeyEntry, MatchedRow, match_by_id, rank_unversioned};
 use super::status::DeliveryStatus;
 use super::topic_scan::MAX_CLOCK_SKEW;
@@ -16,7 +16,7 @@ use crate::resend::progress;
 pub struct ClassifiedRow<'a> {
     pub row: RowDigest,
     pub topic: &'a ComparedTopic,
-    pub standing: DeliveryStatus,
+    pub status: DeliveryStatus,
     /// The event's first record. If a record with its id differs from the row, it is that record.
     pub first: Option<RecordDigest>,
     /// How many such records Kafka has.
@@ -76,12 +76,12 @@ impl RecordSummary {
 
 /// Passes each row to `visit`. With `counts_unselected`, a record of an event that was not selected
 /// can also count as having overtaken a row.
-pub fn judge(
-    evidence: Evidence,
+pub fn classify(
+    input: ComparisonInput,
     counts_unselected: bool,
     mut visit: impl FnMut(ClassifiedRow<'_>) -> Result<()>,
 ) -> Result<()> {
-    let Evidence { rows, traces, topics, count, versioned, is_streaming, now, .. } = evidence;
+    let ComparisonInput { rows, traces, topics, count, versioned, is_streaming, now, .. } = input;
     let mut entries = match_by_id(rows.sorted()?, traces.sorted()?, count, &topics)?.sorted()?;
     if (1..count).contains(&versioned) {
         entries = rank_unversioned(entries)?.sorted()?;
@@ -92,7 +92,7 @@ pub fn judge(
         if next_key.is_none() || next_key != key {
             (key, later) = (next_key, LaterEvents::default());
         }
-        let MatchedRow { row, standing, first, copies, is_first_parked } = match entry {
+        let MatchedRow { row, status, first, copies, is_first_parked } = match entry {
             KeyEntry::Row(matched) => matched,
             KeyEntry::Record { version, time, is_unselected } => {
                 later.records.add(version, time);
@@ -104,9 +104,9 @@ pub fn judge(
         };
         let topic = &topics[row.topic as usize];
         let is_overtaken = later.is_in_kafka || later.unselected.may_follow(&row, 0);
-        let standing = standing.unwrap_or_else(|| match is_streaming && row.is_past_horizon {
+        let status = status.unwrap_or_else(|| match is_streaming && row.is_past_horizon {
             true => DeliveryStatus::OnItsWay,
-            false => topic.survey.explain_absence(
+            false => topic.scan.explain_absence(
                 &row,
                 later.records.may_follow(&row, MAX_CLOCK_SKEW),
                 now,
@@ -118,7 +118,7 @@ pub fn judge(
         visit(ClassifiedRow {
             row,
             topic,
-            standing,
+            status,
             first,
             copies,
             is_overtaken: is_overtaken || later.is_on_its_way,
@@ -128,7 +128,7 @@ pub fn judge(
             send_order,
         })?;
         later.is_in_kafka |= first.is_some();
-        later.is_on_its_way |= standing == DeliveryStatus::OnItsWay;
+        later.is_on_its_way |= status == DeliveryStatus::OnItsWay;
         later.has_first_parked |= is_first_parked;
         later.highest_version = later.highest_version.max(first.and(row.order.version()));
         later.lowest_sequence = Some(send_order);

@@ -145,7 +145,7 @@ pub enum Trace {
     Record(RecordDigest),
     /// The `walpost` schema has the event or its outcome. `is_first` says that it is the first
     /// parked event of its key.
-    Stored { standing: DeliveryStatus, is_first: bool },
+    Stored { status: DeliveryStatus, is_first: bool },
 }
 
 fn parse<T: std::str::FromStr>(text: &[u8]) -> Option<T> {

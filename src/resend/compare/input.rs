@@ -14,7 +14,7 @@ use tracing::warn;
 
 use super::digest::{IdHash, RecordDigest, RowDigest, Trace, hash_name};
 use super::status::DeliveryStatus;
-use super::topic_scan::Survey;
+use super::topic_scan::TopicScan;
 use crate::kafka::{NoTopic, Scanner};
 use crate::model::error::{Error, Result};
 use crate::parking::store::operator;
@@ -40,10 +40,10 @@ pub struct ComparedTopic {
     pub name: String,
     /// The time of the topic's oldest row, or `None` if any of its rows has no time.
     since: Option<i64>,
-    pub survey: Survey,
+    pub scan: TopicScan,
 }
 
-pub struct Evidence {
+pub struct ComparisonInput {
     /// Each row, with the hash of its event id if it has an id.
     pub rows: ExternalSort<(Option<IdHash>, RowDigest)>,
     /// The number of rows.
@@ -60,35 +60,35 @@ pub struct Evidence {
     wanted: Option<HashSet<u64>>,
 }
 
-impl Evidence {
+impl ComparisonInput {
     /// Reads the selected rows. The other methods then add the traces.
-    pub async fn of_rows(archive: &mut TableSnapshot) -> Result<Self> {
-        let bar = progress::bar("reading rows", archive.estimate().await?);
-        let mut evidence = Self {
+    pub async fn read_rows(snapshot: &mut TableSnapshot) -> Result<Self> {
+        let bar = progress::bar("reading rows", snapshot.estimate().await?);
+        let mut input = Self {
             rows: ExternalSort::ascending(),
             count: 0,
             versioned: 0,
             traces: ExternalSort::ascending(),
             topics: Vec::new(),
             is_streaming: false,
-            now: archive.now,
+            now: snapshot.now,
             wanted: Some(HashSet::new()),
         };
         let mut indexes = HashMap::new();
-        let scan = archive.scan(|event, metadata| {
+        let reading = snapshot.scan(|event, metadata| {
             let name = if is_legal_topic(&event.topic) { &event.topic } else { "" };
             if !indexes.contains_key(name) {
-                indexes.insert(name.to_owned(), evidence.add_topic(name, metadata.time)?);
+                indexes.insert(name.to_owned(), input.add_topic(name, metadata.time)?);
             }
             bar.inc(1);
             let id = event
                 .get(&event.id)
                 .filter(|id| !id.is_empty())
                 .map(|id| hash_name(event.topic.as_bytes(), id));
-            evidence.add_row(id, RowDigest::of(event, metadata, indexes[name]))
+            input.add_row(id, RowDigest::of(event, metadata, indexes[name]))
         });
-        scan.await?;
-        Ok(evidence)
+        reading.await?;
+        Ok(input)
     }
 
     fn add_topic(&mut self, name: &str, since: Option<i64>) -> Result<u32> {
@@ -96,7 +96,7 @@ impl Evidence {
             return Err(Error::usage(format!("the rows name more than {MAX_TOPICS} topics"))
                 .next("check --topic-column and --topic-template"));
         }
-        self.topics.push(ComparedTopic { name: name.into(), since, survey: Survey::Absent });
+        self.topics.push(ComparedTopic { name: name.into(), since, scan: TopicScan::Absent });
         Ok(self.topics.len() as u32 - 1)
     }
 
@@ -140,7 +140,7 @@ impl Evidence {
             return Ok(());
         }
         let read = operator::for_each_outcome(&mut context.db, &context.pipeline.slot, |stored| {
-            let standing = match stored.outcome {
+            let status = match stored.outcome {
                 None => DeliveryStatus::Parked,
                 Some("skip") => DeliveryStatus::Skipped,
                 Some("replace") => DeliveryStatus::Replaced,
@@ -148,7 +148,7 @@ impl Evidence {
             };
             match hash_name(stored.topic, stored.event_id) {
                 id if self.is_wanted(id[0]) => {
-                    self.traces.push((id, Trace::Stored { standing, is_first: stored.is_first }))
+                    self.traces.push((id, Trace::Stored { status, is_first: stored.is_first }))
                 }
                 _ => Ok(()),
             }
@@ -171,7 +171,7 @@ impl Evidence {
                 continue;
             }
             let name = name.clone();
-            let survey = match scanner.survey(&name, since.map(|since| since - READ_MARGIN))? {
+            let scan = match scanner.topic_range(&name, since.map(|since| since - READ_MARGIN))? {
                 Ok(mut range) => {
                     let bar = progress::bar(format!("reading topic {name}"), range.offsets());
                     let is_allowed = scanner.scan(&name, &mut range, |record| {
@@ -186,19 +186,19 @@ impl Evidence {
                             _ => Ok(()),
                         }
                     })?;
-                    if is_allowed { Survey::Read(range) } else { Survey::Forbidden }
+                    if is_allowed { TopicScan::Read(range) } else { TopicScan::Forbidden }
                 }
-                Err(NoTopic::Forbidden) => Survey::Forbidden,
-                Err(_) => Survey::Absent,
+                Err(NoTopic::Forbidden) => TopicScan::Forbidden,
+                Err(_) => TopicScan::Absent,
             };
-            match survey {
-                Survey::Forbidden => {
+            match scan {
+                TopicScan::Forbidden => {
                     warn!("topic {name:?} is forbidden; it takes an ACL that allows Read")
                 }
-                Survey::Absent => warn!("Kafka has no topic {name:?}"),
-                Survey::Read(_) => {}
+                TopicScan::Absent => warn!("Kafka has no topic {name:?}"),
+                TopicScan::Read(_) => {}
             }
-            self.topics[index].survey = survey;
+            self.topics[index].scan = scan;
         }
         Ok(())
     }

@@ -17,7 +17,7 @@ const MAX_WITH_SAME_ID: usize = 10_000;
 pub struct MatchedRow {
     pub row: RowDigest,
     /// `None` for a row without a trace.
-    pub standing: Option<DeliveryStatus>,
+    pub status: Option<DeliveryStatus>,
     pub first: Option<RecordDigest>,
     pub copies: u32,
     pub is_first_parked: bool,
@@ -61,7 +61,7 @@ pub fn match_by_id(
         while let Some((_, trace)) = traces.next_if(|(other, _)| Some(*other) == id)? {
             let is_unselected = same_id.is_empty();
             if let Trace::Record(RecordDigest { key: key @ Some(_), version, time, .. }) = trace
-                && (is_unselected || topics[same_id[0].topic as usize].survey.may_be_compacted())
+                && (is_unselected || topics[same_id[0].topic as usize].scan.may_be_compacted())
             {
                 by_key.push((key, KeyEntry::Record { version, time, is_unselected }))?;
             }
@@ -108,7 +108,7 @@ struct TracesOfId {
 impl TracesOfId {
     fn add(&mut self, trace: Trace) -> Result<()> {
         match trace {
-            Trace::Stored { standing, is_first } => self.stored.push((standing, is_first)),
+            Trace::Stored { status, is_first } => self.stored.push((status, is_first)),
             Trace::Record(seen) => {
                 match self
                     .records
@@ -143,9 +143,9 @@ impl TracesOfId {
     /// and leaves the others for that row.
     fn match_row(&mut self, row: RowDigest, has_id: bool, has_identical_row: bool) -> MatchedRow {
         let absent =
-            MatchedRow { row, standing: None, first: None, copies: 0, is_first_parked: false };
-        let seen = |standing, (first, copies)| MatchedRow {
-            standing: Some(standing),
+            MatchedRow { row, status: None, first: None, copies: 0, is_first_parked: false };
+        let seen = |status, (first, copies)| MatchedRow {
+            status: Some(status),
             first: Some(first),
             copies,
             ..absent
@@ -160,13 +160,13 @@ impl TracesOfId {
             (*seen, taken)
         });
         match (same, self.differing.pop()) {
-            _ if !has_id => MatchedRow { standing: Some(DeliveryStatus::NoId), ..absent },
+            _ if !has_id => MatchedRow { status: Some(DeliveryStatus::NoId), ..absent },
             (_, Some(other)) if other.0.is_replaced => seen(DeliveryStatus::Replaced, other),
             (_, Some(other)) => seen(DeliveryStatus::Changed, other),
             (Some(same), None) => seen(DeliveryStatus::Delivered, same),
             (None, None) => match self.stored.pop() {
-                Some((standing, is_first_parked)) => {
-                    MatchedRow { standing: Some(standing), is_first_parked, ..absent }
+                Some((status, is_first_parked)) => {
+                    MatchedRow { status: Some(status), is_first_parked, ..absent }
                 }
                 None => absent,
             },

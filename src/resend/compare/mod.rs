@@ -16,9 +16,9 @@ mod order;
 mod status;
 mod topic_scan;
 
-pub use classify::{ClassifiedRow, judge};
+pub use classify::{ClassifiedRow, classify};
 pub use digest::{BACKFILLED, OrderInKey, RECOVERED, RecordOrigin};
-pub use input::Evidence;
+pub use input::ComparisonInput;
 pub use order::{FirstRecord, OrderCheck, Overtaker};
 pub use status::DeliveryStatus;
-pub use topic_scan::Survey;
+pub use topic_scan::TopicScan;

@@ -9,14 +9,14 @@ use crate::kafka::{PartitionRange, TopicRange};
 pub const MAX_CLOCK_SKEW: i64 = 60_000;
 
 #[derive(Debug)]
-pub enum Survey {
+pub enum TopicScan {
     /// Kafka has no such topic, or the topic was not read.
     Absent,
     Forbidden,
     Read(TopicRange),
 }
 
-impl Survey {
+impl TopicScan {
     /// The partition that the row's key maps to, or all partitions if the row has no key.
     fn partitions_of<'a>(range: &'a TopicRange, row: &RowDigest) -> &'a [PartitionRange] {
         let all = &range.partitions;

@@ -8,5 +8,5 @@ mod selection;
 mod snapshot;
 mod wraparound;
 
-pub use selection::{Moment, Range, Selection};
-pub use snapshot::{RowLocator, RowMetadata, Scope, TableSnapshot};
+pub use selection::{Selection, TimeBound, TimeRange};
+pub use snapshot::{RowLocator, RowMetadata, SnapshotScope, TableSnapshot};

@@ -22,7 +22,7 @@ pub struct RetainedTable {
 pub async fn retained_tables(
     db: &mut Connection,
     context: &CommandContext<'_>,
-    former: Option<u32>,
+    former_table: Option<u32>,
     delivered: Option<u64>,
 ) -> Result<Vec<RetainedTable>> {
     let table = context.table()?;
@@ -39,8 +39,8 @@ pub async fn retained_tables(
          WHERE c.oid IN (SELECT $1 UNION SELECT $2 {}) ORDER BY c.oid <> $1, c.oid <> $2, name",
         if context.catalog.schema_version.is_some() { detached } else { "" }
     );
-    let former = former.unwrap_or(table.oid);
-    let rows = db.query(&sql, &[&table.oid, &former, &delivered.map(Xid8)]).await?;
+    let former_table = former_table.unwrap_or(table.oid);
+    let rows = db.query(&sql, &[&table.oid, &former_table, &delivered.map(Xid8)]).await?;
 
     // Any of these tables may since have been attached to another of them. A partition that an
     // earlier table covers must not be read again.

@@ -13,13 +13,13 @@ use crate::source::{Handle, StoredRows};
 
 /// The value of `--since` or `--until`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Moment {
+pub enum TimeBound {
     Ago(Duration),
     /// Postgres parses this text. It accepts dates, RFC 3339 and its own output.
     At(String),
 }
 
-impl FromStr for Moment {
+impl FromStr for TimeBound {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -41,8 +41,8 @@ pub struct Selection {
     pub event_ids: Vec<String>,
     pub keys: Vec<String>,
     pub topics: Vec<String>,
-    pub since: Option<Moment>,
-    pub until: Option<Moment>,
+    pub since: Option<TimeBound>,
+    pub until: Option<TimeBound>,
     /// The user's own SQL.
     pub condition: Option<String>,
     /// The flag that gave `condition`, for error messages. `None` means `--where`.
@@ -51,7 +51,7 @@ pub struct Selection {
 
 /// `--since` and `--until` as absolute times, in RFC 3339.
 #[derive(Clone, Debug, Default)]
-pub struct Range {
+pub struct TimeRange {
     pub since: Option<String>,
     pub until: Option<String>,
 }
@@ -67,12 +67,12 @@ impl Selection {
     }
 
     /// A time without a zone is in the session's time zone, as in psql.
-    pub(super) async fn range(&self, db: &mut Connection) -> Result<Range> {
-        let range = Range {
+    pub(super) async fn range(&self, db: &mut Connection) -> Result<TimeRange> {
+        let range = TimeRange {
             since: resolve(db, &self.since, "--since").await?,
             until: resolve(db, &self.until, "--until").await?,
         };
-        if let Range { since: Some(since), until: Some(until) } = &range
+        if let TimeRange { since: Some(since), until: Some(until) } = &range
             && db.value("SELECT $1::timestamptz >= $2::timestamptz", &[since, until]).await?
         {
             return Err(Error::usage(format!("--since ({since}) is not before --until ({until})"))
@@ -99,7 +99,7 @@ impl Selection {
         &self,
         rows: &StoredRows,
         time: &str,
-        range: &Range,
+        range: &TimeRange,
     ) -> Result<Vec<String>> {
         let mut conditions = Vec::new();
         for (values, column, flag) in [
@@ -136,14 +136,14 @@ impl Selection {
 
 async fn resolve(
     db: &mut Connection,
-    moment: &Option<Moment>,
+    moment: &Option<TimeBound>,
     flag: &str,
 ) -> Result<Option<String>> {
     let (time, text) = match moment {
-        Some(Moment::Ago(age)) => {
+        Some(TimeBound::Ago(age)) => {
             ("now() - $1::interval", format!("{} seconds", age.as_secs_f64()))
         }
-        Some(Moment::At(text)) => ("$1::timestamptz", text.clone()),
+        Some(TimeBound::At(text)) => ("$1::timestamptz", text.clone()),
         None => return Ok(None),
     };
     match db.value(&format!("SELECT to_json({time}) #>> '{{}}'"), &[&text]).await {

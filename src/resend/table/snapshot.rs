@@ -12,7 +12,7 @@ use postgres_protocol::escape::escape_literal;
 use tracing::warn;
 
 use super::retained::{RetainedTable, retained_tables};
-use super::selection::{Range, Selection};
+use super::selection::{Selection, TimeRange};
 use super::wraparound::{PastHorizon, RowAge};
 use crate::model::error::{Error, Result};
 use crate::model::event::Event;
@@ -26,15 +26,15 @@ use crate::source::{Handle, Layout, OrderColumns, StoredRows};
 
 /// Which rows a snapshot covers, before the user's selection is applied.
 #[derive(Default)]
-pub struct Scope<'a> {
+pub struct SnapshotScope<'a> {
     /// The pipeline's horizon. Without one, every row counts as past the horizon.
     pub horizon: Option<u64>,
     /// Leave out the rows below the horizon.
     pub is_past_horizon: bool,
     /// The snapshot that a new slot has exported, to be used instead of a fresh snapshot.
-    pub snapshot: Option<&'a str>,
+    pub exported_snapshot: Option<&'a str>,
     /// The oid of the table that was the outbox before the outbox was recreated.
-    pub former: Option<u32>,
+    pub former_table: Option<u32>,
 }
 
 /// Where a row is: its table and its `ctid`. It is valid only in the snapshot that produced it.
@@ -78,7 +78,7 @@ pub struct TableSnapshot {
     selection: Selection,
     no_time_warning: Option<Error>,
     no_order_warning: Option<Error>,
-    pub range: Range,
+    pub range: TimeRange,
     /// Every transaction below this id is visible in the snapshot, or has rolled back.
     pub xmin: u64,
     /// Postgres's clock, in milliseconds since 1970.
@@ -90,7 +90,7 @@ impl TableSnapshot {
         context: &CommandContext<'_>,
         layout: &Layout,
         selection: &Selection,
-        scope: Scope<'_>,
+        scope: SnapshotScope<'_>,
     ) -> Result<Self> {
         let table = context.table()?;
         context.other_layout(layout).inspect(|difference| warn!("{difference}"));
@@ -105,13 +105,13 @@ impl TableSnapshot {
         let range = selection.range(&mut db).await?;
         let mut conditions = selection.conditions(&rows, &time, &range)?;
 
-        begin_transaction(&mut db, table, scope.snapshot).await?;
+        begin_transaction(&mut db, table, scope.exported_snapshot).await?;
         let sql = "
             SELECT pg_snapshot_xmin(pg_current_snapshot()) AS xmin, (extract(epoch FROM now()) * 1000)::bigint AS now";
         let started = db.query_one(sql, &[]).await?;
 
         let delivered = scope.horizon.filter(|_| scope.is_past_horizon);
-        let tables = retained_tables(&mut db, context, scope.former, delivered).await?;
+        let tables = retained_tables(&mut db, context, scope.former_table, delivered).await?;
         let PastHorizon { is_past, is_doubtful } =
             match delivered.zip(context.catalog.record.as_ref()) {
                 Some((horizon, record)) => {
@@ -286,9 +286,13 @@ async fn begin_transaction(
     let sql = "SELECT pg_advisory_lock_shared(hashtext('walpost maintain'), $1::int)";
     db.query(sql, &[&table.oid]).await?;
     db.batch_execute("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY").await?;
-    if let Some(snapshot) = exported {
+    if let Some(exported_snapshot) = exported {
         // SET takes no parameter.
-        db.batch_execute(&format!("SET TRANSACTION SNAPSHOT {}", escape_literal(snapshot))).await?;
+        db.batch_execute(&format!(
+            "SET TRANSACTION SNAPSHOT {}",
+            escape_literal(exported_snapshot)
+        ))
+        .await?;
     }
     Ok(())
 }
