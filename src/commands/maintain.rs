@@ -8,7 +8,7 @@ use super::output::print;
 use super::signals::exit_on_signal;
 use crate::model::error::{Error, Printable, Result};
 use crate::pipeline::context::CommandContext;
-use crate::pipeline::retention::{self, Action, Step};
+use crate::pipeline::retention::{self, MaintenanceAction, MaintenanceStep};
 use crate::pipeline::{gap, state};
 
 #[derive(Args)]
@@ -29,11 +29,11 @@ pub async fn execute(flags: Flags) -> Result<()> {
         Some(_) => retention::maintain(&mut context.db, &pipeline.table).await?,
         None => {
             let detail = format!("{table} is left alone, as init did not partition it");
-            vec![Step { action: Action::Unmanaged, detail }]
+            vec![MaintenanceStep { action: MaintenanceAction::Unmanaged, detail }]
         }
     };
     let failure = match steps.iter().find(|step| step.is_put_off()) {
-        Some(Step { action: Action::Busy, detail }) => {
+        Some(MaintenanceStep { action: MaintenanceAction::Busy, detail }) => {
             Some(Error::transient(detail).next("try again later"))
         }
         Some(held) => {
@@ -44,9 +44,10 @@ pub async fn execute(flags: Flags) -> Result<()> {
         None => None,
     };
     context.db.close().await;
-    let as_json =
-        |Step { action, detail }: &Step| json!({ "action": action.as_str(), "detail": detail });
-    let as_text = |Step { action, detail }: &Step| format!("{action}: {}\n", Printable(detail));
+    let as_json = |MaintenanceStep { action, detail }: &MaintenanceStep| json!({ "action": action.as_str(), "detail": detail });
+    let as_text = |MaintenanceStep { action, detail }: &MaintenanceStep| {
+        format!("{action}: {}\n", Printable(detail))
+    };
     print(&match flags.json {
         true => steps.iter().map(as_json).collect::<Value>().to_string(),
         false if steps.is_empty() => "nothing to do".into(),

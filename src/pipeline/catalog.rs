@@ -23,7 +23,7 @@ pub struct Catalog {
     pub publication: Option<Publication>,
     pub slot: Option<Slot>,
     pub schema_version: Option<u32>,
-    pub record: Option<PipelineState>,
+    pub state: Option<PipelineState>,
 }
 
 impl Catalog {
@@ -41,11 +41,11 @@ impl Catalog {
         // the slot. In the other order, the slot could seem to have moved past the ceiling.
         let slot = slot(db, &pipeline.slot).await?;
         let schema_version = state::schema_version(db).await?;
-        let record = match schema_version {
+        let state = match schema_version {
             Some(version @ ..=SCHEMA_VERSION) => state::read(db, &pipeline.slot, version).await?,
             _ => None,
         };
-        Ok(Self { server, table, not_streamed, publication, slot, schema_version, record })
+        Ok(Self { server, table, not_streamed, publication, slot, schema_version, state })
     }
 
     /// Empty when the table or the publication is missing.

@@ -76,15 +76,15 @@ fn standby_names(list: &str) -> Vec<String> {
 
 /// Checks everything that a stream needs of the pipeline's state, table, publication and slot.
 pub fn pipeline<'a>(catalog: &'a Catalog, pipeline: &Pipeline) -> Result<(&'a Table, &'a Slot)> {
-    record(catalog, pipeline)?;
-    let table = table(catalog, pipeline).map_err(|error| match &catalog.record {
-        Some(_) => gap::after_the_fix(error, catalog, pipeline),
+    state(catalog, pipeline)?;
+    let table = table(catalog, pipeline).map_err(|error| match &catalog.state {
+        Some(_) => gap::then_recover(error, catalog, pipeline),
         None => error,
     })?;
     let slot = slot(catalog, pipeline)?;
-    if let Some(record) = &catalog.record {
-        gap::same_entry(&record.fingerprint, catalog, pipeline)?;
-        record.ceiling.map_or(Ok(()), |ceiling| gap::not_moved(slot, ceiling, pipeline))?;
+    if let Some(state) = &catalog.state {
+        gap::check_fingerprint(&state.fingerprint, catalog, pipeline)?;
+        state.ceiling.map_or(Ok(()), |ceiling| gap::check_not_moved(slot, ceiling, pipeline))?;
     }
     Ok((table, slot))
 }
@@ -100,7 +100,7 @@ pub fn schema(version: Option<u32>) -> Result<()> {
 
 /// Checks that `init` has stored the pipeline's state, which `feature` needs.
 pub fn is_recorded(catalog: &Catalog, pipeline: &Pipeline, feature: &str) -> Result<()> {
-    if catalog.record.is_some() {
+    if catalog.state.is_some() {
         return Ok(());
     }
     let slot = &pipeline.slot;
@@ -129,24 +129,24 @@ fn needs_init(cause: String) -> Error {
 }
 
 /// Checks that the pipeline's state, if there is any, shows no gap and matches the flags.
-pub fn record(catalog: &Catalog, pipeline: &Pipeline) -> Result<()> {
+pub fn state(catalog: &Catalog, pipeline: &Pipeline) -> Result<()> {
     schema(catalog.schema_version)?;
-    let Some(record) = &catalog.record else { return Ok(()) };
-    gap::of_record(catalog, record, pipeline)?;
-    fits_flags(catalog, record, pipeline)
+    let Some(state) = &catalog.state else { return Ok(()) };
+    gap::check_state(catalog, state, pipeline)?;
+    matches_flags(catalog, state, pipeline)
 }
 
-pub fn fits_flags(catalog: &Catalog, record: &PipelineState, pipeline: &Pipeline) -> Result<()> {
+pub fn matches_flags(catalog: &Catalog, state: &PipelineState, pipeline: &Pipeline) -> Result<()> {
     let slot = &pipeline.slot;
-    let is_other = |table: &Table| table.oid != record.table_oid && table.sql_name != record.table;
-    let names_none = catalog.table.is_none() && !record.table.contains(&pipeline.table.name);
+    let is_other = |table: &Table| table.oid != state.table_oid && table.sql_name != state.table;
+    let names_none = catalog.table.is_none() && !state.table.contains(&pipeline.table.name);
     if names_none
         || catalog.table.as_ref().is_some_and(is_other)
-        || record.publication != pipeline.publication.text
+        || state.publication != pipeline.publication.text
     {
         return Err(Error::fatal(format!(
             "slot \"{slot}\" is recorded for table {} and publication {:?}",
-            record.table, record.publication
+            state.table, state.publication
         ))
         .note("To read it for another table would pass over their events.")
         .next("give those to --table and --publication, or use another --slot"));
@@ -179,7 +179,7 @@ pub fn table_faults(catalog: &Catalog, pipeline: &Pipeline) -> Vec<Error> {
                 .next("walpost init, or name it with --publication"),
         );
     }
-    faults.extend(family(catalog).err());
+    faults.extend(all_rows_streamed(catalog).err());
     let (Some(table), Some(publication)) = (&catalog.table, &catalog.publication) else {
         return faults;
     };
@@ -211,7 +211,7 @@ pub fn table_faults(catalog: &Catalog, pipeline: &Pipeline) -> Vec<Error> {
 }
 
 /// Checks that every row that a query of the table returns also reaches the stream.
-pub fn family(catalog: &Catalog) -> Result<()> {
+pub fn all_rows_streamed(catalog: &Catalog) -> Result<()> {
     let (Some(table), Some((name, kind))) = (&catalog.table, &catalog.not_streamed) else {
         return Ok(());
     };
@@ -260,7 +260,7 @@ pub fn slot<'a>(catalog: &'a Catalog, pipeline: &Pipeline) -> Result<&'a Slot> {
             .next("walpost init, or name it with --slot")
     })?;
     is_usable(slot, pipeline)?;
-    gap::has_wal(slot, pipeline).map(|()| slot)
+    gap::check_has_wal(slot, pipeline).map(|()| slot)
 }
 
 /// Checks that the slot is of the kind that walpost creates.

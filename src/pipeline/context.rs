@@ -30,8 +30,8 @@ impl<'a> CommandContext<'a> {
     /// state, if there is any state.
     pub async fn open(database: &'a ConnInfo, pipeline: &'a Pipeline) -> Result<Self> {
         let context = Self::connect(database, pipeline).await?;
-        if let Some(record) = &context.catalog.record {
-            checks::fits_flags(&context.catalog, record, pipeline)?;
+        if let Some(state) = &context.catalog.state {
+            checks::matches_flags(&context.catalog, state, pipeline)?;
         }
         Ok(context)
     }
@@ -59,8 +59,8 @@ impl<'a> CommandContext<'a> {
     }
 
     /// Describes the difference if the last leader used another layout.
-    pub fn other_layout(&self, layout: &Layout) -> Option<String> {
-        let noted = self.catalog.record.as_ref()?.layout.as_ref()?;
+    pub fn layout_difference(&self, layout: &Layout) -> Option<String> {
+        let noted = self.catalog.state.as_ref()?.layout.as_ref()?;
         (*noted != layout.flags()).then(|| {
             format!("the pipeline was last run with other record flags, which come to: {noted}")
         })
@@ -68,19 +68,19 @@ impl<'a> CommandContext<'a> {
 
     /// The cause of the pipeline's gap, if it has one.
     pub fn gap(&self) -> Option<String> {
-        gap::find(&self.catalog, self.catalog.record.as_ref()?, self.pipeline)
+        gap::find(&self.catalog, self.catalog.state.as_ref()?, self.pipeline)
     }
 
     pub async fn horizon(&mut self) -> Result<Option<u64>> {
         match self.catalog.schema_version.is_some() {
-            true => Ok(horizon::recorded(&mut self.db, &self.pipeline.slot).await?),
+            true => Ok(horizon::stored(&mut self.db, &self.pipeline.slot).await?),
             false => Ok(None),
         }
     }
 
     /// Takes the lock that lets only one command at a time replace or drop the slot. The lock is
     /// held until the connection closes.
-    pub async fn take_turn(&mut self) -> Result<()> {
+    pub async fn lock_slot(&mut self) -> Result<()> {
         let slot = &self.pipeline.slot;
         let settings = "SET LOCAL lock_timeout = '3s'";
         let sql = "SELECT pg_advisory_lock(hashtext('walpost slot'), hashtext($1))";

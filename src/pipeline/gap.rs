@@ -22,7 +22,7 @@ pub fn suspected(cause: String) -> Error {
 
 /// Adds `recover` to the error's advice. On a pipeline that once worked, fixing the table or the
 /// publication does not bring back the events that were missed meanwhile.
-pub fn after_the_fix(error: Error, catalog: &Catalog, pipeline: &Pipeline) -> Error {
+pub fn then_recover(error: Error, catalog: &Catalog, pipeline: &Pipeline) -> Error {
     let fix = match (&catalog.table, &catalog.publication) {
         (None, _) => "restore the table, or make it as walpost init --print-sql does;".into(),
         (Some(table), None) => format!(
@@ -35,7 +35,7 @@ pub fn after_the_fix(error: Error, catalog: &Catalog, pipeline: &Pipeline) -> Er
 }
 
 /// Checks that the table is published just as it was when `fingerprint` was taken.
-pub fn same_entry(fingerprint: &str, catalog: &Catalog, pipeline: &Pipeline) -> Result<()> {
+pub fn check_fingerprint(fingerprint: &str, catalog: &Catalog, pipeline: &Pipeline) -> Result<()> {
     let Pipeline { table, publication, .. } = pipeline;
     let now = catalog.fingerprint();
     if now == fingerprint {
@@ -54,7 +54,7 @@ pub fn same_entry(fingerprint: &str, catalog: &Catalog, pipeline: &Pipeline) -> 
 
 /// Checks that the slot has not moved past `ceiling`, the highest LSN that walpost may have
 /// confirmed.
-pub fn not_moved(slot: &Slot, ceiling: Lsn, pipeline: &Pipeline) -> Result<()> {
+pub fn check_not_moved(slot: &Slot, ceiling: Lsn, pipeline: &Pipeline) -> Result<()> {
     if slot.confirmed <= ceiling {
         return Ok(());
     }
@@ -66,39 +66,39 @@ pub fn not_moved(slot: &Slot, ceiling: Lsn, pipeline: &Pipeline) -> Result<()> {
 }
 
 /// The cause of the first gap that the catalog shows, if there is any.
-pub fn find(catalog: &Catalog, record: &PipelineState, pipeline: &Pipeline) -> Option<String> {
+pub fn find(catalog: &Catalog, state: &PipelineState, pipeline: &Pipeline) -> Option<String> {
     let found = || {
-        of_record(catalog, record, pipeline)?;
+        check_state(catalog, state, pipeline)?;
         catalog.slot.iter().try_for_each(|slot| {
-            has_wal(slot, pipeline)?;
-            record.ceiling.map_or(Ok(()), |ceiling| not_moved(slot, ceiling, pipeline))
+            check_has_wal(slot, pipeline)?;
+            state.ceiling.map_or(Ok(()), |ceiling| check_not_moved(slot, ceiling, pipeline))
         })?;
-        same_entry(&record.fingerprint, catalog, pipeline)
+        check_fingerprint(&state.fingerprint, catalog, pipeline)
     };
-    record.gap.as_ref().map(Gap::to_string).or(found().err().map(|error| error.cause))
+    state.gap.as_ref().map(Gap::to_string).or(found().err().map(|error| error.cause))
 }
 
-pub fn backfilled(record: &PipelineState, Pipeline { slot, .. }: &Pipeline) -> Result<()> {
-    if !record.awaits_backfill() {
+pub fn check_backfilled(state: &PipelineState, Pipeline { slot, .. }: &Pipeline) -> Result<()> {
+    if !state.awaits_backfill() {
         return Ok(());
     }
     Err(Error::fatal(format!("the backfill of slot \"{slot}\" has not finished"))
-        .note(format!("Its condition is: {}", record.backfill.as_deref().unwrap_or_default()))
+        .note(format!("Its condition is: {}", state.backfill.as_deref().unwrap_or_default()))
         .next("walpost init --backfill, as before; or, to give it up, walpost teardown --force"))
 }
 
 /// Checks that no gap is stored, that the cluster is the same, and that the slot still exists.
-pub(super) fn of_record(
+pub(super) fn check_state(
     catalog: &Catalog,
-    record: &PipelineState,
+    state: &PipelineState,
     pipeline: &Pipeline,
 ) -> Result<()> {
-    backfilled(record, pipeline)?;
+    check_backfilled(state, pipeline)?;
     let slot = &pipeline.slot;
-    if let Some(cause) = &record.gap {
+    if let Some(cause) = &state.gap {
         return Err(suspected(format!("slot \"{slot}\" has a gap that is not closed: {cause}")));
     }
-    if !record.is_of_this_cluster {
+    if !state.is_of_this_cluster {
         return Err(suspected(format!(
             "the pipeline of slot \"{slot}\" was recorded in another Postgres cluster: the system id has changed"
         )));
@@ -112,7 +112,7 @@ pub(super) fn of_record(
     Ok(())
 }
 
-pub(super) fn has_wal(slot: &Slot, pipeline: &Pipeline) -> Result<()> {
+pub(super) fn check_has_wal(slot: &Slot, pipeline: &Pipeline) -> Result<()> {
     if !slot.lost {
         return Ok(());
     }
@@ -122,7 +122,7 @@ pub(super) fn has_wal(slot: &Slot, pipeline: &Pipeline) -> Result<()> {
 }
 
 /// The error for a checkpoint that cannot be used. `what` is how the message names the checkpoint.
-pub fn unfit(what: &str, why: CheckpointError) -> Error {
+pub fn unusable_checkpoint(what: &str, why: CheckpointError) -> Error {
     match why {
         CheckpointError::Newer(version) => {
             Error::fatal(format!("{what} has version {version}, from a newer release")).next("upgrade walpost")
@@ -138,10 +138,10 @@ pub fn unfit(what: &str, why: CheckpointError) -> Error {
     }
 }
 
-pub fn no_checkpoint(record: &PipelineState) -> Error {
+pub fn no_checkpoint(state: &PipelineState) -> Error {
     Error::fatal(format!(
         "pipeline {} is exactly-once, and topic {CHECKPOINT_TOPIC:?} has no checkpoint for it",
-        record.id
+        state.id
     ))
     .note("Either --brokers names another cluster, or the topic was deleted.")
     .next(

@@ -65,7 +65,7 @@ impl Horizon {
 /// table is younger than the row.
 ///
 /// The horizon must also be recent, because a row keeps only 32 bits of its transaction's id.
-pub async fn recorded(db: &mut Connection, slot: &SlotName) -> Result<Option<u64>, PgError> {
+pub async fn stored(db: &mut Connection, slot: &SlotName) -> Result<Option<u64>, PgError> {
     let sql = "
         SELECT known FROM walpost.pipelines p JOIN walpost.progress g ON pipeline = id
                           JOIN pg_attribute made ON attrelid = g.tableoid AND attname = 'tableoid',

@@ -46,8 +46,8 @@ async fn switch(
     pipeline: &Pipeline,
     table: &Table,
 ) -> Result<Option<Switch>> {
-    let record = catalog.record.as_ref();
-    if !table.partitioned || record.is_some_and(|record| !record.has_adopted_slot) {
+    let state = catalog.state.as_ref();
+    if !table.partitioned || state.is_some_and(|state| !state.has_adopted_slot) {
         return Ok(None);
     }
     let sql = format!(
@@ -65,7 +65,7 @@ async fn switch(
     Ok(Some(Switch {
         xid: row.unsigned("xmin")?,
         // `init` stores the state only after the change.
-        over_at: record.map_or(i64::MAX, |record| record.created_at + LONGEST_TRANSACTION),
+        over_at: state.map_or(i64::MAX, |state| state.created_at + LONGEST_TRANSACTION),
         is_alone: row.is_true("is_alone")?,
         old_partitions: row.try_get::<_, Vec<u32>>("old_partitions")?.into_iter().collect(),
     }))

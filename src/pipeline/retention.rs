@@ -16,7 +16,7 @@ const MAX_ROUNDS: usize = 1_000;
 
 /// The `action` column of `walpost.maintain`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Action {
+pub enum MaintenanceAction {
     /// A partition was made, detached, dropped or set aside, or rows were moved. This holds the
     /// routine's word for it, which is only shown.
     Changed(String),
@@ -32,7 +32,7 @@ pub enum Action {
     More,
 }
 
-impl Action {
+impl MaintenanceAction {
     fn decode(word: String) -> Self {
         let known = [Self::Kept, Self::Unmanaged, Self::Busy, Self::Held, Self::More];
         known.into_iter().find(|action| action.as_str() == word).unwrap_or(Self::Changed(word))
@@ -50,7 +50,7 @@ impl Action {
     }
 }
 
-impl fmt::Display for Action {
+impl fmt::Display for MaintenanceAction {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.as_str())
     }
@@ -58,15 +58,15 @@ impl fmt::Display for Action {
 
 /// Something that a round did, or the reason why it did not.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Step {
-    pub action: Action,
+pub struct MaintenanceStep {
+    pub action: MaintenanceAction,
     pub detail: String,
 }
 
-impl Step {
+impl MaintenanceStep {
     /// The round could not do its work: the table was busy, or rows may be undelivered.
     pub fn is_put_off(&self) -> bool {
-        matches!(self.action, Action::Busy | Action::Held)
+        matches!(self.action, MaintenanceAction::Busy | MaintenanceAction::Held)
     }
 }
 
@@ -76,15 +76,18 @@ pub async fn is_managed(db: &mut Connection, table: &Table) -> Result<bool, PgEr
 }
 
 /// Runs rounds for as long as each changes something and leaves work for the next.
-pub async fn maintain(db: &mut Connection, table: &TableName) -> Result<Vec<Step>, PgError> {
+pub async fn maintain(
+    db: &mut Connection,
+    table: &TableName,
+) -> Result<Vec<MaintenanceStep>, PgError> {
     let sql = "SELECT action, detail FROM walpost.maintain($1::regclass)";
     let mut steps = Vec::new();
     for _ in 0..MAX_ROUNDS {
         let (known, mut has_more) = (steps.len(), false);
         for row in db.write("", sql, &[&table.to_string()]).await? {
-            let action = Action::decode(row.try_get("action")?);
-            let step = Step { action, detail: row.try_get("detail")? };
-            if step.action == Action::More {
+            let action = MaintenanceAction::decode(row.try_get("action")?);
+            let step = MaintenanceStep { action, detail: row.try_get("detail")? };
+            if step.action == MaintenanceAction::More {
                 has_more = true;
             } else if !steps.contains(&step) {
                 steps.push(step);
@@ -100,7 +103,10 @@ pub async fn maintain(db: &mut Connection, table: &TableName) -> Result<Vec<Step
 
 /// The leader calls this on a timer. It does nothing on a Postgres standby, or before `init` has
 /// run.
-pub async fn maintain_if_primary(database: &ConnInfo, table: &TableName) -> Result<Vec<Step>> {
+pub async fn maintain_if_primary(
+    database: &ConnInfo,
+    table: &TableName,
+) -> Result<Vec<MaintenanceStep>> {
     let mut db = connect(database).await?;
     let is_primary = db.value("SELECT NOT pg_is_in_recovery()", &[]).await?;
     let steps = match state::schema_version(&mut db).await? {

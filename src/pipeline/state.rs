@@ -79,7 +79,7 @@ pub struct PipelineState {
 }
 
 /// What the leader saves regularly, before it confirms an LSN.
-pub struct Progress {
+pub struct ProgressUpdate {
     /// The pid of the leader's walsender.
     pub walsender: i32,
     pub delivery: Delivery,
@@ -185,7 +185,7 @@ impl PipelineState {
 
     /// Whether the checkpoint belongs to an earlier epoch, and can be ignored. A recovery in
     /// at-least-once mode does not replace the checkpoint.
-    pub fn has_left_behind(&self, checkpoint: &Checkpoint) -> bool {
+    pub fn is_obsolete_checkpoint(&self, checkpoint: &Checkpoint) -> bool {
         let epoch = checkpoint.progress.delivered.position.epoch;
         self.delivery == Delivery::AtLeastOnce && epoch < self.epoch
     }
@@ -195,8 +195,12 @@ impl PipelineState {
     ///
     /// The commit is durable on this server, but does not wait for a synchronous standby. If it did
     /// and the standby were down, each new attempt would leave another backend waiting.
-    pub async fn note(&self, db: &mut Connection, progress: Progress) -> Result<bool, PgError> {
-        let Progress { walsender, delivery, reached, is_last, horizon, layout } = progress;
+    pub async fn save_progress(
+        &self,
+        db: &mut Connection,
+        progress: ProgressUpdate,
+    ) -> Result<bool, PgError> {
+        let ProgressUpdate { walsender, delivery, reached, is_last, horizon, layout } = progress;
         let settings = "SET LOCAL synchronous_commit = local; SET LOCAL lock_timeout = '5s'";
         let sql = "SELECT walpost.note_progress($1::uuid, $2, $3, $4, $5, $6, $7) AS is_noted";
         let (mode, horizon) = (delivery.name(), horizon.map(Xid8));

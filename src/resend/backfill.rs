@@ -23,9 +23,9 @@ fn selection(condition: &str) -> Selection {
 pub async fn check(outbox: &Outbox, condition: &str) -> Result<()> {
     let context = CommandContext::open(&outbox.database, &outbox.pipeline).await?;
     context.table().map_err(|error| error.next("name the table that has the rows with --table"))?;
-    let record = context.catalog.record.as_ref();
-    if record.is_none_or(|record| !record.awaits_backfill()) && context.catalog.slot.is_some() {
-        let is_done = record.is_some_and(|record| record.backfill.as_deref() == Some(condition));
+    let state = context.catalog.state.as_ref();
+    if state.is_none_or(|state| !state.awaits_backfill()) && context.catalog.slot.is_some() {
+        let is_done = state.is_some_and(|state| state.backfill.as_deref() == Some(condition));
         context.db.close().await;
         let slot = &outbox.pipeline.slot;
         return is_done.then_some(()).ok_or_else(|| {
@@ -59,14 +59,13 @@ pub async fn backfill(
     options: &RecoveryOptions,
 ) -> Result<Option<RecoveryReport>> {
     let mut context = CommandContext::open(&outbox.database, &outbox.pipeline).await?;
-    context.take_turn().await?;
-    let Some(record) = context.catalog.record.clone().filter(|record| record.awaits_backfill())
-    else {
+    context.lock_slot().await?;
+    let Some(state) = context.catalog.state.clone().filter(|state| state.awaits_backfill()) else {
         context.db.close().await;
         return Ok(None);
     };
     replace_slot::check(&mut context, options).await?;
-    let delivery = options.delivery_of(&record);
+    let delivery = options.delivery_of(&state);
     recovery_writes::save_backfill_settings(
         &mut context.db,
         &outbox.pipeline.slot,
@@ -77,14 +76,12 @@ pub async fn backfill(
     context.refresh().await?;
     // Each attempt begins a new epoch just before it sends, so a later epoch than the first means
     // that events may have been sent.
-    let purpose =
-        Purpose::Backfill { selection: selection(condition), has_begun: record.epoch > 1 };
+    let purpose = Purpose::Backfill { selection: selection(condition), has_begun: state.epoch > 1 };
     let mut walsender = connect_walsender(&outbox.database, &context.db).await?;
     let history = walsender.history().await?;
     let report =
-        replace_slot::run(context, outbox, &record, (walsender, history), &purpose, options)
-            .await?;
-    if report.unsure > 0 && record.epoch > 1 {
+        replace_slot::run(context, outbox, &state, (walsender, history), &purpose, options).await?;
+    if report.unsure > 0 && state.epoch > 1 {
         warn!("the attempt before may have sent up to {} of these events", report.unsure);
     }
     Ok(Some(report))

@@ -20,17 +20,19 @@ type Stored = Result<Checkpoint, CheckpointError>;
 /// because a recovery replaces it.
 fn parse(json: Option<Vec<u8>>) -> Result<Option<Stored>> {
     match json.map(|json| Checkpoint::from_json(&json)) {
-        Some(Err(newer @ CheckpointError::Newer(_))) => Err(gap::unfit(DESCRIPTION, newer)),
+        Some(Err(newer @ CheckpointError::Newer(_))) => {
+            Err(gap::unusable_checkpoint(DESCRIPTION, newer))
+        }
         stored => Ok(stored),
     }
 }
 
 /// Reads the checkpoint without fencing the leader, because the pipeline may be healthy.
-pub fn read_without_fencing(kafka: &KafkaConfig, record: &PipelineState) -> Result<Option<Stored>> {
+pub fn read_without_fencing(kafka: &KafkaConfig, state: &PipelineState) -> Result<Option<Stored>> {
     let (scanner, mut last) = (Scanner::new(kafka)?, None);
     if let Ok(mut range) = scanner.topic_range(CHECKPOINT_TOPIC, None)? {
         scanner.scan(CHECKPOINT_TOPIC, &mut range, |found| {
-            if found.key() == Some(record.id.as_bytes()) {
+            if found.key() == Some(state.id.as_bytes()) {
                 last = found.value().map(Vec::from);
             }
             Ok(())
@@ -40,12 +42,12 @@ pub fn read_without_fencing(kafka: &KafkaConfig, record: &PipelineState) -> Resu
 }
 
 /// Why `run` would refuse to continue from the checkpoint, if it would.
-pub fn why_unusable(stored: Stored, history: &History, record: &PipelineState) -> Option<String> {
-    let check = |checkpoint: Checkpoint| match record.has_left_behind(&checkpoint) {
+pub fn why_unusable(stored: Stored, history: &History, state: &PipelineState) -> Option<String> {
+    let check = |checkpoint: Checkpoint| match state.is_obsolete_checkpoint(&checkpoint) {
         true => Ok(()),
-        false => checkpoint.check(history, record.epoch),
+        false => checkpoint.check(history, state.epoch),
     };
-    stored.and_then(check).err().map(|why| gap::unfit(DESCRIPTION, why).cause)
+    stored.and_then(check).err().map(|why| gap::unusable_checkpoint(DESCRIPTION, why).cause)
 }
 
 /// Reads the checkpoint after the leader has been fenced. Another pipeline's open transaction can
@@ -68,8 +70,8 @@ pub(super) async fn read_after_fencing(
 
 /// After a fork, Kafka may have seen epochs that the pipeline's state does not know of, so the
 /// checkpoint's epoch counts too.
-pub(super) fn next_epoch(record: &PipelineState, last: Option<&Checkpoint>) -> Result<u16> {
-    let used = last.map_or(0, |last| last.progress.delivered.position.epoch).max(record.epoch);
+pub(super) fn next_epoch(state: &PipelineState, last: Option<&Checkpoint>) -> Result<u16> {
+    let used = last.map_or(0, |last| last.progress.delivered.position.epoch).max(state.epoch);
     used.checked_add(1).ok_or_else(|| {
         Error::fatal("the pipeline has used its last epoch").next("walpost init --slot NAME")
     })

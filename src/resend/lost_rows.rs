@@ -10,8 +10,8 @@ use crate::source::XMIN_AGE;
 
 /// The oid of the pipeline's original table, if the outbox has been recreated since.
 pub(super) fn former_table(context: &CommandContext<'_>) -> Option<u32> {
-    let (record, table) = (context.catalog.record.as_ref()?, context.catalog.table.as_ref()?);
-    Some(record.table_oid).filter(|&oid| record.is_of_this_cluster && oid != table.oid)
+    let (state, table) = (context.catalog.state.as_ref()?, context.catalog.table.as_ref()?);
+    Some(state.table_oid).filter(|&oid| state.is_of_this_cluster && oid != table.oid)
 }
 
 /// Returns a sentence for the operator about each sign that is found.
@@ -55,8 +55,8 @@ pub(super) async fn signs(
 fn has_new_row_filter(CommandContext { catalog, .. }: &CommandContext<'_>) -> bool {
     let entry = |fingerprint: &str| fingerprint.splitn(4, ' ').nth(3).map(String::from);
     catalog.publication.as_ref().is_some_and(|publication| publication.has_row_filter)
-        && catalog.record.as_ref().is_some_and(|record| {
-            record.is_of_this_cluster && entry(&record.fingerprint) != entry(catalog.fingerprint())
+        && catalog.state.as_ref().is_some_and(|state| {
+            state.is_of_this_cluster && entry(&state.fingerprint) != entry(catalog.fingerprint())
         })
 }
 

@@ -13,21 +13,21 @@ use crate::postgres::connect_walsender;
 pub async fn recover(outbox: &Outbox, options: &RecoveryOptions) -> Result<RecoveryReport> {
     let mut context = CommandContext::open(&outbox.database, &outbox.pipeline).await?;
     if !options.dry_run {
-        context.take_turn().await?;
+        context.lock_slot().await?;
     }
-    let record = required_state(&context)?;
+    let state = required_state(&context)?;
     // The checkpoint is read before the history. Otherwise a running leader could write a
     // checkpoint that is newer than the history, which would look like a fork.
     let stored =
-        match options.delivery_of(&record) == Delivery::ExactlyOnce && context.gap().is_none() {
-            true => checkpoint::read_without_fencing(&outbox.kafka, &record)?,
+        match options.delivery_of(&state) == Delivery::ExactlyOnce && context.gap().is_none() {
+            true => checkpoint::read_without_fencing(&outbox.kafka, &state)?,
             false => None,
         };
     let mut walsender = connect_walsender(&outbox.database, &context.db).await?;
     let history = walsender.history().await?;
     let Some(gap) = context
         .gap()
-        .or(stored.and_then(|stored| checkpoint::why_unusable(stored, &history, &record)))
+        .or(stored.and_then(|stored| checkpoint::why_unusable(stored, &history, &state)))
     else {
         walsender.close().await;
         return match options.dry_run {
@@ -40,7 +40,8 @@ pub async fn recover(outbox: &Outbox, options: &RecoveryOptions) -> Result<Recov
         };
     };
     replace_slot::check(&mut context, options).await?;
-    if let Some(difference) = context.other_layout(&outbox.layout).filter(|_| !options.other_layout)
+    if let Some(difference) =
+        context.layout_difference(&outbox.layout).filter(|_| !options.other_layout)
     {
         return Err(Error::fatal(difference)
             .next("give recover the same, or add --other-layout if that is meant"));
@@ -48,14 +49,14 @@ pub async fn recover(outbox: &Outbox, options: &RecoveryOptions) -> Result<Recov
     let purpose = Purpose::Recover(gap.clone());
     if options.dry_run {
         walsender.close().await;
-        return replace_slot::dry_run(&mut context, outbox, &record, &purpose, options).await;
+        return replace_slot::dry_run(&mut context, outbox, &state, &purpose, options).await;
     }
     state::note_gap(&mut context.db, &outbox.pipeline.slot, &gap).await?;
-    replace_slot::run(context, outbox, &record, (walsender, history), &purpose, options).await
+    replace_slot::run(context, outbox, &state, (walsender, history), &purpose, options).await
 }
 
 fn required_state(context: &CommandContext<'_>) -> Result<PipelineState> {
-    let Some(record) = context.catalog.record.clone() else {
+    let Some(state) = context.catalog.state.clone() else {
         return Err(Error::fatal(format!(
             "slot \"{}\" has no pipeline record, which recover needs",
             context.pipeline.slot
@@ -65,6 +66,6 @@ fn required_state(context: &CommandContext<'_>) -> Result<PipelineState> {
                    walpost replay --missing --since TIME and walpost run",
         ));
     };
-    gap::backfilled(&record, context.pipeline)?;
-    checks::is_recorded(&context.catalog, context.pipeline, "recover").map(|()| record)
+    gap::check_backfilled(&state, context.pipeline)?;
+    checks::is_recorded(&context.catalog, context.pipeline, "recover").map(|()| state)
 }

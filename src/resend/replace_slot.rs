@@ -95,8 +95,8 @@ impl RecoveryReport {
 }
 
 impl RecoveryOptions {
-    pub(super) fn delivery_of(&self, record: &PipelineState) -> Delivery {
-        self.delivery.filter(|&given| given == Delivery::ExactlyOnce).unwrap_or(record.delivery)
+    pub(super) fn delivery_of(&self, state: &PipelineState) -> Delivery {
+        self.delivery.filter(|&given| given == Delivery::ExactlyOnce).unwrap_or(state.delivery)
     }
 }
 
@@ -114,12 +114,12 @@ impl Purpose {
 pub(super) async fn dry_run(
     context: &mut CommandContext<'_>,
     outbox: &Outbox,
-    record: &PipelineState,
+    state: &PipelineState,
     purpose: &Purpose,
     options: &RecoveryOptions,
 ) -> Result<RecoveryReport> {
     let (mut snapshot, queue, report) = plan(context, outbox, purpose, options, None).await?;
-    let marks = ResendMarks { epoch: record.epoch, command: purpose.mark() };
+    let marks = ResendMarks { epoch: state.epoch, command: purpose.mark() };
     let queued = send_rows(context, &mut snapshot, queue, marks, &options.rules, None).await?;
     snapshot.close().await;
     Ok(RecoveryReport { sent: report.sent - queued, queued, ..report })
@@ -129,16 +129,16 @@ pub(super) async fn dry_run(
 pub(super) async fn run(
     mut context: CommandContext<'_>,
     outbox: &Outbox,
-    record: &PipelineState,
+    state: &PipelineState,
     (mut walsender, history): (Walsender, History),
     purpose: &Purpose,
     options: &RecoveryOptions,
 ) -> Result<RecoveryReport> {
     let slot = &outbox.pipeline.slot;
-    let delivery = options.delivery_of(record);
+    let delivery = options.delivery_of(state);
     wait_for_release(&mut context).await?;
     let mut sink =
-        ResendSink::new(&outbox.kafka, (delivery == Delivery::ExactlyOnce).then_some(&*record.id));
+        ResendSink::new(&outbox.kafka, (delivery == Delivery::ExactlyOnce).then_some(&*state.id));
     let last = match sink.transactions().await? {
         Some(transactions) => checkpoint::read_after_fencing(&transactions, &outbox.kafka).await?,
         None => None,
@@ -151,7 +151,7 @@ pub(super) async fn run(
         plan(&mut context, outbox, purpose, options, Some(&exported_snapshot)).await?;
     require_consent(&report, options)?;
 
-    let epoch = checkpoint::next_epoch(record, last.as_ref())?;
+    let epoch = checkpoint::next_epoch(state, last.as_ref())?;
     let has_failover = context.catalog.slot.as_ref().is_some_and(|slot| slot.failover);
     let failover = has_failover || recovery_writes::wants_failover(&mut context.db, slot).await?;
     let failover = Some(failover).filter(|_| context.catalog.server.version >= 170_000);
@@ -191,7 +191,7 @@ pub(super) async fn check(
     let CommandContext { catalog, pipeline, db, .. } = context;
     checks::server(&catalog.server)?;
     checks::table(catalog, pipeline)
-        .map_err(|error| gap::after_the_fix(error, catalog, pipeline))?;
+        .map_err(|error| gap::then_recover(error, catalog, pipeline))?;
     catalog.slot.iter().try_for_each(|slot| checks::is_usable(slot, pipeline))?;
     if options.dry_run {
         return Ok(());
@@ -260,7 +260,7 @@ async fn plan(
     }
 
     // A dead leader's open transaction hides the topics' ends until the fence, which a dry run leaves out.
-    let mode = context.catalog.record.as_ref().map(|record| record.delivery);
+    let mode = context.catalog.state.as_ref().map(|state| state.delivery);
     let awaits_fence = options.dry_run && mode == Some(Delivery::ExactlyOnce);
     let mut builder = SendQueueBuilder::new();
     // Records of other rows are from below the horizon, and have overtaken nothing that is missing.

@@ -106,7 +106,7 @@ pub(super) async fn read_rows_and_traces(
 pub async fn verify(outbox: &Outbox, selection: &Selection) -> Result<VerifyReport> {
     let mut context = CommandContext::open(&outbox.database, &outbox.pipeline).await?;
     let (mut snapshot, input) = read_rows_and_traces(&mut context, outbox, selection).await?;
-    if context.catalog.record.is_none() {
+    if context.catalog.state.is_none() {
         warn!(
             "slot \"{}\" has no pipeline record, so an event that was given up shows as missing",
             outbox.pipeline.slot

@@ -51,12 +51,14 @@ impl LastSeenPipeline {
         match self.checkpoint.check(history, epoch) {
             // Only `recover` moves a pipeline to another cluster.
             Err(error @ CheckpointError::OtherCluster { .. }) if !is_recovered => {
-                Err(gap::unfit(config.progress_source(), error))
+                Err(gap::unusable_checkpoint(config.progress_source(), error))
             }
             _ if is_new || is_recovered => Ok(false),
             _ if !has_same_id => Err(gap::suspected("the pipeline record is gone".into())),
-            Err(error) => Err(gap::unfit(config.progress_source(), error)),
-            Ok(()) => gap::same_entry(&self.fingerprint, catalog, &config.pipeline).map(|()| true),
+            Err(error) => Err(gap::unusable_checkpoint(config.progress_source(), error)),
+            Ok(()) => {
+                gap::check_fingerprint(&self.fingerprint, catalog, &config.pipeline).map(|()| true)
+            }
         }
     }
 
@@ -95,5 +97,5 @@ impl LastSeenPipeline {
 }
 
 fn identity(catalog: &Catalog) -> (Option<&String>, u16) {
-    catalog.record.as_ref().map_or((None, 0), |pipeline| (Some(&pipeline.id), pipeline.epoch))
+    catalog.state.as_ref().map_or((None, 0), |pipeline| (Some(&pipeline.id), pipeline.epoch))
 }

@@ -9,7 +9,7 @@ use tracing::{debug, info, warn};
 use super::config::Config;
 use crate::model::error::Result;
 use crate::observe::meters::Meters;
-use crate::pipeline::retention::{self, Action, Step};
+use crate::pipeline::retention::{self, MaintenanceAction, MaintenanceStep};
 
 /// The wait after a round that could not do its work.
 const RETRY_AFTER: Duration = Duration::from_secs(30);
@@ -43,22 +43,22 @@ impl MaintenanceTimer {
 }
 
 /// Says whether the round has done its work.
-fn log_round(round: Result<Vec<Step>>, meters: &Meters) -> bool {
+fn log_round(round: Result<Vec<MaintenanceStep>>, meters: &Meters) -> bool {
     let Ok(steps) =
         round.inspect_err(|error| warn!("partition maintenance has failed: {}", error.cause))
     else {
         meters.maintenance_failed.add(1);
         return false;
     };
-    for Step { action, detail } in &steps {
+    for MaintenanceStep { action, detail } in &steps {
         match action {
-            Action::Unmanaged | Action::Kept => debug!("{action}: {detail}"),
-            Action::Held => warn!("{detail}"),
-            Action::Busy => info!("partition maintenance is put off: {detail}"),
-            Action::Changed(_) | Action::More => info!("{action} {detail}"),
+            MaintenanceAction::Unmanaged | MaintenanceAction::Kept => debug!("{action}: {detail}"),
+            MaintenanceAction::Held => warn!("{detail}"),
+            MaintenanceAction::Busy => info!("partition maintenance is put off: {detail}"),
+            MaintenanceAction::Changed(_) | MaintenanceAction::More => info!("{action} {detail}"),
         }
     }
-    let is_put_off = steps.iter().any(Step::is_put_off);
+    let is_put_off = steps.iter().any(MaintenanceStep::is_put_off);
     let count = if is_put_off { &meters.maintenance_put_off } else { &meters.maintenance_done };
     count.add(1);
     !is_put_off

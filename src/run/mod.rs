@@ -169,9 +169,10 @@ impl<'a> Process<'a> {
                 Ok(Next::Attempt)
             }
             AttemptEnd::Halted(poison) => Err(advice::halted(&poison, config)),
-            AttemptEnd::Forked(position) => {
-                Err(gap::unfit(config.progress_source(), CheckpointError::Forked(position)))
-            }
+            AttemptEnd::Forked(position) => Err(gap::unusable_checkpoint(
+                config.progress_source(),
+                CheckpointError::Forked(position),
+            )),
         }
     }
 

@@ -177,13 +177,13 @@ impl<'a> Starter<'a> {
         let mut checker = PipelineChecker::new(config, db, walsender, &before, self.horizon);
         let catalog = checker.check().await?;
         let slot = checks::slot(&catalog, &config.pipeline)?;
-        if let (None, Some(confirmed)) = (&catalog.record, state.last_seen().confirmed()) {
-            gap::not_moved(slot, confirmed, &config.pipeline).map_err(|error| {
+        if let (None, Some(confirmed)) = (&catalog.state, state.last_seen().confirmed()) {
+            gap::check_not_moved(slot, confirmed, &config.pipeline).map_err(|error| {
                 error.note("If another walpost held it meanwhile, just start again. After walpost init, walpost can tell.")
             })?;
         }
         let options = RelayOptions {
-            epoch: catalog.record.as_ref().map_or(0, |pipeline| pipeline.epoch),
+            epoch: catalog.state.as_ref().map_or(0, |pipeline| pipeline.epoch),
             confirmed: slot.confirmed,
             until: self.until,
             stop_at: unconverted.map(|commit| Lsn(commit.0 + 1)),
@@ -201,11 +201,11 @@ impl<'a> Starter<'a> {
         };
         let first = Position { epoch: options.epoch, commit: options.confirmed, ordinal: 0 };
         let parking =
-            ParkingStore::take_over(config, checker.db(), before.record, walsender, first).await?;
+            ParkingStore::take_over(config, checker.db(), before.state, walsender, first).await?;
         Ok(Started {
             server: checker.db().server(),
             has_row_filter: catalog.publication.is_some_and(|found| found.has_row_filter),
-            pipeline: catalog.record,
+            pipeline: catalog.state,
             stream,
             checker,
             table,
@@ -250,7 +250,7 @@ fn check_catalog<'c>(
     db: &Connection,
 ) -> Result<(&'c Table, &'c Slot)> {
     let has_own_slot = catalog.slot.as_ref().is_some_and(|slot| !slot.synced);
-    if catalog.server.is_standby && (catalog.record.is_some() || !has_own_slot) {
+    if catalog.server.is_standby && (catalog.state.is_some() || !has_own_slot) {
         let server = db.server();
         let cause = format!("Postgres at {server} is a standby; waiting for a primary");
         return Err(Error::transient(cause));

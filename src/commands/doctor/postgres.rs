@@ -53,7 +53,7 @@ pub(super) async fn check_all(
         let topics =
             table::topics(&mut checker.db, &checker.catalog, outbox, checker.results).await?;
         checker.db.close().await;
-        Ok(PostgresFacts { topics, state: checker.catalog.record, history })
+        Ok(PostgresFacts { topics, state: checker.catalog.state, history })
     };
     let facts = check_all(results).await;
     results.require("postgres", facts).unwrap_or_default()
@@ -118,8 +118,8 @@ impl Checker<'_> {
     async fn pipeline(&mut self, options: &Options, may_peek: bool) -> Result<()> {
         let Self { db, catalog, results, outbox: Outbox { pipeline, database, .. } } = self;
         for error in checks::table_faults(catalog, pipeline) {
-            let error = if catalog.record.is_some() {
-                gap::after_the_fix(error, catalog, pipeline)
+            let error = if catalog.state.is_some() {
+                gap::then_recover(error, catalog, pipeline)
             } else {
                 error
             };
@@ -144,11 +144,11 @@ impl Checker<'_> {
             format!("{} publishes the inserts of {}", pipeline.publication, pipeline.table),
         );
 
-        if catalog.slot.is_some() || catalog.record.is_none() {
+        if catalog.slot.is_some() || catalog.state.is_none() {
             results.require("slot", checks::slot(catalog, pipeline));
         }
-        if let Some(state) = &catalog.record
-            && results.require("slot", gap::backfilled(state, pipeline)).is_some()
+        if let Some(state) = &catalog.state
+            && results.require("slot", gap::check_backfilled(state, pipeline)).is_some()
             && let Some(cause) = gap::find(catalog, state, pipeline)
         {
             results.problem("slot", gap::suspected(cause));
@@ -175,8 +175,8 @@ impl Checker<'_> {
         results.pass("slot", format!("\"{}\" uses pgoutput, and has its WAL", pipeline.slot));
 
         results.require("record", checks::schema(catalog.schema_version));
-        if let Some(state) = &catalog.record {
-            results.require("record", checks::fits_flags(catalog, state, pipeline));
+        if let Some(state) = &catalog.state {
+            results.require("record", checks::matches_flags(catalog, state, pipeline));
         }
         let needs = [
             (options.delivery == Delivery::ExactlyOnce, "exactly-once"),

@@ -65,7 +65,7 @@ pub async fn init(database: &ConnInfo, plan: &Plan) -> Result<Vec<Object>> {
         object("table", &table.sql_name, before.table.is_none()),
         object("publication", &pipeline.publication.text, before.publication.is_none()),
         object("slot", pipeline.slot.as_str(), before.slot.is_none()),
-        object("record", "walpost.pipelines", before.record.is_none()),
+        object("record", "walpost.pipelines", before.state.is_none()),
     ])
 }
 

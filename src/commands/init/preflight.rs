@@ -19,7 +19,7 @@ pub(super) async fn check(db: &mut Connection, catalog: &Catalog, plan: &Plan) -
     checks::schema(catalog.schema_version)?;
     let resumes_backfill =
         |state: &PipelineState| state.awaits_backfill() && plan.backfill.is_some();
-    if catalog.record.as_ref().is_some_and(|state| !resumes_backfill(state)) {
+    if catalog.state.as_ref().is_some_and(|state| !resumes_backfill(state)) {
         checks::pipeline(catalog, &plan.pipeline)?;
     }
     match checks::table_exists(catalog, &plan.pipeline) {
@@ -31,7 +31,7 @@ pub(super) async fn check(db: &mut Connection, catalog: &Catalog, plan: &Plan) -
         }
         Err(_) => {}
     }
-    checks::family(catalog)?;
+    checks::all_rows_streamed(catalog)?;
     table_name(db, catalog, plan).await?;
     match catalog.slot {
         Some(_) => drop(checks::slot(catalog, &plan.pipeline)?),
@@ -90,7 +90,7 @@ async fn missing_privileges(
     if catalog.publication.is_none() || !has_schema {
         fixes.extend(privileges::to_create_in_database(db).await?);
     }
-    if has_schema && catalog.record.is_none() {
+    if has_schema && catalog.state.is_none() {
         let tables = vec!["walpost.pipelines", "walpost.progress"];
         fixes.extend(privileges::to_insert(db, "INSERT", tables).await?);
     }

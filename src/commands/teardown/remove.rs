@@ -45,7 +45,7 @@ pub async fn teardown(
 ) -> Result<Summary> {
     let Options { force, keeps_slot } = options;
     let mut context = CommandContext::open(database, pipeline).await?;
-    context.take_turn().await?;
+    context.lock_slot().await?;
     let name = &pipeline.slot;
     if let Some(slot) = &context.catalog.slot {
         checks::is_usable(slot, pipeline)?;
@@ -56,7 +56,7 @@ pub async fn teardown(
             .next("stop the writers, let walpost run catch up, and stop it and its standbys"));
         }
     }
-    if context.catalog.record.is_some()
+    if context.catalog.state.is_some()
         && let Some(owner) = state::missing_owner(&mut context.db).await?
     {
         return Err(Error::fatal("only the owner of the walpost schema can remove a pipeline")
@@ -75,7 +75,7 @@ pub async fn teardown(
         true if keeps_slot => (Removal::Kept("--keep-slot"), Removal::Kept("--keep-slot")),
         has_slot => (removal(has_slot), publication_removal(&mut context).await?),
     };
-    let has_state = context.catalog.record.is_some();
+    let has_state = context.catalog.state.is_some();
     let parts = Parts {
         publication: matches!(publication, Removal::Dropped),
         state: has_state,
@@ -95,7 +95,7 @@ async fn risks(
     let (name, mut found) = (&context.pipeline.slot, Vec::new());
     if let Some(gap) = context.gap() {
         let awaits_backfill =
-            context.catalog.record.as_ref().is_some_and(PipelineState::awaits_backfill);
+            context.catalog.state.as_ref().is_some_and(PipelineState::awaits_backfill);
         let next = if awaits_backfill { "walpost init --backfill" } else { "walpost recover" };
         found.push((format!("events may be undelivered, as {gap}"), next));
     } else if context.catalog.slot.is_some() {
@@ -108,7 +108,7 @@ async fn risks(
             Ok(()) => found.extend(backlog_risk(context).await?),
         }
     }
-    if context.catalog.record.is_some()
+    if context.catalog.state.is_some()
         && !operator::queue_ids(&mut context.db, name).await?.is_empty()
     {
         found.push((format!("slot \"{name}\" has parked events"), "walpost parked list"));
@@ -142,7 +142,7 @@ async fn publication_removal(context: &mut CommandContext<'_>) -> Result<Removal
     if catalog.publication.is_none() {
         return Ok(Removal::Absent);
     }
-    if catalog.slot.is_none() && catalog.record.is_none() {
+    if catalog.slot.is_none() && catalog.state.is_none() {
         return Ok(Removal::Kept("there is no such slot, so it may serve another"));
     }
     let recorded = match catalog.schema_version {

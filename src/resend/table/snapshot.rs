@@ -93,7 +93,7 @@ impl TableSnapshot {
         scope: SnapshotScope<'_>,
     ) -> Result<Self> {
         let table = context.table()?;
-        context.other_layout(layout).inspect(|difference| warn!("{difference}"));
+        context.layout_difference(layout).inspect(|difference| warn!("{difference}"));
         let (rows, order_columns) =
             (StoredRows::new(layout, table)?, OrderColumns::find(layout, table)?);
         if let Some(lack) = order_columns.lack_of_time().filter(|_| selection.is_by_time()) {
@@ -113,11 +113,11 @@ impl TableSnapshot {
         let delivered = scope.horizon.filter(|_| scope.is_past_horizon);
         let tables = retained_tables(&mut db, context, scope.former_table, delivered).await?;
         let PastHorizon { is_past, is_doubtful } =
-            match delivered.zip(context.catalog.record.as_ref()) {
-                Some((horizon, record)) => {
+            match delivered.zip(context.catalog.state.as_ref()) {
+                Some((horizon, state)) => {
                     let number = order_columns.number().unwrap_or("NULL::bigint".into());
                     let age = RowAge { time: &time, number: &number };
-                    (PastHorizon::find(&mut db, horizon, record.created_at, &tables, age).await)
+                    (PastHorizon::find(&mut db, horizon, state.created_at, &tables, age).await)
                         .map_err(|error| read_error(&table.sql_name, error))?
                 }
                 None => PastHorizon::by_xmin(scope.horizon),

@@ -6,7 +6,7 @@ use crate::model::error::{Error, Result};
 use crate::model::event::{Delivery, Lsn};
 use crate::pipeline::catalog::Catalog;
 use crate::pipeline::horizon::Horizon;
-use crate::pipeline::state::{PipelineState, Progress};
+use crate::pipeline::state::{PipelineState, ProgressUpdate};
 use crate::pipeline::{checks, gap};
 use crate::postgres::Connection;
 use crate::run::config::Config;
@@ -52,7 +52,7 @@ impl<'a> PipelineChecker<'a> {
         catalog: &Catalog,
         horizon: Option<Horizon>,
     ) -> Self {
-        let (pipeline, fingerprint) = (catalog.record.clone(), catalog.fingerprint().into());
+        let (pipeline, fingerprint) = (catalog.state.clone(), catalog.fingerprint().into());
         Self { config, db, walsender, pipeline, fingerprint, horizon }
     }
 
@@ -73,11 +73,11 @@ impl<'a> PipelineChecker<'a> {
         let (table, slot) = checks::pipeline(&catalog, pipeline)?;
         layout.check_published(table)?;
         let identity = |state: &PipelineState| (state.id.clone(), state.epoch, state.version);
-        if catalog.record.as_ref().map(identity) != self.pipeline.as_ref().map(identity) {
+        if catalog.state.as_ref().map(identity) != self.pipeline.as_ref().map(identity) {
             return Err(Error::transient("the pipeline record has changed"));
         }
-        self.pipeline.clone_from(&catalog.record);
-        gap::same_entry(&self.fingerprint, &catalog, pipeline)?;
+        self.pipeline.clone_from(&catalog.state);
+        gap::check_fingerprint(&self.fingerprint, &catalog, pipeline)?;
         if slot.holder.is_some_and(|holder| holder != self.walsender) {
             return Err(Error::transient("another process has taken the slot"));
         }
@@ -88,19 +88,19 @@ impl<'a> PipelineChecker<'a> {
     /// found past the ceiling has therefore been moved by something other than walpost.
     pub(super) async fn check_and_note(&mut self, request: CheckRequest) -> Result<CheckResult> {
         let CheckRequest { lsn, delivery, is_last } = request;
-        let Catalog { publication, slot, record, .. } = self.check().await?;
+        let Catalog { publication, slot, state, .. } = self.check().await?;
         if slot.is_none_or(|slot| slot.holder.is_none()) {
             return Ok(CheckResult::SlotIsFree);
         }
         if publication.is_some_and(|publication| publication.is_changing) {
             return Ok(CheckResult::PublicationIsChanging);
         }
-        let Some(pipeline) = record else { return Ok(CheckResult::Passed) };
+        let Some(pipeline) = state else { return Ok(CheckResult::Passed) };
         let delivery = delivery.unwrap_or(pipeline.delivery);
         if Some(lsn) <= pipeline.ceiling && delivery == pipeline.delivery && !is_last {
             return Ok(CheckResult::Passed);
         }
-        let progress = Progress {
+        let progress = ProgressUpdate {
             walsender: self.walsender,
             delivery,
             reached: lsn,
@@ -108,7 +108,7 @@ impl<'a> PipelineChecker<'a> {
             horizon: self.passed_horizon(lsn).await?,
             layout: self.config.layout.flags(),
         };
-        if !pipeline.note(self.db(), progress).await? {
+        if !pipeline.save_progress(self.db(), progress).await? {
             return Ok(CheckResult::SlotIsFree);
         }
         if delivery != pipeline.delivery {

@@ -21,8 +21,10 @@ pub(super) async fn take_over(
     history: History,
 ) -> Result<FoundCheckpoint> {
     let stored = transactions.take_over().await?.map(|json| Checkpoint::from_json(&json));
-    let stored = stored.transpose().map_err(|why| gap::unfit("the checkpoint in Kafka", why))?;
-    match (stored.filter(|stored| !pipeline.has_left_behind(stored)), pipeline.delivery) {
+    let stored = stored
+        .transpose()
+        .map_err(|why| gap::unusable_checkpoint("the checkpoint in Kafka", why))?;
+    match (stored.filter(|stored| !pipeline.is_obsolete_checkpoint(stored)), pipeline.delivery) {
         (Some(stored), _) if stored.check(&history, pipeline.epoch).is_err() => {
             Ok(FoundCheckpoint::Doubtful(stored))
         }
