@@ -107,7 +107,7 @@ impl KafkaConfig {
     }
 
     /// How long Kafka may leave a record or a commit unanswered.
-    pub fn patience(&self) -> Duration {
+    pub fn response_timeout(&self) -> Duration {
         let millis = |name| self.0.number::<f64>(name).unwrap_or_default() as u64;
         Duration::from_millis(millis("socket.timeout.ms").max(1_000) + millis("linger.ms"))
     }

@@ -37,6 +37,6 @@ pub use config::KafkaConfig;
 pub use follower::TopicFollower;
 pub use producer::{Producer, Unsent};
 pub use reader::Record;
-pub use scanner::{PartitionRange, Scanner, TopicFacts, TopicRange};
+pub use scanner::{PartitionRange, Scanner, TopicDescription, TopicRange};
 pub use topics::{NoTopic, TopicAnswer, Topics};
 pub use transactions::Transactions;

@@ -91,7 +91,7 @@ impl Router {
         self.by_name.contains_key(name)
     }
 
-    /// Returns `None` if the topic must be looked up first. Check the route with [`Self::misfit`]
+    /// Returns `None` if the topic must be looked up first. Check the route with [`Self::known_rejection`]
     /// before sending on it.
     pub fn route(&mut self, event: &Event, now: Instant) -> Option<Route> {
         let index = *self.by_name.get(&event.topic)?;
@@ -111,7 +111,12 @@ impl Router {
 
     /// Why the topic is known to refuse the event, if it is. Pass `trusts_size: false` when records
     /// are compressed, because an event's size then says nothing about its batch's size.
-    pub fn misfit(&self, event: &Event, route: Route, trusts_size: bool) -> Option<Defect> {
+    pub fn known_rejection(
+        &self,
+        event: &Event,
+        route: Route,
+        trusts_size: bool,
+    ) -> Option<Defect> {
         let TopicInfo { partitions, largest_batch, .. } = self.topics[route.topic].info;
         if route.partition >= partitions.get() {
             return Some(Defect::NoSuchPartition(route.partition));
@@ -127,12 +132,12 @@ impl Router {
     }
 
     /// Whether the topic's limits are fresh enough to reject an event by them.
-    pub fn is_recent(&self, route: Route, now: Instant) -> bool {
+    pub fn has_fresh_limits(&self, route: Route, now: Instant) -> bool {
         self.topics[route.topic].limits_read_at.is_some_and(|at| now < at + RECENT_FOR)
     }
 
     /// Makes every topic's limits stale, so that they are read again before they reject an event.
-    pub fn distrust_limits(&mut self) {
+    pub fn expire_limits(&mut self) {
         self.topics.iter_mut().for_each(|topic| topic.limits_read_at = None);
     }
 

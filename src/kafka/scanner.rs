@@ -37,7 +37,7 @@ pub struct TopicRange {
     pub partitions: Vec<PartitionRange>,
     /// The topic's `delete.retention.ms`. It is `None` only if the broker has said that the topic
     /// is not compacted.
-    pub tombstone_life: Option<Duration>,
+    pub delete_retention: Option<Duration>,
     /// The broker has said that the topic is compacted.
     pub is_compacted: bool,
 }
@@ -51,7 +51,7 @@ pub struct PartitionRange {
     /// The offset of the next record, unless there is a hole before that record.
     expected_offset: i64,
     /// The partition still starts at offset 0, so retention has deleted nothing.
-    pub is_whole: bool,
+    pub starts_at_zero: bool,
     /// Retention has deleted nothing that was written at or after this time.
     pub kept_since: Option<i64>,
     /// From this time on every offset has a record, so compaction has removed nothing newer. A
@@ -85,7 +85,7 @@ impl PartitionRange {
             self.holes_until = Some(i64::MAX);
         }
         if log_start > self.start {
-            (self.is_whole, self.kept_since) = (false, None);
+            (self.starts_at_zero, self.kept_since) = (false, None);
         }
     }
 }
@@ -93,12 +93,12 @@ impl PartitionRange {
 /// A topic's replication and cleanup policy. Each replica count is that of the partition with the
 /// fewest. A setting is `None` when the broker does not report it.
 #[derive(Debug)]
-pub struct TopicFacts {
+pub struct TopicDescription {
     pub partitions: NonZeroU32,
     pub replicas: usize,
     pub in_sync: usize,
     /// The topic's `min.insync.replicas`.
-    pub least_in_sync: Option<usize>,
+    pub min_in_sync: Option<usize>,
     pub cleanup_policy: Option<String>,
 }
 
@@ -126,21 +126,21 @@ impl Scanner {
         Ok(metadata.map_err(|error| self.unreachable(&error.to_string()))?.brokers().len())
     }
 
-    pub fn inspect(&self, topic: &str) -> Result<Result<TopicFacts, NoTopic>> {
+    pub fn describe(&self, topic: &str) -> Result<Result<TopicDescription, NoTopic>> {
         let (count, metadata) = match self.fetch_topic(topic)? {
             Ok(found) => found,
             Err(absent) => return Ok(Err(absent)),
         };
         let partitions = || metadata.topics().iter().flat_map(|topic| topic.partitions());
         let setting = |name| self.admin(&metadata).setting(topic, name);
-        Ok(Ok(TopicFacts {
+        Ok(Ok(TopicDescription {
             partitions: count,
             replicas: partitions()
                 .map(|partition| partition.replicas().len())
                 .min()
                 .unwrap_or_default(),
             in_sync: partitions().map(|partition| partition.isr().len()).min().unwrap_or_default(),
-            least_in_sync: setting(c"min.insync.replicas").and_then(|count| count.parse().ok()),
+            min_in_sync: setting(c"min.insync.replicas").and_then(|count| count.parse().ok()),
             cleanup_policy: setting(c"cleanup.policy"),
         }))
     }
@@ -162,7 +162,7 @@ impl Scanner {
         }
         let setting = |name| self.admin(&metadata).setting(topic, name);
         let is_compacted = setting(c"cleanup.policy").map(|policy| policy.contains("compact"));
-        let tombstone_life = match is_compacted {
+        let delete_retention = match is_compacted {
             Some(false) => None,
             Some(true) => {
                 let millis = setting(c"delete.retention.ms").and_then(|millis| millis.parse().ok());
@@ -175,7 +175,11 @@ impl Scanner {
                 Some(DEFAULT_DELETE_RETENTION)
             }
         };
-        Ok(Ok(TopicRange { partitions, tombstone_life, is_compacted: is_compacted == Some(true) }))
+        Ok(Ok(TopicRange {
+            partitions,
+            delete_retention,
+            is_compacted: is_compacted == Some(true),
+        }))
     }
 
     fn partition_ranges(
@@ -205,7 +209,7 @@ impl Scanner {
                 start,
                 end,
                 expected_offset: log_start,
-                is_whole: log_start == 0,
+                starts_at_zero: log_start == 0,
                 kept_since: since.filter(|_| start > log_start),
                 holes_until: None,
                 is_hidden: stable_ends[index] < end,

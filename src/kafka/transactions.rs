@@ -49,18 +49,18 @@ impl Transactions {
 
     /// Fences every earlier producer of the pipeline, and then returns its last checkpoint.
     pub async fn take_over(&self) -> Result<Option<Vec<u8>>> {
-        self.begin().await?;
+        self.fence_and_begin().await?;
         self.read_checkpoint().await
     }
 
     /// Fences every earlier producer of the pipeline, aborts any transaction that one of them left
     /// open, and begins the first transaction.
-    pub async fn begin(&self) -> Result<()> {
+    pub async fn fence_and_begin(&self) -> Result<()> {
         let this = self.clone();
         blocking(move || this.fence()).await
     }
 
-    /// Returns the pipeline's last committed checkpoint. Call it after [`Self::begin`], while the
+    /// Returns the pipeline's last committed checkpoint. Call it after [`Self::fence_and_begin`], while the
     /// open transaction is still empty, because it commits that transaction.
     pub async fn read_checkpoint(&self) -> Result<Option<Vec<u8>>> {
         let this = self.clone();
@@ -135,7 +135,7 @@ impl Transactions {
     /// Commits the open transaction and begins the next, which costs nothing until it has a record.
     /// After an error, the transaction may or may not have committed.
     pub async fn commit(&self) -> Result<()> {
-        let (client, timeout) = (Arc::clone(&self.client), self.config.patience());
+        let (client, timeout) = (Arc::clone(&self.client), self.config.response_timeout());
         blocking(move || {
             client
                 .commit_transaction(timeout)

@@ -130,7 +130,7 @@ impl Release {
             return self.yield_to_stream(now + LONG_STREAM_TURN);
         }
         // The operator may just have raised a topic's limit.
-        sender.distrust_limits();
+        sender.expire_limits();
         self.turn = Turn::Sending(Page::new(rows).into());
     }
 

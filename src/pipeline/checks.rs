@@ -7,7 +7,7 @@ use super::state::{PipelineState, SCHEMA_VERSION};
 use crate::model::error::{Error, Result};
 use crate::model::name::Pipeline;
 use crate::model::table::Table;
-use crate::source::Lineage;
+use crate::source::RelatedTables;
 
 pub fn server(server: &Server) -> Result<()> {
     if server.version < 140_000 {
@@ -232,10 +232,15 @@ pub fn all_rows_streamed(catalog: &Catalog) -> Result<()> {
 }
 
 /// A warning, if the publication has tables that look like outboxes and that no pipeline is known to read.
-pub fn other_outboxes(lineage: &Lineage, table: &Table, pipeline: &Pipeline) -> Option<Error> {
+pub fn other_outboxes(
+    related_tables: &RelatedTables,
+    table: &Table,
+    pipeline: &Pipeline,
+) -> Option<Error> {
     const MAX_NAMED: usize = 5;
-    let passed_over = lineage.lookalikes.iter().filter(|lookalike| lookalike.is_passed_over);
-    let names: Vec<_> = passed_over.map(|lookalike| &*lookalike.sql_name).collect();
+    let passed_over =
+        related_tables.similar_tables.iter().filter(|similar_table| similar_table.has_no_pipeline);
+    let names: Vec<_> = passed_over.map(|similar_table| &*similar_table.sql_name).collect();
     let more = match names.len() {
         0 => return None,
         1..=MAX_NAMED => String::new(),

@@ -7,7 +7,7 @@ use crate::model::event::Lsn;
 use crate::model::name::Pipeline;
 use crate::model::table::Table;
 use crate::postgres::{Connection, Params, PgError, Row, RowExt};
-use crate::source::{Lineage, Lookalike, Switch};
+use crate::source::{RelatedTables, SimilarTable, ViaRootSwitch};
 
 type Result<T> = std::result::Result<T, PgError>;
 
@@ -28,10 +28,10 @@ pub async fn read(
     pipeline: &Pipeline,
     table: &Table,
     backlog_end: Lsn,
-) -> Result<Lineage> {
+) -> Result<RelatedTables> {
     let switch = switch(db, catalog, pipeline, table).await?;
-    let lookalikes = lookalikes(db, catalog, pipeline, table, switch.is_some()).await?;
-    Ok(Lineage { backlog_end, switch, lookalikes })
+    let similar_tables = similar_tables(db, catalog, pipeline, table, switch.is_some()).await?;
+    Ok(RelatedTables { backlog_end, switch, similar_tables })
 }
 
 /// Finds the change that turned on `publish_via_partition_root`, if the slot may hold transactions
@@ -45,7 +45,7 @@ async fn switch(
     catalog: &Catalog,
     pipeline: &Pipeline,
     table: &Table,
-) -> Result<Option<Switch>> {
+) -> Result<Option<ViaRootSwitch>> {
     let state = catalog.state.as_ref();
     if !table.partitioned || state.is_some_and(|state| !state.has_adopted_slot) {
         return Ok(None);
@@ -62,7 +62,7 @@ async fn switch(
     let params: Params =
         &[&pipeline.publication.text, &pipeline.slot.as_str(), &table.descendants, &table.oid];
     let Some(row) = db.query_opt(&sql, params).await? else { return Ok(None) };
-    Ok(Some(Switch {
+    Ok(Some(ViaRootSwitch {
         xid: row.unsigned("xmin")?,
         // `init` stores the state only after the change.
         over_at: state.map_or(i64::MAX, |state| state.created_at + LONGEST_TRANSACTION),
@@ -77,13 +77,13 @@ async fn switch(
 /// Attaching or detaching a table rewrites the catalog row of each of its columns, but not those of
 /// its system columns. A difference in their `xmin` therefore shows that the table has changed its
 /// parent.
-pub async fn lookalikes(
+pub async fn similar_tables(
     db: &mut Connection,
     catalog: &Catalog,
     pipeline: &Pipeline,
     table: &Table,
     wants_all: bool,
-) -> Result<Vec<Lookalike>> {
+) -> Result<Vec<SimilarTable>> {
     let known = match catalog.schema_version {
         None => "SELECT 0::oid",
         Some(_) => {
@@ -114,13 +114,13 @@ pub async fn lookalikes(
     );
     let params: Params = &[&pipeline.publication.text, &table.oid, &table.descendants, &wants_all];
     let rows = db.query(&sql, params).await?;
-    let lookalike = |row: &Row| {
-        Ok(Lookalike {
+    let similar_table = |row: &Row| {
+        Ok(SimilarTable {
             oid: row.try_get("oid")?,
             sql_name: row.try_get("sql_name")?,
             has_changed_parent: row.is_true("has_changed_parent")?,
-            is_passed_over: row.is_true("is_passed_over")?,
+            has_no_pipeline: row.is_true("is_passed_over")?,
         })
     };
-    rows.iter().map(lookalike).collect()
+    rows.iter().map(similar_table).collect()
 }

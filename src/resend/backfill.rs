@@ -44,7 +44,7 @@ pub async fn check(outbox: &Outbox, condition: &str) -> Result<()> {
     snapshot.close().await;
     // Elsewhere a missing key is only a warning. Here it is an error, because what a backfill has
     // sent cannot be taken back.
-    if let Some(lack) = outbox.layout.lack_of_key(context.table()?) {
+    if let Some(lack) = outbox.layout.no_key_warning(context.table()?) {
         return Err(Error::usage(lack)
             .next("name the key's column, or confirm that there is none with --key-column ''"));
     }

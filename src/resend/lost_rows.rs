@@ -71,7 +71,7 @@ async fn unseen_partitions(
     if !table.partitioned {
         return Ok(Vec::new());
     }
-    let similar_tables = related_tables::lookalikes(
+    let similar_tables = related_tables::similar_tables(
         &mut context.db,
         &context.catalog,
         context.pipeline,

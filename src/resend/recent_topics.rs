@@ -6,7 +6,7 @@ use crate::model::error::{Error, Result};
 use crate::model::event::Event;
 use crate::model::table::Table;
 use crate::postgres::{Connection, PgError, TextRow, VALUE_SETTINGS};
-use crate::source::{Handle, Layout, OrderColumns, StoredRows};
+use crate::source::{Layout, OrderColumns, Selectable, StoredRows};
 
 const MAX_TOPICS: usize = 100;
 
@@ -18,12 +18,12 @@ pub async fn recent_topics(
     table: &Table,
 ) -> Result<Result<Option<Vec<String>>>, PgError> {
     // A mistake in another column's flag must not hide the topics.
-    let Ok(rows) = StoredRows::new(&layout.of_topics_alone(), table) else { return Ok(Ok(None)) };
+    let Ok(rows) = StoredRows::new(&layout.topic_only(), table) else { return Ok(Ok(None)) };
     let time = OrderColumns::find(layout, table).ok().and_then(|columns| columns.time("UTC"));
     let recent =
         time.map(|time| format!("WHERE {time} > now() - interval '1 day'")).unwrap_or_default();
     let sql = match &rows.topic {
-        Handle::Sql(topic) => format!(
+        Selectable::BySql(topic) => format!(
             "SELECT DISTINCT left(name, 250) FROM (SELECT {topic} FROM {table} {recent} LIMIT 100000) topics(name)
              ORDER BY 1 LIMIT {MAX_TOPICS}"
         ),
@@ -37,7 +37,7 @@ pub async fn recent_topics(
     let read = db.for_each(&sql, &[], |row| {
         text.read(row, row.len())?;
         topics.insert(match rows.topic {
-            Handle::Sql(_) => String::from_utf8_lossy(&text.bytes).into(),
+            Selectable::BySql(_) => String::from_utf8_lossy(&text.bytes).into(),
             _ => rows.map(&text.bytes, &text.spans, &mut event).map(|()| event.label().topic)?,
         });
         Ok::<_, Error>(())

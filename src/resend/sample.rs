@@ -39,15 +39,18 @@ pub fn place(events: Vec<Event>, kafka: Option<&KafkaConfig>) -> Result<Vec<Samp
     let place = |mut event: Event| {
         if let Some(scanner) =
             scanner.as_ref().filter(|_| !router.knows(&event.topic) && is_legal_topic(&event.topic))
-            && let Ok(facts) = scanner.inspect(&event.topic)?
+            && let Ok(description) = scanner.describe(&event.topic)?
         {
-            let info =
-                TopicInfo { partitions: facts.partitions, counted_at: now, largest_batch: None };
+            let info = TopicInfo {
+                partitions: description.partitions,
+                counted_at: now,
+                largest_batch: None,
+            };
             router.learn(&event.topic, info, now);
         }
         let route = router.route(&event, now).filter(|_| partition_hash(&event).is_some());
-        let misfit = route.and_then(|route| router.misfit(&event, route, false));
-        event.defect = event.defect.take().or(misfit);
+        let rejection = route.and_then(|route| router.known_rejection(&event, route, false));
+        event.defect = event.defect.take().or(rejection);
         let partition = match event.placement {
             Placement::Partition(partition) => Some(partition),
             Placement::ByKey(_) => route.map(|route| route.partition),

@@ -31,7 +31,7 @@ impl<'a> ResendSink<'a> {
     pub fn new(kafka: &'a KafkaConfig, pipeline: Option<&'a str>) -> Self {
         let list = ListSender::new(
             kafka.batch_bytes(),
-            kafka.patience(),
+            kafka.response_timeout(),
             kafka.compresses(),
             pipeline.is_some(),
         );
@@ -98,7 +98,7 @@ impl<'a> ResendSink<'a> {
             None => {
                 let producer = Producer::new(self.kafka, self.list.batch_bytes(), self.pipeline)?;
                 if let Some(transactions) = &producer.transactions {
-                    transactions.begin().await?;
+                    transactions.fence_and_begin().await?;
                 }
                 producer
             }

@@ -55,14 +55,22 @@ impl<'a> Attempt<'a> {
         kafka: &'a mut KafkaState,
     ) -> Result<Self> {
         let Started {
-            stream, checker, table, lineage, history, pipeline, options, parking, ..
+            stream,
+            checker,
+            table,
+            related_tables,
+            history,
+            pipeline,
+            options,
+            parking,
+            ..
         } = started;
         let sink = Sink::new(config, kafka, state.relay().batch_bytes(), pipeline, &history)?;
         let mut relay = Relay::new(options, state.relay().clone());
         let (name, resume) = (table.sql_name.clone(), state.parking().clone());
         let parking = ParkingWorker::start(config, name, parking, resume, &mut relay);
         state.versions().handle_start(relay.cursor().start());
-        let capture = Capture::new(config.layout.clone(), table, lineage);
+        let capture = Capture::new(config.layout.clone(), table, related_tables);
         let confirmed = relay.ledger().confirmable();
         Ok(Self {
             source: Source::new(config, stream, capture, options.confirmed),

@@ -15,7 +15,7 @@ use crate::model::poison::Defect;
 use crate::postgres::{Pace, Received, Stream};
 use crate::relay::{Confirmable, Relay};
 use crate::source::pgoutput::{self, Frame, Message, Timestamp};
-use crate::source::{Capture, Row, Transaction};
+use crate::source::{Capture, InsertKind, Transaction};
 
 /// A stream whose commits are older than this, in microseconds, is working through a backlog.
 const BEHIND: Timestamp = 20_000;
@@ -132,18 +132,18 @@ impl<'a> Source<'a> {
                 Message::Commit { end } => relay.handle_commit(end),
                 Message::Relation(relation) => self.capture.handle_relation(&relation),
                 Message::Type { oid, schema, name } => self.capture.handle_type(oid, schema, name),
-                Message::PassedOver => self.capture.handle_other_change(),
+                Message::Ignored => self.capture.handle_other_change(),
                 Message::Insert { relation, tuple } => {
                     let position = (relay.cursor().next())
                         .ok_or_else(|| Error::fatal("Postgres sent a row outside a transaction"))?;
                     let event = &mut self.event;
                     match self.capture.handle_insert(relation, tuple, cut, position, event)? {
-                        Row::Event => return Ok(true),
-                        Row::OfAnotherTable => {}
-                        Row::Counted => relay.pass_over(),
-                        Row::Undescribed if relay.restart_at_this_transaction() => {}
-                        Row::Undescribed => return Err(advice::undescribed(position)),
-                        Row::OfAnAncestor => {
+                        InsertKind::Event => return Ok(true),
+                        InsertKind::OfAnotherTable => {}
+                        InsertKind::OrdinalOnly => relay.pass_over(),
+                        InsertKind::Undescribed if relay.restart_at_this_transaction() => {}
+                        InsertKind::Undescribed => return Err(advice::undescribed(position)),
+                        InsertKind::OfAnAncestor => {
                             return Err(advice::published_as_another(position, pipeline));
                         }
                     }

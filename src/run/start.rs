@@ -24,7 +24,7 @@ use crate::pipeline::{checks, gap, related_tables};
 use crate::postgres::{Connection, Stream, StreamOptions, connect_walsender};
 use crate::relay::sender::SenderOptions;
 use crate::relay::{RelayOptions, TransactionOptions};
-use crate::source::Lineage;
+use crate::source::RelatedTables;
 
 /// A row may always be this large, however small `--max-buffer` is.
 const ROW_LIMIT: usize = 16 << 20;
@@ -38,7 +38,7 @@ pub(super) struct Started<'a> {
     pub stream: Stream,
     pub checker: PipelineChecker<'a>,
     pub table: Table,
-    pub lineage: Lineage,
+    pub related_tables: RelatedTables,
     pub history: History,
     pub pipeline: Option<PipelineState>,
     pub options: RelayOptions,
@@ -54,7 +54,7 @@ struct TakenSlot {
     history: History,
     catalog: Catalog,
     table: Table,
-    lineage: Lineage,
+    related_tables: RelatedTables,
 }
 
 pub(super) struct Starter<'a> {
@@ -143,8 +143,8 @@ impl<'a> Starter<'a> {
         }
 
         let (table, pid) = (server.table, walsender.pid());
-        let lineage = related_tables::read(db, &catalog, pipeline, &table, history.flushed);
-        let lineage = config.within_lease(lineage).await?;
+        let related_tables = related_tables::read(db, &catalog, pipeline, &table, history.flushed);
+        let related_tables = config.within_lease(related_tables).await?;
         let options = StreamOptions {
             start: state.relay().start(),
             row_limit: ROW_LIMIT.max(config.max_buffer),
@@ -155,7 +155,14 @@ impl<'a> Starter<'a> {
         match config.within_lease(stream).await? {
             Ok(stream) => {
                 state.last_seen().handle_taken_slot(pid);
-                Ok(Some(TakenSlot { stream, walsender: pid, history, catalog, table, lineage }))
+                Ok(Some(TakenSlot {
+                    stream,
+                    walsender: pid,
+                    history,
+                    catalog,
+                    table,
+                    related_tables,
+                }))
             }
             Err(error) if error.code() == OBJECT_IN_USE => {
                 state.last_seen().handle_held_slot(None);
@@ -170,7 +177,7 @@ impl<'a> Starter<'a> {
         &self,
         state: &mut RetryState,
         db: RenewedConnection<'a>,
-        TakenSlot { stream, walsender, history, catalog: before, table, lineage }: TakenSlot,
+        TakenSlot { stream, walsender, history, catalog: before, table, related_tables }: TakenSlot,
         unconverted: Option<Lsn>,
     ) -> Result<Started<'a>> {
         let config = self.config;
@@ -189,7 +196,7 @@ impl<'a> Starter<'a> {
             stop_at: unconverted.map(|commit| Lsn(commit.0 + 1)),
             sender: SenderOptions {
                 max_buffer: config.max_buffer,
-                report_timeout: config.kafka.patience(),
+                report_timeout: config.kafka.response_timeout(),
                 compresses: config.kafka.compresses(),
                 halts_on_poison: config.rules.policy == Policy::Halt,
             },
@@ -209,7 +216,7 @@ impl<'a> Starter<'a> {
             stream,
             checker,
             table,
-            lineage,
+            related_tables,
             history,
             options,
             parking,
@@ -282,9 +289,9 @@ impl Started<'_> {
             parked_keys = Some(self.parking.parked_queues()).filter(|&count| count > 0),
             "streaming {table}"
         );
-        layout.lack_of_key(table).inspect(|lack| warn!("{lack}"));
+        layout.no_key_warning(table).inspect(|lack| warn!("{lack}"));
         if let Some(Error { cause, next, .. }) =
-            checks::other_outboxes(&self.lineage, table, pipeline)
+            checks::other_outboxes(&self.related_tables, table, pipeline)
         {
             warn!("{cause}; {}", next.unwrap_or_default());
         }

@@ -7,7 +7,7 @@ use tracing::warn;
 use super::binding::{Binder, Binding};
 use super::layout::Layout;
 use super::mapping::RowValues;
-use super::membership::{Lineage, Membership, RelationKind, Transaction};
+use super::membership::{Membership, RelatedTables, RelationKind, Transaction};
 use super::pgoutput::{Malformed, Relation, Tuple};
 use crate::model::column_type::Types;
 use crate::model::error::{Error, Result};
@@ -24,7 +24,7 @@ pub struct Capture {
     /// relation does not fit the layout, the error is kept until a row of that relation arrives.
     bindings: HashMap<u32, Result<Binding>>,
     types: Types,
-    lineage: Lineage,
+    related_tables: RelatedTables,
     /// The other relations that are, or look like, the outbox's partitions.
     other_relations: HashMap<u32, OtherRelation>,
     transaction: Transaction,
@@ -44,10 +44,10 @@ struct OtherRelation {
 
 /// What an insert turned out to be.
 #[derive(Debug, PartialEq)]
-pub enum Row {
+pub enum InsertKind {
     OfAnotherTable,
     /// It belongs to another table, but takes an ordinal. `membership.rs` explains why.
-    Counted,
+    OrdinalOnly,
     /// It belongs to the outbox, but the stream has not described the outbox's columns. Postgres 14
     /// omits the description when a publication of all tables starts to publish via the root.
     Undescribed,
@@ -59,13 +59,13 @@ pub enum Row {
 }
 
 impl Capture {
-    pub fn new(layout: Layout, table: Table, lineage: Lineage) -> Self {
+    pub fn new(layout: Layout, table: Table, related_tables: RelatedTables) -> Self {
         Self {
             layout,
             table,
             bindings: HashMap::default(),
             types: Types::built_in(),
-            lineage,
+            related_tables,
             other_relations: HashMap::default(),
             transaction: Transaction::default(),
             just_described: None,
@@ -90,15 +90,15 @@ impl Capture {
     }
 
     pub fn handle_relation(&mut self, relation: &Relation<'_>) {
-        let relation_kind = self.lineage.relation_kind(&self.table, relation);
+        let relation_kind = self.related_tables.relation_kind(&self.table, relation);
         let is_ours = relation.oid == self.table.oid || relation_kind == RelationKind::Partition;
         self.just_described = is_ours.then_some(relation.oid);
         let may_have_events = match relation_kind {
             RelationKind::Outbox => true,
             RelationKind::Partition | RelationKind::MaybeFormerPartition { .. } => {
-                self.lineage.switch.is_some()
+                self.related_tables.switch.is_some()
             }
-            RelationKind::SimilarTable | RelationKind::Unrelated => false,
+            RelationKind::NeverPartition | RelationKind::Unrelated => false,
         };
         if may_have_events {
             let binder = Binder { table: &self.table, relation, relation_kind, types: &self.types };
@@ -111,7 +111,7 @@ impl Capture {
             let is_logged = before.is_some_and(|before| before.unlogged_name.is_none());
             let unlogged_name =
                 (!is_logged).then(|| format!("{}.{}", relation.schema, relation.name));
-            let is_new_outbox = self.lineage.is_new_outbox(&self.table, relation);
+            let is_new_outbox = self.related_tables.is_new_outbox(&self.table, relation);
             self.other_relations.insert(
                 relation.oid,
                 OtherRelation { relation_kind, is_new_outbox, unlogged_name },
@@ -125,12 +125,12 @@ impl Capture {
         let OtherRelation { relation_kind, is_new_outbox, unlogged_name } =
             self.other_relations.get_mut(&relation)?;
         let (table, transaction) = (&self.table, self.transaction);
-        let membership = self.lineage.membership(relation, *relation_kind, transaction);
+        let membership = self.related_tables.membership(relation, *relation_kind, transaction);
         if !matches!(relation_kind, RelationKind::MaybeFormerPartition { .. }) {
             return Some(membership);
         }
-        let is_in_backlog = self.lineage.overlapping_switch(transaction).is_some()
-            && transaction.commit < self.lineage.backlog_end;
+        let is_in_backlog = self.related_tables.overlapping_switch(transaction).is_some()
+            && transaction.commit < self.related_tables.backlog_end;
         match unlogged_name.take_if(|_| is_in_backlog || *is_new_outbox) {
             None => {}
             Some(name) if membership == Membership::Event => {
@@ -157,7 +157,7 @@ impl Capture {
         cut: Option<Cut>,
         position: Position,
         event: &mut Event,
-    ) -> Result<Row> {
+    ) -> Result<InsertKind> {
         // Postgres first describes the ancestor under which it publishes a row, and then the table
         // that really holds the row.
         let described = self.just_described.take().filter(|&described| described != relation);
@@ -168,23 +168,23 @@ impl Capture {
             // A partition may have left the outbox since the catalog was read. The next attempt
             // reads the catalog again, and will know.
             return match described == Some(self.table.oid)
-                || position.commit < self.lineage.backlog_end
+                || position.commit < self.related_tables.backlog_end
             {
-                true => Ok(Row::OfAnAncestor),
+                true => Ok(InsertKind::OfAnAncestor),
                 false => {
                     Err(Error::transient(format!("the partitions of {} have changed", self.table)))
                 }
             };
         }
         match self.membership(relation) {
-            Some(Membership::None) => return Ok(Row::OfAnotherTable),
-            Some(Membership::OrdinalOnly) => return Ok(Row::Counted),
+            Some(Membership::None) => return Ok(InsertKind::OfAnotherTable),
+            Some(Membership::OrdinalOnly) => return Ok(InsertKind::OrdinalOnly),
             Some(Membership::Event) | None => {}
         }
         let binding = match self.bindings.get(&relation) {
             Some(binding) => binding.as_ref().map_err(Error::clone)?,
-            None if relation == self.table.oid => return Ok(Row::Undescribed),
-            None => return Ok(Row::OfAnotherTable),
+            None if relation == self.table.oid => return Ok(InsertKind::Undescribed),
+            None => return Ok(InsertKind::OfAnotherTable),
         };
         let lost = match cut {
             Some(cut) => tuple.locate_around(cut, &mut self.values),
@@ -206,6 +206,6 @@ impl Capture {
                 false => Defect::RowUnreadable(size),
             });
         }
-        Ok(Row::Event)
+        Ok(InsertKind::Event)
     }
 }

@@ -101,7 +101,7 @@ impl Layout {
     }
 
     /// A layout that gives the same topics, and reads as few columns as possible.
-    pub fn of_topics_alone(&self) -> Self {
+    pub fn topic_only(&self) -> Self {
         let Self { topic, payload, style, .. } = self.clone();
         Self { payload, style, ..Self::minimal(topic) }
     }
@@ -176,7 +176,7 @@ impl Layout {
     }
 
     /// A warning if the table lacks the preset's key column.
-    pub fn lack_of_key(&self, table: &Table) -> Option<String> {
+    pub fn no_key_warning(&self, table: &Table) -> Option<String> {
         self.key.as_ref().filter(|key| table.column(&key.name).is_none()).map(|_| {
             format!(
                 "{table} has no key column, so its events have no order in Kafka: see --key-column"

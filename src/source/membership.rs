@@ -20,18 +20,18 @@ use crate::model::table::Table;
 
 /// What the catalog said about the other relations when the stream began.
 #[derive(Clone, Debug, Default)]
-pub struct Lineage {
+pub struct RelatedTables {
     /// The end of the WAL when the catalog was read.
     pub backlog_end: Lsn,
     /// `None` if the slot holds no transaction from before the switch.
-    pub switch: Option<Switch>,
-    pub lookalikes: Vec<Lookalike>,
+    pub switch: Option<ViaRootSwitch>,
+    pub similar_tables: Vec<SimilarTable>,
 }
 
 /// The last change of the publication, which is taken to have turned on
 /// `publish_via_partition_root`.
 #[derive(Clone, Debug)]
-pub struct Switch {
+pub struct ViaRootSwitch {
     pub xid: u32,
     /// No transaction from before the switch commits after this time, in microseconds since 2000.
     /// The limit keeps `xid` from matching again after transaction ids have wrapped around.
@@ -44,7 +44,7 @@ pub struct Switch {
 
 /// Another table that has most of the outbox's columns.
 #[derive(Clone, Debug)]
-pub struct Lookalike {
+pub struct SimilarTable {
     pub oid: u32,
     pub sql_name: String,
     /// The table has been attached or detached since it was created. Otherwise it cannot be a
@@ -52,7 +52,7 @@ pub struct Lookalike {
     pub has_changed_parent: bool,
     /// The table is published and has the outbox's columns, but no pipeline is known to read it. It
     /// is not a known partition, a template of pg_partman or another pipeline's outbox.
-    pub is_passed_over: bool,
+    pub has_no_pipeline: bool,
 }
 
 /// The fields of a transaction's Begin message.
@@ -73,7 +73,7 @@ pub(super) enum RelationKind {
         has_partition_name: bool,
     },
     /// It has most of the outbox's columns, and was never its partition.
-    SimilarTable,
+    NeverPartition,
     Unrelated,
 }
 
@@ -86,13 +86,13 @@ pub(super) enum Membership {
     None,
 }
 
-impl Switch {
+impl ViaRootSwitch {
     fn is_at_or_after(&self, transaction: Transaction) -> bool {
         self.xid.wrapping_sub(transaction.xid).cast_signed() >= 0
     }
 }
 
-impl Lineage {
+impl RelatedTables {
     pub(super) fn relation_kind(&self, table: &Table, relation: &Relation<'_>) -> RelationKind {
         if relation.oid == table.oid
             || (relation.schema == table.schema && relation.name == table.name)
@@ -108,7 +108,7 @@ impl Lineage {
             return RelationKind::Unrelated;
         }
         match self.similar_table(relation.oid) {
-            Some(Lookalike { has_changed_parent: false, .. }) => RelationKind::SimilarTable,
+            Some(SimilarTable { has_changed_parent: false, .. }) => RelationKind::NeverPartition,
             _ => RelationKind::MaybeFormerPartition {
                 has_partition_name: has_partition_name(table, relation),
             },
@@ -116,7 +116,7 @@ impl Lineage {
     }
 
     /// The switch, if the transaction may have been open before it was committed.
-    pub(super) fn overlapping_switch(&self, transaction: Transaction) -> Option<&Switch> {
+    pub(super) fn overlapping_switch(&self, transaction: Transaction) -> Option<&ViaRootSwitch> {
         self.switch.as_ref().filter(|switch| transaction.committed_at < switch.over_at)
     }
 
@@ -145,7 +145,7 @@ impl Lineage {
                 transaction.commit < self.backlog_end
                     && (switch.is_alone || (is_earlier && has_partition_name))
             }
-            RelationKind::SimilarTable => false,
+            RelationKind::NeverPartition => false,
             RelationKind::Unrelated => return Membership::None,
         };
         match (is_event, is_earlier) {
@@ -163,8 +163,8 @@ impl Lineage {
             && shared_columns(table, relation) == smaller
     }
 
-    fn similar_table(&self, oid: u32) -> Option<&Lookalike> {
-        self.lookalikes.iter().find(|similar_table| similar_table.oid == oid)
+    fn similar_table(&self, oid: u32) -> Option<&SimilarTable> {
+        self.similar_tables.iter().find(|similar_table| similar_table.oid == oid)
     }
 }
 

@@ -28,12 +28,12 @@ mod stored;
 mod template;
 mod value;
 
-pub use capture::{Capture, Row};
+pub use capture::{Capture, InsertKind};
 pub use layout::{HeaderColumn, Layout};
 pub use layout_column::LayoutColumn;
-pub use membership::{Lineage, Lookalike, Switch, Transaction};
+pub use membership::{RelatedTables, SimilarTable, Transaction, ViaRootSwitch};
 pub use order_columns::{OrderColumns, XMIN_AGE};
-pub use stored::{Handle, StoredRows};
+pub use stored::{Selectable, StoredRows};
 pub use template::{Template, is_legal_topic};
 pub use value::{Format, Spelling};
 

@@ -93,7 +93,7 @@ impl<'a> OrderColumns<'a> {
     }
 
     /// Explains the consequences if no column says when a row was written.
-    pub fn lack_of_time(&self) -> Option<Error> {
+    pub fn no_time_warning(&self) -> Option<Error> {
         self.time.is_none().then(|| {
             Error::usage(format!(
                 "table {} has no timestamp column \"created_at\", so rows cannot be chosen by time, \
@@ -105,7 +105,7 @@ impl<'a> OrderColumns<'a> {
     }
 
     /// Explains the consequences if no column says which of a key's rows came first.
-    pub fn lack_of_order(&self) -> Option<Error> {
+    pub fn no_order_warning(&self) -> Option<Error> {
         let by = match self.time {
             Some(column) => format!("column {:?}", column.name),
             None => "transaction id, which an update changes".into(),

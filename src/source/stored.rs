@@ -16,11 +16,11 @@ use crate::model::table::{Table, TableColumn};
 
 /// How a query can select rows by their topic, key or id.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Handle {
+pub enum Selectable {
     /// This SQL expression gives the value.
-    Sql(String),
+    BySql(String),
     /// The value is inside another value, so it is known only once the row is mapped.
-    Mapped,
+    AfterMapping,
     /// The table has no column for the value.
     Absent,
 }
@@ -29,9 +29,9 @@ pub struct StoredRows {
     binding: Binding,
     /// The columns that a query must select first, in this order.
     pub columns: Vec<TableColumn>,
-    pub topic: Handle,
-    pub key: Handle,
-    pub id: Handle,
+    pub topic: Selectable,
+    pub key: Selectable,
+    pub id: Selectable,
 }
 
 impl StoredRows {
@@ -53,9 +53,9 @@ impl StoredRows {
             Binder { table, relation: &relation, relation_kind: RelationKind::Outbox, types };
         let quoted =
             |column: &LayoutColumn| find(column).map(|column| escape_identifier(&column.name));
-        let handle = |column: &Option<LayoutColumn>, is_inside| match is_inside {
-            true => Handle::Mapped,
-            false => column.as_ref().and_then(quoted).map_or(Handle::Absent, Handle::Sql),
+        let selectable = |column: &Option<LayoutColumn>, is_inside| match is_inside {
+            true => Selectable::AfterMapping,
+            false => column.as_ref().and_then(quoted).map_or(Selectable::Absent, Selectable::BySql),
         };
         let part = |part: &Part<LayoutColumn>| match part {
             Part::Text(text) => Some(escape_literal(text)),
@@ -66,11 +66,11 @@ impl StoredRows {
         Ok(Self {
             binding: binder.bind(layout)?,
             topic: match parts.is_empty() {
-                true => Handle::Mapped,
-                false => Handle::Sql(format!("concat({prefix}, {})", parts.join(", "))),
+                true => Selectable::AfterMapping,
+                false => Selectable::BySql(format!("concat({prefix}, {})", parts.join(", "))),
             },
-            key: handle(&layout.key, layout.style.key_header.is_some()),
-            id: handle(&layout.id, layout.style.has_envelope),
+            key: selectable(&layout.key, layout.style.key_header.is_some()),
+            id: selectable(&layout.id, layout.style.has_envelope),
             columns,
         })
     }

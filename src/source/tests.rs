@@ -51,7 +51,7 @@ fn insert<V: AsRef<[u8]>>(
     mut capture: Capture,
     relation: &Relation,
     values: &[Option<V>],
-) -> Result<(Row, Event)> {
+) -> Result<(InsertKind, Event)> {
     let mut event = Event::default();
     capture.handle_relation(relation);
     let bytes = tuple(values);
@@ -66,7 +66,7 @@ fn insert<V: AsRef<[u8]>>(
 }
 
 fn native(columns: &str, values: &[Option<&str>]) -> Event {
-    let capture = Capture::new(Layout::native(), table(columns), Lineage::default());
+    let capture = Capture::new(Layout::native(), table(columns), RelatedTables::default());
     insert(capture, &relation(OUTBOX, "outbox", columns), values).unwrap().1
 }
 
@@ -83,7 +83,7 @@ fn with_headers(json: &str) -> (Option<Defect>, Vec<String>) {
 /// The key of a row whose every value is its column's name.
 fn key_read_from(catalog: &str, streamed: &str) -> Result<Option<String>> {
     let values: Vec<_> = streamed.split(' ').map(Some).collect();
-    let capture = Capture::new(Layout::native(), table(catalog), Lineage::default());
+    let capture = Capture::new(Layout::native(), table(catalog), RelatedTables::default());
     let (_, event) = insert(capture, &relation(OUTBOX, "outbox", streamed), &values)?;
     Ok(event.label().key)
 }
@@ -153,43 +153,54 @@ fn a_former_partition_is_distinguished_from_another_table() {
     // The switch is the last transaction before the ids wrap.
     let [earlier, later] =
         [u32::MAX - 5, 5].map(|xid| Transaction { xid, commit: Lsn(50), committed_at: 0 });
-    let among_all = Switch { xid: u32::MAX, over_at: 1, is_alone: false, old_partitions: vec![] };
-    let alone = Switch { is_alone: true, old_partitions: vec![PARTITION], ..among_all.clone() };
-    let row = |switch: Option<&Switch>, transaction, oid, name, streamed| {
-        let real = Lookalike {
+    let among_all =
+        ViaRootSwitch { xid: u32::MAX, over_at: 1, is_alone: false, old_partitions: vec![] };
+    let alone =
+        ViaRootSwitch { is_alone: true, old_partitions: vec![PARTITION], ..among_all.clone() };
+    let row = |switch: Option<&ViaRootSwitch>, transaction, oid, name, streamed| {
+        let real = SimilarTable {
             oid: REAL,
             sql_name: String::new(),
             has_changed_parent: false,
-            is_passed_over: true,
+            has_no_pipeline: true,
         };
-        let lineage =
-            Lineage { backlog_end: Lsn(100), switch: switch.cloned(), lookalikes: vec![real] };
-        let mut capture = Capture::new(Layout::native(), table(COLUMNS), lineage);
+        let related_tables = RelatedTables {
+            backlog_end: Lsn(100),
+            switch: switch.cloned(),
+            similar_tables: vec![real],
+        };
+        let mut capture = Capture::new(Layout::native(), table(COLUMNS), related_tables);
         capture.handle_begin(transaction);
         insert(capture, &relation(oid, name, streamed), &[Some("x"); 3]).unwrap().0
     };
     let past_the_backlog = Transaction { commit: Lsn(100), ..earlier };
     let after_xid_wraparound = Transaction { committed_at: 1, ..earlier };
     for (switch, transaction, oid, name, expected) in [
-        (Some(&among_all), earlier, PARTITION, "anything", Row::Event),
-        (Some(&among_all), later, PARTITION, "filled_and_then_attached", Row::OfAnotherTable),
+        (Some(&among_all), earlier, PARTITION, "anything", InsertKind::Event),
+        (
+            Some(&among_all),
+            later,
+            PARTITION,
+            "filled_and_then_attached",
+            InsertKind::OfAnotherTable,
+        ),
         (
             Some(&among_all),
             after_xid_wraparound,
             PARTITION,
             "filled_and_then_attached",
-            Row::OfAnotherTable,
+            InsertKind::OfAnotherTable,
         ),
-        (None, earlier, PARTITION, "filled_and_then_attached", Row::OfAnotherTable),
-        (Some(&alone), later, PARTITION, "written_during_the_switch", Row::Event),
-        (None, earlier, GONE, "outbox_p20260101", Row::OfAnotherTable),
-        (Some(&alone), earlier, GONE, "anything", Row::Event),
-        (Some(&among_all), earlier, GONE, "outbox_p2026_01_01", Row::Event),
-        (Some(&among_all), later, GONE, "outbox_p2026_01_01", Row::OfAnotherTable),
-        (Some(&among_all), earlier, GONE, "outbox_archive", Row::Counted),
-        (Some(&among_all), earlier, REAL, "outbox_2", Row::Counted),
-        (Some(&alone), later, REAL, "outbox_2", Row::OfAnotherTable),
-        (Some(&alone), past_the_backlog, GONE, "outbox2", Row::Counted),
+        (None, earlier, PARTITION, "filled_and_then_attached", InsertKind::OfAnotherTable),
+        (Some(&alone), later, PARTITION, "written_during_the_switch", InsertKind::Event),
+        (None, earlier, GONE, "outbox_p20260101", InsertKind::OfAnotherTable),
+        (Some(&alone), earlier, GONE, "anything", InsertKind::Event),
+        (Some(&among_all), earlier, GONE, "outbox_p2026_01_01", InsertKind::Event),
+        (Some(&among_all), later, GONE, "outbox_p2026_01_01", InsertKind::OfAnotherTable),
+        (Some(&among_all), earlier, GONE, "outbox_archive", InsertKind::OrdinalOnly),
+        (Some(&among_all), earlier, REAL, "outbox_2", InsertKind::OrdinalOnly),
+        (Some(&alone), later, REAL, "outbox_2", InsertKind::OfAnotherTable),
+        (Some(&alone), past_the_backlog, GONE, "outbox2", InsertKind::OrdinalOnly),
     ] {
         assert_eq!(
             row(switch, transaction, oid, name, COLUMNS),
@@ -197,8 +208,11 @@ fn a_former_partition_is_distinguished_from_another_table() {
             "{name}: {transaction:?}, {switch:?}"
         );
     }
-    assert_eq!(row(Some(&alone), earlier, PARTITION, "p", "payload key topic"), Row::Event);
-    assert_eq!(row(Some(&alone), earlier, GONE, "orders", "id total payload"), Row::OfAnotherTable);
+    assert_eq!(row(Some(&alone), earlier, PARTITION, "p", "payload key topic"), InsertKind::Event);
+    assert_eq!(
+        row(Some(&alone), earlier, GONE, "orders", "id total payload"),
+        InsertKind::OfAnotherTable
+    );
 }
 
 #[test]
@@ -208,8 +222,10 @@ fn a_row_past_the_limit_keeps_the_columns_around_its_one_huge_value() {
         let whole = tuple(&values.iter().map(Some).collect::<Vec<_>>());
         let kept = [&whole[..100], &whole[whole.len() - 100..]].concat();
         let cut = Cut { missing: whole.len() - kept.len(), tail: 100 };
-        let (mut capture, mut event) =
-            (Capture::new(Layout::native(), table(columns), Lineage::default()), Event::default());
+        let (mut capture, mut event) = (
+            Capture::new(Layout::native(), table(columns), RelatedTables::default()),
+            Event::default(),
+        );
         capture.handle_relation(&relation(OUTBOX, "outbox", columns));
         capture
             .handle_insert(OUTBOX, Tuple(&kept), Some(cut), Position::default(), &mut event)
@@ -233,7 +249,7 @@ proptest! {
     ) {
         let columns = "topic payload_bytes headers";
         let payload = LayoutColumn::required("payload_bytes".parse().unwrap(), "");
-        let capture = Capture::new(Layout { payload, ..Layout::native() }, table(columns), Lineage::default());
+        let capture = Capture::new(Layout { payload, ..Layout::native() }, table(columns), RelatedTables::default());
         let values = [vec![Some("t".to_string()), key, Some(headers)], extra].concat();
         let _ = insert(capture, &relation(OUTBOX, "outbox", columns), &values);
     }

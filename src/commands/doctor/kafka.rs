@@ -4,7 +4,7 @@
 use super::postgres::PostgresFacts;
 use super::results::{CheckResults, Options};
 use crate::kafka::checkpoint::{CHECKPOINT_TOPIC, History};
-use crate::kafka::{NoTopic, Scanner, TopicFacts, uncompacted_checkpoints};
+use crate::kafka::{NoTopic, Scanner, TopicDescription, uncompacted_checkpoints};
 use crate::model::error::{Error, Result};
 use crate::model::event::{Delivery, Lsn};
 use crate::model::poison::Policy;
@@ -33,7 +33,7 @@ pub(super) fn check_all(
         topics.dedup();
         for name in &topics {
             match is_legal_topic(name) {
-                true => topic(name, scanner.inspect(name)?, results),
+                true => topic(name, scanner.describe(name)?, results),
                 false => results.warn(
                     "topics",
                     format!("recent rows have the illegal topic {name:?}"),
@@ -59,7 +59,7 @@ pub(super) fn check_all(
     results.require("brokers", checked);
 }
 
-fn topic(name: &str, found: Result<TopicFacts, NoTopic>, results: &mut CheckResults) {
+fn topic(name: &str, found: Result<TopicDescription, NoTopic>, results: &mut CheckResults) {
     let problem =
         |what: &str, fix: String| Error::fatal(format!("topic {name:?} {what}")).next(fix);
     let set = |setting| {
@@ -79,14 +79,14 @@ fn topic(name: &str, found: Result<TopicFacts, NoTopic>, results: &mut CheckResu
                 format!("kafka-topics.sh --bootstrap-server HOST:PORT --create --topic {name}"),
             ),
         ),
-        Ok(TopicFacts { least_in_sync: None, .. }) => {
+        Ok(TopicDescription { min_in_sync: None, .. }) => {
             results.warn(
                 "topics",
                 format!("the settings of topic {name:?} cannot be read"),
                 "allow DescribeConfigs on it",
             );
         }
-        Ok(TopicFacts { in_sync, replicas, least_in_sync: Some(least), .. })
+        Ok(TopicDescription { in_sync, replicas, min_in_sync: Some(least), .. })
             if in_sync < least.min(replicas) =>
         {
             let message = format!(
@@ -94,7 +94,7 @@ fn topic(name: &str, found: Result<TopicFacts, NoTopic>, results: &mut CheckResu
             );
             results.problem("topics", problem(&message, "bring its brokers back".into()));
         }
-        Ok(TopicFacts { replicas, least_in_sync: Some(least), .. }) if least > replicas => {
+        Ok(TopicDescription { replicas, min_in_sync: Some(least), .. }) if least > replicas => {
             let cause = format!(
                 "topic {name:?} has min.insync.replicas={least}, and only {replicas} replicas"
             );
@@ -104,7 +104,7 @@ fn topic(name: &str, found: Result<TopicFacts, NoTopic>, results: &mut CheckResu
                 "give it more replicas; some brokers refuse every write until then",
             );
         }
-        Ok(TopicFacts { replicas, least_in_sync: Some(..2), .. }) => {
+        Ok(TopicDescription { replicas, min_in_sync: Some(..2), .. }) => {
             let cause = format!(
                 "topic {name:?} has min.insync.replicas=1, so one broker's loss can lose an acknowledged event"
             );
@@ -121,9 +121,9 @@ fn checkpoints(
     facts: &PostgresFacts,
     results: &mut CheckResults,
 ) -> Result<()> {
-    match scanner.inspect(CHECKPOINT_TOPIC)? {
+    match scanner.describe(CHECKPOINT_TOPIC)? {
         Err(NoTopic::Missing) => {}
-        Ok(TopicFacts { cleanup_policy: Some(policy), .. }) if policy != "compact" => {
+        Ok(TopicDescription { cleanup_policy: Some(policy), .. }) if policy != "compact" => {
             results.problem("checkpoint", uncompacted_checkpoints(&policy));
         }
         Err(_) => results.problem(

@@ -133,9 +133,9 @@ impl Checker<'_> {
             );
         }
         if let Some(table) = &catalog.table {
-            let lineage =
+            let related_tables =
                 related_tables::read(db, catalog, pipeline, table, Lsn::default()).await?;
-            if let Some(warning) = checks::other_outboxes(&lineage, table, pipeline) {
+            if let Some(warning) = checks::other_outboxes(&related_tables, table, pipeline) {
                 results.add("publication", Level::Warning, warning);
             }
         }

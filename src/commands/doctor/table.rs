@@ -42,7 +42,7 @@ pub(super) async fn columns(
         }
     }
     if let Some(order) = results.require("columns", OrderColumns::find(layout, table)) {
-        for lack in [order.lack_of_time(), order.lack_of_order()].into_iter().flatten() {
+        for lack in [order.no_time_warning(), order.no_order_warning()].into_iter().flatten() {
             results.add("columns", Level::Warning, lack);
         }
     }

@@ -164,9 +164,9 @@ impl Sender {
         let SenderOptions { compresses, halts_on_poison, .. } = self.options;
         let trusts_size = !compresses && (!halts_on_poison || id.origin == Origin::Table);
         if let Some(route) = self.router.route(record, now) {
-            match self.router.misfit(record, route, trusts_size) {
+            match self.router.known_rejection(record, route, trusts_size) {
                 None => return Ok(route),
-                Some(defect) if self.router.is_recent(route, now) => {
+                Some(defect) if self.router.has_fresh_limits(route, now) => {
                     return Err(self.reject(id, defect));
                 }
                 Some(_) => {}
@@ -463,7 +463,7 @@ impl Sender {
     }
 
     /// No record is rejected for a topic's limit until that limit has been looked up again.
-    pub fn distrust_limits(&mut self) {
-        self.router.distrust_limits();
+    pub fn expire_limits(&mut self) {
+        self.router.expire_limits();
     }
 }

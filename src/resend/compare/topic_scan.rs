@@ -38,7 +38,7 @@ impl TopicScan {
             && !range
                 .partitions
                 .iter()
-                .all(|partition| partition.is_whole || reaches_back(partition))
+                .all(|partition| partition.starts_at_zero || reaches_back(partition))
     }
 
     pub fn is_compacted(&self) -> bool {
@@ -46,7 +46,7 @@ impl TopicScan {
     }
 
     pub fn may_be_compacted(&self) -> bool {
-        matches!(self, Self::Read(TopicRange { tombstone_life: Some(_), .. }))
+        matches!(self, Self::Read(TopicRange { delete_retention: Some(_), .. }))
     }
 
     /// The status that an unreadable row will get once the open transaction that hides the end of
@@ -74,7 +74,7 @@ impl TopicScan {
         };
         // An old record can be compacted away even if no later record of its key is left: a
         // tombstone removes the key's records, and is later removed itself.
-        let may_be_compacted = range.tombstone_life.is_some_and(|life| {
+        let may_be_compacted = range.delete_retention.is_some_and(|life| {
             let is_old = row.time.is_none_or(|time| {
                 i128::from(now - time + MAX_CLOCK_SKEW) > life.as_millis() as i128
             });

@@ -9,7 +9,7 @@ use postgres_protocol::escape::escape_literal;
 use crate::model::error::{Error, Result};
 use crate::model::event::Event;
 use crate::postgres::Connection;
-use crate::source::{Handle, StoredRows};
+use crate::source::{Selectable, StoredRows};
 
 /// The value of `--since` or `--until`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -84,8 +84,8 @@ impl Selection {
     /// Applies the filters that [`Self::conditions`] cannot express in SQL, because the value is
     /// known only once the row is mapped.
     pub(super) fn admits(&self, rows: &StoredRows, event: &Event) -> bool {
-        let admits = |values: &[String], handle: &Handle, part: Option<&[u8]>| {
-            *handle != Handle::Mapped
+        let admits = |values: &[String], selectable: &Selectable, part: Option<&[u8]>| {
+            *selectable != Selectable::AfterMapping
                 || values.is_empty()
                 || values.iter().any(|value| part == Some(value.as_bytes()))
         };
@@ -110,11 +110,11 @@ impl Selection {
             let literals: Vec<_> = values.iter().map(|value| escape_literal(value)).collect();
             match column {
                 _ if literals.is_empty() => {}
-                Handle::Mapped => {}
-                Handle::Sql(column) => {
+                Selectable::AfterMapping => {}
+                Selectable::BySql(column) => {
                     conditions.push(format!("{column} IN ({})", literals.join(", ")))
                 }
-                Handle::Absent => {
+                Selectable::Absent => {
                     return Err(Error::usage(format!("the table has no column for {flag}"))
                         .next(format!("name it with {flag}-column")));
                 }

@@ -22,7 +22,7 @@ use crate::postgres::{
     self, Connection, Json, NO_TIME_LIMITS, Params, PgError, RowExt, TextRow, Tid, VALUE_SETTINGS,
     connect,
 };
-use crate::source::{Handle, Layout, OrderColumns, StoredRows};
+use crate::source::{Layout, OrderColumns, Selectable, StoredRows};
 
 /// Which rows a snapshot covers, before the user's selection is applied.
 #[derive(Default)]
@@ -96,7 +96,7 @@ impl TableSnapshot {
         context.layout_difference(layout).inspect(|difference| warn!("{difference}"));
         let (rows, order_columns) =
             (StoredRows::new(layout, table)?, OrderColumns::find(layout, table)?);
-        if let Some(lack) = order_columns.lack_of_time().filter(|_| selection.is_by_time()) {
+        if let Some(lack) = order_columns.no_time_warning().filter(|_| selection.is_by_time()) {
             return Err(lack);
         }
         let mut db = connect(context.database).await?;
@@ -142,7 +142,7 @@ impl TableSnapshot {
             condition: if conditions.is_empty() { "true".into() } else { conditions.join(" AND ") },
             newest_first: order_columns.newest_first(),
             selection: selection.clone(),
-            no_time_warning: order_columns.lack_of_time(), no_order_warning: order_columns.lack_of_order(),
+            no_time_warning: order_columns.no_time_warning(), no_order_warning: order_columns.no_order_warning(),
             xmin: started.unsigned("xmin")?,
             now: started.try_get("now")?,
             db,
@@ -152,7 +152,7 @@ impl TableSnapshot {
     }
 
     pub fn has_ids(&self) -> bool {
-        self.rows.id != Handle::Absent
+        self.rows.id != Selectable::Absent
     }
 
     pub fn warn_if_undated(&self) {

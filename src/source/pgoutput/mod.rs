@@ -42,7 +42,7 @@ pub enum Message<'a> {
         tuple: Tuple<'a>,
     },
     /// An Update, Delete, Truncate, Origin or Message. None of them carries an event.
-    PassedOver,
+    Ignored,
 }
 
 #[derive(Debug, PartialEq)]
@@ -139,7 +139,7 @@ fn message(mut reader: Reader<'_>) -> Result<Message<'_>, Malformed> {
                 tag => Err(Malformed::Unknown(tag)),
             };
         }
-        b'U' | b'D' | b'T' | b'O' | b'M' => return Ok(Message::PassedOver),
+        b'U' | b'D' | b'T' | b'O' | b'M' => return Ok(Message::Ignored),
         tag @ (b'S' | b'E' | b'c' | b'A' | b'b' | b'P' | b'K' | b'r' | b'p') => {
             return Err(Malformed::Uncommitted(tag));
         }

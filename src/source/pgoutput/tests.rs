@@ -66,7 +66,7 @@ fn each_message_gives_its_fields() {
 #[test]
 fn changes_without_events_are_ignored_and_uncommitted_ones_refused() {
     for tag in *b"UDTOM" {
-        let passed = Frame::Data { sent_at: 7, message: Message::PassedOver };
+        let passed = Frame::Data { sent_at: 7, message: Message::Ignored };
         assert_eq!(decode(&data(&[&[tag], b"anything"])), Ok(passed));
     }
     for tag in *b"SEcAbPKrp" {
