@@ -7,7 +7,7 @@ use std::path::Path;
 
 use super::error::{Error, Result};
 
-const MAX_PARKED_BYTES: u64 = 1 << 20;
+const MAX_BYTES: u64 = 1 << 20;
 
 pub fn read(path: &Path) -> Result<String> {
     let text = String::from_utf8(read_bytes(path)?);
@@ -17,9 +17,9 @@ pub fn read(path: &Path) -> Result<String> {
 pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     let length = File::open(path)
-        .and_then(|file| file.take(MAX_PARKED_BYTES + 1).read_to_end(&mut bytes))
+        .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
         .map_err(|error| unreadable(path, error))?;
-    if length as u64 > MAX_PARKED_BYTES {
+    if length as u64 > MAX_BYTES {
         return Err(unreadable(path, "it is larger than 1 MiB"));
     }
     Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).into())
