@@ -21,3 +21,6 @@ pub const ORIGINAL_TOPIC: &str = "walpost-topic";
 pub const CAUSE: &str = "walpost-cause";
 /// On a dead letter that names the event's row in place of carrying its payload.
 pub const POINTER: &str = "walpost-pointer";
+
+/// These depend on how an event was sent and not on its row, so `verify` does not compare them.
+pub const ADDED_WHILE_SENDING: [&str; 3] = [POSITION, REPLAY, REPLACED];

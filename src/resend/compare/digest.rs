@@ -165,7 +165,7 @@ fn content_hash<'a>(
     value: Option<&'a [u8]>,
     headers: impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)>,
 ) -> u64 {
-    let own = [header::POSITION, header::REPLAY, header::REPLACED].map(str::as_bytes);
+    let own = header::ADDED_WHILE_SENDING.map(str::as_bytes);
     let is_from_row = |name: &[u8]| !own.contains(&name) && !name.starts_with(b"__debezium.");
     let mut headers: Vec<_> = headers.filter(|(name, _)| is_from_row(name)).collect();
     headers.sort_by_key(|&(name, _)| name);
