@@ -110,3 +110,26 @@ fn no_files_import_each_other() {
         }
     }
 }
+
+#[test]
+fn the_files_and_functions_that_the_page_names_exist() {
+    let src = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let mut functions = 0;
+    for line in include_str!("../../docs/architecture.md").lines() {
+        let names: Vec<_> = line.split('`').skip(1).step_by(2).collect();
+        for file in names.iter().filter(|name| name.contains('/') && name.ends_with(".rs")) {
+            assert!(src.join(file).exists(), "there is no {file}");
+        }
+        if let (["", step, ..], [file, function, ..]) =
+            (&line.split('|').collect::<Vec<_>>()[..], &names[..])
+            && step.trim().starts_with(char::is_uppercase)
+            && step.trim().len() == 1
+        {
+            let definition = format!("fn {}(", function.rsplit("::").next().unwrap());
+            let text = fs::read_to_string(src.join(file)).unwrap();
+            assert!(text.contains(&definition), "{file} has no {function}");
+            functions += 1;
+        }
+    }
+    assert!(functions > 10, "the table of an event's way was not found");
+}
