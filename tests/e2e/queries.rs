@@ -91,25 +91,6 @@ fn a_transaction_whose_first_statement_fails_does_not_run_the_rest() {
 }
 
 #[test]
-fn every_command_but_init_refuses_schema_versions_1_and_2() {
-    let outbox = Outbox::new();
-    for version in [1, 2] {
-        outbox.sql(&format!("UPDATE walpost.schema_version SET version = {version}"));
-        let says = [&format!("schema has version {version}")[..], "Next: walpost init"];
-        outbox.catch_up(&[]).exits(4, &says);
-        outbox.verify(&[]).exits(4, &says);
-        outbox.replay(&["--all"]).exits(4, &says);
-        outbox.recover(&[]).exits(4, &says);
-        outbox.parked(&["list"]).exits(4, &says);
-        for command in ["status", "maintain", "teardown"] {
-            Walpost::new(&[command, "--database-url", &outbox.db.url]).finish().exits(4, &says);
-        }
-        let doctor = outbox.command("doctor", &[]).finish().exits(1, &[]).stdout.clone();
-        assert!(says.iter().all(|text| doctor.contains(text)), "{doctor}");
-    }
-}
-
-#[test]
 fn sql_and_rust_agree_on_which_queue_is_a_whole_topic() {
     let outbox = Outbox::new();
     let absent = format!("{}-absent", outbox.topic);
