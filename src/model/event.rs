@@ -102,12 +102,12 @@ impl Delivery {
 /// How a key picks its partition. Each client library has its own way.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Partitioner {
-    /// As the Java client, Kafka Connect, franz-go and KafkaJS
+    /// Hash keys as the Java client, Kafka Connect, franz-go and KafkaJS do
     #[default]
     Murmur2,
-    /// As Sarama, and so Watermill
+    /// Hash keys as Sarama and Watermill do
     Fnv1a,
-    /// As librdkafka, and so Confluent's clients
+    /// Hash keys as librdkafka and the clients that are built on it do
     Crc32,
 }
 

@@ -5,14 +5,15 @@ use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Policy {
-    /// Exit with code 3
+    /// Stop at the event, and exit with code 3. Nothing is lost, and all later events wait
     #[default]
     Halt,
-    /// Store it and its key's later events in Postgres, for `walpost parked`
+    /// Store the event and its key's later events in Postgres, until you decide with `walpost parked`.
+    /// Other keys go on
     Park,
-    /// Send it to --dead-letter-topic instead
+    /// Send the event to --dead-letter-topic instead. Its key's later events go on without it
     DeadLetter,
-    /// Log it, and go on without it
+    /// Log the event, and do not send it. Its key's later events go on without it
     Skip,
 }
 

@@ -13,20 +13,21 @@ use crate::model::column_type::Kind;
 /// How a key or a payload is written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
-    /// The column's text, or a bytea's bytes
+    /// Send the column's text, or the bytes of a bytea, unchanged
     #[default]
     Text,
-    /// As Kafka Connect's JsonConverter with no schemas: text is quoted
+    /// Write JSON, as Kafka Connect's JsonConverter does without schemas, so that text is quoted
     Json,
 }
 
 /// Whose spelling a boolean, a date or a time has in a key or a header.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Spelling {
-    /// t, 2026-12-24, 2026-12-24 09:30:00+00
+    /// Write values as Postgres does: t, 2026-12-24, 2026-12-24 09:30:00+00
     #[default]
     Postgres,
-    /// true, days since 1970, 2026-12-24T09:30:00.000000Z; a header's bytes in base64
+    /// Write values as Debezium does: true, a date as days since 1970, 2026-12-24T09:30:00.000000Z, and
+    /// a bytea in a header as base64
     Debezium,
 }
 
