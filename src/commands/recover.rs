@@ -12,7 +12,7 @@ use super::text::table;
 use crate::model::error::{Printable, Result};
 use crate::model::event::Delivery;
 use crate::resend::recover;
-use crate::resend::replace_slot::{IfUnsure, RecoveryOptions, RecoveryReport};
+use crate::resend::recovery_plan::{IfUnsure, RecoveryOptions, RecoveryReport};
 
 #[derive(Args)]
 pub struct Flags {

@@ -3,8 +3,9 @@
 
 use tracing::warn;
 
+use super::recovery_plan::{Purpose, RecoveryOptions, RecoveryReport};
 use super::recovery_writes;
-use super::replace_slot::{self, Purpose, RecoveryOptions, RecoveryReport};
+use super::replace_slot;
 use super::table::{Selection, SnapshotScope, TableSnapshot};
 use crate::kafka::Scanner;
 use crate::model::error::{Error, Result};

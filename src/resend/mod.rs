@@ -11,7 +11,7 @@
 //!    also applies the poison `policy`.
 //!
 //! `recover` and a backfill then give the pipeline a new slot. `replace_slot` holds their common
-//! steps, with `lost_rows`, `checkpoint` and `recovery_writes`.
+//! steps, with `recovery_plan`, `lost_rows`, `checkpoint` and `recovery_writes`.
 //!
 //! Anything that grows with the number of rows goes through `external_sort`, and so to disk.
 
@@ -25,8 +25,9 @@ pub mod policy;
 mod progress;
 pub mod recent_topics;
 pub mod recover;
-pub mod recovery_writes;
-pub mod replace_slot;
+pub mod recovery_plan;
+mod recovery_writes;
+mod replace_slot;
 pub mod replay;
 pub mod sample;
 mod send;

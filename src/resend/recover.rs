@@ -2,7 +2,8 @@
 //! that Kafka lacks, and gives the pipeline a new slot.
 
 use super::checkpoint;
-use super::replace_slot::{self, Purpose, RecoveryOptions, RecoveryReport};
+use super::recovery_plan::{Purpose, RecoveryOptions, RecoveryReport};
+use super::replace_slot;
 use crate::model::error::{Error, Result};
 use crate::model::event::Delivery;
 use crate::pipeline::context::{CommandContext, Outbox};

@@ -3,7 +3,6 @@
 
 use crate::model::event::{Delivery, Position};
 use crate::model::name::{Pipeline, SlotName};
-pub use crate::pipeline::state::missing_owner;
 use crate::postgres::{Connection, Params, PgError, Xid8};
 
 type Result<T> = std::result::Result<T, PgError>;

@@ -15,7 +15,7 @@ use crate::model::error::{Printable, Result};
 use crate::model::event::Delivery;
 use crate::model::name::Name;
 use crate::resend::backfill;
-use crate::resend::replace_slot::{IfUnsure, RecoveryOptions, RecoveryReport};
+use crate::resend::recovery_plan::{IfUnsure, RecoveryOptions, RecoveryReport};
 use crate::source::Layout;
 
 #[derive(Args)]
