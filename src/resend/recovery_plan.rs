@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use super::compare::{BACKFILLED, ComparisonInput, DeliveryStatus, RECOVERED, TopicScan, classify};
+use super::compare::{BACKFILLED, ComparisonInput, DeliveryStatus, RECOVERED, classify};
 use super::lost_rows;
 use super::send_queue::{SendQueue, SendQueueBuilder};
 use super::table::{Selection, SnapshotScope, TableSnapshot};
@@ -117,7 +117,7 @@ pub(super) async fn plan(
     let mut snapshot = TableSnapshot::open(context, &outbox.layout, selection, scope).await?;
     snapshot.warn_if_unordered();
     let mut input = ComparisonInput::read_rows(&mut snapshot).await?;
-    report.rows = input.count;
+    report.rows = input.row_count();
     if report.gap.is_some() {
         report.losses = lost_rows::signs(context, report.horizon).await?;
     }
@@ -127,36 +127,40 @@ pub(super) async fn plan(
         input.read_kafka(outbox)?;
     }
 
-    // A dead leader's open transaction hides the topics' ends until the fence, which a dry run leaves out.
+    // A dead leader's open transaction hides the ends of its topics. A real run has aborted it by
+    // fencing, so a dry run predicts what that would reveal.
     let mode = context.catalog.state.as_ref().map(|state| state.delivery);
     let awaits_fence = options.dry_run && mode == Some(Delivery::ExactlyOnce);
+    let queue = choose(input, awaits_fence, options.unsure, &mut report)?;
+    Ok((snapshot, queue, report))
+}
+
+/// Queues the rows that are to be sent, and counts every row in `report`.
+fn choose(
+    input: ComparisonInput,
+    awaits_fence: bool,
+    if_unsure: IfUnsure,
+    report: &mut RecoveryReport,
+) -> Result<SendQueue> {
     let mut builder = SendQueueBuilder::new();
-    // Records of other rows are from below the horizon, and have overtaken nothing that is missing.
+    // Records of unselected rows are from below the horizon, so they have overtaken no missing row.
     classify(input, false, |classified| {
-        let status = match (classified.status, &classified.topic.scan) {
-            (DeliveryStatus::Unreadable, TopicScan::Read(_)) if awaits_fence => {
-                classified.topic.scan.explain_once_visible(&classified.row)
-            }
-            (status, _) => status,
-        };
+        let status =
+            if awaits_fence { classified.status_once_visible() } else { classified.status };
         match status {
             DeliveryStatus::Delivered => report.in_kafka += 1,
-            // To send it would bring back a state that its key has left.
-            DeliveryStatus::MayBeRemoved
-                if classified.is_superseded && classified.topic.scan.is_compacted() =>
-            {
+            // Sending it again would put its key back into an older state.
+            DeliveryStatus::MayBeRemoved if classified.is_superseded_by_compaction() => {
                 report.in_kafka += 1
             }
-            DeliveryStatus::Skipped | DeliveryStatus::Replaced | DeliveryStatus::DeadLettered => {
-                report.given_up += 1
-            }
             DeliveryStatus::Parked => report.parked += 1,
-            status => {
-                let is_unsure =
-                    status != DeliveryStatus::Missing || classified.row.may_have_wrapped;
+            _ if status.has_outcome() => report.given_up += 1,
+            _ => {
+                let may_have_wrapped = classified.row.may_have_wrapped;
+                let is_unsure = status != DeliveryStatus::Missing || may_have_wrapped;
                 report.unsure += u64::from(is_unsure);
-                report.wrapped += u64::from(classified.row.may_have_wrapped);
-                if !is_unsure || options.unsure != IfUnsure::LeaveOut {
+                report.wrapped += u64::from(may_have_wrapped);
+                if !is_unsure || if_unsure != IfUnsure::LeaveOut {
                     report.sent += 1;
                     report.late += u64::from(classified.is_overtaken);
                     builder.push(&classified)?;
@@ -165,7 +169,7 @@ pub(super) async fn plan(
         }
         Ok(())
     })?;
-    Ok((snapshot, builder.build()?, report))
+    builder.build()
 }
 
 pub(super) fn require_consent(report: &RecoveryReport, options: &RecoveryOptions) -> Result<()> {

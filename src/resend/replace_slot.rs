@@ -74,7 +74,7 @@ pub(super) async fn run(
     let failover = has_failover || recovery_writes::wants_failover(&mut context.db, slot).await?;
     let failover = Some(failover).filter(|_| context.catalog.server.version >= 170_000);
     recovery_writes::begin_epoch(&mut context.db, slot, epoch, failover).await?;
-    info!("sending {} events from the table", queue.count);
+    info!("sending {} events from the table", queue.total());
     let (marks, rules) = (ResendMarks { epoch, command: purpose.mark() }, &options.rules);
     let queued =
         send_rows(&mut context, &mut snapshot, queue, marks, rules, Some(&mut sink)).await?;
@@ -93,7 +93,7 @@ pub(super) async fn run(
         &outbox.pipeline,
         context.catalog.fingerprint(),
         delivery,
-        snapshot.xmin,
+        snapshot.xmin(),
     )
     .await?;
     snapshot.close().await;

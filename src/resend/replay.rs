@@ -68,8 +68,8 @@ pub async fn replay(
     };
     snapshot.warn_if_unordered();
     let mut report = ReplayReport {
-        range: snapshot.range.clone(),
-        selected: input.count,
+        range: snapshot.range(),
+        selected: input.row_count(),
         ..ReplayReport::default()
     };
     let queue = choose(input, selection, options, &mut report)?;
@@ -92,10 +92,6 @@ fn choose(
     let is_elsewhere = options.to_topic.is_some();
     let mut builder = SendQueueBuilder::new();
     classify(input, true, |classified| {
-        let is_given_up = matches!(
-            classified.status,
-            DeliveryStatus::Skipped | DeliveryStatus::Replaced | DeliveryStatus::DeadLettered
-        );
         match classified.status {
             DeliveryStatus::Missing
                 if options.only_missing
@@ -108,7 +104,7 @@ fn choose(
             DeliveryStatus::Missing => builder.push(&classified)?,
             other if options.only_missing => report.unchecked += u64::from(other.is_unchecked()),
             DeliveryStatus::Parked if !is_elsewhere => report.behind_parked += 1,
-            _ if is_given_up && selection.event_ids.is_empty() && !is_elsewhere => {
+            status if status.has_outcome() && selection.event_ids.is_empty() && !is_elsewhere => {
                 report.given_up += 1
             }
             _ => builder.push(&classified)?,
@@ -128,7 +124,7 @@ async fn send(
 ) -> Result<()> {
     let rate = options.rate.filter(|_| !options.dry_run).map(NonZeroU32::get);
     let most = rate.map_or(MAX_EVENTS, |rate| (rate as usize / 10).clamp(1, MAX_EVENTS));
-    let (bar, mut due_at) = (progress::bar("sending", queue.count), Instant::now());
+    let (bar, mut due_at) = (progress::bar("sending", queue.total()), Instant::now());
     loop {
         let taken = queue.take(snapshot, most).await?;
         if taken.is_empty() {

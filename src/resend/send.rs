@@ -34,7 +34,7 @@ pub(super) async fn send_rows(
 ) -> Result<u64> {
     let slot = &context.pipeline.slot;
     let mut policy = ResendPolicy::new(rules, operator::queue_ids(&mut context.db, slot).await?);
-    let (bar, mut parked_count) = (progress::bar("sending", queue.count), 0);
+    let (bar, mut parked_count) = (progress::bar("sending", queue.total()), 0);
     // These positions come after all of earlier epochs, and before all of this epoch's stream.
     let mut position = Position { epoch, commit: Lsn(0), ordinal: 0 };
     loop {

@@ -48,11 +48,15 @@ impl SendQueueBuilder {
 
 pub(super) struct SendQueue {
     rows: SortedItems<PendingRow>,
-    /// The number of rows that the queue began with.
-    pub count: u64,
+    count: u64,
 }
 
 impl SendQueue {
+    /// The number of rows that the queue began with.
+    pub fn total(&self) -> u64 {
+        self.count
+    }
+
     /// Returns the next events, each with its [`ClassifiedRow::precedes_parked`]. An empty result
     /// means that the queue is finished.
     pub async fn take(

@@ -95,7 +95,7 @@ pub(super) async fn read_rows_and_traces(
     }
     snapshot.warn_if_undated();
     let mut input = ComparisonInput::read_rows(&mut snapshot).await?;
-    if input.count > 0 {
+    if input.row_count() > 0 {
         input.wait_for_delivery(context).await?;
         input.read_schema(context).await?;
         input.read_kafka(outbox)?;
@@ -128,7 +128,7 @@ pub async fn verify(outbox: &Outbox, selection: &Selection) -> Result<VerifyRepo
         }
     }
     let unknown = unknown_ids(&selection.event_ids, &listed);
-    let (range, gap) = (snapshot.range.clone(), context.gap());
+    let (range, gap) = (snapshot.range(), context.gap());
     snapshot.close().await;
     context.db.close().await;
     Ok(VerifyReport {
@@ -146,7 +146,8 @@ pub async fn verify(outbox: &Outbox, selection: &Selection) -> Result<VerifyRepo
 fn check_rows(input: ComparisonInput, lists_all: bool) -> Result<Totals> {
     let mut totals = Totals { lists_all, ..Totals::default() };
     let mut first_records = ExternalSort::ascending();
-    classify(input, true, |ClassifiedRow { row, topic, status, first, copies, .. }| {
+    classify(input, true, |classified| {
+        let ClassifiedRow { row, status, first, copies, .. } = classified;
         let order = row.order;
         let record = first.map(|first| (first.partition, first.offset));
         let checked =
@@ -162,7 +163,7 @@ fn check_rows(input: ComparisonInput, lists_all: bool) -> Result<Totals> {
                 origin: first.origin,
                 order,
                 copies,
-                may_be_a_repeat: topic.scan.may_have_expired(&row) || topic.scan.may_be_compacted(),
+                may_be_a_repeat: classified.may_have_removed_copies(),
             })?,
             _ => totals.add(checked),
         }

@@ -6,16 +6,16 @@
 //! it away, and sending it now would put it after that record.
 
 use super::digest::{RecordDigest, RowDigest};
-use super::input::{ComparedTopic, ComparisonInput};
+use super::input::ComparisonInput;
 use super::matching::{KeyEntry, MatchedRow, match_by_id, rank_unversioned};
 use super::status::DeliveryStatus;
-use super::topic_scan::MAX_CLOCK_SKEW;
+use super::topic_scan::{MAX_CLOCK_SKEW, TopicScan};
 use crate::model::error::Result;
 use crate::resend::progress;
 
 pub struct ClassifiedRow<'a> {
     pub row: RowDigest,
-    pub topic: &'a ComparedTopic,
+    scan: &'a TopicScan,
     pub status: DeliveryStatus,
     /// The event's first record. If a record with its id differs from the row, it is that record.
     pub first: Option<RecordDigest>,
@@ -24,12 +24,35 @@ pub struct ClassifiedRow<'a> {
     /// A later event of the same key is in Kafka, or on its way there.
     pub is_overtaken: bool,
     /// Kafka has a selected event of the same key with a higher version.
-    pub is_superseded: bool,
+    is_superseded: bool,
     /// The key has parked events, and all of them come after this event.
     pub precedes_parked: bool,
     /// Orders the row among the rows of all keys. It is the row's sequence number, lowered if
     /// necessary so that the row still precedes its key's later versions.
     pub send_order: i64,
+}
+
+impl ClassifiedRow<'_> {
+    /// The status that the row will have if the open transaction that hides it is aborted.
+    pub fn status_once_visible(&self) -> DeliveryStatus {
+        match (self.status, self.scan) {
+            (DeliveryStatus::Unreadable, TopicScan::Read(_)) if self.may_have_removed_copies() => {
+                DeliveryStatus::MayBeRemoved
+            }
+            (DeliveryStatus::Unreadable, TopicScan::Read(_)) => DeliveryStatus::Missing,
+            (status, _) => status,
+        }
+    }
+
+    /// Retention or compaction may have removed a record of this row.
+    pub fn may_have_removed_copies(&self) -> bool {
+        self.scan.may_have_expired(&self.row) || self.scan.may_be_compacted()
+    }
+
+    /// The topic is known to be compacted, and has a higher version of the row's key.
+    pub fn is_superseded_by_compaction(&self) -> bool {
+        self.is_superseded && self.scan.is_compacted()
+    }
 }
 
 /// What is known about the current key's events that come after the current row.
@@ -102,22 +125,20 @@ pub fn classify(
                 continue;
             }
         };
-        let topic = &topics[row.topic as usize];
+        let scan = &topics[row.topic as usize].scan;
         let is_overtaken = later.is_in_kafka || later.unselected.may_follow(&row, 0);
         let status = status.unwrap_or_else(|| match is_streaming && row.is_past_horizon {
             true => DeliveryStatus::OnItsWay,
-            false => topic.scan.explain_absence(
-                &row,
-                later.records.may_follow(&row, MAX_CLOCK_SKEW),
-                now,
-            ),
+            false => {
+                scan.explain_absence(&row, later.records.may_follow(&row, MAX_CLOCK_SKEW), now)
+            }
         });
         let send_order = later
             .lowest_sequence
             .map_or(row.order.sequence, |lowest| lowest.min(row.order.sequence));
         visit(ClassifiedRow {
             row,
-            topic,
+            scan,
             status,
             first,
             copies,

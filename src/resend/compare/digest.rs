@@ -16,7 +16,7 @@ pub const RECOVERED: &str = "recover";
 pub const BACKFILLED: &str = "backfill";
 
 /// The hash of a topic and an event id. With 128 bits, no two events share one.
-pub type IdHash = [u64; 2];
+pub(super) type IdHash = [u64; 2];
 
 /// Sorts the rows of one key into the order of their events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
@@ -140,7 +140,7 @@ impl RecordDigest {
 
 /// Something that shows what has become of an event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
-pub enum Trace {
+pub(super) enum Trace {
     /// Kafka has a record with the event's id.
     Record(RecordDigest),
     /// The `walpost` schema has the event or its outcome. `is_first` says that it is the first
@@ -153,7 +153,7 @@ fn parse<T: std::str::FromStr>(text: &[u8]) -> Option<T> {
 }
 
 /// Hashes an event id or a key, together with its topic.
-pub fn hash_name(topic: &[u8], name: &[u8]) -> IdHash {
+pub(super) fn hash_name(topic: &[u8], name: &[u8]) -> IdHash {
     hash([Some(topic), Some(name)])
 }
 

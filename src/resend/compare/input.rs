@@ -36,25 +36,25 @@ const READ_MARGIN: i64 = 3_600_000;
 const DELIVERY_WAIT: Duration = Duration::from_secs(10);
 
 /// A topic that the selected rows name. All illegal names share one entry, with an empty name.
-pub struct ComparedTopic {
-    pub name: String,
+pub(super) struct ComparedTopic {
+    name: String,
     /// The time of the topic's oldest row, or `None` if any of its rows has no time.
     since: Option<i64>,
-    pub scan: TopicScan,
+    pub(super) scan: TopicScan,
 }
 
 pub struct ComparisonInput {
     /// Each row, with the hash of its event id if it has an id.
-    pub rows: ExternalSort<(Option<IdHash>, RowDigest)>,
+    pub(super) rows: ExternalSort<(Option<IdHash>, RowDigest)>,
     /// The number of rows.
-    pub count: u64,
+    pub(super) count: u64,
     /// How many of the rows have a version.
-    pub versioned: u64,
-    pub traces: ExternalSort<(IdHash, Trace)>,
-    pub topics: Vec<ComparedTopic>,
+    pub(super) versioned: u64,
+    pub(super) traces: ExternalSort<(IdHash, Trace)>,
+    pub(super) topics: Vec<ComparedTopic>,
     /// The stream may still deliver the rows that are past the horizon.
-    pub is_streaming: bool,
-    pub now: i64,
+    pub(super) is_streaming: bool,
+    pub(super) now: i64,
     /// The hashes of the rows' ids and keys, or `None` if there are too many. See
     /// [`MAX_FILTER_SIZE`].
     wanted: Option<HashSet<u64>>,
@@ -71,7 +71,7 @@ impl ComparisonInput {
             traces: ExternalSort::ascending(),
             topics: Vec::new(),
             is_streaming: false,
-            now: snapshot.now,
+            now: snapshot.now(),
             wanted: Some(HashSet::new()),
         };
         let mut indexes = HashMap::new();
@@ -89,6 +89,10 @@ impl ComparisonInput {
         });
         reading.await?;
         Ok(input)
+    }
+
+    pub fn row_count(&self) -> u64 {
+        self.count
     }
 
     fn add_topic(&mut self, name: &str, since: Option<i64>) -> Result<u32> {
@@ -170,27 +174,8 @@ impl ComparisonInput {
             if name.is_empty() {
                 continue;
             }
-            let name = name.clone();
-            let scan = match scanner.topic_range(&name, since.map(|since| since - READ_MARGIN))? {
-                Ok(mut range) => {
-                    let bar = progress::bar(format!("reading topic {name}"), range.offsets());
-                    let is_allowed = scanner.scan(&name, &mut range, |record| {
-                        bar.inc(1);
-                        match RecordDigest::of(&name, &layout.style.id_header, record) {
-                            Some((id, digest))
-                                if self.is_wanted(id[0])
-                                    || digest.key.is_some_and(|key| self.is_wanted(key)) =>
-                            {
-                                self.traces.push((id, Trace::Record(digest)))
-                            }
-                            _ => Ok(()),
-                        }
-                    })?;
-                    if is_allowed { TopicScan::Read(range) } else { TopicScan::Forbidden }
-                }
-                Err(NoTopic::Forbidden) => TopicScan::Forbidden,
-                Err(_) => TopicScan::Absent,
-            };
+            let (name, since) = (name.clone(), since.map(|since| since - READ_MARGIN));
+            let scan = self.read_topic(&scanner, &name, since, &layout.style.id_header)?;
             match scan {
                 TopicScan::Forbidden => {
                     warn!("topic {name:?} is forbidden; it takes an ACL that allows Read")
@@ -201,5 +186,31 @@ impl ComparisonInput {
             self.topics[index].scan = scan;
         }
         Ok(())
+    }
+
+    fn read_topic(
+        &mut self,
+        scanner: &Scanner,
+        name: &str,
+        since: Option<i64>,
+        id_header: &str,
+    ) -> Result<TopicScan> {
+        let mut range = match scanner.topic_range(name, since)? {
+            Ok(range) => range,
+            Err(NoTopic::Forbidden) => return Ok(TopicScan::Forbidden),
+            Err(_) => return Ok(TopicScan::Absent),
+        };
+        let bar = progress::bar(format!("reading topic {name}"), range.offsets());
+        let is_allowed = scanner.scan(name, &mut range, |record| {
+            bar.inc(1);
+            let Some((id, digest)) = RecordDigest::of(name, id_header, record) else {
+                return Ok(());
+            };
+            if self.is_wanted(id[0]) || digest.key.is_some_and(|key| self.is_wanted(key)) {
+                self.traces.push((id, Trace::Record(digest)))?;
+            }
+            Ok(())
+        })?;
+        Ok(if is_allowed { TopicScan::Read(range) } else { TopicScan::Forbidden })
     }
 }

@@ -14,7 +14,7 @@ use crate::resend::progress;
 const MAX_WITH_SAME_ID: usize = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
-pub struct MatchedRow {
+pub(super) struct MatchedRow {
     pub row: RowDigest,
     /// `None` for a row without a trace.
     pub status: Option<DeliveryStatus>,
@@ -25,7 +25,7 @@ pub struct MatchedRow {
 
 /// The variants are in this order so that a descending sort puts a key's records before its rows.
 #[derive(PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
-pub enum KeyEntry {
+pub(super) enum KeyEntry {
     Row(MatchedRow),
     /// A record that may have overtaken or compacted a row: any record of a compacted topic, or a
     /// record that matches no selected row.
@@ -38,7 +38,7 @@ pub enum KeyEntry {
 
 type ByKey = ExternalSort<(Option<u64>, KeyEntry)>;
 
-pub fn match_by_id(
+pub(super) fn match_by_id(
     mut rows: SortedItems<(Option<IdHash>, RowDigest)>,
     mut traces: SortedItems<(IdHash, Trace)>,
     count: u64,
@@ -183,7 +183,7 @@ impl TracesOfId {
 /// For a table in which only some rows have a version. Each row without a version is ranked with
 /// the highest version that comes before it in sequence order. So it keeps its place among its
 /// key's rows, while the rows with versions are ordered by version.
-pub fn rank_unversioned(mut entries: SortedItems<(Option<u64>, KeyEntry)>) -> Result<ByKey> {
+pub(super) fn rank_unversioned(mut entries: SortedItems<(Option<u64>, KeyEntry)>) -> Result<ByKey> {
     let (mut by_sequence, mut by_key) = (ExternalSort::ascending(), ByKey::descending());
     while let Some(entry) = entries.next()? {
         match entry {

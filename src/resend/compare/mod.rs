@@ -21,4 +21,3 @@ pub use digest::{BACKFILLED, OrderInKey, RECOVERED, RecordOrigin};
 pub use input::ComparisonInput;
 pub use order::{FirstRecord, OrderCheck, Overtaker};
 pub use status::DeliveryStatus;
-pub use topic_scan::TopicScan;

@@ -35,6 +35,11 @@ impl DeliveryStatus {
         matches!(self, Self::Missing | Self::Changed | Self::OutOfOrder)
     }
 
+    /// The event was skipped, replaced or dead-lettered, so Kafka is not meant to have it as it is.
+    pub fn has_outcome(self) -> bool {
+        matches!(self, Self::Skipped | Self::Replaced | Self::DeadLettered)
+    }
+
     /// The comparison could not tell whether the event was delivered.
     pub fn is_unchecked(self) -> bool {
         matches!(self, Self::OnItsWay | Self::MayBeRemoved | Self::Unreadable | Self::NoId)

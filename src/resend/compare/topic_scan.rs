@@ -6,10 +6,10 @@ use super::status::DeliveryStatus;
 use crate::kafka::{PartitionRange, TopicRange};
 
 /// How far the clocks of Postgres and of a producer may differ, in milliseconds.
-pub const MAX_CLOCK_SKEW: i64 = 60_000;
+pub(super) const MAX_CLOCK_SKEW: i64 = 60_000;
 
 #[derive(Debug)]
-pub enum TopicScan {
+pub(super) enum TopicScan {
     /// Kafka has no such topic, or the topic was not read.
     Absent,
     Forbidden,
@@ -47,16 +47,6 @@ impl TopicScan {
 
     pub fn may_be_compacted(&self) -> bool {
         matches!(self, Self::Read(TopicRange { delete_retention: Some(_), .. }))
-    }
-
-    /// The status that an unreadable row will get once the open transaction that hides the end of
-    /// its partition is aborted.
-    pub fn explain_once_visible(&self, row: &RowDigest) -> DeliveryStatus {
-        if self.may_have_expired(row) || self.may_be_compacted() {
-            DeliveryStatus::MayBeRemoved
-        } else {
-            DeliveryStatus::Missing
-        }
     }
 
     /// The status of a row that should have been delivered, but has no record. `may_be_followed`

@@ -10,7 +10,7 @@ use crate::model::error::Result;
 use crate::pipeline::context::CommandContext;
 use crate::postgres::{Connection, Xid8};
 
-pub struct RetainedTable {
+pub(super) struct RetainedTable {
     pub name: String,
     /// A FROM item for the table. It has NULL for each column that the outbox has gained since the
     /// table was detached.
@@ -19,7 +19,7 @@ pub struct RetainedTable {
 
 /// The outbox comes first. A partition that was detached below the horizon `delivered` is left out,
 /// because all its rows are delivered.
-pub async fn retained_tables(
+pub(super) async fn retained_tables(
     db: &mut Connection,
     context: &CommandContext<'_>,
     former_table: Option<u32>,

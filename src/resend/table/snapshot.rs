@@ -78,11 +78,9 @@ pub struct TableSnapshot {
     selection: Selection,
     no_time_warning: Option<Error>,
     no_order_warning: Option<Error>,
-    pub range: TimeRange,
-    /// Every transaction below this id is visible in the snapshot, or has rolled back.
-    pub xmin: u64,
-    /// Postgres's clock, in milliseconds since 1970.
-    pub now: i64,
+    range: TimeRange,
+    xmin: u64,
+    now: i64,
 }
 
 impl TableSnapshot {
@@ -149,6 +147,21 @@ impl TableSnapshot {
             rows,
             range,
         })
+    }
+
+    /// The times that `--since` and `--until` came to.
+    pub fn range(&self) -> TimeRange {
+        self.range.clone()
+    }
+
+    /// Every transaction below this id is visible in the snapshot, or has rolled back.
+    pub fn xmin(&self) -> u64 {
+        self.xmin
+    }
+
+    /// Postgres's clock when the snapshot was opened, in milliseconds since 1970.
+    pub fn now(&self) -> i64 {
+        self.now
     }
 
     pub fn has_ids(&self) -> bool {

@@ -20,7 +20,7 @@ const XID_CYCLE: u64 = 1 << 32;
 const LONG_BEFORE: u64 = 1 << 30;
 
 /// SQL conditions on a row.
-pub struct PastHorizon {
+pub(super) struct PastHorizon {
     /// The row is past the horizon.
     pub is_past: String,
     /// The row may instead be 2^32 transactions older.
@@ -28,7 +28,7 @@ pub struct PastHorizon {
 }
 
 /// SQL for a row's time and for its order column. Each is NULL if the table has no such column.
-pub struct RowAge<'a> {
+pub(super) struct RowAge<'a> {
     pub time: &'a str,
     pub number: &'a str,
 }
