@@ -44,7 +44,7 @@ pub async fn execute(flags: Flags) -> Result<()> {
         None => None,
     };
     context.db.close().await;
-    let as_json = |MaintenanceStep { action, detail }: &MaintenanceStep| json!({ "action": action.as_str(), "detail": detail });
+    let as_json = |step: &MaintenanceStep| json!({ "action": step.action.to_string(), "detail": step.detail });
     let as_text = |MaintenanceStep { action, detail }: &MaintenanceStep| {
         format!("{action}: {}\n", Printable(detail))
     };

@@ -1,7 +1,6 @@
 //! Calls `walpost.maintain`, the SQL function that creates, detaches and drops an outbox's
 //! partitions. It is defined in sql/schema/retention/maintain.sql. One call is a round.
 
-use std::fmt;
 use std::time::Duration;
 
 use super::state;
@@ -15,10 +14,12 @@ const PAUSE_BETWEEN_ROUNDS: Duration = Duration::from_millis(250);
 const MAX_ROUNDS: usize = 1_000;
 
 /// The `action` column of `walpost.maintain`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
 pub enum MaintenanceAction {
-    /// A partition was made, detached, dropped or set aside, or rows were moved. This holds the
-    /// routine's word for it, which is only shown.
+    /// A partition was created, detached, dropped or set aside, or rows were moved. This holds the
+    /// function's word for the change, which walpost only prints.
+    #[strum(default)]
     Changed(String),
     /// A partition is old enough to be dropped, but must stay.
     Kept,
@@ -30,30 +31,6 @@ pub enum MaintenanceAction {
     Held,
     /// Work is left for another round.
     More,
-}
-
-impl MaintenanceAction {
-    fn decode(word: String) -> Self {
-        let known = [Self::Kept, Self::Unmanaged, Self::Busy, Self::Held, Self::More];
-        known.into_iter().find(|action| action.as_str() == word).unwrap_or(Self::Changed(word))
-    }
-
-    pub fn as_str(&self) -> &str {
-        match self {
-            Self::Changed(word) => word,
-            Self::Kept => "kept",
-            Self::Unmanaged => "unmanaged",
-            Self::Busy => "busy",
-            Self::Held => "held",
-            Self::More => "more",
-        }
-    }
-}
-
-impl fmt::Display for MaintenanceAction {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
-    }
 }
 
 /// Something that a round did, or the reason why it did not.
@@ -85,7 +62,7 @@ pub async fn maintain(
     for _ in 0..MAX_ROUNDS {
         let (known, mut has_more) = (steps.len(), false);
         for row in db.write("", sql, &[&table.to_string()]).await? {
-            let action = MaintenanceAction::decode(row.try_get("action")?);
+            let action = MaintenanceAction::from(row.try_get::<_, &str>("action")?);
             let step = MaintenanceStep { action, detail: row.try_get("detail")? };
             if step.action == MaintenanceAction::More {
                 has_more = true;
