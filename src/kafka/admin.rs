@@ -39,8 +39,8 @@ impl<'a> Admin<'a> {
     pub fn partition_counts(&self, topics: &[String]) -> Result<Vec<Result<usize, Code>>, Code> {
         let names = c_strings(topics)?;
         let mut pointers: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
-        // SAFETY: the request copies the collection, which copies the names. What is read from the reply
-        // is checked for null or against its count.
+        // SAFETY: the request copies the collection, which copies the names. What is read from the
+        // reply is checked for null or against its count.
         unsafe {
             let subjects =
                 rd::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
@@ -75,8 +75,8 @@ impl<'a> Admin<'a> {
     pub fn settings(&self, topics: &[String], setting: &CStr) -> Result<Vec<Option<String>>, Code> {
         let kind = rd::rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_TOPIC;
         let names = c_strings(topics)?;
-        // SAFETY: the request copies the resources, which copy the names. What is read from the reply is
-        // checked for null or against its count, and copied.
+        // SAFETY: the request copies the resources, which copy the names. What is read from the
+        // reply is checked for null or against its count, and copied.
         unsafe {
             let resource = |name: &CString| rd::rd_kafka_ConfigResource_new(kind, name.as_ptr());
             let mut subjects: Vec<_> = names.iter().map(resource).collect();

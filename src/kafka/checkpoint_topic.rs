@@ -20,7 +20,8 @@ use super::reader::{ReadFailure, Reader};
 use super::topics::broker_to_ask;
 use crate::model::error::{Error, Result};
 
-/// Kafka compacts only closed segments, and a segment of the default 1 GiB would take weeks to fill.
+/// Kafka compacts only closed segments, and a segment of the default 1 GiB would take weeks to
+/// fill.
 const SEGMENT_BYTES: &str = "16777216";
 const TIMEOUT: Duration = Duration::from_secs(10);
 

@@ -14,8 +14,8 @@ use super::callbacks::Callbacks;
 use super::properties::{Properties, invalid_properties};
 use crate::model::error::Result;
 
-/// walpost forms the batches, and applies the user's values of these properties itself. librdkafka gets
-/// values with which it neither delays a batch nor cuts one in two.
+/// walpost forms the batches, and applies the user's values of these properties itself. librdkafka
+/// gets values with which it neither delays a batch nor cuts one in two.
 const PRODUCER: &[(&str, &str)] = &[
     ("linger.ms", "0"),
     ("batch.size", "2147483647"),

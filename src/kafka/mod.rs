@@ -10,8 +10,8 @@
 //! - **Reading.** `reader` reads ranges of offsets, `scanner` uses it to read whole topics, and
 //!   `follower` reads records as they arrive.
 //!
-//! `admin` and `ffi` wrap the librdkafka calls that the rdkafka crate lacks. `batcher`, `router` and
-//! `checkpoint` do no I/O, so the relay and its simulation use them directly.
+//! `admin` and `ffi` wrap the librdkafka calls that the rdkafka crate lacks. `batcher`, `router`
+//! and `checkpoint` do no I/O, so the relay and its simulation use them directly.
 
 mod admin;
 pub mod batcher;

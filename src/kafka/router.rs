@@ -91,8 +91,8 @@ impl Router {
         self.by_name.contains_key(name)
     }
 
-    /// Returns `None` if the topic must be looked up first. Check the route with [`Self::known_rejection`]
-    /// before sending on it.
+    /// Returns `None` if the topic must be looked up first. Check the route with
+    /// [`Self::known_rejection`] before sending on it.
     pub fn route(&mut self, event: &Event, now: Instant) -> Option<Route> {
         let index = *self.by_name.get(&event.topic)?;
         let topic = &mut self.topics[index];

@@ -1,10 +1,10 @@
 //! Inspects and reads whole topics, for the commands that compare the outbox table with Kafka or
 //! check the setup.
 //!
-//! A topic is read in two steps. [`Scanner::topic_range`] notes where each partition starts and ends.
-//! [`Scanner::scan`] then reads the records that a `read_committed` consumer sees in those ranges.
-//! Both steps also note where retention or compaction may have removed records, so that the caller
-//! can tell a removed record from a record that was never written. Every call blocks.
+//! A topic is read in two steps. [`Scanner::topic_range`] notes where each partition starts and
+//! ends. [`Scanner::scan`] then reads the records that a `read_committed` consumer sees in those
+//! ranges. Both steps also note where retention or compaction may have removed records, so that the
+//! caller can tell a removed record from a record that was never written. Every call blocks.
 
 use std::num::NonZeroU32;
 use std::time::{Duration, Instant};
@@ -189,7 +189,8 @@ impl Scanner {
         since: Option<i64>,
     ) -> Result<Vec<PartitionRange>> {
         let ends = list_offsets(&self.uncommitted, topic, count, Offset::End)?;
-        // For a `read_committed` consumer, a partition ends where its first open transaction starts.
+        // For a `read_committed` consumer, a partition ends where its first open transaction
+        // starts.
         let (began, mut stable_ends) = (Instant::now(), vec![0; count]);
         while stable_ends.iter().zip(&ends).any(|(stable_end, end)| stable_end < end)
             && began.elapsed() < TRANSACTION_WAIT

@@ -60,8 +60,8 @@ impl Transactions {
         blocking(move || this.fence()).await
     }
 
-    /// Returns the pipeline's last committed checkpoint. Call it after [`Self::fence_and_begin`], while the
-    /// open transaction is still empty, because it commits that transaction.
+    /// Returns the pipeline's last committed checkpoint. Call it after [`Self::fence_and_begin`],
+    /// while the open transaction is still empty, because it commits that transaction.
     pub async fn read_checkpoint(&self) -> Result<Option<Vec<u8>>> {
         let this = self.clone();
         let topic = blocking(move || {

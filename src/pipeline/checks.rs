@@ -231,7 +231,8 @@ pub fn all_rows_streamed(catalog: &Catalog) -> Result<()> {
         .into_gap())
 }
 
-/// A warning, if the publication has tables that look like outboxes and that no pipeline is known to read.
+/// A warning, if the publication has tables that look like outboxes and that no pipeline is known
+/// to read.
 pub fn other_outboxes(
     related_tables: &RelatedTables,
     table: &Table,

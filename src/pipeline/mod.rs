@@ -2,12 +2,13 @@
 //!
 //! - `state` reads and writes the pipeline's row in the `walpost` schema. Messages and docs call
 //!   that row the "pipeline record".
-//! - `catalog` reads that state together with the server, table, publication and slot. `related_tables`
-//!   reads the other tables that the stream may name.
+//! - `catalog` reads that state together with the server, table, publication and slot.
+//!   `related_tables` reads the other tables that the stream may name.
 //! - `checks` says whether these are set up correctly, and `gap` says whether events may have been
 //!   missed. Neither does I/O.
 //! - `horizon` ties transaction ids to the WAL, so that a gap's rows can be found in the table.
 //! - `retention` runs the maintenance of the outbox's partitions.
+//! - `lifecycle` holds the statements of `init` and `teardown`.
 //! - `context` holds what the commands that work on a pipeline begin with.
 
 pub mod catalog;

@@ -10,8 +10,8 @@ use crate::source::{Layout, OrderColumns, Selectable, StoredRows};
 
 const MAX_TOPICS: usize = 100;
 
-/// Gives the topics of the last day's rows, or `None` if the layout's topic columns do not fit the
-/// table or the query takes over five seconds. The outer error is that of the query.
+/// Returns the topics of the last day's rows, or `None` if the layout's topic columns do not fit
+/// the table or the query takes over five seconds. The outer error is the query's.
 pub async fn recent_topics(
     db: &mut Connection,
     layout: &Layout,

@@ -14,7 +14,7 @@ use crate::model::poison::PoisonRules;
 use crate::pipeline::context::{CommandContext, Outbox};
 use crate::pipeline::state::PipelineState;
 
-/// What becomes of events of which Kafka cannot tell whether it has had them.
+/// What to do with an event that Kafka lacks, but may once have had.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum IfUnsure {
     Stop,
@@ -25,19 +25,20 @@ pub enum IfUnsure {
 pub struct RecoveryOptions {
     pub dry_run: bool,
     pub unsure: IfUnsure,
-    /// The record flags differ from the leader's on purpose.
+    /// The layout is meant to differ from the last leader's.
     pub other_layout: bool,
+    /// Go on even if rows of the gap may be gone.
     pub force: bool,
-    /// The recorded mode, unless this names exactly-once.
+    /// The stored delivery mode is used, unless this asks for exactly-once.
     pub delivery: Option<Delivery>,
     pub lock_timeout: Duration,
     pub rules: PoisonRules,
 }
 
 pub(super) enum Purpose {
-    /// The rows past the horizon, for a gap of this cause.
+    /// Send the rows past the horizon, to close a gap with this cause.
     Recover(String),
-    /// Kafka is read only when an earlier attempt may have sent some of the rows.
+    /// Send the selected rows. Kafka is read only if an earlier attempt `has_begun` to send them.
     Backfill { selection: Selection, has_begun: bool },
 }
 
@@ -45,21 +46,24 @@ pub(super) enum Purpose {
 pub struct RecoveryReport {
     pub gap: Option<String>,
     pub horizon: Option<u64>,
-    /// How many rows are past it.
+    /// The number of rows that are past the horizon, or that the backfill selects.
     pub rows: u64,
     pub in_kafka: u64,
+    /// The events that were skipped, replaced or dead-lettered earlier.
     pub given_up: u64,
+    /// The events that were parked earlier.
     pub parked: u64,
     pub sent: u64,
-    /// Behind a parked event, or poison themselves.
+    /// The events that are parked now, because they are poison or their key is parked.
     pub queued: u64,
-    /// Those that Kafka may have had. They are among the last two, unless they are left out.
+    /// The events that Kafka may once have had. They also count as sent or queued, unless they are
+    /// left out.
     pub unsure: u64,
-    /// Of those, the ones that may be from long before the gap.
+    /// The unsure events that may be from long before the gap.
     pub wrapped: u64,
-    /// Of those that are sent or queued, the ones whose key has later events in Kafka.
+    /// The sent or queued events whose key already has later events in Kafka.
     pub late: u64,
-    /// Each is a sign that rows of the gap are gone.
+    /// The signs that rows of the gap are gone.
     pub losses: Vec<String>,
     pub epoch: Option<u16>,
 }
@@ -93,7 +97,7 @@ impl Purpose {
     }
 }
 
-/// Finds the rows, and those among them that are to be sent.
+/// Reads the rows, compares them with Kafka, and queues those that are to be sent.
 pub(super) async fn plan(
     context: &mut CommandContext<'_>,
     outbox: &Outbox,
@@ -172,6 +176,7 @@ fn choose(
     builder.build()
 }
 
+/// Fails if the plan has a risk that the operator's flags have not accepted.
 pub(super) fn require_consent(report: &RecoveryReport, options: &RecoveryOptions) -> Result<()> {
     let mut refusals = Vec::new();
     if !report.losses.is_empty() && !options.force {

@@ -1,13 +1,17 @@
-//! Gives a pipeline a new slot, and first sends rows that were committed before it. `recover` and a
-//! backfill differ only in which rows those are.
+//! Sends rows from the table, and then gives the pipeline a new slot that streams everything after
+//! them. `recover` and a backfill both do this, and differ only in which rows they send.
 //!
-//! Why it is safe:
-//! - The new slot's snapshot meets its stream with no gap or overlap.
-//! - The record has a gap from before the start until the end, so no `run` starts in between. Kafka is
-//!   read only when the old slot is free and its producers are fenced.
-//! - What chooses the rows stays as it is until the end. So an attempt that dies is simply repeated, and
-//!   the next finds in Kafka, or parked, what this one has sent.
-//! - The new slot is a temporary one until all is sent. An attempt that is refused leaves the old one.
+//! # Why it is safe
+//!
+//! - The rows are read under the snapshot that the new slot exports. Every transaction is either in
+//!   that snapshot or in the new slot's stream, and none is in both.
+//! - The pipeline's state has a gap from before the first step until the last, so no `run` starts
+//!   in between. Kafka is read only after the old slot is free and its producers are fenced.
+//! - The horizon and the condition that select the rows do not change until the last step. So an
+//!   attempt that dies is simply repeated. The next attempt finds the events that were already
+//!   sent, in Kafka or among the parked events.
+//! - The new slot is temporary until everything is sent. An attempt that is refused leaves the old
+//!   slot as it was.
 
 use std::time::{Duration, Instant};
 
@@ -25,10 +29,10 @@ use crate::pipeline::state::{self, PipelineState};
 use crate::pipeline::{catalog, checks, gap};
 use crate::postgres::{Walsender, naming_blockers};
 
-/// How long the slot's holder gets to notice the gap and leave.
+/// How long the leader gets to notice the gap and release the slot.
 const RELEASE_WAIT: Duration = Duration::from_secs(30);
 
-/// Counts what would be done.
+/// Counts what [`run`] would do, and changes nothing.
 pub(super) async fn dry_run(
     context: &mut CommandContext<'_>,
     outbox: &Outbox,
@@ -43,7 +47,8 @@ pub(super) async fn dry_run(
     Ok(RecoveryReport { sent: report.sent - queued, queued, ..report })
 }
 
-/// The record must have its gap noted, and `context` its turn.
+/// The caller must have stored the gap in the pipeline's state, and must have called
+/// [`CommandContext::lock_slot`].
 pub(super) async fn run(
     mut context: CommandContext<'_>,
     outbox: &Outbox,
@@ -101,7 +106,7 @@ pub(super) async fn run(
     Ok(report)
 }
 
-/// What made the gap is mended, and this role can do the rest.
+/// Checks that the cause of the gap is fixed, and that this role can replace the slot.
 pub(super) async fn check(
     context: &mut CommandContext<'_>,
     options: &RecoveryOptions,

@@ -1,4 +1,5 @@
-//! `walpost replay`: sends retained rows again. It touches neither the slot nor the checkpoint.
+//! `walpost replay`: sends retained rows again. It changes neither the slot nor the checkpoint, so
+//! it can run beside the leader.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::num::NonZeroU32;
@@ -25,7 +26,7 @@ pub struct ReplayOptions {
     pub out_of_order: bool,
     pub dry_run: bool,
     pub to_topic: Option<String>,
-    /// Events a second.
+    /// The most events to send each second.
     pub rate: Option<NonZeroU32>,
     pub skip_events: Vec<String>,
 }
@@ -33,19 +34,19 @@ pub struct ReplayOptions {
 #[derive(Debug, Default)]
 pub struct ReplayReport {
     pub range: TimeRange,
-    /// How many rows the filters chose.
+    /// The number of rows that the filters selected.
     pub selected: u64,
-    /// How many went to each topic, or would.
+    /// The number of events that went to each topic, or that would in a dry run.
     pub sent: BTreeMap<String, u64>,
-    /// The first few of them.
+    /// The first few events that were sent.
     pub first: Vec<Label>,
-    /// Held back, since their key is parked.
+    /// The events that were held back because their key is parked.
     pub behind_parked: u64,
-    /// Missing and held back, since their key has later events.
+    /// The missing events that were held back because Kafka has later events of their key.
     pub overtaken: u64,
-    /// Left out, since they were skipped, replaced or dead-lettered.
+    /// The events that were left out because they were skipped, replaced or dead-lettered.
     pub given_up: u64,
-    /// Left out, since nobody can tell whether they are missing.
+    /// The events that were left out because it is not known whether they are missing.
     pub unchecked: u64,
 }
 
@@ -83,6 +84,7 @@ pub async fn replay(
     Ok(report)
 }
 
+/// Queues the rows that are to be sent, and counts the others in `report`.
 fn choose(
     input: ComparisonInput,
     selection: &Selection,
@@ -132,7 +134,7 @@ async fn send(
         }
         bar.inc(taken.len() as u64);
         tokio::time::sleep_until(due_at.into()).await;
-        // A key may be parked at any time.
+        // The leader may park a key at any time, so the parked queues are read again for each list.
         let blocks = match context.catalog.schema_version.is_some() {
             true => Blocks::from_start(
                 operator::queue_ids(&mut context.db, &context.pipeline.slot).await?,
@@ -164,6 +166,7 @@ async fn send(
     }
 }
 
+/// Marks the event as replayed, and applies `--to-topic`.
 fn address(event: &mut Event, options: &ReplayOptions) {
     event.add_header(header::REPLAY, if options.only_missing { b"missing" } else { b"replay" });
     if let Some(topic) = &options.to_topic {

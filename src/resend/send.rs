@@ -1,4 +1,5 @@
-//! Sends the rows that `recover` or a backfill has chosen, a list at a time, and parks those that must wait.
+//! Sends the rows that `recover` or a backfill has chosen, a list at a time, and parks those that
+//! must wait.
 
 use std::collections::{HashSet, VecDeque};
 
