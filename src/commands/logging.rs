@@ -9,6 +9,7 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::field::MakeExt;
 use tracing_subscriber::fmt::format::{Writer, debug_fn};
 
+use crate::model::advice::Advice;
 use crate::model::error::{Error, Printable};
 
 #[derive(Args, Clone, Copy)]
@@ -61,8 +62,9 @@ impl LogFlags {
     pub fn report(self, error: &Error) {
         match self.log_format {
             Format::Json => {
-                let detail = Some(error.notes.join(" ")).filter(|notes| !notes.is_empty());
-                tracing::error!(detail, next = error.next, "{}", error.cause);
+                let detail = Some(error.details().join(" ")).filter(|notes| !notes.is_empty());
+                let next = error.next.as_ref().map(Advice::text);
+                tracing::error!(detail, next, "{}", error.cause);
             }
             // If stderr is closed, the exit code still reports the failure.
             Format::Text => drop(writeln!(io::stderr(), "error: {error}")),

@@ -1,5 +1,6 @@
 //! The command line. Each command parses its flags, calls the layers below, and prints the result.
 
+mod advice;
 pub mod demo;
 mod doctor;
 mod exit;
@@ -25,12 +26,14 @@ mod verify;
 use std::process::ExitCode;
 
 use clap::error::{ContextKind, ContextValue};
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use clap_complete::Shell;
 
+use self::advice::CommandLine;
 use self::exit::{Exit, Failure};
 use self::logging::LogFlags;
 use self::output::{failed, print};
+use crate::model::advice::print_commands_with;
 
 /// Streams a Postgres transactional outbox to Kafka, in commit order.
 ///
@@ -147,8 +150,7 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let Cli { command, log } =
-        Cli::try_parse().unwrap_or_else(|error| without_secrets(error).exit());
+    let Cli { command, log } = parse().unwrap_or_else(|error| without_secrets(error).exit());
     log.install();
     // If librdkafka initialised OpenSSL, OpenSSL would free its state at exit while threads still
     // use it.
@@ -163,6 +165,14 @@ pub fn main() -> ExitCode {
         }
         Err(_) => ExitCode::from(Exit::DidNotFinish as u8),
     }
+}
+
+/// Parses the command line, and keeps it for the commands that advice prints.
+fn parse() -> Result<Cli, clap::Error> {
+    let matches = Cli::command().try_get_matches()?;
+    let command_line = CommandLine::new(Cli::command(), &matches);
+    print_commands_with(move |advised| command_line.print(advised));
+    Cli::from_arg_matches(&matches).map_err(|error| error.format(&mut Cli::command()))
 }
 
 fn execute(command: Command) -> Result<(), Failure> {

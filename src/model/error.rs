@@ -2,6 +2,8 @@
 
 use std::fmt::{self, Write};
 
+use super::advice::{Advice, Step};
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Whether trying again can help. The exit code is chosen apart from this, in `commands/exit.rs`.
@@ -30,7 +32,7 @@ pub struct Error {
     /// Details, each of which is printed on a line of its own.
     pub notes: Vec<String>,
     /// What the operator should do, which is printed after "Next:".
-    pub next: Option<String>,
+    pub next: Option<Advice>,
 }
 
 impl Error {
@@ -61,23 +63,41 @@ impl Error {
         self
     }
 
+    /// Replaces the advice.
     #[must_use]
-    pub fn next(mut self, next: impl Into<String>) -> Self {
+    pub fn next(mut self, next: impl Into<Advice>) -> Self {
         self.next = Some(next.into());
         self
+    }
+
+    /// Adds a step that follows the last one.
+    #[must_use]
+    pub fn then(self, step: impl Into<Step>) -> Self {
+        Self { next: Some(self.next.unwrap_or_default().then(step)), ..self }
+    }
+
+    /// Adds another way on.
+    #[must_use]
+    pub fn or(self, other: impl Into<Advice>) -> Self {
+        Self { next: Some(self.next.unwrap_or_default().or(other)), ..self }
+    }
+
+    /// The notes, and after them what must be set before the advice can be followed.
+    pub fn details(&self) -> Vec<String> {
+        self.notes.iter().cloned().chain(self.next.iter().flat_map(Advice::notes)).collect()
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", Printable(&self.cause))?;
-        for note in &self.notes {
-            write!(f, "\n  {}", Printable(note))?;
+        for note in self.details() {
+            write!(f, "\n  {}", Printable(&note))?;
         }
-        match &self.next {
-            Some(next) => write!(f, "\n  Next: {}", Printable(next)),
-            None => Ok(()),
+        for (label, step) in self.next.iter().flat_map(Advice::lines) {
+            write!(f, "\n  {label}: {}", Printable(&step))?;
         }
+        Ok(())
     }
 }
 

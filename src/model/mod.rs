@@ -1,5 +1,6 @@
 //! The values that every other module speaks in: positions, events, defects, names and errors.
 
+pub mod advice;
 pub mod column_type;
 pub mod error;
 pub mod event;

@@ -29,7 +29,7 @@ pub fn then_recover(error: Error, catalog: &Catalog, pipeline: &Pipeline) -> Err
             "CREATE PUBLICATION {} FOR TABLE {table} WITH (publish = 'insert', publish_via_partition_root = true);",
             pipeline.publication
         ),
-        _ => error.next.clone().unwrap_or_default(),
+        _ => error.next.clone().unwrap_or_default().to_string(),
     };
     error.next(format!("{fix} then {RECOVER}"))
 }

@@ -25,6 +25,7 @@ mod wire;
 pub use blockers::naming_blockers;
 pub use connection::Connection;
 pub use conninfo::ConnInfo;
+pub use conninfo::redact::without_password;
 pub use dial::{connect, connect_walsender, renew};
 pub use error::{PgError, ServerError};
 pub use pace::Pace;

@@ -11,6 +11,7 @@ use crate::commands::flags::{PipelineFlags, topic};
 use crate::commands::output::print;
 use crate::commands::signals::exit_on_signal;
 use crate::commands::text::counted;
+use crate::model::advice::Advice;
 use crate::model::error::{Error, Result};
 use crate::model::event::Delivery;
 use crate::model::poison::{PoisonRules, Policy};
@@ -71,8 +72,9 @@ pub async fn execute(flags: Flags) -> Result<(), Failure> {
 }
 
 fn as_json(CheckResult { check, level, message }: &CheckResult) -> Value {
-    let detail = Some(message.notes.join(" ")).filter(|notes| !notes.is_empty());
-    json!({ "check": check, "level": level.to_string(), "message": message.cause, "detail": detail, "fix": message.next })
+    let detail = Some(message.details().join(" ")).filter(|notes| !notes.is_empty());
+    let fix = message.next.as_ref().map(Advice::text);
+    json!({ "check": check, "level": level.to_string(), "message": message.cause, "detail": detail, "fix": fix })
 }
 
 fn as_text(CheckResult { check, level, message }: &CheckResult) -> String {

@@ -1,5 +1,6 @@
 //! What the doctor is asked to check, and the results of its checks.
 
+use crate::model::advice::Advice;
 use crate::model::error::{Error, Result};
 use crate::model::event::Delivery;
 use crate::model::poison::Policy;
@@ -52,7 +53,7 @@ impl CheckResults {
         result.map_err(|error| self.problem(check, error)).ok()
     }
 
-    pub fn warn(&mut self, check: &'static str, cause: impl Into<String>, fix: impl Into<String>) {
+    pub fn warn(&mut self, check: &'static str, cause: impl Into<String>, fix: impl Into<Advice>) {
         self.add(check, Level::Warning, Error::fatal(cause).next(fix));
     }
 

@@ -1,6 +1,7 @@
 //! Where and how to connect, with libpq's settings and defaults.
 
 mod files;
+pub(super) mod redact;
 mod settings;
 mod syntax;
 

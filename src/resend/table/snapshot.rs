@@ -320,7 +320,7 @@ fn read_error(name: &str, error: PgError) -> Error {
 }
 
 fn log_warning(Error { cause, next, .. }: &Error) {
-    warn!("{cause}; {}", next.as_deref().unwrap_or_default());
+    warn!("{cause}; {}", next.clone().unwrap_or_default());
 }
 
 /// Reads the columns of [`TableSnapshot::metadata_columns`].

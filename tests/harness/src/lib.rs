@@ -5,6 +5,7 @@
 
 #![allow(clippy::new_without_default, reason = "`new` starts a server or runs a program")]
 
+mod advice;
 mod background;
 mod certificates;
 mod connect;
@@ -24,6 +25,7 @@ mod wait;
 mod web;
 mod writers;
 
+pub use advice::Advice;
 pub use background::BackgroundProcess;
 pub use certificates::Authority;
 pub use connect::Connect;

@@ -1,10 +1,10 @@
 //! Runs the binary, outside the checkout and with an empty environment.
 
 use std::env;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use nix::sys::signal::{Signal, kill};
@@ -52,11 +52,19 @@ impl Walpost {
         self
     }
 
+    pub(crate) fn home(&self) -> &Path {
+        self.1.path()
+    }
+
     pub fn spawn(self) -> Running {
         let Self(mut command, home) = self;
         let [stdout, stderr] =
             ["stdout", "stderr"].map(|name| File::create(home.path().join(name)).unwrap());
-        Running { child: command.stdout(stdout).stderr(stderr).spawn().unwrap(), home }
+        let environment = (command.get_envs())
+            .filter(|(_, value)| *value != Some(home.path().as_os_str()))
+            .filter_map(|(name, value)| Some((name.into(), value?.into())))
+            .collect();
+        Running { child: command.stdout(stdout).stderr(stderr).spawn().unwrap(), home, environment }
     }
 
     #[track_caller]
@@ -69,6 +77,7 @@ impl Walpost {
 pub struct Running {
     child: Child,
     home: TempDir,
+    environment: Vec<(OsString, OsString)>,
 }
 
 impl Running {
@@ -128,7 +137,12 @@ impl Running {
     #[track_caller]
     pub fn wait(mut self) -> Exit {
         wait_until("walpost exits", || !self.is_running());
-        Exit { code: self.child.wait().unwrap().code(), stdout: self.output(), stderr: self.log() }
+        Exit {
+            code: self.child.wait().unwrap().code(),
+            stdout: self.output(),
+            stderr: self.log(),
+            environment: self.environment.clone(),
+        }
     }
 }
 
@@ -147,6 +161,8 @@ pub struct Exit {
     pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
+    /// The variables that the test set, which a command that is advised gets too.
+    pub(crate) environment: Vec<(OsString, OsString)>,
 }
 
 impl Exit {

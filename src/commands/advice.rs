@@ -1,0 +1,182 @@
+//! Prints an advised walpost command with the flags that it needs, and without secrets.
+//!
+//! The flags come from the present command line. Those that came from the environment are not
+//! repeated, because the advised command will find them there too. `model/advice.rs` says how to
+//! write advice.
+
+use clap::parser::ValueSource;
+use clap::{Arg, ArgAction, ArgMatches, Command};
+
+use crate::model::advice::{Argument, Printed, WalpostCommand, shell_word};
+use crate::postgres::without_password;
+
+/// Another command takes over the flags under these headings, and the flags with these names.
+const SHARED_HEADINGS: [&str; 3] = ["Postgres", "Kafka", "Record"];
+const SHARED_FLAGS: [&str; 3] = ["--delivery", "--on-poison", "--dead-letter-topic"];
+
+/// A Kafka property may hold a secret if its name has one of these in it.
+const SECRET_NAMES: [&str; 8] =
+    ["password", "passphrase", "secret", "pem", "ssl_", "jaas", "oauthbearer.config", "extensions"];
+
+/// The command line that this process was started with.
+pub(super) struct CommandLine {
+    cli: Command,
+    name: Vec<String>,
+    arguments: Vec<Argument>,
+    has_kafka_in_environment: bool,
+}
+
+impl CommandLine {
+    pub fn new(mut cli: Command, mut matches: &ArgMatches) -> Self {
+        cli.build();
+        let mut name = Vec::new();
+        while let Some((word, inner)) = matches.subcommand() {
+            name.push(word.to_owned());
+            matches = inner;
+        }
+        let mut arguments = Vec::new();
+        for arg in subcommand(&cli, &name).get_arguments() {
+            let id = arg.get_id().as_str();
+            let Ok(Some(values)) = matches.try_get_raw(id) else { continue };
+            if matches.value_source(id) == Some(ValueSource::CommandLine) {
+                let takes_value = arg.get_action().takes_values();
+                for (value, index) in values.zip(matches.indices_of(id).into_iter().flatten()) {
+                    let value = takes_value.then(|| value.to_string_lossy().into());
+                    arguments.push((index, Argument { flag: spelling(arg), value }));
+                }
+            }
+        }
+        arguments.sort_by_key(|(index, _)| *index);
+        let variable = |name| std::env::var(name).unwrap_or_default();
+        let has_kafka_in_environment = !variable("WALPOST_BROKERS").is_empty()
+            || !variable("WALPOST_KAFKA_CONFIG").is_empty()
+            || names_brokers(&variable("WALPOST_KAFKA_PROPERTY"));
+        let arguments = arguments.into_iter().map(|(_, argument)| argument).collect();
+        Self { cli, name, arguments, has_kafka_in_environment }
+    }
+
+    pub fn print(&self, advised: &WalpostCommand) -> Printed {
+        let is_again = advised.name.is_empty();
+        let name = if is_again { &self.name } else { &advised.name };
+        let command = subcommand(&self.cli, name);
+        let kept = self.arguments.iter().filter(|argument| {
+            let Some(flag) = &argument.flag else { return is_again };
+            find(command, flag).is_some_and(|arg| {
+                (is_again || is_shared(arg, flag))
+                    && !advised.removed.contains(flag)
+                    && !advised.arguments.iter().any(|new| replaces(command, new, arg))
+            })
+        });
+        let arguments: Vec<_> = match is_again {
+            true => kept.chain(&advised.arguments).collect(),
+            false => advised.arguments.iter().chain(kept).collect(),
+        };
+        let mut notes = Vec::new();
+        let mut words = vec![format!("walpost {}", name.join(" "))];
+        words.extend(arguments.iter().map(|argument| print_argument(argument, &mut notes)));
+        let has_kafka = self.has_kafka_in_environment || arguments.iter().any(|it| gives_kafka(it));
+        if !has_kafka && needs_kafka(name, &arguments) {
+            words.push(format!("--brokers {}", brokers_variable(&mut notes)));
+        }
+        Printed { text: words.join(" "), notes }
+    }
+}
+
+fn subcommand<'a>(cli: &'a Command, name: &[String]) -> &'a Command {
+    name.iter().fold(cli, |command, word| command.find_subcommand(word).unwrap_or(command))
+}
+
+fn spelling(arg: &Arg) -> Option<String> {
+    let short = arg.get_short().map(|short| format!("-{short}"));
+    short.or(arg.get_long().map(|long| format!("--{long}")))
+}
+
+fn find<'a>(command: &'a Command, flag: &str) -> Option<&'a Arg> {
+    command.get_arguments().find(|arg| spelling(arg).as_deref() == Some(flag))
+}
+
+fn is_shared(arg: &Arg, flag: &str) -> bool {
+    SHARED_FLAGS.contains(&flag)
+        || arg.get_help_heading().is_some_and(|heading| SHARED_HEADINGS.contains(&heading))
+}
+
+/// Whether the command would refuse `new` together with `old`.
+fn replaces(command: &Command, new: &Argument, old: &Arg) -> bool {
+    let Some(new) = new.flag.as_ref().and_then(|flag| find(command, flag)) else { return false };
+    let conflicts = |a, b: &Arg| command.get_arg_conflicts_with(a).contains(&b);
+    match new == old {
+        true => !matches!(old.get_action(), ArgAction::Append),
+        false => conflicts(new, old) || conflicts(old, new),
+    }
+}
+
+fn needs_kafka(name: &[String], arguments: &[&Argument]) -> bool {
+    let has = |flag| arguments.iter().any(|argument| argument.flag.as_deref() == Some(flag));
+    match name.first().map(String::as_str) {
+        Some("run" | "recover" | "replay" | "verify") => true,
+        Some("doctor") => !has("--sample"),
+        Some("init") => has("--backfill") && !has("--print-sql"),
+        _ => false,
+    }
+}
+
+fn gives_kafka(Argument { flag, value }: &Argument) -> bool {
+    match flag.as_deref() {
+        Some("--brokers" | "--kafka-config") => true,
+        Some("-X") => value.as_deref().is_some_and(names_brokers),
+        _ => false,
+    }
+}
+
+fn names_brokers(properties: &str) -> bool {
+    properties.contains("bootstrap.servers") || properties.contains("metadata.broker.list")
+}
+
+fn print_argument(Argument { flag, value }: &Argument, notes: &mut Vec<String>) -> String {
+    let Some(value) = value else { return flag.clone().unwrap_or_default() };
+    let Some(flag) = flag else { return shell_word(value) };
+    let word = match flag.as_str() {
+        "--database-url" => database_url(value, notes),
+        "--brokers" if value.contains('@') => brokers_variable(notes),
+        "-X" => kafka_property(value, notes),
+        _ => shell_word(value),
+    };
+    format!("{flag}{}{word}", if value.starts_with('-') { '=' } else { ' ' })
+}
+
+fn database_url(text: &str, notes: &mut Vec<String>) -> String {
+    let Some(public) = without_password(text) else {
+        return variable("DATABASE_URL", "the connection string", notes);
+    };
+    if public != text {
+        notes.push("The password is not shown below, so export it as PGPASSWORD first.".into());
+    }
+    shell_word(&public)
+}
+
+fn kafka_property(text: &str, notes: &mut Vec<String>) -> String {
+    let is_name =
+        |name: &str| name.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'_'));
+    let property = text.split_once('=').map(|(name, value)| (name.trim(), value));
+    match property.filter(|(name, value)| is_name(name) && !value.is_empty()) {
+        Some((name, value))
+            if SECRET_NAMES.iter().any(|secret| name.contains(secret))
+                || value.contains(['@', '\n']) =>
+        {
+            let shell_name = format!("KAFKA_{}", name.to_ascii_uppercase().replace('.', "_"));
+            let meaning = format!("what you gave after -X {name}=");
+            format!("{name}={}", variable(&shell_name, &meaning, notes))
+        }
+        Some(_) => shell_word(text),
+        None => variable("KAFKA_PROPERTY", "the Kafka property", notes),
+    }
+}
+
+fn brokers_variable(notes: &mut Vec<String>) -> String {
+    variable("BROKERS", "Kafka's address", notes)
+}
+
+fn variable(name: &str, meaning: &str, notes: &mut Vec<String>) -> String {
+    notes.push(format!("Set the shell variable {name} to {meaning} first."));
+    format!("\"${name}\"")
+}

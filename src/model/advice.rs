@@ -1,0 +1,298 @@
+//! What the operator does about an error. Advice is data, so that a command can be printed with the
+//! flags that it needs, and runs as printed.
+//!
+//! Advice is a list of steps, each of which is printed on a line of its own with its command last.
+//! `Error::next` gives the first step, `Error::then` one that follows it, and `Error::or` the first
+//! step of another way on.
+//!
+//! ```text
+//! Error::fatal("...")
+//!     .next(Step::sql(format!("GRANT SELECT ON {table} TO {role}")).lead_in("as a superuser"))
+//!     .then(Step::again())
+//!     .or(Step::walpost("init --fresh").lead_in("if this database is a copy"))
+//!
+//!   Next: as a superuser: GRANT SELECT ON public.outbox TO relay;
+//!   Then: walpost run --database-url postgres://relay@db/shop --brokers kafka:9092
+//!   Or: if this database is a copy: walpost init --fresh --database-url postgres://relay@db/shop
+//! ```
+//!
+//! | Step | What is printed |
+//! |---|---|
+//! | `Step::walpost("recover --dry-run")` | That command, with those connection, pipeline and record flags of the present command line that it accepts |
+//! | `Step::again()` | The present command, with all its flags |
+//! | `Step::sql(text)` | The statement, ended with a semicolon. It begins with a keyword in capitals, and the caller quotes its names |
+//! | `Step::shell(["chmod", "600", path])` | Another program, with each word quoted |
+//! | `"prose"`, or a `String` | The text. Use it only if no command can say it |
+//!
+//! A walpost command is changed with `.with("--slot", name)`, `.flag("--force")`,
+//! `.without("--dry-run")` and `.argument(id)`. `with` replaces the flag's present value, unless
+//! the flag can be repeated. Values are quoted for the shell, and secrets are left out, by
+//! `commands/advice.rs`.
+//!
+//! A test follows the advice as printed with `exit.advice().follow(&db)`, which is described in
+//! `tests/harness/src/advice.rs`.
+
+use std::fmt;
+use std::sync::OnceLock;
+
+/// One thing to do.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Step {
+    lead_in: Option<String>,
+    action: Action,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Action {
+    Walpost(WalpostCommand),
+    Sql(String),
+    Shell(Vec<String>),
+    Prose(String),
+}
+
+/// A walpost command, without the flags that it takes from the present command line.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct WalpostCommand {
+    /// The subcommand's words. There are none if the present command is meant.
+    pub name: Vec<String>,
+    pub arguments: Vec<Argument>,
+    /// The flags of the present command line that are left out.
+    pub removed: Vec<String>,
+}
+
+/// A flag with or without a value, or a value that stands alone.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Argument {
+    pub flag: Option<String>,
+    pub value: Option<String>,
+}
+
+/// A step as it is printed.
+pub struct Printed {
+    pub text: String,
+    /// What the operator must set before the step can run, in complete sentences.
+    pub notes: Vec<String>,
+}
+
+type Printer = Box<dyn Fn(&WalpostCommand) -> Printed + Send + Sync>;
+
+/// A process has one command line, and advice is logged in layers that know nothing of it.
+static PRINTER: OnceLock<Printer> = OnceLock::new();
+
+/// Says how walpost's own commands are printed. Until then they get no flags but their own.
+pub fn print_commands_with(printer: impl Fn(&WalpostCommand) -> Printed + Send + Sync + 'static) {
+    PRINTER.get_or_init(|| Box::new(printer));
+}
+
+impl Step {
+    /// `words` are the subcommand and any flags that have no value, such as `recover --dry-run`.
+    pub fn walpost(words: &'static str) -> Self {
+        let (flags, name): (Vec<_>, Vec<_>) =
+            words.split(' ').map(String::from).partition(|word| word.starts_with('-'));
+        let command = WalpostCommand { name, ..WalpostCommand::default() };
+        flags.iter().fold(Action::Walpost(command).into(), |step: Self, flag| step.flag(flag))
+    }
+
+    pub fn again() -> Self {
+        Action::Walpost(WalpostCommand::default()).into()
+    }
+
+    pub fn sql(statement: impl Into<String>) -> Self {
+        Action::Sql(statement.into()).into()
+    }
+
+    pub fn shell(words: impl IntoIterator<Item = impl ToString>) -> Self {
+        Action::Shell(words.into_iter().map(|word| word.to_string()).collect()).into()
+    }
+
+    /// Says who takes the step, or when, such as "as a superuser".
+    #[must_use]
+    pub fn lead_in(self, text: impl Into<String>) -> Self {
+        Self { lead_in: Some(text.into()), ..self }
+    }
+
+    #[must_use]
+    pub fn with(self, flag: &str, value: impl ToString) -> Self {
+        self.push(Argument { flag: Some(flag.into()), value: Some(value.to_string()) })
+    }
+
+    #[must_use]
+    pub fn flag(self, flag: &str) -> Self {
+        self.push(Argument { flag: Some(flag.into()), value: None })
+    }
+
+    #[must_use]
+    pub fn argument(self, value: impl ToString) -> Self {
+        self.push(Argument { flag: None, value: Some(value.to_string()) })
+    }
+
+    #[must_use]
+    pub fn without(mut self, flag: &str) -> Self {
+        if let Action::Walpost(command) = &mut self.action {
+            command.removed.push(flag.into());
+        }
+        self
+    }
+
+    fn push(mut self, argument: Argument) -> Self {
+        if let Action::Walpost(command) = &mut self.action {
+            command.arguments.push(argument);
+        }
+        self
+    }
+
+    fn printed(&self) -> Printed {
+        let plain = |text| Printed { text, notes: Vec::new() };
+        let Printed { text, notes } = match &self.action {
+            Action::Walpost(command) => match PRINTER.get() {
+                Some(printer) => printer(command),
+                None => {
+                    let own = command.arguments.iter().flat_map(|it| [&it.flag, &it.value]);
+                    let words = command.name.iter().chain(own.flatten());
+                    plain(format!("walpost {}", shell_words(words)))
+                }
+            },
+            Action::Sql(statement) => plain(format!("{};", statement.trim_end_matches(';'))),
+            Action::Shell(words) => plain(shell_words(words)),
+            Action::Prose(text) => plain(text.clone()),
+        };
+        match &self.lead_in {
+            Some(lead_in) => Printed { text: format!("{lead_in}: {text}"), notes },
+            None => Printed { text, notes },
+        }
+    }
+}
+
+impl From<Action> for Step {
+    fn from(action: Action) -> Self {
+        Self { lead_in: None, action }
+    }
+}
+
+impl From<String> for Step {
+    fn from(prose: String) -> Self {
+        Action::Prose(prose).into()
+    }
+}
+
+impl From<&str> for Step {
+    fn from(prose: &str) -> Self {
+        prose.to_owned().into()
+    }
+}
+
+/// The ways on from an error. Each way is a list of steps.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Advice(Vec<Vec<Step>>);
+
+impl<T: Into<Step>> From<T> for Advice {
+    fn from(step: T) -> Self {
+        Self(vec![vec![step.into()]])
+    }
+}
+
+impl Advice {
+    /// Adds a step to the last way.
+    #[must_use]
+    pub fn then(mut self, step: impl Into<Step>) -> Self {
+        match self.0.last_mut() {
+            Some(way) => way.push(step.into()),
+            None => return step.into().into(),
+        }
+        self
+    }
+
+    /// Adds other ways on.
+    #[must_use]
+    pub fn or(mut self, other: impl Into<Self>) -> Self {
+        self.0.extend(other.into().0);
+        self
+    }
+
+    /// Each step's label, which is "Next", "Then" or "Or", and its text.
+    pub fn lines(&self) -> Vec<(&'static str, String)> {
+        let mut lines = Vec::new();
+        for way in &self.0 {
+            for (index, step) in way.iter().enumerate() {
+                let label = match index {
+                    _ if lines.is_empty() => "Next",
+                    0 => "Or",
+                    _ => "Then",
+                };
+                lines.push((label, step.printed().text));
+            }
+        }
+        lines
+    }
+
+    /// What the operator must set before the steps can run.
+    pub fn notes(&self) -> Vec<String> {
+        let mut notes = Vec::new();
+        for note in self.0.iter().flatten().flat_map(|step| step.printed().notes) {
+            if !notes.contains(&note) {
+                notes.push(note);
+            }
+        }
+        notes
+    }
+
+    /// The steps as a JSON string has them: one on each line, and the first without its label.
+    pub fn text(&self) -> String {
+        self.joined(|label| format!("\n{label}: "))
+    }
+
+    fn joined(&self, separator: impl Fn(&str) -> String) -> String {
+        let line = |(label, text): (&str, String)| match label {
+            "Next" => text,
+            _ => separator(label) + &text,
+        };
+        self.lines().into_iter().map(line).collect()
+    }
+}
+
+/// Shows the steps on one line, for a log.
+impl fmt::Display for Advice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.joined(|label| format!("  {label}: ")))
+    }
+}
+
+fn shell_words<'a>(words: impl IntoIterator<Item = &'a String>) -> String {
+    words.into_iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" ")
+}
+
+/// Quotes the text as one word of a POSIX shell. `printf` writes any control characters, so that
+/// the word stays on its line and cannot drive a terminal.
+pub fn shell_word(text: &str) -> String {
+    let quoted = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:,@%+=".contains(c);
+    if text.contains(char::is_control) {
+        let escape = |c: char| match c.is_control() || c == '\\' {
+            true => c.to_string().bytes().map(|byte| format!("\\0{byte:03o}")).collect(),
+            false => c.to_string(),
+        };
+        format!("\"$(printf %b {})\"", quoted(&text.chars().map(escape).collect::<String>()))
+    } else if text.is_empty() || text.starts_with('=') || !text.chars().all(is_plain) {
+        quoted(text)
+    } else {
+        text.into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use super::*;
+
+    #[test]
+    fn a_shell_reads_a_quoted_word_back_unchanged() {
+        for word in ["", "a b", "it's", "$HOME `id` \"x\" \\n *", "é;", "a\n\x1b1\u{9b}\\c'%s"] {
+            let quoted = shell_word(word);
+            assert!(!quoted.contains(char::is_control), "{quoted:?}");
+            let script = format!("printf '[%s]' {quoted}");
+            let output = Command::new("sh").args(["-c", &script]).output().unwrap();
+            assert_eq!(String::from_utf8(output.stdout).unwrap(), format!("[{word}]"));
+        }
+    }
+}
