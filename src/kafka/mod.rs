@@ -15,6 +15,7 @@
 
 mod admin;
 pub mod batcher;
+mod blocking;
 mod callbacks;
 pub mod checkpoint;
 mod checkpoint_topic;
@@ -31,6 +32,7 @@ mod scanner;
 mod topics;
 mod transactions;
 
+pub use blocking::blocking;
 pub use callbacks::{Notice, login_refused};
 pub use checkpoint_topic::uncompacted_checkpoints;
 pub use config::KafkaConfig;

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
+use super::blocking::blocking;
 use super::callbacks::{CHECKPOINT_RECORD, Callbacks, STANDALONE_RECORD, transient};
 use super::checkpoint::CHECKPOINT_TOPIC;
 use super::checkpoint_topic::CheckpointTopic;
@@ -29,12 +30,6 @@ pub struct Transactions {
 
 pub(super) fn transactional_id(pipeline: &str) -> String {
     format!("walpost-{pipeline}")
-}
-
-async fn blocking<T: Send + 'static>(
-    job: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    tokio::task::spawn_blocking(job).await.map_err(|error| Error::transient(error.to_string()))?
 }
 
 impl Transactions {

@@ -11,6 +11,7 @@ use crate::postgres::{ConnInfo, Connection, NO_TIME_LIMITS, connect};
 use crate::source::Layout;
 
 /// An outbox, how its rows become records, and the Kafka cluster that they go to.
+#[derive(Clone)]
 pub struct Outbox {
     pub database: ConnInfo,
     pub pipeline: Pipeline,

@@ -7,7 +7,7 @@ use super::recovery_plan::{Purpose, RecoveryOptions, RecoveryReport};
 use super::recovery_writes;
 use super::replace_slot;
 use super::table::{Selection, SnapshotScope, TableSnapshot};
-use crate::kafka::Scanner;
+use crate::kafka::{Scanner, blocking};
 use crate::model::error::{Error, Result};
 use crate::pipeline::context::{CommandContext, Outbox};
 use crate::postgres::connect_walsender;
@@ -50,7 +50,8 @@ pub async fn check(outbox: &Outbox, condition: &str) -> Result<()> {
             .next("name the key's column, or confirm that there is none with --key-column ''"));
     }
     context.db.close().await;
-    Scanner::new(&outbox.kafka)?.brokers().map(drop)
+    let kafka = outbox.kafka.clone();
+    blocking(move || Scanner::new(&kafka)?.brokers().map(drop)).await
 }
 
 /// Returns `None` if an earlier backfill has already finished.

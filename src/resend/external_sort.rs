@@ -7,7 +7,7 @@ use std::collections::BinaryHeap;
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Seek};
 use std::os::unix::fs::FileExt;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use borsh::{BorshDeserialize, BorshSerialize};
 
@@ -15,18 +15,18 @@ use crate::model::error::{Error, Result};
 
 const MEMORY_BYTES: usize = 16 << 20;
 
-pub(super) trait Item: Ord + BorshSerialize + BorshDeserialize + 'static {}
-impl<T: Ord + BorshSerialize + BorshDeserialize + 'static> Item for T {}
+pub(super) trait Item: Ord + BorshSerialize + BorshDeserialize + Send + 'static {}
+impl<T: Ord + BorshSerialize + BorshDeserialize + Send + 'static> Item for T {}
 
 pub(super) struct ExternalSort<T> {
     items: Vec<T>,
     capacity: usize,
     is_descending: bool,
-    file: Option<Rc<File>>,
+    file: Option<Arc<File>>,
     runs: Vec<Run<T>>,
 }
 
-type Run<T> = Box<dyn Iterator<Item = io::Result<T>>>;
+type Run<T> = Box<dyn Iterator<Item = io::Result<T>> + Send>;
 
 impl<T: Item> ExternalSort<T> {
     pub fn ascending() -> Self {
@@ -60,13 +60,13 @@ impl<T: Item> ExternalSort<T> {
 
     fn spill(&mut self) -> io::Result<()> {
         self.sort();
-        let file = self.file.take().map_or_else(|| tempfile::tempfile().map(Rc::new), Ok)?;
+        let file = self.file.take().map_or_else(|| tempfile::tempfile().map(Arc::new), Ok)?;
         let (at, count) = ((&*file).stream_position()?, self.items.len());
         let mut writer = BufWriter::with_capacity(256 << 10, &*file);
         self.items.drain(..).try_for_each(|item| item.serialize(&mut writer))?;
         writer.into_inner()?;
         let mut reader =
-            BufReader::with_capacity(32 << 10, RunReader { file: Rc::clone(&file), at });
+            BufReader::with_capacity(32 << 10, RunReader { file: Arc::clone(&file), at });
         self.runs.push(Box::new((0..count).map(move |_| T::deserialize_reader(&mut reader))));
         self.file = Some(file);
         Ok(())
@@ -87,7 +87,7 @@ impl<T: Item> ExternalSort<T> {
 
 /// Reads one run. All runs share the file, so each keeps its own offset.
 struct RunReader {
-    file: Rc<File>,
+    file: Arc<File>,
     at: u64,
 }
 

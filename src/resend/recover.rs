@@ -4,6 +4,7 @@
 use super::checkpoint;
 use super::recovery_plan::{Purpose, RecoveryOptions, RecoveryReport};
 use super::replace_slot;
+use crate::kafka::blocking;
 use crate::model::error::{Error, Result};
 use crate::model::event::Delivery;
 use crate::pipeline::context::{CommandContext, Outbox};
@@ -21,7 +22,10 @@ pub async fn recover(outbox: &Outbox, options: &RecoveryOptions) -> Result<Recov
     // checkpoint that is newer than the history, which would look like a fork.
     let stored =
         match options.delivery_of(&state) == Delivery::ExactlyOnce && context.gap().is_none() {
-            true => checkpoint::read_without_fencing(&outbox.kafka, &state)?,
+            true => {
+                let (kafka, state) = (outbox.kafka.clone(), state.clone());
+                blocking(move || checkpoint::read_without_fencing(&kafka, &state)).await?
+            }
             false => None,
         };
     let mut walsender = connect_walsender(&outbox.database, &context.db).await?;

@@ -128,7 +128,7 @@ pub(super) async fn plan(
     input.read_schema(context).await?;
     if reads_kafka {
         snapshot.warn_if_undated();
-        input.read_kafka(outbox)?;
+        input = input.read_kafka(outbox).await?;
     }
 
     // A dead leader's open transaction hides the ends of its topics. A real run has aborted it by

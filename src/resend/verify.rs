@@ -98,7 +98,7 @@ pub(super) async fn read_rows_and_traces(
     if input.row_count() > 0 {
         input.wait_for_delivery(context).await?;
         input.read_schema(context).await?;
-        input.read_kafka(outbox)?;
+        input = input.read_kafka(outbox).await?;
     }
     Ok((snapshot, input))
 }

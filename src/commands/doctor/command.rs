@@ -59,7 +59,7 @@ pub async fn execute(flags: Flags) -> Result<(), Failure> {
         dead_letter_topic: outbox.layout.prefixed(&flags.dead_letter_topic),
         topics: flags.topic,
     };
-    let CheckResults(results) = super::check_all(&outbox, &options).await;
+    let CheckResults(results) = super::check_all(outbox, options).await?;
     print(&match flags.json {
         true => results.iter().map(as_json).collect::<Value>().to_string(),
         false => results.iter().map(as_text).collect(),

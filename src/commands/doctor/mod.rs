@@ -9,11 +9,16 @@ mod sample;
 mod table;
 
 use self::results::{CheckResults, Options};
+use crate::kafka::blocking;
+use crate::model::error::Result;
 use crate::pipeline::context::Outbox;
 
-async fn check_all(outbox: &Outbox, options: &Options) -> CheckResults {
+async fn check_all(outbox: Outbox, options: Options) -> Result<CheckResults> {
     let mut results = CheckResults::default();
-    let facts = postgres::check_all(outbox, options, &mut results).await;
-    kafka::check_all(outbox, options, facts, &mut results);
-    results
+    let facts = postgres::check_all(&outbox, &options, &mut results).await;
+    blocking(move || {
+        kafka::check_all(&outbox, &options, facts, &mut results);
+        Ok(results)
+    })
+    .await
 }

@@ -6,6 +6,7 @@ use crate::commands::exit::{Exit, Failure};
 use crate::commands::flags::PipelineFlags;
 use crate::commands::output::print;
 use crate::commands::text::{contents, counted, headers_as_json, preview, table};
+use crate::kafka::blocking;
 use crate::model::error::{Error, Result};
 use crate::pipeline::context::CommandContext;
 use crate::resend::sample::{self, Sample};
@@ -18,7 +19,7 @@ pub async fn show(flags: PipelineFlags, count: usize, json: bool) -> Result<(), 
         let context = CommandContext::connect(&database, &pipeline).await?;
         let events = sample::newest(&context, &layout, count).await?;
         context.db.close().await;
-        sample::place(events, kafka.as_ref())
+        blocking(move || sample::place(events, kafka.as_ref())).await
     };
     // `doctor` reports any failure as a problem that it has found.
     let samples = read.await.map_err(|error| Exit::FoundProblems.because(error))?;

@@ -15,7 +15,7 @@ use tracing::warn;
 use super::digest::{IdHash, RecordDigest, RowDigest, Trace, hash_name};
 use super::status::DeliveryStatus;
 use super::topic_scan::TopicScan;
-use crate::kafka::{NoTopic, Scanner};
+use crate::kafka::{NoTopic, Scanner, blocking};
 use crate::model::error::{Error, Result};
 use crate::parking::store::operator;
 use crate::pipeline::catalog;
@@ -167,7 +167,12 @@ impl ComparisonInput {
     }
 
     /// Adds the records of the rows' topics. It blocks.
-    pub fn read_kafka(&mut self, Outbox { kafka, layout, .. }: &Outbox) -> Result<()> {
+    pub async fn read_kafka(mut self, outbox: &Outbox) -> Result<Self> {
+        let outbox = outbox.clone();
+        blocking(move || self.read_topics(&outbox).map(|()| self)).await
+    }
+
+    fn read_topics(&mut self, Outbox { kafka, layout, .. }: &Outbox) -> Result<()> {
         let scanner = Scanner::new(kafka)?;
         for index in 0..self.topics.len() {
             let ComparedTopic { name, since, .. } = &self.topics[index];
