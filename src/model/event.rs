@@ -195,6 +195,10 @@ impl Event {
         self.push_header(name, Some(value));
     }
 
+    pub fn remove_header(&mut self, name: &str) {
+        self.headers.retain(|(own, _)| self.header_names[own.clone()] != *name);
+    }
+
     pub fn clear_headers(&mut self) {
         self.header_names.clear();
         self.headers.clear();

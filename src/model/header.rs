@@ -4,7 +4,7 @@
 pub const ID: &str = "id";
 pub const AGGREGATE_VERSION: &str = "aggregate-version";
 
-/// The names below start with this, and a user's headers may not.
+/// The names below start with this. A row's own headers should not.
 pub const RESERVED_PREFIX: &str = "walpost-";
 /// The event's place in commit order, on a record that came through the slot.
 pub const POSITION: &str = "walpost-position";

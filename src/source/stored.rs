@@ -12,6 +12,7 @@ use super::template::Part;
 use crate::model::column_type::Types;
 use crate::model::error::Result;
 use crate::model::event::{Event, Position, Span};
+use crate::model::header;
 use crate::model::table::{Table, TableColumn};
 
 /// How a query can select rows by their topic, key or id.
@@ -87,6 +88,10 @@ impl StoredRows {
     /// `spans` says where each column's value is in `text`.
     pub fn map(&self, text: &[u8], spans: &[Span], event: &mut Event) -> Result<()> {
         event.reset(Position::default());
-        Ok(RowValues { text, spans, binding: &self.binding }.map(event)?)
+        RowValues { text, spans, binding: &self.binding }.map(event)?;
+        // The row's own headers may have a position, forwarded from another record. In the stream the true
+        // position follows it and wins. Here there is none, and consumers would believe the row's.
+        event.remove_header(header::POSITION);
+        Ok(())
     }
 }

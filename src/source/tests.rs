@@ -268,3 +268,12 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_row_from_the_table_has_no_position_even_if_its_headers_name_one() {
+    let rows = super::StoredRows::new(&Layout::native(), &table("topic payload headers")).unwrap();
+    let text = br#"t{"walpost-position": "FFFF", "a": "b"}"#;
+    let mut event = Event::default();
+    rows.map(text, &[Some(0..1), None, Some(1..text.len())], &mut event).unwrap();
+    assert_eq!(Vec::from_iter(event.headers().map(|(name, _)| name)), ["a"]);
+}
