@@ -30,7 +30,7 @@ const DEFAULTS: &[(&str, &str)] = &[
 /// would do. walpost sets the first of the values.
 const FIXED: &[(&str, &[&str], &str)] = &[
     ("acks", &["all", "-1"], "an event could be confirmed and then lost with its broker"),
-    ("enable.idempotence", TRUE, "a retry could reorder events"),
+    ("enable.idempotence", TRUE, "a retry could write a batch twice"),
     ("enable.gapless.guarantee", TRUE, "later events could overtake a refused one"),
     ("message.timeout.ms", &["0"], "later events could overtake one that timed out"),
     ("retries", &["2147483647"], "later events could overtake one that was given up"),

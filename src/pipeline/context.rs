@@ -62,9 +62,8 @@ impl<'a> CommandContext<'a> {
     /// Describes the difference if the last leader used another layout.
     pub fn layout_difference(&self, layout: &Layout) -> Option<String> {
         let noted = self.catalog.state.as_ref()?.layout.as_ref()?;
-        (*noted != layout.flags()).then(|| {
-            format!("the pipeline was last run with other record flags, which come to: {noted}")
-        })
+        (*noted != layout.flags())
+            .then(|| format!("the pipeline was last run with other record flags: {noted}"))
     }
 
     /// The cause of the pipeline's gap, if it has one.

@@ -1,4 +1,4 @@
-//! Works out which WAL position may be confirmed. Nothing else can make a [`Confirmable`].
+//! Works out which LSN may be confirmed. Nothing else can make a [`Confirmable`].
 //!
 //! The ledger lists the stream's events in commit order. A boundary, which is the end of a commit or
 //! a keepalive between transactions, is noted behind the last event before it. It becomes confirmable
@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use super::sender::RecordNumber;
 use crate::model::event::{Lsn, Position, TimedPosition};
 
-/// A WAL position before which every event is delivered, so that Postgres may forget it.
+/// An LSN before which every event is delivered, so that Postgres may forget it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Confirmable(Lsn);
 
@@ -41,11 +41,12 @@ pub struct Ledger {
     acknowledged: Prefix,
     /// While a Kafka transaction is open, only what was acknowledged before it counts as delivered.
     before_transaction: Option<Prefix>,
+    /// The furthest that the slot may go. It is `None` unless parking sets it.
     slot_limit: Option<Lsn>,
 }
 
 impl Ledger {
-    /// `confirmed` is the slot's position. `delivered` is the last event that an earlier attempt delivered.
+    /// `confirmed` is the slot's LSN. `delivered` is the last event that an earlier attempt delivered.
     pub(super) fn new(confirmed: Lsn, delivered: Option<TimedPosition>) -> Self {
         Self {
             entries: VecDeque::new(),
@@ -89,7 +90,7 @@ impl Ledger {
         Confirmable(self.slot_limit.map_or(lsn, |limit| limit.min(lsn)))
     }
 
-    /// Every event that was committed before this position is delivered.
+    /// Every event that was committed before this LSN is delivered.
     pub fn delivered_before(&self) -> Lsn {
         self.delivered().last_boundary
     }
@@ -131,7 +132,7 @@ impl Ledger {
         self.slot_limit
     }
 
-    /// Keeps the confirmable position at or before `limit`. A limit can only hold it back.
+    /// Keeps the confirmable LSN at or before `limit`. A limit can only hold it back.
     pub(super) fn set_slot_limit(&mut self, limit: Option<Lsn>) {
         self.slot_limit = limit;
     }

@@ -306,7 +306,7 @@ impl Relay {
         }
     }
 
-    /// The next stream normally starts at the slot. While a limit holds the slot back, it starts
+    /// The next stream normally starts at the slot. While parking holds the slot back, it starts
     /// further on, to avoid reading again what is delivered.
     fn next_start(&self) -> Lsn {
         if self.ledger.slot_limit().is_none() {

@@ -40,7 +40,7 @@ pub(super) fn halted(Poison { event, defect }: &Poison, config: &Config) -> Erro
     Error::new(Class::Poison, format!("halted: {event} cannot be sent: {defect}"))
         .note(format!("Its position is {position}. {delivered}"))
         .note("It and all that follow stay in the slot, which retains WAL meanwhile.")
-        .note("docs/poison-events.md has the other ways on.")
+        .note("docs/poison-events.md lists the other options.")
         .next(format!("{remedy}to go on without it: {again} --skip-event {position}"))
 }
 

@@ -1,11 +1,11 @@
-//! One attempt: one replication stream and one producer, from the slot's position until something ends it.
+//! One attempt: one replication stream and one producer, from the slot's LSN until something ends it.
 //!
 //! This is the loop that connects the [`Relay`] to the world. The [`Source`] reads events from Postgres,
 //! the relay decides which may go, and the [`Sink`] gives them to Kafka and brings the reports back. The
-//! relay's ledger then yields a position, the [`Guards`] check it, and the source confirms it.
+//! relay's ledger then yields an LSN, the [`Guards`] check it, and the source confirms it.
 //!
-//! Under `--on-poison halt`, `parking` is `None` unless an earlier run has parked or skipped events. A first
-//! reading can leave out every line that mentions it.
+//! Under `--on-poison halt`, `parking` is `None` unless `--skip-event` is given or an earlier run has parked or
+//! skipped events. A first reading can leave out every line that mentions it.
 
 use std::time::{Duration, Instant};
 
@@ -210,10 +210,10 @@ impl<'a> Attempt<'a> {
     }
 
     async fn confirm_if_due(&mut self, now: Instant) -> Result<()> {
-        let position = self.guards.checked();
-        if now >= self.source.status_due_at(position) {
+        let confirmable = self.guards.checked();
+        if now >= self.source.status_due_at(confirmable) {
             self.source.check_silence(self.is_reading(), self.guards.is_slot_free(), now)?;
-            if self.source.send_status(position, now).await? {
+            if self.source.send_status(confirmable, now).await? {
                 self.sink.handle_slot_advanced();
             }
         }
@@ -270,7 +270,7 @@ impl<'a> Attempt<'a> {
             self;
         let (parking_resume, parking_db) =
             parking.map(|parking| parking.into_parts(&mut relay)).unwrap_or_default();
-        let (position, in_transaction) =
+        let (confirmable, in_transaction) =
             (relay.ledger().confirmable(), relay.transactions().is_open());
         state.versions().handle_end(relay.cursor().reached());
         state.set_resume(relay.into_resume(), parking_resume);
@@ -285,7 +285,7 @@ impl<'a> Attempt<'a> {
             if let Some(db) = parking_db {
                 db.close().await;
             }
-            let checked = guards.finish(position, delivery, is_last).await;
+            let checked = guards.finish(confirmable, delivery, is_last).await;
             let confirmed = source.finish(guards.checked()).await;
             checked.and(confirmed)
         };
@@ -295,7 +295,7 @@ impl<'a> Attempt<'a> {
         );
         state.last_seen().handle_end(guards.checked().lsn(), checkpoint);
         closed.map_err(|_| Error::transient("it did not answer in time"))??;
-        match guards.checked() == position {
+        match guards.checked() == confirmable {
             true => Ok(()),
             false => Err(Error::transient("no check has cleared it")),
         }

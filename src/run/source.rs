@@ -1,5 +1,5 @@
 //! The Postgres side of an attempt. It reads the replication stream up to its next event, tells the relay
-//! of all that lies between events, and confirms positions.
+//! of all that lies between events, and confirms LSNs.
 
 use std::time::{Duration, Instant};
 
@@ -41,7 +41,7 @@ pub(super) struct Source<'a> {
 }
 
 impl<'a> Source<'a> {
-    /// `confirmed` is the slot's position.
+    /// `confirmed` is the slot's LSN.
     pub fn new(config: &'a Config, stream: Stream, capture: Capture, confirmed: Lsn) -> Self {
         Self {
             config,
@@ -154,8 +154,8 @@ impl<'a> Source<'a> {
     }
 
     /// When the next status message is due. One is due at once if it has something new to confirm.
-    pub fn status_due_at(&self, position: Confirmable) -> Instant {
-        match self.owes_reply || position.lsn() > self.confirmed {
+    pub fn status_due_at(&self, confirmable: Confirmable) -> Instant {
+        match self.owes_reply || confirmable.lsn() > self.confirmed {
             true => self.status_sent_at,
             false => self.status_sent_at + self.stream.status_interval,
         }
@@ -184,16 +184,16 @@ impl<'a> Source<'a> {
         Ok(())
     }
 
-    /// Confirms `position`. Says whether that has moved the slot.
-    pub async fn send_status(&mut self, position: Confirmable, now: Instant) -> Result<bool> {
+    /// Confirms `confirmable`. Says whether that has moved the slot.
+    pub async fn send_status(&mut self, confirmable: Confirmable, now: Instant) -> Result<bool> {
         let wants_reply = self.silent_since.is_some_and(|since| since < now);
-        self.stream.send_status(position, wants_reply).await?;
+        self.stream.send_status(confirmable, wants_reply).await?;
         (self.status_sent_at, self.owes_reply) = (now, false);
-        Ok(std::mem::replace(&mut self.confirmed, position.lsn()) < position.lsn())
+        Ok(std::mem::replace(&mut self.confirmed, confirmable.lsn()) < confirmable.lsn())
     }
 
-    /// Confirms `position`, and waits until Postgres has freed the slot.
-    pub async fn finish(self, position: Confirmable) -> Result<()> {
-        Ok(self.stream.finish(position).await?)
+    /// Confirms `confirmable`, and waits until Postgres has freed the slot.
+    pub async fn finish(self, confirmable: Confirmable) -> Result<()> {
+        Ok(self.stream.finish(confirmable).await?)
     }
 }

@@ -112,7 +112,7 @@ pub(super) fn decision(decision: &Decision, events: u64, blocked: usize, json: b
     match json {
         true => json!({ "action": action, "events": events, "blocked_keys": blocked }).to_string(),
         false => format!(
-            "recorded {action} for {}; {} still blocked",
+            "recorded {action} for {}; {} still blocked. walpost parked list shows whether it goes through.",
             counted(events, "event"),
             counted(blocked as u64, "key")
         ),

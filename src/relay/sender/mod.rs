@@ -7,8 +7,8 @@
 //!   each partition. After a failure the sender takes nothing more, so no record can overtake the one
 //!   that failed. The caller starts again with a new sender and a new producer.
 //! - **No record is blamed for another.** A broker refuses whole batches. A record is rejected only
-//!   if the broker refused it alone, or if its topic's settings show that the broker would. By then
-//!   no later record has been sent. `isolation` narrows a refused batch down to that record.
+//!   if the broker refused it alone, or if its topic's settings show that the broker would. The sender
+//!   that rejects it has sent no later record. `isolation` narrows a refused batch down to that record.
 
 mod isolation;
 mod record;

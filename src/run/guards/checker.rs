@@ -23,7 +23,7 @@ pub(super) struct CheckRequest {
 }
 
 pub(super) enum CheckResult {
-    /// The position may be confirmed.
+    /// The LSN may be confirmed.
     Passed,
     /// An open transaction is changing the publication, and may yet make it lose rows.
     PublicationIsChanging,
@@ -39,7 +39,7 @@ pub struct PipelineChecker<'a> {
     /// The pipeline record as the last check read it.
     pipeline: Option<PipelineState>,
     fingerprint: String,
-    /// The next horizon to be noted, once the stream has passed its position.
+    /// The next horizon to be noted, once the stream has passed its LSN.
     horizon: Option<Horizon>,
 }
 
@@ -84,7 +84,7 @@ impl<'a> PipelineChecker<'a> {
         Ok(catalog)
     }
 
-    /// Checks the pipeline, and makes sure that its recorded ceiling covers the position. A slot that is
+    /// Checks the pipeline, and makes sure that its recorded ceiling covers the LSN. A slot that is
     /// found past the ceiling has therefore been moved by something other than walpost.
     pub(super) async fn check_and_note(&mut self, request: CheckRequest) -> Result<CheckResult> {
         let CheckRequest { lsn, delivery, is_last } = request;

@@ -1,11 +1,11 @@
-//! The guards check the pipeline every second, on a connection of its own. A position is confirmed only after a
+//! The guards check the pipeline every second, on a connection of its own. An LSN is confirmed only after a
 //! check that began when the ledger had already reached it.
 //!
 //! The ledger knows that every event in the stream is delivered. It cannot know of rows that never
 //! entered the stream, for example because the outbox was taken out of the publication for a while.
 //!
-//! Why it is safe: a change that loses rows is in the WAL before those rows are. A position was streamed
-//! before its check began, so the check sees every change before that position, or sees that one is still
+//! Why it is safe: a change that loses rows is in the WAL before those rows are. An LSN was streamed
+//! before its check began, so the check sees every change before that LSN, or sees that one is still
 //! being committed. The slot therefore never moves past a suspected gap.
 
 mod checker;
@@ -23,7 +23,7 @@ use crate::relay::Confirmable;
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 
 struct Finished {
-    position: Confirmable,
+    confirmable: Confirmable,
     result: CheckResult,
     decisions: u64,
 }
@@ -37,12 +37,13 @@ pub(super) struct Guards<'a> {
     began_at: Instant,
     /// When the last check began that found the slot held by this process.
     lease_began_at: Instant,
+    /// How long the leader may go on without such a check.
     lease: Duration,
     warning: ThrottledWarning,
 }
 
 impl<'a> Guards<'a> {
-    /// `checked` is the slot's own position.
+    /// `checked` is the slot's own LSN.
     pub fn new(
         checker: PipelineChecker<'a>,
         checked: Confirmable,
@@ -62,7 +63,7 @@ impl<'a> Guards<'a> {
         }
     }
 
-    /// The position to confirm.
+    /// The LSN to confirm.
     pub fn checked(&self) -> Confirmable {
         self.checked
     }
@@ -77,10 +78,10 @@ impl<'a> Guards<'a> {
         std::mem::take(&mut self.has_new_decision)
     }
 
-    /// Begins a check of `position` if one is due. `delivery` is the mode to note, if any.
+    /// Begins a check of `confirmable` if one is due. `delivery` is the mode to note, if any.
     pub fn handle_time(
         &mut self,
-        position: Confirmable,
+        confirmable: Confirmable,
         delivery: Option<Delivery>,
         now: Instant,
     ) -> Result<()> {
@@ -92,7 +93,7 @@ impl<'a> Guards<'a> {
             )));
         }
         if now >= self.began_at + CHECK_EVERY && self.worker.is_idle() {
-            self.begin(position, delivery, false, now);
+            self.begin(confirmable, delivery, false, now);
         }
         Ok(())
     }
@@ -107,27 +108,27 @@ impl<'a> Guards<'a> {
 
     fn begin(
         &mut self,
-        position: Confirmable,
+        confirmable: Confirmable,
         delivery: Option<Delivery>,
         is_last: bool,
         now: Instant,
     ) {
         self.began_at = now;
-        let request = CheckRequest { lsn: position.lsn(), delivery, is_last };
+        let request = CheckRequest { lsn: confirmable.lsn(), delivery, is_last };
         self.worker.start(async move |checker| {
             let result = checker.check_and_note(request).await?;
-            Ok(Finished { position, result, decisions: checker.decisions() })
+            Ok(Finished { confirmable, result, decisions: checker.decisions() })
         });
     }
 
     /// Waits for the running check, or for ever if there is none. Cancelling it loses nothing.
     pub async fn finished(&mut self) -> Result<()> {
-        let Finished { position, result, decisions } = self.worker.finished().await?;
+        let Finished { confirmable, result, decisions } = self.worker.finished().await?;
         self.has_new_decision |= std::mem::replace(&mut self.decisions, decisions) != decisions;
         self.is_slot_free = matches!(result, CheckResult::SlotIsFree);
         match result {
             CheckResult::Passed => {
-                self.checked = position;
+                self.checked = confirmable;
                 self.warning.clear();
             }
             CheckResult::PublicationIsChanging => self.warning.warn(
@@ -143,7 +144,7 @@ impl<'a> Guards<'a> {
     /// Makes one more check, unless an earlier one has failed. `is_last` says that no attempt follows.
     pub async fn finish(
         &mut self,
-        position: Confirmable,
+        confirmable: Confirmable,
         delivery: Option<Delivery>,
         is_last: bool,
     ) -> Result<()> {
@@ -151,7 +152,7 @@ impl<'a> Guards<'a> {
             self.finished().await?;
         }
         if self.worker.is_idle() {
-            self.begin(position, delivery, is_last, Instant::now());
+            self.begin(confirmable, delivery, is_last, Instant::now());
             self.finished().await?;
         }
         if let Some(checker) = self.worker.stop() {
