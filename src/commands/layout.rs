@@ -10,7 +10,8 @@ use crate::model::event::Partitioner;
 use crate::model::header;
 use crate::model::name::Name;
 use crate::source::{
-    Format, HeaderColumn, Layout, LayoutColumn, Spelling, Template, is_legal_topic,
+    Format, HeaderColumn, Layout, LayoutColumn, Spelling, Template, TimeReading, TimeUnit,
+    TimeZone, is_legal_topic,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -98,8 +99,9 @@ pub struct LayoutFlags {
     partition_column: Option<Name>,
     /// Take the record's timestamp from this column.
     ///
-    /// Without this flag, or if the column is NULL, the timestamp is the time of sending. An old
-    /// timestamp can make the broker expire a late event at once.
+    /// It may hold timestamps, dates, or numbers that count from 1970. Without this flag, or if the
+    /// column is NULL, the timestamp is the time of sending. An old timestamp can make the broker
+    /// expire a late event at once.
     #[arg(long, env = "WALPOST_TIMESTAMP_COLUMN", value_name = "COLUMN")]
     timestamp_column: Option<Name>,
     /// Take the event's id from this column [default: event_id]
@@ -132,10 +134,23 @@ pub struct LayoutFlags {
     spelling: Option<Spelling>,
     /// Take the time at which a row was written from this column [default: created_at]
     ///
-    /// Only commands that read the table use it, for example for --since and --until.
+    /// It may hold timestamps, dates, or numbers that count from 1970. Only commands that read the
+    /// table use it, for example for --since and --until.
     #[arg(long, env = "WALPOST_TIME_COLUMN", value_name = "COLUMN")]
     time_column: Option<Name>,
-    /// Sort rows that have no version by this integer or timestamp column [default: id or offset,
+    /// Read times that have no zone as times of this zone, such as UTC or Europe/Berlin.
+    ///
+    /// It applies to --timestamp-column, which is otherwise read as UTC, and to --time-column, for
+    /// which walpost otherwise allows for both UTC and the server's zone.
+    #[arg(long, env = "WALPOST_TIME_ZONE", value_name = "ZONE")]
+    time_zone: Option<TimeZone>,
+    /// Read times that are numbers in this unit [default: the unit that gives a date from 1973 to
+    /// 2286]
+    ///
+    /// It applies to --timestamp-column and --time-column.
+    #[arg(long, env = "WALPOST_TIME_UNIT", value_name = "UNIT")]
+    time_unit: Option<TimeUnit>,
+    /// Sort rows that have no version by this number or timestamp column [default: id or offset,
     /// if it is an integer]
     ///
     /// It applies only to rows that `replay`, `recover` or a backfill sends from the table. `run`
@@ -204,6 +219,7 @@ impl LayoutFlags {
         style.spelling = self.spelling.unwrap_or(style.spelling);
         style.tombstones_if_empty = self.tombstone_if_empty;
         style.partitioner = self.partitioner.unwrap_or(style.partitioner);
+        style.time = TimeReading { unit: self.time_unit, zone: self.time_zone };
         if style.has_envelope && (style.tombstones_if_empty || style.payload_format != Format::Text)
         {
             return Err(Error::usage(

@@ -10,6 +10,8 @@ pub enum Kind {
     Boolean,
     Bytes,
     Integer,
+    /// A number that may have a fraction.
+    Decimal,
     Date,
     /// With no time zone.
     Timestamp,
@@ -18,15 +20,18 @@ pub enum Kind {
 }
 
 /// A built-in type's oid, name and output function.
-const BUILT_IN: [(u32, &str, &str, Kind); 8] = [
+const BUILT_IN: [(u32, &str, &str, Kind); 11] = [
     (16, "bool", "boolout", Kind::Boolean),
     (17, "bytea", "byteaout", Kind::Bytes),
     (20, "int8", "int8out", Kind::Integer),
     (21, "int2", "int2out", Kind::Integer),
     (23, "int4", "int4out", Kind::Integer),
+    (700, "float4", "float4out", Kind::Decimal),
+    (701, "float8", "float8out", Kind::Decimal),
     (1082, "date", "date_out", Kind::Date),
     (1114, "timestamp", "timestamp_out", Kind::Timestamp),
     (1184, "timestamptz", "timestamptz_out", Kind::Instant),
+    (1700, "numeric", "numeric_out", Kind::Decimal),
 ];
 
 impl Kind {
@@ -35,8 +40,13 @@ impl Kind {
         BUILT_IN.iter().find(|known| known.2 == function).map_or(Self::Text, |known| known.3)
     }
 
-    pub fn is_time(self) -> bool {
-        matches!(self, Self::Timestamp | Self::Instant)
+    /// A number can count the time since 1970.
+    pub fn can_be_time(self) -> bool {
+        self.lacks_zone() || matches!(self, Self::Instant | Self::Integer | Self::Decimal)
+    }
+
+    pub fn lacks_zone(self) -> bool {
+        matches!(self, Self::Date | Self::Timestamp)
     }
 }
 

@@ -20,8 +20,9 @@ pub async fn recent_topics(
     // A mistake in another column's flag must not hide the topics.
     let Ok(rows) = StoredRows::new(&layout.topic_only(), table) else { return Ok(Ok(None)) };
     let time = OrderColumns::find(layout, table).ok().and_then(|columns| columns.time("UTC"));
-    let recent =
-        time.map(|time| format!("WHERE {time} > now() - interval '1 day'")).unwrap_or_default();
+    let recent = time
+        .map(|time| format!("WHERE {} > now() - interval '1 day'", time.latest()))
+        .unwrap_or_default();
     let sql = match &rows.topic {
         Selectable::BySql(topic) => format!(
             "SELECT DISTINCT left(name, 250) FROM (SELECT {topic} FROM {table} {recent} LIMIT 100000) topics(name)

@@ -62,6 +62,7 @@ pub async fn replay(
             let mut snapshot =
                 TableSnapshot::open(&context, &outbox.layout, selection, SnapshotScope::default())
                     .await?;
+            snapshot.check_time_zone().await?;
             let mut input = ComparisonInput::read_rows(&mut snapshot).await?;
             input.read_schema(&mut context).await?;
             (snapshot, input)

@@ -7,8 +7,8 @@ use clap::ValueEnum;
 
 use super::layout_column::LayoutColumn;
 use super::template::{Part, Template};
+use super::time_reading::TimeReading;
 use super::value::{Format, Spelling};
-use crate::model::column_type::Kind;
 use crate::model::error::{Error, Result};
 use crate::model::event::Partitioner;
 use crate::model::header;
@@ -48,6 +48,7 @@ pub struct Style {
     pub spelling: Spelling,
     pub tombstones_if_empty: bool,
     pub partitioner: Partitioner,
+    pub time: TimeReading,
 }
 
 impl Layout {
@@ -171,6 +172,11 @@ impl Layout {
         let header = |header: &HeaderColumn| {
             ("--header", format!("{}={}", header.name, header.column.name.text))
         };
+        // These two shape the record only through its timestamp.
+        if self.timestamp.is_some() {
+            settings.extend(style.time.unit.map(|unit| ("--time-unit", choice(unit))));
+            settings.extend(style.time.zone.map(|zone| ("--time-zone", zone.name().into())));
+        }
         settings.extend(self.header_columns.iter().map(header));
         settings
     }
@@ -217,9 +223,9 @@ impl Layout {
     fn wrong_timestamp_type(&self, table: &Table) -> Option<Error> {
         let LayoutColumn { name: column, flag, .. } = self.timestamp.as_ref()?;
         let kind = table.column(column)?.1.kind;
-        (!kind.is_time() && kind != Kind::Integer).then(|| {
+        (!kind.can_be_time()).then(|| {
             Error::fatal(format!(
-                "column {column} of {table} is neither a timestamp nor an integer"
+                "column {column} of {table} is not a timestamp, a date or a number"
             ))
             .next(format!("name another with {flag}"))
         })

@@ -148,7 +148,7 @@ impl<'a> RowValues<'a> {
         }
         if let Some(value) = self.get(self.binding.timestamp) {
             // 0 is refused, because librdkafka would replace it with the current time.
-            event.timestamp = value.millis().filter(|&millis| millis > 0);
+            event.timestamp = value.millis(self.binding.style.time).filter(|&millis| millis > 0);
             if event.timestamp.is_none() {
                 event.defect.get_or_insert(Defect::IllegalTimestamp);
             }

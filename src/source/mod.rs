@@ -12,7 +12,8 @@
 //! record, and `binding` finds those columns in a relation.
 //!
 //! A row that is read back from the table goes through `stored` to the same `mapping`, so it gives
-//! the same record. `order_columns` says how such rows are ordered.
+//! the same record. `order_columns` says how such rows are ordered, and `row_time` when they were
+//! written. `time_reading` gives a unit to a number, and a zone to a time that has none.
 
 mod binding;
 mod capture;
@@ -24,8 +25,10 @@ mod mapping;
 mod membership;
 mod order_columns;
 pub mod pgoutput;
+mod row_time;
 mod stored;
 mod template;
+mod time_reading;
 mod value;
 
 pub use capture::{Capture, InsertKind};
@@ -33,8 +36,10 @@ pub use layout::{HeaderColumn, Layout};
 pub use layout_column::LayoutColumn;
 pub use membership::{RelatedTables, SimilarTable, Transaction, ViaRootSwitch};
 pub use order_columns::{OrderColumns, XMIN_AGE};
+pub use row_time::RowTime;
 pub use stored::{Selectable, StoredRows};
 pub use template::{Template, is_legal_topic};
+pub use time_reading::{TimeReading, TimeUnit, TimeZone};
 pub use value::{Format, Spelling};
 
 #[cfg(test)]

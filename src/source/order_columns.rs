@@ -1,9 +1,11 @@
 //! Finds the columns that say when a row was written and in which order. Rows that are read back
 //! from the table need them, because a table does not keep the commit order.
 
-use postgres_protocol::escape::{escape_identifier, escape_literal};
+use postgres_protocol::escape::escape_identifier;
 
 use super::layout::Layout;
+use super::row_time::RowTime;
+use super::time_reading::TimeReading;
 use crate::model::column_type::Kind;
 use crate::model::error::{Error, Result};
 use crate::model::name::Name;
@@ -16,6 +18,7 @@ pub const XMIN_AGE: &str = "(age(xmin)::bigint & 4294967295)";
 pub struct OrderColumns<'a> {
     table: &'a Table,
     has_version: bool,
+    reading: TimeReading,
     time: Option<&'a TableColumn>,
     order: Option<&'a TableColumn>,
 }
@@ -27,7 +30,10 @@ impl<'a> OrderColumns<'a> {
         };
         let named = |name: &Name, fits, what: &str, flag: &str| {
             let why = match table.column(name) {
-                Some(_) => "The column of that name has another type.".into(),
+                Some(_) => {
+                    "The column of that name has another type than a timestamp, a date or a number."
+                        .into()
+                }
                 None => table.list_of_columns(),
             };
             fitting(name, fits).ok_or_else(|| {
@@ -37,31 +43,24 @@ impl<'a> OrderColumns<'a> {
             })
         };
         let time = match &layout.time {
-            Some(name) => Some(named(name, Kind::is_time, "timestamp", "--time-column")?),
-            None => fitting(&Name::exact("created_at"), Kind::is_time),
+            Some(name) => Some(named(name, Kind::can_be_time, "timestamp", "--time-column")?),
+            None => fitting(&Name::exact("created_at"), Kind::can_be_time),
         };
         let order = match &layout.order {
             Some(name) => {
-                let fits = |kind: Kind| kind == Kind::Integer || kind.is_time();
-                Some(named(name, fits, "integer or timestamp", "--order-column")?)
+                Some(named(name, Kind::can_be_time, "number or timestamp", "--order-column")?)
             }
             None => ["id", "offset"]
                 .into_iter()
                 .find_map(|name| fitting(&Name::exact(name), |kind| kind == Kind::Integer)),
         };
         let has_version = layout.version.iter().any(|column| table.column(&column.name).is_some());
-        Ok(Self { table, has_version, time, order })
+        Ok(Self { table, has_version, reading: layout.style.time, time, order })
     }
 
-    /// SQL for a row's time. A timestamp without a time zone is taken to be in `zone`.
-    pub fn time(&self, zone: &str) -> Option<String> {
-        let TableColumn { name, kind, .. } = self.time?;
-        Some(match kind {
-            Kind::Timestamp => {
-                format!("({} AT TIME ZONE {})", escape_identifier(name), escape_literal(zone))
-            }
-            _ => escape_identifier(name),
-        })
+    /// When a row was written. `session_zone` is the `TimeZone` of a new session.
+    pub fn time(&self, session_zone: &str) -> Option<RowTime> {
+        self.time.map(|column| RowTime::new(column, self.reading, session_zone))
     }
 
     /// SQL for the order column, if it is an integer.
@@ -76,6 +75,14 @@ impl<'a> OrderColumns<'a> {
         match self.order.or(self.time).map(|column| (escape_identifier(&column.name), column.kind))
         {
             Some((name, Kind::Integer)) => name,
+            // A fraction counts, as long as the number is small enough to be scaled within a bigint.
+            Some((name, Kind::Decimal)) => format!(
+                "CASE WHEN abs({name}) < 4e12 THEN ({name} * 1000000)::bigint
+                      WHEN {name} BETWEEN 0 AND 5e18 THEN 4000000000000000000 + {name}::bigint END"
+            ),
+            Some((name, Kind::Date)) => {
+                format!("CASE WHEN isfinite({name}) THEN {name} - date '1970-01-01' END")
+            }
             Some((name, _)) => format!(
                 "CASE WHEN isfinite({name}) THEN (extract(epoch FROM {name}) * 1000000)::bigint END"
             ),

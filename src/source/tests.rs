@@ -259,9 +259,9 @@ proptest! {
         text in "(\\\\x)?[0-9]{0,7}(-[01][0-9]-[0-3][0-9]( [0-2][0-9]:[0-6][0-9]:[0-6][0-9](.[0-9]{1,9})?)?)?(\\+00)?( BC)?|.{0,4}",
         modifier in prop_oneof![-1..8, any::<i32>()],
     ) {
-        for kind in [Kind::Text, Kind::Boolean, Kind::Bytes, Kind::Integer, Kind::Date, Kind::Timestamp, Kind::Instant] {
+        for kind in [Kind::Text, Kind::Boolean, Kind::Bytes, Kind::Integer, Kind::Decimal, Kind::Date, Kind::Timestamp, Kind::Instant] {
             let value = value::Value { text: text.as_bytes(), kind, modifier };
-            let _ = value.millis();
+            let _ = value.millis(TimeReading { unit: None, zone: "Asia/Tokyo".parse().ok() });
             if let (Ok(json), Kind::Text) = (value.as_json(), kind) {
                 prop_assert_eq!(&serde_json::from_slice::<String>(&json).unwrap(), &text);
             }

@@ -8,6 +8,7 @@ use base64::prelude::BASE64_STANDARD;
 use chrono::{DateTime, NaiveDate, NaiveDateTime};
 
 use super::pgoutput::Malformed;
+use super::time_reading::TimeReading;
 use crate::model::column_type::Kind;
 
 /// How a key or a payload is written.
@@ -72,7 +73,7 @@ impl<'a> Value<'a> {
         let is_unquoted = match self.kind {
             Kind::Boolean | Kind::Integer => true,
             Kind::Date | Kind::Timestamp => self.time().is_some(),
-            Kind::Text | Kind::Bytes | Kind::Instant => false,
+            _ => false,
         };
         Ok(if is_unquoted { text } else { quoted(&text).into() })
     }
@@ -81,16 +82,16 @@ impl<'a> Value<'a> {
     fn debezium_text(self) -> Option<String> {
         let digits = usize::try_from(self.modifier).unwrap_or(6);
         Some(match self.kind {
-            Kind::Text | Kind::Bytes | Kind::Integer => return None,
             Kind::Boolean => (self.text == b"t").to_string(),
             Kind::Date => (self.time()? - DateTime::UNIX_EPOCH.naive_utc()).num_days().to_string(),
-            Kind::Timestamp if digits <= 3 => self.millis()?.to_string(),
+            Kind::Timestamp if digits <= 3 => self.time()?.and_utc().timestamp_millis().to_string(),
             Kind::Timestamp => self.time()?.and_utc().timestamp_micros().to_string(),
             Kind::Instant => {
                 let full = self.time()?.format("%Y-%m-%dT%H:%M:%S%.6f").to_string();
                 let kept = &full[..full.len() - 6usize.saturating_sub(digits)];
                 format!("{}Z", kept.trim_end_matches('.'))
             }
+            _ => return None,
         })
     }
 
@@ -107,10 +108,13 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// The value in milliseconds since 1970. An integer is taken to be in that unit already.
-    pub fn millis(self) -> Option<i64> {
+    /// The value in milliseconds since 1970.
+    pub fn millis(self, reading: TimeReading) -> Option<i64> {
         match self.kind {
-            Kind::Integer => self.number(),
+            Kind::Integer | Kind::Decimal => {
+                reading.number_to_millis(str::from_utf8(self.text).ok()?)
+            }
+            Kind::Date | Kind::Timestamp => reading.local_to_millis(self.time()?),
             _ => Some(self.time()?.and_utc().timestamp_millis()),
         }
     }

@@ -200,7 +200,7 @@ fn a_partition_or_a_timestamp_that_kafka_cannot_take_is_poison_and_parking_keeps
     assert_eq!(outbox.kafka.reader(&dead_letters).all()[0].number(), 6);
     outbox
         .catch_up(&["--timestamp-column", "key"])
-        .exits(4, &["neither a timestamp nor an integer"]);
+        .exits(4, &["not a timestamp, a date or a number"]);
 }
 
 #[test]
@@ -274,7 +274,7 @@ fn verify_and_replay_explain_their_limits_on_a_table_with_no_time_or_order_colum
     outbox.replay(&with(&["--all"])).exits(0, &["go by transaction id", "--order-column"]);
     outbox
         .replay(&with(&["--all", "--order-column", "id"]))
-        .exits(2, &["no integer or timestamp column", "has another type"]);
+        .exits(2, &["no number or timestamp column", "has another type"]);
     assert_eq!(outbox.replay(&with(&["--all", "--order-column", "at"])).succeeds().stderr, "");
     assert_eq!(outbox.values(), ["1", "2", "1", "2", "2", "1"]);
 }

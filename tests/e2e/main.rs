@@ -22,6 +22,7 @@ mod kafka_login;
 mod layouts;
 mod listen;
 mod order;
+mod orm_tables;
 mod parked_command;
 mod parking;
 mod parking_faults;

@@ -30,7 +30,7 @@ const MAX_TOPICS: usize = 100_000;
 /// While the rows have at most this many ids and keys, their hashes are kept in memory, and the
 /// records of other events are dropped without being sorted.
 const MAX_FILTER_SIZE: usize = 200_000;
-/// A topic is read from this long before its oldest row's time, in milliseconds.
+/// A topic is read from at least this long before its oldest row's time, in milliseconds.
 const READ_MARGIN: i64 = 3_600_000;
 /// How long a running pipeline gets to deliver the rows that were read.
 const DELIVERY_WAIT: Duration = Duration::from_secs(10);
@@ -55,6 +55,8 @@ pub struct ComparisonInput {
     /// The stream may still deliver the rows that are past the horizon.
     pub(super) is_streaming: bool,
     pub(super) now: i64,
+    /// A topic is read from this many milliseconds before its oldest row's time.
+    read_margin: i64,
     /// The hashes of the rows' ids and keys, or `None` if there are too many. See
     /// [`MAX_FILTER_SIZE`].
     wanted: Option<HashSet<u64>>,
@@ -72,6 +74,7 @@ impl ComparisonInput {
             topics: Vec::new(),
             is_streaming: false,
             now: snapshot.now(),
+            read_margin: READ_MARGIN + snapshot.search_margin(),
             wanted: Some(HashSet::new()),
         };
         let mut indexes = HashMap::new();
@@ -179,7 +182,7 @@ impl ComparisonInput {
             if name.is_empty() {
                 continue;
             }
-            let (name, since) = (name.clone(), since.map(|since| since - READ_MARGIN));
+            let (name, since) = (name.clone(), since.map(|since| since - self.read_margin));
             let scan = self.read_topic(&scanner, &name, since, &layout.style.id_header)?;
             match scan {
                 TopicScan::Forbidden => {

@@ -9,7 +9,7 @@ use postgres_protocol::escape::escape_literal;
 use crate::model::error::{Error, Result};
 use crate::model::event::Event;
 use crate::postgres::Connection;
-use crate::source::{Selectable, StoredRows};
+use crate::source::{RowTime, Selectable, StoredRows};
 
 /// The value of `--since` or `--until`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -56,6 +56,17 @@ pub struct TimeRange {
     pub until: Option<String>,
 }
 
+impl TimeRange {
+    /// SQL that is true of a row that may have been written in this range, if it has any bound.
+    pub(super) fn condition(&self, time: &RowTime) -> Option<String> {
+        let bounds = [(time.latest(), ">=", &self.since), (time.earliest(), "<", &self.until)];
+        let conditions = bounds.into_iter().filter_map(|(time, operator, bound)| {
+            Some(format!("{time} {operator} {}::timestamptz", escape_literal(bound.as_ref()?)))
+        });
+        conditions.reduce(|since, until| format!("{since} AND {until}"))
+    }
+}
+
 impl Selection {
     pub fn is_everything(&self) -> bool {
         let lists = [&self.event_ids, &self.keys, &self.topics];
@@ -94,11 +105,11 @@ impl Selection {
             && admits(&self.topics, &rows.topic, Some(event.topic.as_bytes()))
     }
 
-    /// The SQL conditions that a selected row must meet. `time` is the SQL for a row's time.
+    /// The SQL conditions that a selected row must meet.
     pub(super) fn conditions(
         &self,
         rows: &StoredRows,
-        time: &str,
+        time: Option<&RowTime>,
         range: &TimeRange,
     ) -> Result<Vec<String>> {
         let mut conditions = Vec::new();
@@ -120,12 +131,7 @@ impl Selection {
                 }
             }
         }
-        for (bound, operator) in [(&range.since, ">="), (&range.until, "<")] {
-            let compare = |bound: &String| {
-                format!("{time} {operator} {}::timestamptz", escape_literal(bound))
-            };
-            conditions.extend(bound.iter().map(compare));
-        }
+        conditions.extend(time.and_then(|time| range.condition(time)));
         // The user's SQL gets lines of its own, in case it ends in a comment.
         conditions.extend(
             self.condition.iter().map(|sql| format!("(\n{}\n)", sql.trim().trim_end_matches(';'))),

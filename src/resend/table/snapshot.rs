@@ -13,6 +13,7 @@ use tracing::warn;
 
 use super::retained::{RetainedTable, retained_tables};
 use super::selection::{Selection, TimeRange};
+use super::time_zone::{self, ZoneDoubt};
 use super::wraparound::{PastHorizon, RowAge};
 use crate::model::error::{Error, Result};
 use crate::model::event::Event;
@@ -22,7 +23,7 @@ use crate::postgres::{
     self, Connection, Json, NO_TIME_LIMITS, Params, PgError, RowExt, TextRow, Tid, VALUE_SETTINGS,
     connect,
 };
-use crate::source::{Layout, OrderColumns, Selectable, StoredRows};
+use crate::source::{Layout, OrderColumns, RowTime, Selectable, StoredRows};
 
 /// Which rows a snapshot covers, before the user's selection is applied.
 #[derive(Default)]
@@ -55,8 +56,8 @@ pub struct RowMetadata {
     pub locator: RowLocator,
     /// A number that rises from row to row, usually the `id` column.
     pub sequence: i64,
-    /// When the row was written, in milliseconds since 1970. It is `None` if the table has no time
-    /// that can be compared with a record's timestamp.
+    /// The earliest time at which the row can have been written, in milliseconds since 1970. It is
+    /// `None` if the table has no time that can be compared with a record's timestamp.
     pub time: Option<i64>,
     /// The row's transaction is not below the horizon, so the row may be undelivered.
     pub is_past_horizon: bool,
@@ -79,6 +80,8 @@ pub struct TableSnapshot {
     no_time_warning: Option<Error>,
     no_order_warning: Option<Error>,
     range: TimeRange,
+    zone_doubt: Option<ZoneDoubt>,
+    search_margin: i64,
     xmin: u64,
     now: i64,
 }
@@ -99,9 +102,12 @@ impl TableSnapshot {
         }
         let mut db = connect(context.database).await?;
         let zone: String = db.value("SHOW TimeZone", &[]).await?;
-        let time = order_columns.time(&zone).unwrap_or("NULL::timestamptz".into());
+        time_zone::check_known(&mut db, layout).await?;
+        let time = order_columns.time(&zone);
+        let [earliest, latest] = [RowTime::earliest, RowTime::latest]
+            .map(|bound| time.as_ref().map_or("NULL::timestamptz".into(), bound));
         let range = selection.range(&mut db).await?;
-        let mut conditions = selection.conditions(&rows, &time, &range)?;
+        let mut conditions = selection.conditions(&rows, time.as_ref(), &range)?;
 
         begin_transaction(&mut db, table, scope.exported_snapshot).await?;
         let sql = "
@@ -114,7 +120,7 @@ impl TableSnapshot {
             match delivered.zip(context.catalog.state.as_ref()) {
                 Some((horizon, state)) => {
                     let number = order_columns.number().unwrap_or("NULL::bigint".into());
-                    let age = RowAge { time: &time, number: &number };
+                    let age = RowAge { time: &latest, number: &number };
                     (PastHorizon::find(&mut db, horizon, state.created_at, &tables, age).await)
                         .map_err(|error| read_error(&table.sql_name, error))?
                 }
@@ -127,7 +133,7 @@ impl TableSnapshot {
         let millis = match layout.timestamp {
             Some(_) => "NULL".into(),
             None => format!(
-                "CASE WHEN {time} BETWEEN 'epoch' AND now() THEN (extract(epoch FROM {time}) * 1000)::bigint END"
+                "CASE WHEN {earliest} BETWEEN 'epoch' AND now() THEN (extract(epoch FROM {earliest}) * 1000)::bigint END"
             ),
         };
         Ok(Self {
@@ -141,6 +147,8 @@ impl TableSnapshot {
             newest_first: order_columns.newest_first(),
             selection: selection.clone(),
             no_time_warning: order_columns.no_time_warning(), no_order_warning: order_columns.no_order_warning(),
+            zone_doubt: time.as_ref().and_then(|time| ZoneDoubt::of(time, &range, &zone)),
+            search_margin: time.as_ref().map_or(0, RowTime::search_margin),
             xmin: started.unsigned("xmin")?,
             now: started.try_get("now")?,
             db,
@@ -162,6 +170,24 @@ impl TableSnapshot {
     /// Postgres's clock when the snapshot was opened, in milliseconds since 1970.
     pub fn now(&self) -> i64 {
         self.now
+    }
+
+    /// See [`RowTime::search_margin`].
+    pub fn search_margin(&self) -> i64 {
+        self.search_margin
+    }
+
+    /// Fails if a row is selected only because the time column's zone is unknown. Such a row does
+    /// no harm to a search, but it must not be sent again unasked.
+    pub async fn check_time_zone(&mut self) -> Result<()> {
+        let Some(doubt) = &self.zone_doubt else { return Ok(()) };
+        for (index, table) in self.tables.iter().enumerate() {
+            let matters = doubt.matters(&mut self.db, table, &self.condition).await;
+            if matters.map_err(|error| self.describe_error(index, error))? {
+                return Err(doubt.question());
+            }
+        }
+        Ok(())
     }
 
     pub fn has_ids(&self) -> bool {

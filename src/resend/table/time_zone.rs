@@ -1,0 +1,60 @@
+//! Checks the time zone of a time column that has none of its own.
+
+use super::retained::RetainedTable;
+use super::selection::TimeRange;
+use crate::model::error::{Error, Result};
+use crate::postgres::{Connection, PgError};
+use crate::source::{Layout, RowTime};
+
+/// Postgres has its own list of zones, which may be older than walpost's.
+pub(super) async fn check_known(db: &mut Connection, layout: &Layout) -> Result<()> {
+    let Some(name) = layout.style.time.zone.map(|zone| zone.name()) else { return Ok(()) };
+    match db.query("SELECT now() AT TIME ZONE $1", &[&name]).await {
+        Err(error) if error.code() == "22023" => {
+            Err(Error::usage(format!("Postgres does not know the time zone {name}"))
+                .next("give --time-zone the name that pg_timezone_names has for that zone"))
+        }
+        known => Ok(known.map(drop)?),
+    }
+}
+
+/// Finds out whether `--since` and `--until` choose other rows in UTC than in the server's zone.
+pub(super) struct ZoneDoubt {
+    /// An SQL condition that is true of such a row.
+    differs: String,
+    session_zone: String,
+}
+
+impl ZoneDoubt {
+    pub fn of(time: &RowTime, range: &TimeRange, session_zone: &str) -> Option<Self> {
+        let [in_utc, in_local] = time.alternatives()?.map(|time| range.condition(&time));
+        Some(Self {
+            differs: format!("({}) <> ({})", in_utc?, in_local?),
+            session_zone: session_zone.into(),
+        })
+    }
+
+    /// Whether a row of `table` that meets `condition` is chosen in only one of the zones.
+    pub async fn matters(
+        &self,
+        db: &mut Connection,
+        RetainedTable { from, .. }: &RetainedTable,
+        condition: &str,
+    ) -> Result<bool, PgError> {
+        db.exists(
+            &format!("SELECT FROM {from} WHERE {} AND {condition} LIMIT 1", self.differs),
+            &[],
+        )
+        .await
+    }
+
+    pub fn question(&self) -> Error {
+        let zone = &self.session_zone;
+        Error::usage(format!(
+            "the time column has no time zone, and --since and --until choose other rows if it holds \
+             UTC than if it holds the time of {zone}"
+        ))
+        .note("Rails and Prisma write UTC. DEFAULT now() writes the time of the server's zone.")
+        .next(format!("say which is meant with --time-zone UTC or --time-zone {zone}"))
+    }
+}
