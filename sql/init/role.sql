@@ -1,25 +1,51 @@
--- The role that walpost runs as. It can stream and park events, maintain the partitions, and use the
--- commands `parked`, `verify` and `replay`. It cannot change a row of the outbox. Set its password yourself.
-IF NOT EXISTS (SELECT FROM pg_roles WHERE rolname = {{role_literal}}) THEN
-    CREATE ROLE {{role}} LOGIN;
-END IF;
--- Amazon RDS grants replication through a role.
-IF to_regrole('rds_replication') IS NOT NULL THEN
-    GRANT rds_replication TO {{role}};
-ELSIF NOT (SELECT rolreplication FROM pg_roles WHERE rolname = {{role_literal}}) THEN
-    ALTER ROLE {{role}} REPLICATION;
-END IF;
-EXECUTE format('GRANT CONNECT ON DATABASE %I TO %I', current_database(), {{role_literal}});
-EXECUTE (SELECT format('GRANT USAGE ON SCHEMA %s TO %I', relnamespace::regnamespace, {{role_literal}})
-         FROM pg_class WHERE oid = {{table_literal}}::regclass);
--- It may read the outbox, and the tables that have left the outbox.
-EXECUTE (SELECT format('GRANT SELECT ON %s TO %I', string_agg(relation::text, ', '), {{role_literal}})
-         FROM (SELECT relation FROM walpost.partitions
-               WHERE outbox = {{table_literal}}::regclass AND state <> 'attached' AND to_regclass(name) = relation
-               UNION SELECT {{table_literal}}::regclass) readable);
-GRANT SELECT ON walpost.parked, walpost.actions, walpost.outcomes TO {{role}};
-GRANT EXECUTE ON FUNCTION walpost.decide TO {{role}};
--- `walpost doctor` reads pg_partman's settings, if pg_partman is installed.
-EXECUTE coalesce((SELECT format('GRANT USAGE ON SCHEMA %s TO %I; GRANT SELECT ON %1$s.part_config TO %2$I',
-                                extnamespace::regnamespace, {{role_literal}})
-                  FROM pg_extension WHERE extname = 'pg_partman'), 'SELECT');
+-- The roles of --role, which walpost runs as, and of --app-role, which the application writes events as.
+-- Set their passwords yourself. Nothing is revoked, and a privilege that a role has is not granted again.
+DECLARE
+    relay        name := nullif({{role_literal}}, '');
+    application  name := nullif({{app_role_literal}}, '');
+    outbox_table regclass := {{table_literal}}::regclass;
+    -- The statements that the current role may not run.
+    refused      text[] := '{}';
+    command      text;
+    wanted       record;
+    may_grant    boolean;
+    has_it       boolean;
+BEGIN
+    -- Who may make a role or let it replicate differs between versions and services, so this just tries.
+    FOREACH command IN ARRAY ARRAY(
+        SELECT format('CREATE ROLE %I LOGIN;', given) FROM unnest(ARRAY[relay, application]) given
+        WHERE given IS NOT NULL AND given NOT IN (SELECT rolname FROM pg_roles)
+    ) || ARRAY(
+        -- Amazon RDS grants replication through a role.
+        SELECT CASE WHEN rds IS NULL THEN format('ALTER ROLE %I REPLICATION;', relay)
+                    ELSE format('GRANT %s TO %I;', rds, relay) END
+        FROM to_regrole('rds_replication') rds
+        WHERE relay IS NOT NULL AND NOT EXISTS (
+            SELECT FROM pg_roles WHERE rolname = relay AND (rolsuper OR rolreplication OR pg_has_role(oid, rds, 'USAGE')))
+    ) LOOP
+        BEGIN
+            EXECUTE command;
+        EXCEPTION WHEN insufficient_privilege OR undefined_object THEN
+            refused := refused || command;
+        END;
+    END LOOP;
+
+    FOR wanted IN
+        {{>init/role_privileges.sql}}
+    LOOP
+        EXECUTE format('SELECT has_%1$s_privilege($2, $3 || '' WITH GRANT OPTION''), has_%1$s_privilege($1, $2, $3)', wanted.kind)
+        INTO may_grant, has_it USING wanted.role_oid, wanted.object, wanted.privilege;
+        command := format('GRANT %s ON %s %s TO %I;', wanted.privilege, wanted.kind, wanted.identity, wanted.role);
+        IF may_grant AND cardinality(refused) = 0 THEN
+            EXECUTE command;
+        ELSIF NOT (may_grant OR has_it OR wanted.is_optional) THEN
+            refused := refused || command;
+        END IF;
+    END LOOP;
+
+    IF cardinality(refused) > 0 THEN
+        RAISE 'role "%" may not set up the other roles', current_user
+        USING ERRCODE = 'WP001', DETAIL = 'A superuser must first run the statements in the hint.',
+              HINT = array_to_string(refused, ' ');
+    END IF;
+END;

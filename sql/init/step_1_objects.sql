@@ -1,10 +1,13 @@
 -- Step 1 of 2: the outbox table, its publication and the walpost schema. It is safe to run again.
 DO $walpost$
 DECLARE
-    is_new_table boolean := to_regclass({{table_literal}}) IS NULL;
+    is_new_table boolean;
 BEGIN
     PERFORM set_config('lock_timeout', {{lock_timeout}}, true);
 
+    {{>init/search_path.sql}}
+
+    is_new_table := to_regclass({{table_literal}}) IS NULL;
     IF is_new_table THEN
         {{>outbox/table.sql}}
     END IF;

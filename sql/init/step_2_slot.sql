@@ -6,6 +6,8 @@ DECLARE
     first_horizon     xid8;
     first_fingerprint text;
 BEGIN
+    {{>init/search_path.sql}}
+
     IF EXISTS (SELECT FROM walpost.pipelines WHERE slot = {{slot}}) THEN
         IF is_new_slot THEN
             RAISE 'replication slot % is gone, and a new one would hide the gap', {{slot}};

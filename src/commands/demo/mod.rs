@@ -86,6 +86,7 @@ async fn init(database: &ConnInfo) -> Result<Pipeline> {
         lock_timeout: Duration::from_secs(10),
         failover: false,
         role: None,
+        app_role: None,
         backfill: None,
         layout: None,
         needs_a_table: false,

@@ -11,7 +11,8 @@ use crate::commands::flags::{PipelineFlags, PolicyFlags, duration, duration_or_n
 use crate::commands::output::print;
 use crate::commands::signals::exit_on_signal;
 use crate::commands::text::counted;
-use crate::model::error::{Printable, Result};
+use crate::model::advice::Step;
+use crate::model::error::{Error, Printable, Result};
 use crate::model::event::Delivery;
 use crate::model::name::Name;
 use crate::resend::backfill;
@@ -22,9 +23,11 @@ use crate::source::Layout;
 pub struct Flags {
     /// Print the SQL for your migration tool instead of running it.
     ///
-    /// This connects to nothing.
-    #[arg(long, conflicts_with = "json")]
-    print_sql: bool,
+    /// This connects to nothing. With `table` it prints only a plain outbox table, which any
+    /// Postgres takes inside a transaction. Run `walpost init` at each deploy for the rest.
+    #[arg(long, value_name = "PART", num_args = 0..=1, default_missing_value = "all")]
+    #[arg(conflicts_with = "json")]
+    print_sql: Option<Part>,
     /// Send the rows that the table already holds, or only those for which this SQL condition is
     /// true.
     ///
@@ -41,6 +44,11 @@ pub struct Flags {
     /// Create this role if it is missing, and grant it what `walpost run` needs.
     #[arg(long, value_name = "NAME")]
     role: Option<Name>,
+    /// Create this role if it is missing, and grant it what your application needs to write events.
+    ///
+    /// It may then insert into the outbox, read it, and call `walpost.next_version`.
+    #[arg(long, value_name = "NAME")]
+    app_role: Option<Name>,
     /// Create a plain table instead of one that is partitioned by day.
     ///
     /// A plain table needs no pg_partman, but walpost never removes its old rows.
@@ -88,6 +96,15 @@ pub struct Flags {
     pipeline: PipelineFlags,
 }
 
+/// What `--print-sql` prints.
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Part {
+    /// Everything that `init` sets up.
+    All,
+    /// The outbox table alone.
+    Table,
+}
+
 fn drop_after(text: &str) -> Result<DropAfter, String> {
     Ok(duration_or_never::<36_500>(text)?.map_or(DropAfter::Never, DropAfter::Age))
 }
@@ -112,14 +129,17 @@ pub async fn execute(flags: Flags) -> Result<()> {
         lock_timeout: flags.lock_timeout,
         failover: !flags.no_failover,
         role: flags.role,
+        app_role: flags.app_role,
         backfill: flags.backfill,
         // Without any record flag, the table's columns are not checked, because `run` may be given
         // such flags later.
         layout: (layout.flags() != Layout::native().flags()).then_some(layout),
         needs_a_table: !flags.pipeline.layout.is_native(),
     };
-    if flags.print_sql {
-        return print(&Script::new(&plan)?.text());
+    match flags.print_sql {
+        Some(Part::All) => return print(&Script::new(&plan)?.text()),
+        Some(Part::Table) => return print(&table_alone(&plan)?),
+        None => {}
     }
     exit_on_signal()?;
     let Some(condition) = &plan.backfill else {
@@ -155,6 +175,15 @@ pub async fn execute(flags: Flags) -> Result<()> {
         json!({ "rows": rows, "sent": sent, "queued": queued, "in_kafka": in_kafka }),
     );
     print(&Value::Object(json).to_string())
+}
+
+fn table_alone(plan: &Plan) -> Result<String> {
+    if plan.role.is_some() || plan.app_role.is_some() {
+        return Err(Error::usage("--print-sql=table prints no roles and no grants")
+            .note("Give --role and --app-role to the walpost init that runs at deploy time.")
+            .next(Step::again().without("--role").without("--app-role")));
+    }
+    Ok(Script::table_alone(plan))
 }
 
 fn as_json(objects: &[Object]) -> Map<String, Value> {

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use postgres_protocol::escape::{escape_identifier, escape_literal};
+use postgres_protocol::escape::escape_literal;
 
 use crate::model::error::{Error, Result};
 use crate::model::name::{Name, Pipeline};
@@ -22,6 +22,8 @@ macro_rules! templates {
 const TEMPLATES: &[(&str, &str)] = templates![
     "init/install_schema.sql",
     "init/role.sql",
+    "init/role_privileges.sql",
+    "init/search_path.sql",
     "init/step_1_objects.sql",
     "init/step_2_backfill.sql",
     "init/step_2_slot.sql",
@@ -39,6 +41,7 @@ const TEMPLATES: &[(&str, &str)] = templates![
     "schema/parking/leader.sql",
     "schema/parking/operator.sql",
     "schema/parking/tables.sql",
+    "schema/parts.sql",
     "schema/pipeline.sql",
     "schema/retention/default_partition.sql",
     "schema/retention/drop.sql",
@@ -78,6 +81,8 @@ pub struct Plan {
     pub failover: bool,
     /// A role to create if it is missing, and to grant what `run` needs.
     pub role: Option<Name>,
+    /// A role to create if it is missing, and to grant what writing events needs.
+    pub app_role: Option<Name>,
     /// The condition of a backfill. With one, the backfill makes the slot, and the script does not.
     pub backfill: Option<String>,
     /// The layout that the table must fit, if the table already exists.
@@ -99,8 +104,14 @@ impl Script {
     pub fn new(plan: &Plan) -> Result<Self> {
         let Pipeline { table, publication, .. } = &plan.pipeline;
         // The names appear inside a block that is quoted with this tag, and must not end it.
-        if format!("{table} {publication} {}", role_name(plan)).contains("$walpost$") {
+        let (role, app_role) = (role_name(&plan.role), role_name(&plan.app_role));
+        if format!("{table} {publication} {role} {app_role}").contains("$walpost$") {
             return Err(Error::usage("a name cannot contain $walpost$").next("choose another"));
+        }
+        if !role.is_empty() && role == app_role {
+            return Err(Error::usage("--role and --app-role name the same role")
+                .note("The relay's role gets REPLICATION, with which it can read every table.")
+                .next("give the relay a role of its own"));
         }
         let values = values(plan);
         let render = |path| fill(&expand_includes(path, plan), &values);
@@ -114,14 +125,22 @@ impl Script {
         })
     }
 
+    /// A plain table with a primary key, as ORMs want one, in statements that any Postgres takes.
+    pub fn table_alone(plan: &Plan) -> String {
+        let plan = Plan { is_partitioned: false, ..plan.clone() };
+        let mut values = vec![("primary_key", " PRIMARY KEY".into())];
+        values.extend(self::values(&plan));
+        fill(&expand_includes("outbox/table.sql", &plan), &values)
+    }
+
     /// Both steps as one text, for psql or for a tool that sends a whole file.
     pub fn text(&self) -> String {
         format!("BEGIN;\n\n{}\nCOMMIT;\n\n{}", self.objects, self.slot)
     }
 }
 
-fn role_name(plan: &Plan) -> &str {
-    plan.role.as_ref().map_or("", |role| &role.text)
+fn role_name(role: &Option<Name>) -> &str {
+    role.as_ref().map_or("", |role| &role.text)
 }
 
 /// The SQL that each `{{name}}` stands for.
@@ -148,11 +167,12 @@ fn values(plan: &Plan) -> Vec<(&'static str, String)> {
         ("table_literal", escape_literal(&table.to_string())),
         ("publication", publication.to_string()),
         ("publication_literal", escape_literal(&publication.text)),
-        ("role", escape_identifier(role_name(plan))),
-        ("role_literal", escape_literal(role_name(plan))),
+        ("role_literal", escape_literal(role_name(&plan.role))),
+        ("app_role_literal", escape_literal(role_name(&plan.app_role))),
         ("slot", escape_literal(slot.as_str())),
         ("payload_type", payload_type.into()),
         ("empty_payload", empty_payload.into()),
+        ("primary_key", String::new()),
         ("partition_clause", partition_clause.into()),
         ("detach_after", detach_after),
         ("drop_after", drop_after),
@@ -176,7 +196,7 @@ fn template(path: &str, plan: &Plan) -> &'static str {
         "outbox/partitions.sql" if !plan.is_partitioned => {
             "NULL; -- A plain table has no partitions."
         }
-        "init/role.sql" if plan.role.is_none() => "",
+        "init/role.sql" if plan.role.is_none() && plan.app_role.is_none() => "",
         _ => TEMPLATES.iter().find(|(known, _)| *known == path).expect("a path in TEMPLATES").1,
     }
 }

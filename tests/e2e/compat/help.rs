@@ -10,7 +10,9 @@ pub fn describe(binary: &Path, command: &[&str]) -> Vec<String> {
     let name = [&["walpost"], command].concat().join(" ");
     let mut lines = vec![format!("command {name}")];
     for flag in flag_entries(&help) {
-        lines.push(format!("flag {name} {}", describe_flag(&flag)));
+        let usage = describe_flag(&flag);
+        lines.extend(usage.strip_suffix(" [VALUE]").map(|bare| format!("flag {name} {bare}")));
+        lines.push(format!("flag {name} {usage}"));
         let long = flag.split_whitespace().find(|word| word.starts_with("--")).unwrap();
         lines
             .extend(describe_values(&flag).iter().map(|fact| format!("flag {name} {long} {fact}")));
