@@ -1,5 +1,5 @@
--- How a table belongs to a publication. The first parameter names the publication, and the second the
--- table. It reads only the catalog, and does not lock the table.
+-- How a table belongs to a publication. The first parameter names the publication, and the second is the
+-- table's oid. It reads only the catalog, and does not lock the table.
 --
 -- `fingerprint` lists the catalog rows that put the table in the publication, whether directly, through
 -- a parent or through a schema. It changes for good if the table leaves, even for a moment.
@@ -21,4 +21,4 @@ FROM pg_publication p, pg_class c, LATERAL (
     WHERE t.oid = ANY (ARRAY(SELECT pg_partition_ancestors(c.oid)::oid) || c.oid)
       AND entry.refclassid = 'pg_publication'::regclass AND entry.refobjid = p.oid
 ) entries
-WHERE p.pubname = $1 AND c.oid = to_regclass($2)
+WHERE p.pubname = $1 AND c.oid = $2

@@ -17,6 +17,10 @@ BEGIN
         {{>migrations/to_version_3.sql}}
     END IF;
 
+    IF old_version BETWEEN 1 AND 3 THEN
+        {{>migrations/to_version_4.sql}}
+    END IF;
+
     -- The definitions create each table that the old version lacked, and replace every function and trigger.
     IF old_version < {{schema_version}} THEN
         UPDATE walpost.schema_version SET version = {{schema_version}};

@@ -24,7 +24,7 @@ BEGIN
         SELECT fingerprint FROM (
             {{>publication_entry.sql}}
         ) membership
-    $query$ INTO STRICT first_fingerprint USING {{publication_literal}}::name, {{table_literal}}::text;
+    $query$ INTO STRICT first_fingerprint USING {{publication_literal}}::name, {{table_literal}}::regclass::oid;
 
     -- Making a slot waits for every transaction that has written, in any database.
     PERFORM set_config('lock_timeout', {{lock_timeout}}, true);

@@ -12,6 +12,7 @@ IF old_version < 1 THEN
         -- The system identifier of the Postgres cluster that the slot was made in.
         system_id   bigint NOT NULL,
         table_oid   oid NOT NULL,
+        -- The table's qualified name when a leader last saw it. After a restore, the oid is no use.
         table_name  text NOT NULL,
         publication text NOT NULL,
         -- What walpost.publication_entry() returned when the slot was made or adopted.
@@ -34,7 +35,10 @@ IF old_version < 1 THEN
         -- `walpost recover` would look for the records in the wrong place.
         layout      text,
         -- The condition given to `init --backfill`, if the pipeline began with a backfill.
-        backfill    text
+        backfill    text,
+        -- The last leader's --table and record flags as data, which other commands take as their
+        -- defaults. src/pipeline/settings.rs has the format.
+        settings    json
     );
     GRANT SELECT ON walpost.pipelines TO PUBLIC;
 END IF;
@@ -115,12 +119,32 @@ LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $function
     UPDATE walpost.pipelines SET gap = cause WHERE slot = slot_name AND gap IS NULL
 $function$;
 
+-- Stores a pipeline's settings, and the name that its table has now.
+CREATE OR REPLACE FUNCTION walpost.note_settings(slot_name text, new_settings json)
+RETURNS void
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $function$
+    SELECT walpost.require_trust();
+    UPDATE walpost.pipelines
+    SET settings = new_settings,
+        table_name = coalesce((SELECT format('%I.%I', nspname, relname)
+                               FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace, pg_control_system()
+                               WHERE c.oid = table_oid AND system_identifier = system_id), table_name)
+    WHERE slot = slot_name
+$function$;
+
 -- The fingerprint of a table's membership in a publication. The arguments are the publication's name
--- and the table's.
-CREATE OR REPLACE FUNCTION walpost.publication_entry(text, text)
+-- and the table's oid.
+CREATE OR REPLACE FUNCTION walpost.publication_entry_by_oid(text, oid)
 RETURNS text
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $function$
     SELECT fingerprint FROM (
         {{>publication_entry.sql}}
     ) membership
+$function$;
+
+-- The same, by the table's name.
+CREATE OR REPLACE FUNCTION walpost.publication_entry(text, text)
+RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $function$
+    SELECT walpost.publication_entry_by_oid($1, to_regclass($2))
 $function$;

@@ -6,35 +6,96 @@ use std::time::Duration;
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
 
-use super::layout::LayoutFlags;
+use super::record_flags::{self, GivenRecordFlags};
 use crate::kafka::KafkaConfig;
 use crate::kafka::checkpoint::CHECKPOINT_TOPIC;
 use crate::model::error::Result;
+use crate::model::event::Delivery;
 use crate::model::name::{Name, Pipeline, SlotName, TableName};
 use crate::model::poison::{PoisonRules, Policy};
 use crate::model::text_file;
 use crate::pipeline::context::Outbox;
-use crate::postgres::ConnInfo;
-use crate::source::is_legal_topic;
+use crate::pipeline::recorded::{self, RecordedPipeline, Wanted};
+use crate::pipeline::settings::RecordFlags;
+use crate::postgres::{ConnInfo, connect};
+use crate::source::{Layout, is_legal_topic};
 
+/// The connection and record flags. Every command that works on a pipeline takes all of them, so that one set
+/// serves them all.
 #[derive(Args)]
+#[command(about = None, long_about = None)]
 pub struct PipelineFlags {
     #[command(flatten)]
     pub postgres: PostgresFlags,
     #[command(flatten)]
     pub kafka: KafkaFlags,
     #[command(flatten)]
-    pub layout: LayoutFlags,
+    pub record: GivenRecordFlags,
+}
+
+/// A pipeline as a command's flags and the pipeline record together describe it.
+pub struct Resolved {
+    pub database: ConnInfo,
+    pub pipeline: Pipeline,
+    pub record_flags: RecordFlags,
+    /// The mode of the last leader, if the pipeline is recorded.
+    pub delivery: Option<Delivery>,
+}
+
+impl Resolved {
+    pub fn layout(&self) -> Result<Layout> {
+        record_flags::parse(&self.record_flags)?.layout()
+    }
+
+    pub fn with_kafka(self, kafka: KafkaConfig) -> Result<Outbox> {
+        Ok(Outbox {
+            layout: self.layout()?,
+            database: self.database,
+            pipeline: self.pipeline,
+            kafka,
+        })
+    }
 }
 
 impl PipelineFlags {
-    pub fn outbox(self) -> Result<Outbox> {
-        Ok(Outbox {
-            database: self.postgres.database()?,
-            pipeline: self.postgres.pipeline(),
-            layout: self.layout.layout()?,
-            kafka: self.kafka.config()?,
+    /// Goes by the flags and their defaults alone, as `run` does.
+    pub fn as_given(&self) -> Result<Resolved> {
+        let (database, pipeline) = (self.postgres.database()?, self.postgres.pipeline());
+        Ok(Resolved { database, pipeline, record_flags: self.record.alone(), delivery: None })
+    }
+
+    /// Takes what the flags do not say from the pipeline record.
+    pub async fn resolve(&self) -> Result<Resolved> {
+        let given = self.as_given()?;
+        let PostgresFlags { table, publication, slot, .. } = &self.postgres;
+        let wanted = Wanted {
+            slot: slot.as_ref(),
+            table: table.as_ref(),
+            publication: publication.as_ref(),
+            default_slot: &given.pipeline.slot,
+        };
+        let mut db = connect(&given.database).await?;
+        let recorded = recorded::pick(&mut db, wanted).await;
+        db.close().await;
+        let Some(RecordedPipeline { pipeline, record_flags, delivery, .. }) = recorded? else {
+            return Ok(given);
+        };
+        Ok(Resolved {
+            database: given.database,
+            pipeline: Pipeline {
+                table: table.clone().unwrap_or(pipeline.table),
+                publication: publication.clone().unwrap_or(pipeline.publication),
+                slot: pipeline.slot,
+            },
+            record_flags: self.record.over(&record_flags),
+            delivery: Some(delivery),
         })
+    }
+
+    /// For a command that needs Kafka. A mistake in the flags is reported before anything connects.
+    pub async fn outbox(&self) -> Result<Outbox> {
+        let kafka = self.as_given()?.with_kafka(self.kafka.config()?)?.kafka;
+        self.resolve().await?.with_kafka(kafka)
     }
 }
 
@@ -51,19 +112,25 @@ pub struct PostgresFlags {
     /// Read the connection string from this file instead of --database-url.
     #[arg(long, env = "WALPOST_DATABASE_URL_FILE", value_name = "FILE")]
     database_url_file: Option<PathBuf>,
-    /// Use this table as the outbox.
+    /// Use this table as the outbox [default: outbox]
     ///
-    /// Write the name as in SQL. It may have a schema, and it may be quoted.
-    #[arg(long, env = "WALPOST_TABLE", value_name = "NAME", default_value = "outbox")]
-    table: TableName,
-    /// Use this publication, which tells Postgres to stream the outbox's inserts.
-    #[arg(long, env = "WALPOST_PUBLICATION", value_name = "NAME", default_value = "walpost")]
-    publication: Name,
-    /// Use this replication slot, in which Postgres keeps events until they are delivered.
+    /// Write the name as in SQL. It may have a schema, and it may be quoted. A recorded pipeline
+    /// follows its table if that is renamed or moved. Commands other than `run` take their default
+    /// from the pipeline record.
+    #[arg(long, env = "WALPOST_TABLE", value_name = "NAME")]
+    table: Option<TableName>,
+    /// Use this publication, which tells Postgres to stream the outbox's inserts [default: walpost]
     ///
-    /// Each pipeline needs a slot of its own.
-    #[arg(long, env = "WALPOST_SLOT", value_name = "NAME", default_value = "walpost")]
-    slot: SlotName,
+    /// Commands other than `run` take their default from the pipeline record.
+    #[arg(long, env = "WALPOST_PUBLICATION", value_name = "NAME")]
+    publication: Option<Name>,
+    /// Use this replication slot, in which Postgres keeps events until they are delivered [default:
+    /// walpost]
+    ///
+    /// Each pipeline needs a slot of its own. If the database has only one pipeline, commands other
+    /// than `run` find its slot by themselves.
+    #[arg(long, env = "WALPOST_SLOT", value_name = "NAME")]
+    slot: Option<SlotName>,
 }
 
 impl PostgresFlags {
@@ -77,11 +144,15 @@ impl PostgresFlags {
         Ok(ConnInfo::parse(&text, &env)?.preferring_the_primary())
     }
 
+    pub fn has_slot(&self) -> bool {
+        self.slot.is_some()
+    }
+
     pub fn pipeline(&self) -> Pipeline {
         Pipeline {
-            table: self.table.clone(),
-            publication: self.publication.clone(),
-            slot: self.slot.clone(),
+            table: self.table.clone().unwrap_or(TableName { schema: None, name: "outbox".into() }),
+            publication: self.publication.clone().unwrap_or(Name::exact("walpost")),
+            slot: self.slot.clone().unwrap_or_default(),
         }
     }
 }

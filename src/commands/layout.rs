@@ -42,8 +42,8 @@ pub struct LayoutFlags {
     /// Say which kind of outbox table you have.
     ///
     /// This sets the defaults of the other record flags, which say how a row becomes a Kafka
-    /// record. The defaults shown are those of `native`. Give every command the same record flags,
-    /// and try them with `walpost doctor --sample 3`.
+    /// record. The defaults shown are those of `native`. Commands other than `run` take the
+    /// record flags that you leave out from the last `run`. Try them with `walpost doctor --sample 3`.
     #[arg(long, env = "WALPOST_LAYOUT", default_value = "native", ignore_case = true)]
     layout: Preset,
     /// Take the topic from this column [default: topic]
@@ -96,14 +96,14 @@ pub struct LayoutFlags {
     /// If the column is NULL, the key chooses the partition. A key's events are then in order only
     /// within each partition.
     #[arg(long, env = "WALPOST_PARTITION_COLUMN", value_name = "COLUMN")]
-    partition_column: Option<Name>,
+    partition_column: Option<OptionalColumn>,
     /// Take the record's timestamp from this column.
     ///
     /// It may hold timestamps, dates, or numbers that count from 1970. Without this flag, or if the
     /// column is NULL, the timestamp is the time of sending. An old timestamp can make the broker
     /// expire a late event at once.
     #[arg(long, env = "WALPOST_TIMESTAMP_COLUMN", value_name = "COLUMN")]
-    timestamp_column: Option<Name>,
+    timestamp_column: Option<OptionalColumn>,
     /// Take the event's id from this column [default: event_id]
     ///
     /// Consumers can use the id to drop duplicates, and `verify` and `recover` need it to find an
@@ -194,14 +194,13 @@ impl LayoutFlags {
             layout.payload.name = column;
         }
         let no_column = self.key_header.as_ref().map(|_| OptionalColumn(None));
-        let named = |name: Option<Name>| Some(OptionalColumn(name));
         for (setting, given, flag) in [
             (&mut layout.key, self.key_column.or(no_column), "--key-column"),
             (&mut layout.id, self.event_id_column, "--event-id-column"),
             (&mut layout.headers, self.headers_column, "--headers-column"),
             (&mut layout.version, self.version_column, "--version-column"),
-            (&mut layout.partition, named(self.partition_column), "--partition-column"),
-            (&mut layout.timestamp, named(self.timestamp_column), "--timestamp-column"),
+            (&mut layout.partition, self.partition_column, "--partition-column"),
+            (&mut layout.timestamp, self.timestamp_column, "--timestamp-column"),
         ] {
             if let Some(OptionalColumn(column)) = given {
                 *setting = column.map(|column| LayoutColumn::required(column, flag));

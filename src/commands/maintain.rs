@@ -3,7 +3,7 @@
 use clap::Args;
 use serde_json::{Value, json};
 
-use super::flags::PostgresFlags;
+use super::flags::{PipelineFlags, Resolved};
 use super::output::print;
 use super::signals::exit_on_signal;
 use crate::model::error::{Error, Printable, Result};
@@ -17,16 +17,16 @@ pub struct Flags {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    postgres: PostgresFlags,
+    pipeline: PipelineFlags,
 }
 
 pub async fn execute(flags: Flags) -> Result<()> {
     exit_on_signal()?;
-    let (database, pipeline) = (flags.postgres.database()?, flags.postgres.pipeline());
+    let Resolved { database, pipeline, .. } = flags.pipeline.resolve().await?;
     let mut context = CommandContext::connect(&database, &pipeline).await?;
     let table = context.table()?.clone();
     let steps = match context.catalog.schema_version {
-        Some(_) => retention::maintain(&mut context.db, &pipeline.table).await?,
+        Some(_) => retention::maintain(&mut context.db, table.oid).await?,
         None => {
             let detail = format!("{table} is left alone, as init did not partition it");
             vec![MaintenanceStep { action: MaintenanceAction::Unmanaged, detail }]

@@ -11,6 +11,7 @@ mod logging;
 mod maintain;
 mod output;
 mod parked;
+mod record_flags;
 mod recover;
 #[cfg(test)]
 mod reference;
@@ -80,7 +81,7 @@ enum Command {
     Status(status::Flags),
     /// Check the set-up of Postgres and Kafka, and print a fix for each problem.
     ///
-    /// Give it the same connection and record flags as `walpost run`. It changes nothing. It exits
+    /// It takes the flags that you leave out from the last `walpost run`. It changes nothing. It exits
     /// with code 1 if it finds a problem; a warning does not change the exit code.
     #[command(
         after_help = "Example:\n  walpost doctor --brokers localhost:9092\n  walpost doctor --layout debezium --sample 3"
@@ -98,7 +99,7 @@ enum Command {
     Parked(parked::Command),
     /// Check that the outbox's rows have reached Kafka, unchanged and in order.
     ///
-    /// Give it the same connection and record flags as `walpost run`. It sends nothing. It exits
+    /// It takes the record flags that you leave out from the last `walpost run`. It sends nothing. It exits
     /// with code 1 if an event is missing, changed or out of order.
     #[command(after_help = "Example:\n  walpost verify --brokers localhost:9092 --since 6h")]
     Verify(Box<verify::Flags>),

@@ -32,7 +32,8 @@ pub struct Flags {
     assume_delivered: bool,
     /// Continue even if the record flags differ from those of the last `walpost run`.
     ///
-    /// Events are then looked for in Kafka, and sent, as the new flags say.
+    /// Events are then looked for in Kafka, and sent, as the given flags say. No record flag is taken
+    /// from the last run.
     #[arg(long)]
     other_layout: bool,
     /// Continue even if some rows of the gap may have been deleted from the outbox.
@@ -72,7 +73,11 @@ pub async fn execute(flags: Flags) -> Result<()> {
         lock_timeout: flags.lock_timeout,
         rules: flags.policy.rules(),
     };
-    let report = recover::recover(&flags.pipeline.outbox()?, &options).await?;
+    let mut outbox = flags.pipeline.outbox().await?;
+    if flags.other_layout {
+        outbox.layout = flags.pipeline.as_given()?.layout()?;
+    }
+    let report = recover::recover(&outbox, &options).await?;
     print(&if flags.json { as_json(&report, &options) } else { as_text(&report, &options) })
 }
 

@@ -77,7 +77,7 @@ pub async fn execute(flags: Flags) -> Result<(), Failure> {
         rate: flags.rate,
         skip_events: flags.skip_event,
     };
-    let report = replay::replay(&flags.pipeline.outbox()?, &selection, &options).await?;
+    let report = replay::replay(&flags.pipeline.outbox().await?, &selection, &options).await?;
     print(&if flags.json { as_json(&report, &options) } else { as_text(&report, &options) })?;
     if report.selected == 0 {
         return Err(Exit::DidNotFinish.because(Error::fatal("no retained row was selected")));

@@ -113,12 +113,14 @@ pub async fn execute(flags: Flags) -> Result<()> {
     let shutdown = Shutdown::new(flags.shutdown_timeout);
     let requester = shutdown.clone();
     on_signal(move || requester.request())?;
-    let Outbox { database, pipeline, layout, kafka } = flags.pipeline.outbox()?;
+    let Outbox { database, pipeline, layout, kafka } =
+        flags.pipeline.as_given()?.with_kafka(flags.pipeline.kafka.config()?)?;
     let dead_letter_topic = layout.prefixed(&flags.poison.dead_letter_topic);
     let config = Config {
         database,
         pipeline,
         layout,
+        record_flags: flags.pipeline.record.alone(),
         kafka,
         max_buffer: flags.max_buffer,
         until_caught_up: flags.until_caught_up,

@@ -8,7 +8,7 @@ use clap::Args;
 use tracing::warn;
 
 use super::exit::{Exit, Failure};
-use super::flags::PostgresFlags;
+use super::flags::{PipelineFlags, Resolved};
 use super::output::print;
 use super::signals::on_signal;
 use super::text::table;
@@ -38,7 +38,7 @@ pub struct Flags {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    postgres: PostgresFlags,
+    pipeline: PipelineFlags,
 }
 
 fn size(text: &str) -> Result<u64, &'static str> {
@@ -46,21 +46,19 @@ fn size(text: &str) -> Result<u64, &'static str> {
 }
 
 pub async fn execute(flags: Flags) -> Result<(), Failure> {
-    let peek = if flags.no_age { Decode::Never } else { Decode::AtOnce };
-    let mut status_reader =
-        StatusReader::new(flags.postgres.database()?, flags.postgres.pipeline(), peek);
     let (interrupt, interrupted) = tokio::sync::oneshot::channel::<()>();
     on_signal(move || drop(interrupt))?;
     tokio::select! {
-        ended = report(&mut status_reader, &flags) => ended,
+        ended = report(&flags) => ended,
         _ = interrupted => if flags.watch { Ok(()) } else { Err(Error::transient("interrupted").into()) },
     }
 }
 
-async fn report(status_reader: &mut StatusReader, flags: &Flags) -> Result<(), Failure> {
+async fn report(flags: &Flags) -> Result<(), Failure> {
     let is_screen = flags.watch && !flags.json && io::stdout().is_terminal();
+    let mut status_reader = None;
     loop {
-        match read(status_reader).await {
+        match read(&mut status_reader, flags).await {
             Err(error) if flags.watch && error.class == Class::Transient => {
                 warn!("{}", error.cause)
             }
@@ -78,8 +76,17 @@ async fn report(status_reader: &mut StatusReader, flags: &Flags) -> Result<(), F
     }
 }
 
-async fn read(status_reader: &mut StatusReader) -> Result<Status> {
+/// The first reading that reaches Postgres finds out which pipeline is meant.
+async fn read(status_reader: &mut Option<StatusReader>, flags: &Flags) -> Result<Status> {
     let read = async {
+        let status_reader = match status_reader {
+            Some(status_reader) => status_reader,
+            None => {
+                let Resolved { database, pipeline, .. } = flags.pipeline.resolve().await?;
+                let decode = if flags.no_age { Decode::Never } else { Decode::AtOnce };
+                status_reader.insert(StatusReader::new(database, pipeline, decode))
+            }
+        };
         let mut db = connect(&status_reader.database).await?;
         let status = status_reader.read(&mut db).await?;
         db.close().await;

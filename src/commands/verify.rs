@@ -2,6 +2,7 @@
 
 use clap::Args;
 use serde_json::{Map, Value, json};
+use tracing::warn;
 
 use super::exit::{Exit, Failure};
 use super::flags::PipelineFlags;
@@ -9,7 +10,9 @@ use super::output::print;
 use super::rows::{RowFlags, in_words};
 use super::signals::exit_on_signal;
 use super::text::{counted, table};
+use crate::kafka::{Scanner, blocking};
 use crate::model::error::{Error, Printable, Result};
+use crate::pipeline::context::Outbox;
 use crate::pipeline::gap;
 use crate::resend::DeliveryStatus;
 use crate::resend::verify::{self, ListedEvent, MAX_LISTED, VerifyReport};
@@ -45,7 +48,13 @@ pub struct Flags {
 pub async fn execute(flags: Flags) -> Result<(), Failure> {
     exit_on_signal()?;
     let selection = flags.rows.selection();
-    let report = verify::verify(&flags.pipeline.outbox()?, &selection).await?;
+    let mut outbox = flags.pipeline.outbox().await?;
+    if flags.pipeline.postgres.has_slot()
+        && !flags.pipeline.record.alone().contains_key("topic-prefix")
+    {
+        leave_out_shadow_prefix(&mut outbox).await?;
+    }
+    let report = verify::verify(&outbox, &selection).await?;
     print(&if flags.json { as_json(&report) } else { as_text(&report) })?;
     if let Some(error) = problems(&report) {
         return Err(Exit::FoundProblems.because(error));
@@ -59,6 +68,24 @@ pub async fn execute(flags: Flags) -> Result<(), Failure> {
         _ => return Ok(()),
     };
     Err(Exit::DidNotFinish.because(Error::fatal(cause)))
+}
+
+/// A shadow pipeline runs on a slot of its own, and writes to prefixed twins of another relay's topics. It is
+/// verified against that relay's topics.
+async fn leave_out_shadow_prefix(outbox: &mut Outbox) -> Result<()> {
+    let (kafka, prefix) = (outbox.kafka.clone(), outbox.layout.style.topic_prefix.clone());
+    if prefix.is_empty() {
+        return Ok(());
+    }
+    let topics = blocking(move || Scanner::new(&kafka)?.topic_names()).await?;
+    let mut twins = topics.iter().filter_map(|topic| topic.strip_prefix(&prefix)).peekable();
+    if twins.peek().is_none() || twins.any(|twin| topics.contains(twin)) {
+        warn!(
+            "comparing with the topics that have no prefix; for the pipeline's own, add --topic-prefix {prefix}"
+        );
+        outbox.layout.style.topic_prefix.clear();
+    }
+    Ok(())
 }
 
 fn problems(report: &VerifyReport) -> Option<Error> {

@@ -126,6 +126,13 @@ impl Scanner {
         Ok(metadata.map_err(|error| self.unreachable(&error.to_string()))?.brokers().len())
     }
 
+    /// The names of all the topics that this client may see.
+    pub fn topic_names(&self) -> Result<std::collections::HashSet<String>> {
+        let metadata = self.committed.consumer().fetch_metadata(None, REQUEST_TIMEOUT);
+        let metadata = metadata.map_err(|error| self.unreachable(&error.to_string()))?;
+        Ok(metadata.topics().iter().map(|topic| topic.name().into()).collect())
+    }
+
     pub fn describe(&self, topic: &str) -> Result<Result<TopicDescription, NoTopic>> {
         let (count, metadata) = match self.fetch_topic(topic)? {
             Ok(found) => found,

@@ -65,6 +65,19 @@ impl FromStr for TableName {
     }
 }
 
+impl TableName {
+    /// Whether this name could stand for the table with that qualified SQL name, under some search path and
+    /// with any case.
+    pub fn may_be(&self, sql_name: &str) -> bool {
+        let is_same = |one: &String, other: &String| one.eq_ignore_ascii_case(other);
+        sql_name.parse::<Self>().is_ok_and(|other| {
+            let schemas = self.schema.as_ref().zip(other.schema.as_ref());
+            is_same(&self.name, &other.name)
+                && schemas.is_none_or(|(own, other)| is_same(own, other))
+        })
+    }
+}
+
 impl fmt::Display for TableName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(schema) = &self.schema {
@@ -129,6 +142,12 @@ impl FromStr for SlotName {
             return Err("Postgres allows only lower-case letters, digits and _ here".into());
         }
         Ok(Self(name))
+    }
+}
+
+impl Default for SlotName {
+    fn default() -> Self {
+        Self("walpost".into())
     }
 }
 

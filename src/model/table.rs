@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::column_type::Kind;
-use super::name::Name;
+use super::name::{Name, TableName};
 
 #[derive(Clone, Debug)]
 pub struct Table {
@@ -29,6 +29,10 @@ pub struct TableColumn {
 }
 
 impl Table {
+    pub fn qualified_name(&self) -> TableName {
+        TableName { schema: Some(self.schema.clone()), name: self.name.clone() }
+    }
+
     pub fn column_names(&self) -> impl Iterator<Item = &str> + Clone {
         self.columns.iter().flatten().map(|column| column.name.as_str())
     }

@@ -2,6 +2,7 @@
 //!
 //! [`Catalog::read`] runs every second beside the stream, so it takes no lock on any user's table.
 
+use super::locate;
 use super::state::{self, PipelineState, SCHEMA_VERSION};
 use crate::model::error::Result;
 use crate::model::name::Pipeline;
@@ -10,7 +11,7 @@ use crate::postgres::Connection;
 pub use crate::postgres::catalog::{
     NotStreamed, Publication, Server, Slot, server, slot, slots_in_use,
 };
-use crate::postgres::catalog::{columns, descendants, publication, table};
+use crate::postgres::catalog::{columns, descendants, publication};
 
 /// A part that does not exist is `None`.
 #[derive(Debug)]
@@ -29,14 +30,6 @@ pub struct Catalog {
 impl Catalog {
     pub async fn read(db: &mut Connection, pipeline: &Pipeline) -> Result<Self> {
         let server = server(db).await?;
-        let mut table = table(db, &pipeline.table).await?;
-        let mut not_streamed = None;
-        let publication =
-            publication(db, &pipeline.publication, &pipeline.table.to_string()).await?;
-        if let Some(table) = &mut table {
-            table.columns = columns(db, &server, &pipeline.publication, table.oid).await?;
-            (table.descendants, not_streamed) = descendants(db, table.oid).await?;
-        }
         // The slot is read before the state, because a leader raises the ceiling before it moves
         // the slot. In the other order, the slot could seem to have moved past the ceiling.
         let slot = slot(db, &pipeline.slot).await?;
@@ -45,6 +38,14 @@ impl Catalog {
             Some(version @ ..=SCHEMA_VERSION) => state::read(db, &pipeline.slot, version).await?,
             _ => None,
         };
+        let mut table = locate::outbox(db, &pipeline.table, state.as_ref()).await?;
+        let oid = table.as_ref().map(|table| table.oid);
+        let publication = publication(db, &pipeline.publication, oid).await?;
+        let mut not_streamed = None;
+        if let Some(table) = &mut table {
+            table.columns = columns(db, &server, &pipeline.publication, table.oid).await?;
+            (table.descendants, not_streamed) = descendants(db, table.oid).await?;
+        }
         Ok(Self { server, table, not_streamed, publication, slot, schema_version, state })
     }
 

@@ -5,9 +5,9 @@ use super::catalog::{Catalog, NotStreamed, Server, Slot};
 use super::gap;
 use super::state::{PipelineState, SCHEMA_VERSION};
 use crate::model::error::{Error, Result};
-use crate::model::name::Pipeline;
+use crate::model::name::{Pipeline, TableName};
 use crate::model::table::Table;
-use crate::source::RelatedTables;
+use crate::source::{Layout, RelatedTables};
 
 pub fn server(server: &Server) -> Result<()> {
     if server.version < 140_000 {
@@ -89,6 +89,13 @@ pub fn pipeline<'a>(catalog: &'a Catalog, pipeline: &Pipeline) -> Result<(&'a Ta
     Ok((table, slot))
 }
 
+/// Checks that the table has the columns that the layout reads, and those that it has read before.
+pub fn layout(catalog: &Catalog, layout: &Layout, table: &Table) -> Result<()> {
+    layout.check(table)?;
+    let settings = catalog.state.as_ref().and_then(|state| state.settings.as_ref());
+    settings.map_or(Ok(()), |settings| settings.check_columns(layout, table))
+}
+
 /// Checks that this release can read the `walpost` schema.
 pub fn schema(version: Option<u32>) -> Result<()> {
     let Some(version) = version.filter(|&version| version > SCHEMA_VERSION) else { return Ok(()) };
@@ -138,8 +145,9 @@ pub fn state(catalog: &Catalog, pipeline: &Pipeline) -> Result<()> {
 
 pub fn matches_flags(catalog: &Catalog, state: &PipelineState, pipeline: &Pipeline) -> Result<()> {
     let slot = &pipeline.slot;
-    let is_other = |table: &Table| table.oid != state.table_oid && table.sql_name != state.table;
-    let names_none = catalog.table.is_none() && !state.table.contains(&pipeline.table.name);
+    let is_known = |name: &TableName| state.table_names().any(|known| name.may_be(known));
+    let is_other = |table: &Table| table.oid != state.table_oid && !is_known(&pipeline.table);
+    let names_none = catalog.table.is_none() && !is_known(&pipeline.table);
     if names_none
         || catalog.table.as_ref().is_some_and(is_other)
         || state.publication != pipeline.publication.text

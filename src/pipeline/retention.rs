@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use super::state;
 use crate::model::error::Result;
-use crate::model::name::TableName;
 use crate::model::table::Table;
 use crate::postgres::{ConnInfo, Connection, PgError, connect};
 
@@ -53,15 +52,12 @@ pub async fn is_managed(db: &mut Connection, table: &Table) -> Result<bool, PgEr
 }
 
 /// Runs rounds for as long as each changes something and leaves work for the next.
-pub async fn maintain(
-    db: &mut Connection,
-    table: &TableName,
-) -> Result<Vec<MaintenanceStep>, PgError> {
+pub async fn maintain(db: &mut Connection, table: u32) -> Result<Vec<MaintenanceStep>, PgError> {
     let sql = "SELECT action, detail FROM walpost.maintain($1::regclass)";
     let mut steps = Vec::new();
     for _ in 0..MAX_ROUNDS {
         let (known, mut has_more) = (steps.len(), false);
-        for row in db.write("", sql, &[&table.to_string()]).await? {
+        for row in db.write("", sql, &[&table]).await? {
             let action = MaintenanceAction::from(row.try_get::<_, &str>("action")?);
             let step = MaintenanceStep { action, detail: row.try_get("detail")? };
             if step.action == MaintenanceAction::More {
@@ -80,10 +76,7 @@ pub async fn maintain(
 
 /// The leader calls this on a timer. It does nothing on a Postgres standby, or before `init` has
 /// run.
-pub async fn maintain_if_primary(
-    database: &ConnInfo,
-    table: &TableName,
-) -> Result<Vec<MaintenanceStep>> {
+pub async fn maintain_if_primary(database: &ConnInfo, table: u32) -> Result<Vec<MaintenanceStep>> {
     let mut db = connect(database).await?;
     let is_primary = db.value("SELECT NOT pg_is_in_recovery()", &[]).await?;
     let steps = match state::schema_version(&mut db).await? {

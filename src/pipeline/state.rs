@@ -4,6 +4,7 @@
 
 use std::fmt;
 
+use super::settings::Settings;
 use crate::kafka::checkpoint::Checkpoint;
 use crate::model::error::{Error, Result};
 use crate::model::event::{Delivery, Lsn};
@@ -70,6 +71,7 @@ pub struct PipelineState {
     pub gap: Option<Gap>,
     /// The last leader's layout, as the flags that select it.
     pub layout: Option<String>,
+    pub settings: Option<Settings>,
     /// The SQL condition of the backfill with which the pipeline began.
     pub backfill: Option<String>,
     /// In microseconds since 2000.
@@ -142,7 +144,7 @@ pub(super) async fn read(
                publication, fingerprint, delivery = 'exactly-once' AS is_exactly_once, ceiling,
                coalesce(decisions, 0) AS decisions, coalesce(leader, 0) AS last_leader, gap, layout, backfill,
                ((extract(epoch FROM created_at) - 946684800) * 1e6)::bigint AS created_at,
-               pipelines.horizon IS NULL AS has_adopted_slot
+               pipelines.horizon IS NULL AS has_adopted_slot, to_json(pipelines) -> 'settings' AS settings
         FROM pg_control_system(), walpost.pipelines
              LEFT JOIN walpost.progress ON pipeline = id LEFT JOIN walpost.parking USING (slot)
         WHERE slot = $1";
@@ -165,6 +167,7 @@ pub(super) async fn read(
         last_leader: row.try_get("last_leader")?,
         gap: row.try_get::<_, Option<String>>("gap")?.map(Gap::decode),
         layout: row.try_get("layout")?,
+        settings: Settings::from_column(row.try_get("settings")?),
         backfill: row.try_get("backfill")?,
         created_at: row.try_get("created_at")?,
         has_adopted_slot: row.try_get("has_adopted_slot")?,
@@ -179,6 +182,16 @@ pub async fn note_gap(db: &mut Connection, slot: &SlotName, cause: &str) -> Resu
 }
 
 impl PipelineState {
+    /// The qualified names that the table has had. Some may come twice.
+    pub fn table_names(&self) -> impl Iterator<Item = &str> {
+        let earlier = self.settings.iter().flat_map(|settings| &settings.table_names);
+        earlier.chain([&self.table]).map(String::as_str)
+    }
+
+    pub fn has_settings_column(&self) -> bool {
+        self.version >= 4
+    }
+
     pub fn awaits_backfill(&self) -> bool {
         self.gap == Some(Gap::UnfinishedBackfill)
     }

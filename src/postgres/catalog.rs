@@ -82,14 +82,13 @@ pub async fn server(db: &mut Connection) -> Result<Server> {
     })
 }
 
-pub async fn table(db: &mut Connection, name: &TableName) -> Result<Option<Table>> {
-    let sql = "
-        SELECT c.oid, n.nspname, c.relname, format('%I.%I', n.nspname, c.relname) AS sql_name,
-               c.relkind = 'p' AS partitioned
-        FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-        WHERE c.oid = to_regclass($1)";
-    let Some(row) = db.query_opt(sql, &[&name.to_string()]).await? else { return Ok(None) };
-    Ok(Some(Table {
+const TABLES: &str = "
+    SELECT c.oid, n.nspname, c.relname, format('%I.%I', n.nspname, c.relname) AS sql_name,
+           c.relkind = 'p' AS partitioned, n.nspname = ANY (current_schemas(false)) AS is_on_search_path
+    FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace";
+
+fn read_table(row: &Row) -> Result<Table> {
+    Ok(Table {
         oid: row.try_get("oid")?,
         schema: row.try_get("nspname")?,
         name: row.try_get("relname")?,
@@ -97,7 +96,54 @@ pub async fn table(db: &mut Connection, name: &TableName) -> Result<Option<Table
         partitioned: row.try_get("partitioned")?,
         descendants: Vec::new(),
         columns: Vec::new(),
-    }))
+    })
+}
+
+/// Finds a name as SQL would, with two differences. A qualified name needs no privilege on its schema. And
+/// the `walpost` schema comes last, although it is first on the search path of a role named `walpost`.
+pub async fn table(db: &mut Connection, name: &TableName) -> Result<Option<Table>> {
+    let sql = format!(
+        "{TABLES} WHERE c.relname = $2 AND coalesce(n.nspname = $1, n.nspname = ANY (current_schemas(false)))
+         ORDER BY n.nspname = 'walpost', array_position(current_schemas(false), n.nspname) LIMIT 1"
+    );
+    db.query_opt(&sql, &[&name.schema, &name.name]).await?.as_ref().map(read_table).transpose()
+}
+
+pub async fn table_by_oid(db: &mut Connection, oid: u32) -> Result<Option<Table>> {
+    let sql = format!("{TABLES} WHERE c.oid = $1");
+    db.query_opt(&sql, &[&oid]).await?.as_ref().map(read_table).transpose()
+}
+
+/// The table that a publication lists, if it lists exactly one.
+pub async fn only_table_of(db: &mut Connection, publication: &str) -> Result<Option<Table>> {
+    let sql = format!(
+        "{TABLES} WHERE ARRAY[c.oid] = ARRAY(
+             SELECT prrelid FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid WHERE pubname = $1)"
+    );
+    db.query_opt(&sql, &[&publication]).await?.as_ref().map(read_table).transpose()
+}
+
+/// The first few tables that have this name if case is ignored, in any schema unless the name has one. Each
+/// comes with whether the name reaches its schema, by naming it or through the search path.
+pub async fn tables_named_like(
+    db: &mut Connection,
+    name: &TableName,
+) -> Result<Vec<(Table, bool)>> {
+    let sql = format!(
+        "{TABLES} WHERE lower(c.relname) = lower($2) AND c.relkind IN ('r', 'p') AND c.relpersistence <> 't'
+           AND coalesce(lower(n.nspname) = lower($1), n.nspname NOT IN ('walpost', 'pg_catalog', 'information_schema'))
+         ORDER BY is_on_search_path DESC, sql_name LIMIT 5"
+    );
+    let rows = db.query(&sql, &[&name.schema, &name.name]).await?;
+    let read = |row: &Row| {
+        Ok((read_table(row)?, name.schema.is_some() || row.is_true("is_on_search_path")?))
+    };
+    rows.iter().map(read).collect()
+}
+
+/// The schema in which a new table with an unqualified name belongs. It is never walpost's own.
+pub async fn schema_for_new_table(db: &mut Connection) -> Result<Option<String>> {
+    db.value("SELECT (array_remove(current_schemas(false), 'walpost'))[1]::text", &[]).await
 }
 
 /// Gives the oids of the table's partitions at any depth. It also gives the first of these tables
@@ -168,7 +214,7 @@ pub async fn columns(
 pub async fn publication(
     db: &mut Connection,
     name: &Name,
-    table: &str,
+    table: Option<u32>,
 ) -> Result<Option<Publication>> {
     // `writers` are the transactions that have changed the publication's catalog rows. One may
     // still be open unless it is older than the snapshot or has rolled back.
@@ -178,7 +224,7 @@ pub async fn publication(
                          LATERAL (SELECT age(oldest::xid)::bigint - age(writer)) since(distance)
              WHERE CASE WHEN writer <> 0 AND distance >= 0
                    THEN pg_xact_status((oldest::text::bigint + distance)::text::xid8) <> 'aborted' END) AS is_changing,
-         EXISTS (SELECT FROM pg_publication_rel r WHERE (prpubid, prrelid) = (pg_publication.oid, to_regclass($2))
+         EXISTS (SELECT FROM pg_publication_rel r WHERE (prpubid, prrelid) = (pg_publication.oid, $2)
                  AND CASE WHEN to_jsonb(r) ->> 'prqual' IS NOT NULL THEN NOT EXISTS (
                      SELECT FROM pg_class c JOIN pg_depend target ON (refclassid, refobjid) = ('pg_namespace'::regclass, relnamespace)
                      JOIN pg_depend entry USING (classid, objid)
@@ -240,13 +286,14 @@ pub async fn has_other_slot(db: &mut Connection, known: Vec<&str>) -> Result<boo
 pub async fn publishes_other_tables(
     db: &mut Connection,
     publication: &Name,
-    table: &TableName,
+    table: Option<u32>,
 ) -> Result<bool> {
     let sql = "
         SELECT FROM pg_publication WHERE pubname = $1 AND puballtables
         UNION SELECT FROM pg_publication_tables
-        WHERE pubname = $1 AND to_regclass(format('%I.%I', schemaname, tablename)) IS DISTINCT FROM to_regclass($2)";
-    db.exists(sql, &[&publication.text, &table.to_string()]).await
+        JOIN pg_namespace n ON nspname = schemaname JOIN pg_class c ON (relnamespace, relname) = (n.oid, tablename)
+        WHERE pubname = $1 AND c.oid IS DISTINCT FROM $2";
+    db.exists(sql, &[&publication.text, &table]).await
 }
 
 /// Whether a physical standby is connected, or has a slot.

@@ -2,7 +2,7 @@
 //! schema's owner.
 
 use crate::model::event::{Delivery, Position};
-use crate::model::name::{Pipeline, SlotName};
+use crate::model::name::SlotName;
 use crate::postgres::{Connection, Params, PgError, Xid8};
 
 type Result<T> = std::result::Result<T, PgError>;
@@ -62,7 +62,8 @@ pub async fn copy_temporary_slot(
 /// `run` start. `fingerprint` must have been read before the new slot was created.
 pub async fn close_gap(
     db: &mut Connection,
-    pipeline: &Pipeline,
+    slot: &SlotName,
+    table: u32,
     fingerprint: &str,
     delivery: Delivery,
     horizon: u64,
@@ -82,12 +83,6 @@ pub async fn close_gap(
         "UPDATE walpost.progress SET ceiling = confirmed_flush_lsn, horizon = $5, noted_by = pg_current_xact_id()
          FROM walpost.pipelines JOIN pg_replication_slots ON slot_name = slot WHERE slot = $1 AND pipeline = id",
     ];
-    let params: Params = &[
-        &pipeline.slot.as_str(),
-        &pipeline.table.to_string(),
-        &fingerprint,
-        &delivery.name(),
-        &Xid8(horizon),
-    ];
+    let params: Params = &[&slot.as_str(), &table, &fingerprint, &delivery.name(), &Xid8(horizon)];
     db.write_all("SET LOCAL synchronous_commit = on", &statements, params).await
 }

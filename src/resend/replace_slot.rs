@@ -93,9 +93,11 @@ pub(super) async fn run(
     if let Some(transactions) = sink.transactions().await? {
         transactions.store(checkpoint::first_of_epoch(&history, epoch, last).to_json()).await?;
     }
+    let table = context.table()?.oid;
     recovery_writes::close_gap(
         &mut context.db,
-        &outbox.pipeline,
+        slot,
+        table,
         context.catalog.fingerprint(),
         delivery,
         snapshot.xmin(),

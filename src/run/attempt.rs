@@ -37,6 +37,7 @@ pub(super) struct Attempt<'a> {
     config: &'a Config,
     state: &'a mut RetryState,
     history: History,
+    table_oid: u32,
     source: Source<'a>,
     relay: Relay,
     sink: Sink<'a>,
@@ -70,6 +71,7 @@ impl<'a> Attempt<'a> {
         let (name, resume) = (table.sql_name.clone(), state.parking().clone());
         let parking = ParkingWorker::start(config, name, parking, resume, &mut relay);
         state.versions().handle_start(relay.cursor().start());
+        let table_oid = table.oid;
         let capture = Capture::new(config.layout.clone(), table, related_tables);
         let confirmed = relay.ledger().confirmable();
         Ok(Self {
@@ -79,6 +81,7 @@ impl<'a> Attempt<'a> {
             config,
             state,
             history,
+            table_oid,
             relay,
             sink,
             parking,
@@ -124,7 +127,7 @@ impl<'a> Attempt<'a> {
         loop {
             let now = Instant::now();
             self.guards.handle_time(self.relay.ledger().confirmable(), self.delivery(), now)?;
-            maintenance.handle_time(self.config, now);
+            maintenance.handle_time(self.config, self.table_oid, now);
             self.advance(now)?;
             if let Some(end) = self.end() {
                 return Ok(Some(end));

@@ -11,6 +11,7 @@ use crate::model::event::{Delivery, Lsn};
 use crate::model::name::Pipeline;
 use crate::model::poison::PoisonRules;
 use crate::observe::meters::Meters;
+use crate::pipeline::settings::RecordFlags;
 use crate::postgres::ConnInfo;
 use crate::source::Layout;
 
@@ -18,6 +19,8 @@ pub struct Config {
     pub database: ConnInfo,
     pub pipeline: Pipeline,
     pub layout: Layout,
+    /// The flags that `layout` was made from.
+    pub record_flags: RecordFlags,
     pub kafka: KafkaConfig,
     pub delivery: Delivery,
     pub max_buffer: usize,

@@ -22,17 +22,17 @@ pub(super) struct MaintenanceTimer {
 }
 
 impl MaintenanceTimer {
-    pub fn handle_time(&mut self, config: &Config, now: Instant) {
+    /// `table` is the outbox's oid.
+    pub fn handle_time(&mut self, config: &Config, table: u32, now: Instant) {
         let Some(every) = config.maintain_every else { return };
         if let Some(ended) = self.round.try_join_next() {
             let wait = if ended.unwrap_or(false) { every } else { every.min(RETRY_AFTER) };
             self.due_at = Some(now + wait);
         }
         if self.round.is_empty() && self.due_at.is_none_or(|at| now >= at) {
-            let (database, table) = (config.database.clone(), config.pipeline.table.clone());
-            let meters = Arc::clone(&config.meters);
+            let (database, meters) = (config.database.clone(), Arc::clone(&config.meters));
             self.round.spawn(async move {
-                log_round(retention::maintain_if_primary(&database, &table).await, &meters)
+                log_round(retention::maintain_if_primary(&database, table).await, &meters)
             });
         }
     }

@@ -10,6 +10,7 @@ use crate::model::error::Result;
 use crate::model::table::Table;
 use crate::parking::ParkingResume;
 use crate::pipeline::catalog::Catalog;
+use crate::pipeline::checks;
 use crate::relay::Resume;
 
 pub(super) struct RetryState {
@@ -55,7 +56,7 @@ impl RetryState {
             self.versions.reset();
         }
         if self.last_seen.is_none() {
-            config.layout.check(table)?;
+            checks::layout(catalog, &config.layout, table)?;
         }
         let last_seen =
             self.last_seen.get_or_insert_with(|| LastSeenPipeline::new(history, catalog, table));

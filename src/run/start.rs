@@ -181,7 +181,8 @@ impl<'a> Starter<'a> {
         unconverted: Option<Lsn>,
     ) -> Result<Started<'a>> {
         let config = self.config;
-        let mut checker = PipelineChecker::new(config, db, walsender, &before, self.horizon);
+        let mut checker =
+            PipelineChecker::new(config, db, walsender, &before, &table, self.horizon);
         let catalog = checker.check().await?;
         let slot = checks::slot(&catalog, &config.pipeline)?;
         if let (None, Some(confirmed)) = (&catalog.state, state.last_seen().confirmed()) {

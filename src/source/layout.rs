@@ -125,6 +125,11 @@ impl Layout {
             .chain(self.header_columns.iter().map(|header| &header.column))
     }
 
+    /// The columns of the preset that a table need not have.
+    pub fn optional_columns(&self) -> impl Iterator<Item = &LayoutColumn> {
+        self.columns().filter(|column| column.is_optional)
+    }
+
     /// The flags that select this layout, in ASCII. Settings that equal those of the nearest preset
     /// are left out.
     pub fn flags(&self) -> String {

@@ -19,6 +19,7 @@ use crate::model::error::{Error, Result};
 use crate::model::event::Delivery;
 use crate::model::name::Pipeline;
 use crate::model::poison::PoisonRules;
+use crate::pipeline::settings::RecordFlags;
 use crate::postgres::{ConnInfo, Partman, connect};
 use crate::run::{self, Config, Shutdown};
 use crate::source::Layout;
@@ -42,6 +43,7 @@ pub(crate) async fn run(pg_bin: Option<PathBuf>, keep: bool, shutdown: &Shutdown
         pipeline: init(&database).await?,
         database,
         layout: Layout::native(),
+        record_flags: RecordFlags::new(),
         kafka: KafkaConfig::new(Some(&brokers), None, &[])?,
         max_buffer: 16 << 20,
         until_caught_up: false,
@@ -88,7 +90,8 @@ async fn init(database: &ConnInfo) -> Result<Pipeline> {
         role: None,
         app_role: None,
         backfill: None,
-        layout: None,
+        layout: Layout::native(),
+        record_flags: RecordFlags::new(),
         needs_a_table: false,
     };
     init::init(database, &plan).await?;

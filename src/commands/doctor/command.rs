@@ -12,15 +12,16 @@ use crate::commands::output::print;
 use crate::commands::signals::exit_on_signal;
 use crate::commands::text::counted;
 use crate::model::advice::Advice;
-use crate::model::error::{Error, Result};
+use crate::model::error::{Class, Error, Result};
 use crate::model::event::Delivery;
 use crate::model::poison::{PoisonRules, Policy};
 
 #[derive(Args)]
 pub struct Flags {
-    /// Check what this delivery mode needs, as given to `walpost run`.
-    #[arg(long, env = "WALPOST_DELIVERY", value_name = "MODE", default_value = "at-least-once")]
-    delivery: Delivery,
+    /// Check what this delivery mode needs, as given to `walpost run` [default: the mode of the last
+    /// run, or at-least-once]
+    #[arg(long, env = "WALPOST_DELIVERY", value_name = "MODE")]
+    delivery: Option<Delivery>,
     /// Check what this poison policy needs, as given to `walpost run`.
     #[arg(long, env = "WALPOST_ON_POISON", value_name = "POLICY", default_value = "halt")]
     on_poison: Policy,
@@ -49,12 +50,20 @@ pub struct Flags {
 
 pub async fn execute(flags: Flags) -> Result<(), Failure> {
     exit_on_signal()?;
+    let has_kafka = flags.sample.is_none() || flags.pipeline.kafka.is_given();
+    let kafka = has_kafka.then(|| flags.pipeline.kafka.config()).transpose()?;
+    let resolved = match flags.pipeline.resolve().await {
+        Err(several) if several.class == Class::Usage => return Err(several.into()),
+        // The checks report what is wrong with Postgres, and go on to Kafka.
+        resolved => resolved.or_else(|_| flags.pipeline.as_given())?,
+    };
     if let Some(count) = flags.sample {
-        return sample::show(flags.pipeline, count, flags.json).await;
+        return sample::show(resolved, kafka, count, flags.json).await;
     }
-    let outbox = flags.pipeline.outbox()?;
+    let delivery = flags.delivery.or(resolved.delivery).unwrap_or(Delivery::AtLeastOnce);
+    let outbox = resolved.with_kafka(flags.pipeline.kafka.config()?)?;
     let options = Options {
-        delivery: flags.delivery,
+        delivery,
         policy: flags.on_poison,
         dead_letter_topic: outbox.layout.prefixed(&flags.dead_letter_topic),
         topics: flags.topic,

@@ -141,7 +141,11 @@ impl Checker<'_> {
         }
         results.pass(
             "publication",
-            format!("{} publishes the inserts of {}", pipeline.publication, pipeline.table),
+            format!(
+                "{} publishes the inserts of {}",
+                pipeline.publication,
+                catalog.table.as_ref().map_or(&pipeline.table.name, |table| &table.sql_name)
+            ),
         );
 
         if catalog.slot.is_some() || catalog.state.is_none() {

@@ -3,18 +3,22 @@
 use serde_json::{Value, json};
 
 use crate::commands::exit::{Exit, Failure};
-use crate::commands::flags::PipelineFlags;
+use crate::commands::flags::Resolved;
 use crate::commands::output::print;
 use crate::commands::text::{contents, counted, headers_as_json, preview, table};
-use crate::kafka::blocking;
+use crate::kafka::{KafkaConfig, blocking};
 use crate::model::error::{Error, Result};
 use crate::pipeline::context::CommandContext;
 use crate::resend::sample::{self, Sample};
 
-pub async fn show(flags: PipelineFlags, count: usize, json: bool) -> Result<(), Failure> {
-    let kafka = flags.kafka.is_given().then(|| flags.kafka.config()).transpose()?;
-    let (database, pipeline) = (flags.postgres.database()?, flags.postgres.pipeline());
-    let layout = flags.layout.layout()?;
+pub async fn show(
+    resolved: Resolved,
+    kafka: Option<KafkaConfig>,
+    count: usize,
+    json: bool,
+) -> Result<(), Failure> {
+    let layout = resolved.layout()?;
+    let Resolved { database, pipeline, .. } = resolved;
     let read = async {
         let context = CommandContext::connect(&database, &pipeline).await?;
         let events = sample::newest(&context, &layout, count).await?;

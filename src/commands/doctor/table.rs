@@ -25,6 +25,9 @@ pub(super) async fn columns(
         return Ok(());
     };
     layout.faults(table).for_each(|fault| results.problem("columns", fault));
+    if let Some(settings) = catalog.state.as_ref().and_then(|state| state.settings.as_ref()) {
+        results.require("columns", settings.check_columns(layout, table));
+    }
     let Layout { key, id, headers, version, .. } = layout;
     for (source, without) in [
         (key, "events have no order in Kafka"),

@@ -7,17 +7,18 @@ use clap::builder::BoolishValueParser;
 use serde_json::{Map, Value, json};
 
 use super::{DropAfter, Object, PayloadType, Plan, Script};
-use crate::commands::flags::{PipelineFlags, PolicyFlags, duration, duration_or_never};
+use crate::commands::flags::{PipelineFlags, PolicyFlags, Resolved, duration, duration_or_never};
 use crate::commands::output::print;
+use crate::commands::record_flags;
 use crate::commands::signals::exit_on_signal;
 use crate::commands::text::counted;
 use crate::model::advice::Step;
 use crate::model::error::{Error, Printable, Result};
 use crate::model::event::Delivery;
 use crate::model::name::Name;
+use crate::pipeline::context::Outbox;
 use crate::resend::backfill;
 use crate::resend::recovery_plan::{IfUnsure, RecoveryOptions, RecoveryReport};
-use crate::source::Layout;
 
 #[derive(Args)]
 pub struct Flags {
@@ -119,9 +120,20 @@ fn condition(text: &str) -> Result<String, &'static str> {
 }
 
 pub async fn execute(flags: Flags) -> Result<()> {
-    let layout = flags.pipeline.layout.clone().layout()?;
+    let kafka = flags.backfill.as_ref().map(|_| flags.pipeline.kafka.config()).transpose()?;
+    let (pipeline, record_flags) = match flags.print_sql {
+        Some(_) => (flags.pipeline.postgres.pipeline(), flags.pipeline.record.alone()),
+        None => {
+            exit_on_signal()?;
+            flags.pipeline.as_given()?.layout()?;
+            let Resolved { pipeline, record_flags, .. } = flags.pipeline.resolve().await?;
+            (pipeline, record_flags)
+        }
+    };
+    let layout_flags = record_flags::parse(&record_flags)?;
+    let layout = layout_flags.clone().layout()?;
     let plan = Plan {
-        pipeline: flags.pipeline.postgres.pipeline(),
+        pipeline,
         payload_type: flags.payload_type,
         is_partitioned: !flags.no_partitions,
         detach_after: flags.detach_after,
@@ -131,26 +143,26 @@ pub async fn execute(flags: Flags) -> Result<()> {
         role: flags.role,
         app_role: flags.app_role,
         backfill: flags.backfill,
-        // Without any record flag, the table's columns are not checked, because `run` may be given
-        // such flags later.
-        layout: (layout.flags() != Layout::native().flags()).then_some(layout),
-        needs_a_table: !flags.pipeline.layout.is_native(),
+        layout,
+        record_flags,
+        needs_a_table: !layout_flags.is_native(),
     };
     match flags.print_sql {
         Some(Part::All) => return print(&Script::new(&plan)?.text()),
         Some(Part::Table) => return print(&table_alone(&plan)?),
         None => {}
     }
-    exit_on_signal()?;
-    let Some(condition) = &plan.backfill else {
-        let objects = super::init(&flags.pipeline.postgres.database()?, &plan).await?;
+    let database = flags.pipeline.postgres.database()?;
+    let Some((condition, kafka)) = plan.backfill.as_ref().zip(kafka) else {
+        let objects = super::init(&database, &plan).await?;
         return print(&if flags.json {
             Value::Object(as_json(&objects)).to_string()
         } else {
             as_text(&objects)
         });
     };
-    let outbox = flags.pipeline.outbox()?;
+    let outbox =
+        Outbox { database, pipeline: plan.pipeline.clone(), layout: plan.layout.clone(), kafka };
     let options = RecoveryOptions {
         dry_run: false,
         unsure: IfUnsure::Send,

@@ -4,12 +4,13 @@ pub(super) mod command;
 mod preflight;
 mod script;
 
-use tracing::{info, warn};
+use tracing::{debug, info, warn};
 
 pub use self::script::{DropAfter, PayloadType, Plan, Script};
 use crate::model::error::Result;
 use crate::model::table::Table;
 use crate::pipeline::catalog::Catalog;
+use crate::pipeline::settings::Settings;
 use crate::pipeline::state::{self, SCHEMA_VERSION};
 use crate::pipeline::{checks, lifecycle, retention};
 use crate::postgres::{ConnInfo, Connection, catalog, connect, naming_blockers};
@@ -43,6 +44,7 @@ pub async fn init(database: &ConnInfo, plan: &Plan) -> Result<Vec<Object>> {
     }
     let before = Catalog::read(&mut db, pipeline).await?;
     preflight::check(&mut db, &before, plan).await?;
+    let script = Script::new(&with_exact_table(&mut db, &before, plan).await?)?;
     execute(&mut db, database, &script.objects).await?;
     let create_slot = async {
         let after = Catalog::read(&mut db, pipeline).await?;
@@ -55,6 +57,9 @@ pub async fn init(database: &ConnInfo, plan: &Plan) -> Result<Vec<Object>> {
         ),
         Some(_) => error,
     })?;
+    if before.state.is_none() {
+        remember_flags(&mut db, plan, &table).await?;
+    }
     if plan.detach_after.is_some() || matches!(plan.drop_after, Some(DropAfter::Age(_))) {
         warn_if_not_partitioned(&mut db, &table).await?;
     }
@@ -67,6 +72,31 @@ pub async fn init(database: &ConnInfo, plan: &Plan) -> Result<Vec<Object>> {
         object("slot", pipeline.slot.as_str(), before.slot.is_none()),
         object("record", "walpost.pipelines", before.state.is_none()),
     ])
+}
+
+/// Names the table so that the script finds or makes the right one, whatever it was called in the flags.
+async fn with_exact_table(db: &mut Connection, catalog: &Catalog, plan: &Plan) -> Result<Plan> {
+    let mut plan = plan.clone();
+    match &catalog.table {
+        Some(table) => plan.pipeline.table = table.qualified_name(),
+        None if plan.pipeline.table.schema.is_none() => {
+            plan.pipeline.table.schema = catalog::schema_for_new_table(db).await?;
+        }
+        None => {}
+    }
+    Ok(plan)
+}
+
+/// Until a leader stores its own flags, other commands go by those of `init`. A role that may record a
+/// pipeline need not be trusted to change one, and then they are not stored.
+async fn remember_flags(db: &mut Connection, plan: &Plan, table: &Table) -> Result<()> {
+    let Plan { pipeline, record_flags, layout, .. } = plan;
+    let settings = Settings::new(None, &pipeline.table, table, record_flags, layout);
+    match settings.save(db, &pipeline.slot).await {
+        Err(error) if error.code() == "42501" => debug!("the flags are not remembered: {error}"),
+        saved => saved?,
+    }
+    Ok(())
 }
 
 async fn execute(db: &mut Connection, database: &ConnInfo, sql: &str) -> Result<()> {

@@ -1,11 +1,13 @@
 //! Finds what would make `init` fail before it changes anything, and gives the exact fix.
 
 use super::script::Plan;
+use crate::model::advice::Step;
 use crate::model::error::{Error, Result};
 use crate::pipeline::catalog::Catalog;
 use crate::pipeline::state::{self, PipelineState};
 use crate::pipeline::{checks, lifecycle};
 use crate::postgres::{Connection, Partman, catalog, privileges};
+use crate::source::Layout;
 
 pub(super) async fn may_upgrade(db: &mut Connection, version: u32) -> Result<()> {
     let Some(owner) = state::missing_owner(db).await? else { return Ok(()) };
@@ -23,13 +25,16 @@ pub(super) async fn check(db: &mut Connection, catalog: &Catalog, plan: &Plan) -
         checks::pipeline(catalog, &plan.pipeline)?;
     }
     match checks::table_exists(catalog, &plan.pipeline) {
-        Ok(table) => plan.layout.iter().try_for_each(|layout| layout.check(table))?,
+        // Without any record flag, the table's columns are not checked, because `run` may be given such
+        // flags later.
+        Ok(_) if plan.layout.flags() == Layout::native().flags() => {}
+        Ok(table) => plan.layout.check(table)?,
         Err(error) if plan.needs_a_table => {
             return Err(error
                 .note("init makes a table only in the native layout.")
                 .next("name the one that you have with --table"));
         }
-        Err(_) => {}
+        Err(_) => no_table_is_meant(db, plan).await?,
     }
     checks::all_rows_streamed(catalog)?;
     table_name(db, catalog, plan).await?;
@@ -58,6 +63,18 @@ pub(super) async fn check(db: &mut Connection, catalog: &Catalog, plan: &Plan) -
         return Err(checks::publication_after_slot(&plan.pipeline));
     }
     Ok(())
+}
+
+/// Refuses to make an outbox beside a table that `--table` may have meant, such as one in a schema that is
+/// not on this role's search path.
+async fn no_table_is_meant(db: &mut Connection, plan: &Plan) -> Result<()> {
+    let name = &plan.pipeline.table;
+    let similar = catalog::tables_named_like(db, name).await?;
+    let Some((first, _)) = similar.first() else { return Ok(()) };
+    let names: Vec<_> = similar.iter().map(|(table, _)| table.sql_name.as_str()).collect();
+    Err(Error::fatal(format!("there is no table {name}, but there is {}", names.join(" and ")))
+        .note("To make a new table all the same, give --table a name with its schema.")
+        .next(Step::again().with("--table", first)))
 }
 
 /// Checks that `--table` names a table, or else that the schema for a new table exists.

@@ -9,6 +9,7 @@ use postgres_protocol::escape::escape_literal;
 
 use crate::model::error::{Error, Result};
 use crate::model::name::{Name, Pipeline};
+use crate::pipeline::settings::RecordFlags;
 use crate::pipeline::state::{SCHEMA_VERSION, UNFINISHED_BACKFILL};
 use crate::source::Layout;
 
@@ -30,6 +31,7 @@ const TEMPLATES: &[(&str, &str)] = templates![
     "init/upgrade.sql",
     "migrations/to_version_2.sql",
     "migrations/to_version_3.sql",
+    "migrations/to_version_4.sql",
     "outbox/partitions.sql",
     "outbox/publication.sql",
     "outbox/retention_ages.sql",
@@ -85,8 +87,9 @@ pub struct Plan {
     pub app_role: Option<Name>,
     /// The condition of a backfill. With one, the backfill makes the slot, and the script does not.
     pub backfill: Option<String>,
-    /// The layout that the table must fit, if the table already exists.
-    pub layout: Option<Layout>,
+    pub layout: Layout,
+    /// The flags that `layout` was made from.
+    pub record_flags: RecordFlags,
     /// Whether the table must already exist, because `init` cannot make one in this layout.
     pub needs_a_table: bool,
 }

@@ -11,7 +11,7 @@ use nix::unistd::{Uid, User};
 use postgres_protocol::escape::escape_identifier;
 use tracing::warn;
 
-use super::flags::PostgresFlags;
+use super::flags::{PipelineFlags, Resolved};
 use super::output::{failed, print};
 use crate::model::error::{Error, Result};
 use crate::model::name::SlotName;
@@ -106,7 +106,7 @@ pub struct CommonFlags {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    postgres: PostgresFlags,
+    pipeline: PipelineFlags,
 }
 
 pub async fn execute(command: Command) -> Result<()> {
@@ -149,8 +149,9 @@ struct OperatorSession {
 }
 
 impl OperatorSession {
-    async fn open(CommonFlags { json, postgres }: &CommonFlags) -> Result<Self> {
-        let (database, slot) = (postgres.database()?, postgres.pipeline().slot);
+    async fn open(CommonFlags { json, pipeline }: &CommonFlags) -> Result<Self> {
+        let Resolved { database, pipeline, .. } = pipeline.resolve().await?;
+        let slot = pipeline.slot;
         let mut db = connect(&database).await?;
         let version = state::schema_version(&mut db).await?;
         checks::schema(version)?;

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use tracing::warn;
 
 use self::remove::{Options, Removal};
-use super::flags::PostgresFlags;
+use super::flags::{PipelineFlags, Resolved};
 use super::output::print;
 use super::signals::exit_on_signal;
 use crate::model::error::{Printable, Result};
@@ -28,14 +28,14 @@ pub struct Flags {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    postgres: PostgresFlags,
+    pipeline: PipelineFlags,
 }
 
 pub async fn execute(flags: Flags) -> Result<()> {
     exit_on_signal()?;
-    let pipeline = flags.postgres.pipeline();
+    let Resolved { database, pipeline, .. } = flags.pipeline.resolve().await?;
     let options = Options { force: flags.force, keeps_slot: flags.keep_slot };
-    let summary = remove::teardown(&flags.postgres.database()?, &pipeline, options).await?;
+    let summary = remove::teardown(&database, &pipeline, options).await?;
     summary.risks.iter().for_each(|risk| warn!("forced, though {risk}"));
     let objects = [
         ("slot", pipeline.slot.as_str(), summary.slot),

@@ -161,7 +161,8 @@ async fn publication_removal(context: &mut CommandContext<'_>) -> Result<Removal
             "the database has a slot that is not walpost's, and that may use it",
         ));
     }
-    Ok(match publishes_other_tables(db, &pipeline.publication, &pipeline.table).await? {
+    let table = catalog.table.as_ref().map(|table| table.oid);
+    Ok(match publishes_other_tables(db, &pipeline.publication, table).await? {
         true => Removal::Kept("it publishes other tables too"),
         false => Removal::Dropped,
     })

@@ -18,6 +18,7 @@ use super::wraparound::{PastHorizon, RowAge};
 use crate::model::error::{Error, Result};
 use crate::model::event::Event;
 use crate::model::table::Table;
+use crate::pipeline::checks;
 use crate::pipeline::context::CommandContext;
 use crate::postgres::{
     self, Connection, Json, NO_TIME_LIMITS, Params, PgError, RowExt, TextRow, Tid, VALUE_SETTINGS,
@@ -94,6 +95,7 @@ impl TableSnapshot {
         scope: SnapshotScope<'_>,
     ) -> Result<Self> {
         let table = context.table()?;
+        checks::layout(&context.catalog, layout, table)?;
         context.layout_difference(layout).inspect(|difference| warn!("{difference}"));
         let (rows, order_columns) =
             (StoredRows::new(layout, table)?, OrderColumns::find(layout, table)?);

@@ -4,8 +4,10 @@ use tracing::info;
 
 use crate::model::error::{Error, Result};
 use crate::model::event::{Delivery, Lsn};
+use crate::model::table::Table;
 use crate::pipeline::catalog::Catalog;
 use crate::pipeline::horizon::Horizon;
+use crate::pipeline::settings::Settings;
 use crate::pipeline::state::{PipelineState, ProgressUpdate};
 use crate::pipeline::{checks, gap};
 use crate::postgres::Connection;
@@ -39,21 +41,32 @@ pub struct PipelineChecker<'a> {
     /// The pipeline record as the last check read it.
     pipeline: Option<PipelineState>,
     fingerprint: String,
+    /// What the pipeline record is to remember of this leader's flags.
+    settings: Settings,
+    /// The outbox's name at the last check.
+    table_name: String,
     /// The next horizon to be noted, once the stream has passed its LSN.
     horizon: Option<Horizon>,
 }
 
 impl<'a> PipelineChecker<'a> {
-    /// `catalog` was read before the stream began.
+    /// `catalog` was read before the stream began, and `table` is its outbox.
     pub fn new(
         config: &'a Config,
         db: RenewedConnection<'a>,
         walsender: i32,
         catalog: &Catalog,
+        table: &Table,
         horizon: Option<Horizon>,
     ) -> Self {
         let (pipeline, fingerprint) = (catalog.state.clone(), catalog.fingerprint().into());
-        Self { config, db, walsender, pipeline, fingerprint, horizon }
+        let earlier = pipeline.as_ref().and_then(|pipeline| pipeline.settings.as_ref());
+        let Config { pipeline: flags, record_flags, layout, .. } = config;
+        let settings = Settings::new(earlier, &flags.table, table, record_flags, layout);
+        let table_name =
+            pipeline.as_ref().map_or(&table.sql_name, |pipeline| &pipeline.table).clone();
+        let settings = settings.with_table_name(&table_name);
+        Self { config, db, walsender, pipeline, fingerprint, settings, table_name, horizon }
     }
 
     pub fn db(&mut self) -> &mut Connection {
@@ -81,6 +94,11 @@ impl<'a> PipelineChecker<'a> {
         if slot.holder.is_some_and(|holder| holder != self.walsender) {
             return Err(Error::transient("another process has taken the slot"));
         }
+        if table.sql_name != self.table_name {
+            let before = std::mem::replace(&mut self.table_name, table.sql_name.clone());
+            info!("the outbox {before} is now named {table}, and walpost follows it");
+            self.settings = std::mem::take(&mut self.settings).with_table_name(&table.sql_name);
+        }
         Ok(catalog)
     }
 
@@ -96,6 +114,11 @@ impl<'a> PipelineChecker<'a> {
             return Ok(CheckResult::PublicationIsChanging);
         }
         let Some(pipeline) = state else { return Ok(CheckResult::Passed) };
+        let is_saved =
+            pipeline.settings.as_ref() == Some(&self.settings) && pipeline.table == self.table_name;
+        if pipeline.has_settings_column() && !is_saved {
+            self.settings.save(self.db.current(), &self.config.pipeline.slot).await?;
+        }
         let delivery = delivery.unwrap_or(pipeline.delivery);
         if Some(lsn) <= pipeline.ceiling && delivery == pipeline.delivery && !is_last {
             return Ok(CheckResult::Passed);

@@ -1,0 +1,113 @@
+//! Lists the pipelines that a database has, and picks the one that a command means.
+
+use super::settings::{RecordFlags, Settings, parse_layout_text};
+use crate::model::advice::Step;
+use crate::model::error::{Error, Result};
+use crate::model::event::Delivery;
+use crate::model::name::{Name, Pipeline, SlotName, TableName};
+use crate::postgres::{Connection, PgError, Row, catalog};
+
+/// A pipeline, as the flags that would run it.
+#[derive(Clone, Debug)]
+pub struct RecordedPipeline {
+    pub pipeline: Pipeline,
+    pub record_flags: RecordFlags,
+    pub delivery: Delivery,
+    table_oid: u32,
+    /// The table's qualified name, when a leader last saw it.
+    table_name: String,
+}
+
+/// What a command's flags say about its pipeline.
+pub struct Wanted<'a> {
+    pub slot: Option<&'a SlotName>,
+    pub table: Option<&'a TableName>,
+    pub publication: Option<&'a Name>,
+    /// The slot that is meant if no flag and no record says otherwise.
+    pub default_slot: &'a SlotName,
+}
+
+/// Gives `None` if the command means a pipeline that is not recorded.
+pub async fn pick(db: &mut Connection, wanted: Wanted<'_>) -> Result<Option<RecordedPipeline>> {
+    let mut pipelines = list(db).await?;
+    if let Some(slot) = wanted.slot {
+        return Ok(pipelines.into_iter().find(|recorded| recorded.pipeline.slot == *slot));
+    }
+    if let Some(name) = wanted.table {
+        let oid = catalog::table(db, name).await?.map(|table| table.oid);
+        pipelines.retain(|recorded| match oid {
+            Some(oid) if oid == recorded.table_oid => true,
+            _ => *name == recorded.pipeline.table || name.may_be(&recorded.table_name),
+        });
+    }
+    if let Some(name) = wanted.publication {
+        pipelines.retain(|recorded| recorded.pipeline.publication.text == name.text);
+    }
+    // If the default slot exists, then it is the one that a command with no --slot has always meant.
+    let default =
+        pipelines.iter().position(|recorded| recorded.pipeline.slot == *wanted.default_slot);
+    if let Some(index) = default {
+        return Ok(Some(pipelines.swap_remove(index)));
+    }
+    let has_default =
+        catalog::slot(db, wanted.default_slot).await?.is_some_and(|slot| slot.in_this_database);
+    match pipelines.len() {
+        0 => Ok(None),
+        _ if has_default && wanted.table.is_none() && wanted.publication.is_none() => Ok(None),
+        1 => Ok(pipelines.pop()),
+        _ => Err(several(&pipelines)),
+    }
+}
+
+fn several(pipelines: &[RecordedPipeline]) -> Error {
+    let error = Error::usage(format!("the database has {} pipelines", pipelines.len()));
+    let step = |RecordedPipeline { pipeline, table_name, .. }: &RecordedPipeline| {
+        Step::again().with("--slot", &pipeline.slot).lead_in(format!("for table {table_name}"))
+    };
+    let mut steps = pipelines.iter().map(step);
+    let error = steps.next().into_iter().fold(error, Error::next);
+    steps.fold(error, Error::or)
+}
+
+/// A schema that is missing, broken or closed to this role has no pipelines here. The command itself then
+/// says what is wrong with it.
+async fn list(db: &mut Connection) -> Result<Vec<RecordedPipeline>, PgError> {
+    let sql = "SELECT FROM pg_tables WHERE schemaname = 'walpost' AND tablename = 'pipelines'";
+    if !db.exists(sql, &[]).await? {
+        return Ok(Vec::new());
+    }
+    // Older versions of the schema lack the last two columns.
+    let sql = "
+        SELECT slot, table_oid, table_name, publication, delivery = 'exactly-once' AS is_exactly_once,
+               to_json(p) -> 'settings' AS settings, to_json(p) ->> 'layout' AS layout
+        FROM walpost.pipelines p ORDER BY slot";
+    match db.query(sql, &[]).await {
+        Err(error) if error.code().starts_with("42") => Ok(Vec::new()),
+        rows => rows?.iter().filter_map(|row| read(row).transpose()).collect(),
+    }
+}
+
+fn read(row: &Row) -> Result<Option<RecordedPipeline>, PgError> {
+    let table_name: String = row.try_get("table_name")?;
+    let (table_flag, record_flags) = match Settings::from_column(row.try_get("settings")?) {
+        Some(settings) => (settings.table, settings.record_flags),
+        None => (
+            None,
+            row.try_get::<_, Option<_>>("layout")?.map(parse_layout_text).unwrap_or_default(),
+        ),
+    };
+    let table = table_flag.as_ref().unwrap_or(&table_name).parse();
+    let (Ok(table), Ok(slot)) = (table, row.try_get::<_, &str>("slot")?.parse()) else {
+        return Ok(None);
+    };
+    Ok(Some(RecordedPipeline {
+        pipeline: Pipeline { table, publication: Name::exact(row.try_get("publication")?), slot },
+        record_flags,
+        delivery: match row.try_get("is_exactly_once")? {
+            true => Delivery::ExactlyOnce,
+            false => Delivery::AtLeastOnce,
+        },
+        table_oid: row.try_get("table_oid")?,
+        table_name,
+    }))
+}
