@@ -238,7 +238,9 @@ fn rows_committed_while_maintenance_waits_for_its_lock_do_not_make_it_block_inse
     let round =
         std::thread::spawn(move || maintainer.column("SELECT action FROM walpost.maintain()"));
     wait_until("it waits", || {
-        round.is_finished() || open.value("SELECT bool_or(NOT granted) FROM pg_locks") == "t"
+        round.is_finished()
+            || open.value("SELECT bool_or(NOT granted) FROM pg_locks WHERE locktype = 'relation'")
+                == "t"
     });
     open.execute("COMMIT");
     assert_eq!(round.join().unwrap(), ["busy"]);
