@@ -1,5 +1,7 @@
-//! walpost beside the relays that it replaces. `./dev peers` installs them.
+//! walpost beside other software: the relays that it replaces, and the applications of `examples/`.
+//! `./dev peers` installs them.
 
 mod debezium;
+mod examples;
 mod poller;
 mod watermill;
