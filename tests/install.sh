@@ -20,7 +20,7 @@ install_packages() {
   command -v apt-get >/dev/null || fail "install these, or what your system calls them: $*
 The whole list: Rust 1.88 or later, gcc, g++, make, pkg-config, the headers of OpenSSL and zlib, and
 Postgres 14 or later. For the tests also pg_partman, pg_cron, Java 17, Maven, openssl, kcat,
-PgBouncer, Chromium, systemd-analyze, micromamba and shellcheck."
+PgBouncer, Chromium, systemd-analyze, micromamba, shellcheck and Python 3.11 or later."
   echo "./dev: installing $*" >&2
   "${sudo[@]}" apt-get update -qq
   "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >&2
@@ -76,10 +76,15 @@ fetch_jars() {
   mvn -B -q -f "$1" dependency:copy-dependencies -DoutputDirectory="$2" >&2
 }
 
+# checksum FILE...: part of a name in the cache, so that a change to the files installs afresh.
+checksum() {
+  cat "$@" | cksum | cut -d ' ' -f 1
+}
+
 # need_jars NAME POM VARIABLE
 need_jars() {
   local name
-  name=$1-$(cksum <"$2" | cut -d ' ' -f 1)
+  name=$1-$(checksum "$2")
   cached "$name" fetch_jars "$2"
   export "$3=$cache/$name"
 }
@@ -107,10 +112,61 @@ need_connect() {
   need_jars connect tests/peers/connect.pom.xml WALPOST_TEST_CONNECT
 }
 
+# fetch_conda PACKAGE PATH
+fetch_conda() {
+  command -v micromamba >/dev/null || fail "install micromamba, which fetches $1 from conda-forge"
+  micromamba create -q -y -p "$2" -c conda-forge "$1" >&2
+}
+
+# use_conda PACKAGE: for a program that is missing, or too old in the system's own packages.
+use_conda() {
+  cached "$1" fetch_conda "$1"
+  PATH=$cache/$1/bin:$PATH
+}
+
+need_go() {
+  go -C examples/go list -m >/dev/null 2>&1 || use_conda go-nocgo
+}
+
+# Kafka needs Java 17, which is newer than the default of Ubuntu 22.04 and absent from Debian 13.
+java_package() {
+  grep -qs jammy /etc/os-release && echo openjdk-17 || echo default
+}
+
+make_python_environment() {
+  local PATH=$PATH
+  python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || use_conda python
+  python3 -c 'import ensurepip' 2>/dev/null || install_packages python3 python3-venv
+  python3 -m venv "$1"
+  "$1/bin/pip" install -q --disable-pip-version-check --no-compile -r tests/requirements.txt >&2
+}
+
+fetch_node_packages() {
+  mkdir -p "$1"
+  cp examples/node/package.json examples/node/package-lock.json "$1"
+  (cd "$1" && npm ci --loglevel error --ignore-scripts --no-audit --no-fund >&2)
+}
+
+# The languages of examples/, with their libraries and linters.
+need_example_tools() {
+  local python node
+  python=python-$(checksum tests/requirements.txt examples/*/requirements.txt)
+  cached "$python" make_python_environment
+  need_go
+  need javac "$(java_package)-jdk-headless"
+  need_jars java-example examples/java/pom.xml WALPOST_TEST_JAVA_JARS
+  { command -v npm && node -e 'process.exit(parseInt(process.versions.node) < 20 ? 1 : 0)'; } >/dev/null 2>&1 ||
+    use_conda nodejs
+  node=node-$(checksum examples/node/package-lock.json)
+  cached "$node" fetch_node_packages
+  export WALPOST_TEST_PYTHON=$cache/$python WALPOST_TEST_NODE=$cache/$node
+}
+
 need_watermill() {
-  command -v go >/dev/null || fail "install Go, in the version that tests/peers/watermill/go.mod names"
+  go -C tests/peers/watermill list -m >/dev/null 2>&1 ||
+    fail "install Go, in the version that tests/peers/watermill/go.mod names"
   export WALPOST_TEST_WATERMILL=$cache/watermill
-  (cd tests/peers/watermill && [ -z "$(gofmt -l .)" ] && go vet . && go build -o "$WALPOST_TEST_WATERMILL" .)
+  (cd tests/peers/watermill && go vet . && go build -o "$WALPOST_TEST_WATERMILL" .)
 }
 
 # pg_partman is plain SQL, so a newer release's package serves any server.
@@ -149,8 +205,7 @@ copy_postgres() {
 }
 
 fetch_conda_postgres() {
-  command -v micromamba >/dev/null || fail "install micromamba, which fetches Postgres $1 from conda-forge"
-  micromamba create -q -y -p "$2" -c conda-forge "postgresql=$1" >&2
+  fetch_conda "postgresql=$1" "$2"
   add_partman5 "$2/bin"
 }
 
@@ -209,8 +264,7 @@ need_test_servers() {
   need kcat kcat
   need pgbouncer pgbouncer
   WALPOST_TEST_PGBOUNCER=$(command -v pgbouncer)
-  # Kafka needs Java 17, which is newer than the default of Ubuntu 22.04 and absent from Debian 13.
-  need java "$(grep -qs jammy /etc/os-release && echo openjdk-17 || echo default)-jre-headless"
+  need java "$(java_package)-jre-headless"
   local copy=postgres-$pg_major-with-partman5
   need_jars kafka tests/kafka.pom.xml WALPOST_TEST_KAFKA
   cached partman5 fetch_partman5
