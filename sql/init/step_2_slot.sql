@@ -38,9 +38,12 @@ BEGIN
     END IF;
 
     BEGIN
-        INSERT INTO walpost.pipelines (slot, system_id, table_oid, table_name, publication, fingerprint, horizon)
+        INSERT INTO walpost.pipelines (slot, system_id, table_oid, table_name, publication, fingerprint, horizon,
+                                       database_oid, server_started_at, claimed_on, is_fresh)
         SELECT {{slot}}, system_identifier, c.oid, format('%I.%I', n.nspname, c.relname), {{publication_literal}},
-               first_fingerprint, first_horizon
+               first_fingerprint, first_horizon,
+               (SELECT oid FROM pg_database WHERE datname = current_database()),
+               pg_postmaster_start_time(), pg_postmaster_start_time(), {{is_fresh}}
         FROM pg_control_system(), pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
         WHERE c.oid = {{table_literal}}::regclass;
         -- An adopted slot gets no ceiling, because its reader may go on moving it until it sees this pipeline.

@@ -5,7 +5,7 @@
 -- A function that existed before this upgrade keeps its privileges, which a user may have changed.
 DECLARE
     public_functions name[] := ARRAY[
-        'note_progress', 'note_gap', 'note_settings',
+        'note_progress', 'note_gap', 'note_server', 'note_settings',
         'take_parking', 'read_parked', 'write_parking',
         'maintain', 'maintain_as_owner',
         'parked_figures', 'partition_figures'];

@@ -38,7 +38,18 @@ IF old_version < 1 THEN
         backfill    text,
         -- The last leader's --table and record flags as data, which other commands take as their
         -- defaults. src/pipeline/settings.rs has the format.
-        settings    json
+        settings    json,
+        -- The remaining columns tell the pipeline's own database from a copy: see src/pipeline/origin.rs.
+        -- A server is known by the time at which its postmaster started. NULL means that it is not known.
+        database_oid      oid,
+        -- The server of the last leader, or of the last init or recover that gave the pipeline a slot.
+        server_started_at timestamptz,
+        -- The last server that was found to own the pipeline's transactional id, and how often that has
+        -- changed. Each exactly-once leader writes the count to Kafka, where a copy can see it.
+        claimed_on        timestamptz,
+        claims            bigint NOT NULL DEFAULT 0,
+        -- Whether `init --fresh` made the pipeline. If so, it keeps the pipeline after a restart.
+        is_fresh          boolean NOT NULL DEFAULT false
     );
     GRANT SELECT ON walpost.pipelines TO PUBLIC;
 END IF;
@@ -108,6 +119,22 @@ LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $function
     FROM (SELECT 224 * count(*) FROM pg_replication_slots WHERE active AND plugin = 'pgoutput') slots(margin)
     WHERE pipeline IN (TABLE callers_pipeline)
     RETURNING true
+$function$;
+
+-- A leader calls this when it starts on a server that the pipeline's row does not name yet. With `claims_id`
+-- it is about to use the transactional id. It returns the number of claims, or NULL if this database has no
+-- such pipeline with a slot. The caller need not hold the slot, which a walsender releases at any error.
+CREATE OR REPLACE FUNCTION walpost.note_server(pipeline_id uuid, claims_id boolean)
+RETURNS bigint
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $function$
+    SELECT walpost.require_trust();
+    UPDATE walpost.pipelines
+    SET database_oid = datoid, server_started_at = started,
+        claimed_on = CASE WHEN claims_id THEN started ELSE claimed_on END,
+        claims = claims + (claims_id AND claimed_on IS DISTINCT FROM started)::int
+    FROM pg_replication_slots, pg_postmaster_start_time() started
+    WHERE id = pipeline_id AND slot_name = slot AND database = current_database()
+    RETURNING claims
 $function$;
 
 -- Stores a gap that leaves no trace in the catalog, so that the next process sees it too. The first

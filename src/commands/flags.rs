@@ -144,6 +144,14 @@ impl PostgresFlags {
         Ok(ConnInfo::parse(&text, &env)?.preferring_the_primary())
     }
 
+    pub fn has_table(&self) -> bool {
+        self.table.is_some()
+    }
+
+    pub fn has_publication(&self) -> bool {
+        self.publication.is_some()
+    }
+
     pub fn has_slot(&self) -> bool {
         self.slot.is_some()
     }

@@ -9,7 +9,7 @@ use super::signals::exit_on_signal;
 use crate::model::error::{Error, Printable, Result};
 use crate::pipeline::context::CommandContext;
 use crate::pipeline::retention::{self, MaintenanceAction, MaintenanceStep};
-use crate::pipeline::{gap, state};
+use crate::pipeline::{copy, gap, state};
 
 #[derive(Args)]
 pub struct Flags {
@@ -39,7 +39,11 @@ pub async fn execute(flags: Flags) -> Result<()> {
         Some(held) => {
             let is_recorded = state::has_pipeline(&mut context.db, &table).await?;
             let next = if is_recorded { gap::RECOVER } else { "walpost init" };
-            Some(Error::fatal(&held.detail).next(next))
+            Some(copy::with_both_ways(
+                Error::fatal(&held.detail).next(next),
+                &context.catalog,
+                &pipeline,
+            ))
         }
         None => None,
     };

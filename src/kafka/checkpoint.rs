@@ -55,6 +55,29 @@ impl From<TimedPosition> for Progress {
     }
 }
 
+/// The record that a new leader commits before it reads the checkpoint.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Claim {
+    /// How many servers had taken the pipeline over by then, as `walpost.pipelines.claims` counts them.
+    pub servers: u64,
+}
+
+impl Claim {
+    /// `pipeline` is the pipeline's uuid.
+    pub fn key(pipeline: &str) -> String {
+        format!("{pipeline}/claim")
+    }
+
+    pub fn to_json(self) -> String {
+        json!(self).to_string()
+    }
+
+    /// An earlier release's claim is an empty object, which counts no server.
+    pub fn from_json(bytes: &[u8]) -> Self {
+        serde_json::from_slice(bytes).unwrap_or_default()
+    }
+}
+
 /// Why a checkpoint cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum CheckpointError {

@@ -41,7 +41,7 @@ impl CheckpointTopic {
         match metadata.topics().first().and_then(|topic| topic.error()).map(Code::from) {
             None => check_compacted(&Admin::new(producer, broker_to_ask(&metadata), TIMEOUT))?,
             Some(Code::UnknownTopicOrPartition) => create(config, metadata.brokers().len().min(3))?,
-            Some(Code::TopicAuthorizationFailed) => return Err(forbidden()),
+            Some(Code::TopicAuthorizationFailed) => return Err(forbidden_checkpoints()),
             Some(other) => {
                 return Err(Error::transient(format!("topic {CHECKPOINT_TOPIC:?}: {other}")));
             }
@@ -74,7 +74,7 @@ impl CheckpointTopic {
         })?;
         match outcome {
             Ok(()) => Ok(found),
-            Err(ReadFailure::Forbidden) => Err(forbidden()),
+            Err(ReadFailure::Forbidden) => Err(forbidden_checkpoints()),
             Err(ReadFailure::Assignment(error)) => Err(transient(error)),
             Err(ReadFailure::TimedOut { last_error }) => {
                 let likely_cause = "another pipeline may have left a transaction open";
@@ -133,7 +133,7 @@ pub fn uncompacted_checkpoints(policy: &str) -> Error {
     ))
 }
 
-fn forbidden() -> Error {
+pub fn forbidden_checkpoints() -> Error {
     Error::transient(format!(
         "topic {CHECKPOINT_TOPIC:?} is forbidden; waiting for an ACL that allows Read and Write on it"
     ))

@@ -116,6 +116,11 @@ impl KafkaConfig {
         Duration::from_millis(self.0.number("transaction.timeout.ms").unwrap_or(60_000))
     }
 
+    /// How long a transaction can stay open. A broker looks for those that have timed out every ten seconds.
+    pub fn longest_transaction(&self) -> Duration {
+        self.transaction_timeout() + Duration::from_secs(30)
+    }
+
     /// For [`client`], which creates the clients.
     pub(super) fn properties(&self) -> &Properties {
         &self.0

@@ -6,7 +6,7 @@
 //!   holds the record in `batcher`, which keeps the order, until `enqueue` gives its batch to
 //!   librdkafka.
 //! - **Exactly-once.** `transactions` commits events together with a `checkpoint`, which is stored
-//!   in the `checkpoint_topic`.
+//!   in the `checkpoint_topic`. `checkpoint_reader` reads it without fencing the leader.
 //! - **Reading.** `reader` reads ranges of offsets, `scanner` uses it to read whole topics, and
 //!   `follower` reads records as they arrive.
 //!
@@ -18,6 +18,7 @@ pub mod batcher;
 mod blocking;
 mod callbacks;
 pub mod checkpoint;
+mod checkpoint_reader;
 mod checkpoint_topic;
 mod client;
 mod config;
@@ -34,7 +35,8 @@ mod transactions;
 
 pub use blocking::blocking;
 pub use callbacks::{Notice, login_refused};
-pub use checkpoint_topic::uncompacted_checkpoints;
+pub use checkpoint_reader::{CheckpointReader, LastWrites};
+pub use checkpoint_topic::{forbidden_checkpoints, uncompacted_checkpoints};
 pub use config::KafkaConfig;
 pub use follower::TopicFollower;
 pub use producer::{Producer, Unsent};

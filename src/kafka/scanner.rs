@@ -104,9 +104,10 @@ pub struct TopicDescription {
 
 pub struct Scanner {
     committed: Reader,
-    /// It reads no records. It only looks up offsets, which an open transaction would hide from
-    /// the other reader.
+    /// A scan uses it only to look up offsets, which an open transaction would hide from the other
+    /// reader.
     uncommitted: Reader,
+    transaction_wait: Duration,
 }
 
 impl Scanner {
@@ -116,7 +117,21 @@ impl Scanner {
                 [("isolation.level", isolation_level), ("enable.partition.eof", "true")];
             Reader::new(config, "walpost-reader", &overrides)
         };
-        Ok(Self { committed: reader("read_committed")?, uncommitted: reader("read_uncommitted")? })
+        Ok(Self {
+            committed: reader("read_committed")?,
+            uncommitted: reader("read_uncommitted")?,
+            transaction_wait: TRANSACTION_WAIT,
+        })
+    }
+
+    /// Waits for each open transaction until it must have timed out.
+    pub fn outwaiting_transactions(config: &KafkaConfig) -> Result<Self> {
+        Ok(Self { transaction_wait: config.longest_transaction(), ..Self::new(config)? })
+    }
+
+    /// The reader of committed records, and the reader of all records.
+    pub(super) fn readers(&self) -> (&Reader, &Reader) {
+        (&self.committed, &self.uncommitted)
     }
 
     /// The number of brokers in the cluster.
@@ -200,7 +215,7 @@ impl Scanner {
         // starts.
         let (began, mut stable_ends) = (Instant::now(), vec![0; count]);
         while stable_ends.iter().zip(&ends).any(|(stable_end, end)| stable_end < end)
-            && began.elapsed() < TRANSACTION_WAIT
+            && began.elapsed() < self.transaction_wait
         {
             std::thread::sleep(began.elapsed().min(Duration::from_millis(200)));
             stable_ends = list_offsets(&self.committed, topic, count, Offset::End)?;
@@ -262,7 +277,10 @@ impl Scanner {
     }
 
     /// As [`fetch_topic`], but getting no answer from Kafka is the outer error.
-    fn fetch_topic(&self, topic: &str) -> Result<Result<(NonZeroU32, Metadata), NoTopic>> {
+    pub(super) fn fetch_topic(
+        &self,
+        topic: &str,
+    ) -> Result<Result<(NonZeroU32, Metadata), NoTopic>> {
         match fetch_topic(self.committed.consumer().client(), topic, REQUEST_TIMEOUT) {
             Err(NoTopic::NoAnswer(reason)) => Err(self.unreachable(&reason)),
             answer => Ok(answer),
@@ -302,7 +320,12 @@ impl Scanner {
 /// Looks up an offset in each of the topic's `count` partitions. `at` asks for the beginning or the
 /// end, or holds a time and asks for the first offset from then on. A partition that has no such
 /// offset gives `i64::MAX`.
-fn list_offsets(reader: &Reader, topic: &str, count: usize, at: Offset) -> Result<Vec<i64>> {
+pub(super) fn list_offsets(
+    reader: &Reader,
+    topic: &str,
+    count: usize,
+    at: Offset,
+) -> Result<Vec<i64>> {
     let mut wanted = TopicPartitionList::new();
     wanted.add_partition_range(topic, 0, count as i32 - 1);
     wanted.set_all_offsets(at).map_err(read_error)?;

@@ -12,7 +12,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
 use super::blocking::blocking;
 use super::callbacks::{CHECKPOINT_RECORD, Callbacks, STANDALONE_RECORD, transient};
-use super::checkpoint::CHECKPOINT_TOPIC;
+use super::checkpoint::{CHECKPOINT_TOPIC, Claim};
 use super::checkpoint_topic::CheckpointTopic;
 use super::config::KafkaConfig;
 use super::enqueue::describe_send_error;
@@ -43,9 +43,9 @@ impl Transactions {
     }
 
     /// Fences every earlier producer of the pipeline, and then returns its last checkpoint.
-    pub async fn take_over(&self) -> Result<Option<Vec<u8>>> {
+    pub async fn take_over(&self, claim: Claim) -> Result<Option<Vec<u8>>> {
         self.fence_and_begin().await?;
-        self.read_checkpoint().await
+        self.read_checkpoint(claim).await
     }
 
     /// Fences every earlier producer of the pipeline, aborts any transaction that one of them left
@@ -57,7 +57,7 @@ impl Transactions {
 
     /// Returns the pipeline's last committed checkpoint. Call it after [`Self::fence_and_begin`],
     /// while the open transaction is still empty, because it commits that transaction.
-    pub async fn read_checkpoint(&self) -> Result<Option<Vec<u8>>> {
+    pub async fn read_checkpoint(&self, claim: Claim) -> Result<Option<Vec<u8>>> {
         let this = self.clone();
         let topic = blocking(move || {
             let group = transactional_id(&this.pipeline);
@@ -67,7 +67,7 @@ impl Transactions {
         // Commit a "claim" record, and read up to it. The topic's end offset would not be a safe
         // place to stop: it could come from a broker that no longer leads the partition, and
         // another pipeline's open transaction hides every record after its first.
-        let claim = self.commit_standalone(format!("{}/claim", self.pipeline), "{}".into()).await?;
+        let claim = self.commit_standalone(Claim::key(&self.pipeline), claim.to_json()).await?;
         let key = self.pipeline.clone();
         blocking(move || topic.last_value_before(&key, claim)).await
     }

@@ -7,6 +7,7 @@
 //! past a gap.
 
 use super::catalog::{Catalog, Slot};
+use super::copy;
 use super::state::{Gap, PipelineState};
 use crate::kafka::checkpoint::{CHECKPOINT_TOPIC, CheckpointError};
 use crate::model::error::{Error, Result};
@@ -87,27 +88,27 @@ pub fn check_backfilled(state: &PipelineState, Pipeline { slot, .. }: &Pipeline)
         .next("walpost init --backfill, as before; or, to give it up, walpost teardown --force"))
 }
 
-/// Checks that no gap is stored, that the cluster is the same, and that the slot still exists.
+/// Checks that no gap is stored, that the database is the same, and that the slot still exists.
 pub(super) fn check_state(
     catalog: &Catalog,
     state: &PipelineState,
     pipeline: &Pipeline,
 ) -> Result<()> {
-    check_backfilled(state, pipeline)?;
+    let both_ways = |error| copy::with_both_ways(error, catalog, pipeline);
+    check_backfilled(state, pipeline)
+        .map_err(|error| copy::or_start_fresh(error, catalog, pipeline))?;
+    copy::check_database(catalog, state, pipeline)?;
     let slot = &pipeline.slot;
     if let Some(cause) = &state.gap {
-        return Err(suspected(format!("slot \"{slot}\" has a gap that is not closed: {cause}")));
-    }
-    if !state.is_of_this_cluster {
-        return Err(suspected(format!(
-            "the pipeline of slot \"{slot}\" was recorded in another Postgres cluster: the system id has changed"
-        )));
+        return Err(both_ways(suspected(format!(
+            "slot \"{slot}\" has a gap that is not closed: {cause}"
+        ))));
     }
     if catalog.slot.is_none() {
-        return Err(suspected(format!(
+        let error = suspected(format!(
             "replication slot \"{slot}\" is gone, though its pipeline is recorded"
-        ))
-        .note("A new slot would hide that gap."));
+        ));
+        return Err(both_ways(error.note("A new slot would hide that gap.")));
     }
     Ok(())
 }

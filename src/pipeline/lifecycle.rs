@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tracing::warn;
 
-use crate::model::name::Pipeline;
+use crate::model::name::{Pipeline, SlotName};
 use crate::postgres::{Connection, PgError};
 
 type Result<T> = std::result::Result<T, PgError>;
@@ -61,4 +61,39 @@ pub async fn drop_parts(db: &mut Connection, pipeline: &Pipeline, parts: Parts) 
     ];
     let statements: Vec<_> = statements.into_iter().flatten().collect();
     db.write_all("SET LOCAL lock_timeout = '10s'", &statements, &[&pipeline.slot.as_str()]).await
+}
+
+/// Whether the slot has parked events or outcomes to its name, or has had any.
+pub async fn has_parking(db: &mut Connection, slot: &SlotName) -> Result<bool> {
+    db.exists("SELECT FROM walpost.parking WHERE slot = $1", &[&slot.as_str()]).await
+}
+
+/// Deletes all that is stored about the pipelines of `slots`, and drops those of the slots that belong to
+/// this database.
+///
+/// What retention knows of `table` was noted in another database. So the rows of tables that did not come
+/// along are deleted, and each table that has left the outbox counts as having left now.
+pub async fn forget(db: &mut Connection, slots: &[&SlotName], table: Option<u32>) -> Result<()> {
+    let slots: Vec<_> = slots.iter().map(|slot| slot.as_str()).collect();
+    let of_the_slots =
+        "WHERE pipeline IN (SELECT pipeline FROM walpost.parking WHERE slot = ANY ($1))";
+    let deletes = ["parked", "outcomes", "actions"]
+        .map(|events| format!("DELETE FROM walpost.{events} {of_the_slots}"));
+    let others = [
+        "DELETE FROM walpost.parking WHERE slot = ANY ($1)",
+        "DELETE FROM walpost.pipelines WHERE slot = ANY ($1)",
+        "DELETE FROM walpost.retention WHERE outbox NOT IN (SELECT oid FROM pg_class WHERE relkind IN ('r', 'p'))",
+        "DELETE FROM walpost.partitions
+         WHERE outbox NOT IN (SELECT oid FROM pg_class)
+            OR outbox = $2 AND NOT EXISTS (SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+                                           WHERE c.oid = relation AND format('%I.%I', nspname, relname) = name)",
+        "UPDATE walpost.partitions SET left_by = pg_current_xact_id(), left_at = pg_current_wal_insert_lsn()
+         WHERE outbox = $2 AND state <> 'attached'",
+        "UPDATE walpost.partitions SET moved = least(moved, pg_stat_get_tuples_deleted(relation)) WHERE outbox = $2",
+        // A rollback does not bring a dropped slot back, so the slots go last.
+        "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots
+         WHERE slot_name = ANY ($1) AND database = current_database()",
+    ];
+    let statements: Vec<_> = deletes.iter().map(String::as_str).chain(others).collect();
+    db.write_all("SET LOCAL lock_timeout = '10s'", &statements, &[&slots, &table]).await
 }

@@ -6,6 +6,8 @@
 //!   `related_tables` reads the other tables that the stream may name.
 //! - `checks` says whether these are set up correctly, and `gap` says whether events may have been
 //!   missed. Neither does I/O.
+//! - `origin` says whether the record was written in this database and on this server. If not, the
+//!   database may be a copy: `copy` has the refusals, and `history_check` asks the checkpoint in Kafka.
 //! - `horizon` ties transaction ids to the WAL, so that a gap's rows can be found in the table.
 //! - `retention` runs the maintenance of the outbox's partitions.
 //! - `lifecycle` holds the statements of `init` and `teardown`.
@@ -14,10 +16,13 @@
 pub mod catalog;
 pub mod checks;
 pub mod context;
+pub mod copy;
 pub mod gap;
+pub mod history_check;
 pub mod horizon;
 pub mod lifecycle;
 mod locate;
+pub mod origin;
 pub mod recorded;
 pub mod related_tables;
 pub mod retention;

@@ -71,7 +71,7 @@ fn several(pipelines: &[RecordedPipeline]) -> Error {
 
 /// A schema that is missing, broken or closed to this role has no pipelines here. The command itself then
 /// says what is wrong with it.
-async fn list(db: &mut Connection) -> Result<Vec<RecordedPipeline>, PgError> {
+pub async fn list(db: &mut Connection) -> Result<Vec<RecordedPipeline>, PgError> {
     let sql = "SELECT FROM pg_tables WHERE schemaname = 'walpost' AND tablename = 'pipelines'";
     if !db.exists(sql, &[]).await? {
         return Ok(Vec::new());

@@ -4,6 +4,7 @@
 
 use std::fmt;
 
+use super::origin::{self, Provenance};
 use super::settings::Settings;
 use crate::kafka::checkpoint::Checkpoint;
 use crate::model::error::{Error, Result};
@@ -54,6 +55,7 @@ pub struct PipelineState {
     pub epoch: u16,
     /// The stored system identifier is this cluster's.
     pub is_of_this_cluster: bool,
+    pub provenance: Provenance,
     pub table_oid: u32,
     pub table: String,
     pub publication: String,
@@ -139,21 +141,23 @@ pub(super) async fn read(
     slot: &SlotName,
     version: u32,
 ) -> Result<Option<PipelineState>, PgError> {
-    let sql = "
-        SELECT id::text, epoch, system_id = system_identifier AS is_of_this_cluster, table_oid, table_name,
+    let sql = format!("
+        SELECT provenance.*, id::text, epoch, system_id = system_identifier AS is_of_this_cluster, table_oid, table_name,
                publication, fingerprint, delivery = 'exactly-once' AS is_exactly_once, ceiling,
                coalesce(decisions, 0) AS decisions, coalesce(leader, 0) AS last_leader, gap, layout, backfill,
                ((extract(epoch FROM created_at) - 946684800) * 1e6)::bigint AS created_at,
                pipelines.horizon IS NULL AS has_adopted_slot, to_json(pipelines) -> 'settings' AS settings
         FROM pg_control_system(), walpost.pipelines
-             LEFT JOIN walpost.progress ON pipeline = id LEFT JOIN walpost.parking USING (slot)
-        WHERE slot = $1";
-    let Some(row) = db.query_opt(sql, &[&slot.as_str()]).await? else { return Ok(None) };
+             LEFT JOIN walpost.progress ON pipeline = id LEFT JOIN walpost.parking USING (slot),
+             LATERAL ({}) provenance
+        WHERE slot = $1", origin::subquery(version));
+    let Some(row) = db.query_opt(&sql, &[&slot.as_str()]).await? else { return Ok(None) };
     Ok(Some(PipelineState {
         id: row.try_get("id")?,
         version,
         epoch: row.unsigned("epoch")?,
         is_of_this_cluster: row.try_get("is_of_this_cluster")?,
+        provenance: Provenance::read(&row)?,
         table_oid: row.try_get("table_oid")?,
         table: row.try_get("table_name")?,
         publication: row.try_get("publication")?,

@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 
 use tracing::warn;
 
-use crate::kafka::checkpoint::{CHECKPOINT_TOPIC, Checkpoint, CheckpointError, History, Progress};
+use crate::kafka::checkpoint::{
+    CHECKPOINT_TOPIC, Checkpoint, CheckpointError, Claim, History, Progress,
+};
 use crate::kafka::{KafkaConfig, Scanner, Transactions};
 use crate::model::error::{Class, Error, Result};
 use crate::model::event::{Position, TimedPosition};
@@ -18,7 +20,7 @@ type Stored = Result<Checkpoint, CheckpointError>;
 
 /// A checkpoint from a newer release is an error. Any other unusable checkpoint is returned,
 /// because a recovery replaces it.
-fn parse(json: Option<Vec<u8>>) -> Result<Option<Stored>> {
+pub(super) fn parse(json: Option<Vec<u8>>) -> Result<Option<Stored>> {
     match json.map(|json| Checkpoint::from_json(&json)) {
         Some(Err(newer @ CheckpointError::Newer(_))) => {
             Err(gap::unusable_checkpoint(DESCRIPTION, newer))
@@ -55,10 +57,11 @@ pub fn why_unusable(stored: Stored, history: &History, state: &PipelineState) ->
 pub(super) async fn read_after_fencing(
     transactions: &Transactions,
     kafka: &KafkaConfig,
+    state: &PipelineState,
 ) -> Result<Option<Checkpoint>> {
     let deadline = Instant::now() + kafka.transaction_timeout() * 3 / 2;
     loop {
-        match transactions.read_checkpoint().await {
+        match transactions.read_checkpoint(Claim { servers: state.provenance.claims }).await {
             Err(Error { class: Class::Transient, cause, .. }) if Instant::now() < deadline => {
                 warn!("{cause}; trying again");
                 tokio::time::sleep(Duration::from_secs(2)).await;

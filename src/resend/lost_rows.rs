@@ -4,14 +4,21 @@
 
 use crate::model::error::Result;
 use crate::pipeline::context::CommandContext;
+use crate::pipeline::origin::Origin;
 use crate::pipeline::related_tables;
+use crate::pipeline::state::PipelineState;
 use crate::postgres::Xid8;
 use crate::source::XMIN_AGE;
 
 /// The oid of the pipeline's original table, if the outbox has been recreated since.
 pub(super) fn former_table(context: &CommandContext<'_>) -> Option<u32> {
     let (state, table) = (context.catalog.state.as_ref()?, context.catalog.table.as_ref()?);
-    Some(state.table_oid).filter(|&oid| state.is_of_this_cluster && oid != table.oid)
+    Some(state.table_oid).filter(|&oid| is_of_this_database(state) && oid != table.oid)
+}
+
+/// Whether the oids in the pipeline record mean anything here.
+fn is_of_this_database(state: &PipelineState) -> bool {
+    state.provenance.origin != Origin::OtherDatabase
 }
 
 /// Returns a sentence for the operator about each sign that is found.
@@ -56,7 +63,7 @@ fn has_new_row_filter(CommandContext { catalog, .. }: &CommandContext<'_>) -> bo
     let entry = |fingerprint: &str| fingerprint.splitn(4, ' ').nth(3).map(String::from);
     catalog.publication.as_ref().is_some_and(|publication| publication.has_row_filter)
         && catalog.state.as_ref().is_some_and(|state| {
-            state.is_of_this_cluster && entry(&state.fingerprint) != entry(catalog.fingerprint())
+            is_of_this_database(state) && entry(&state.fingerprint) != entry(catalog.fingerprint())
         })
 }
 

@@ -11,7 +11,8 @@
 //!    also applies the poison `policy`.
 //!
 //! `recover` and a backfill then give the pipeline a new slot. `replace_slot` holds their common
-//! steps, with `recovery_plan`, `lost_rows`, `checkpoint` and `recovery_writes`.
+//! steps, with `recovery_plan`, `lost_rows`, `checkpoint` and `recovery_writes`. In a database that may be a
+//! copy, `succession` gives the pipeline a new uuid.
 //!
 //! Anything that grows with the number of rows goes through `external_sort`, and so to disk.
 
@@ -33,6 +34,7 @@ pub mod sample;
 mod send;
 mod send_queue;
 mod sink;
+mod succession;
 mod table;
 pub mod verify;
 

@@ -5,11 +5,13 @@ use super::checkpoint;
 use super::recovery_plan::{Purpose, RecoveryOptions, RecoveryReport};
 use super::replace_slot;
 use crate::kafka::blocking;
+use crate::kafka::checkpoint::History;
 use crate::model::error::{Error, Result};
 use crate::model::event::Delivery;
 use crate::pipeline::context::{CommandContext, Outbox};
+use crate::pipeline::history_check::HistoryCheck;
 use crate::pipeline::state::{self, PipelineState};
-use crate::pipeline::{checks, gap};
+use crate::pipeline::{checks, copy, gap};
 use crate::postgres::connect_walsender;
 
 pub async fn recover(outbox: &Outbox, options: &RecoveryOptions) -> Result<RecoveryReport> {
@@ -30,10 +32,13 @@ pub async fn recover(outbox: &Outbox, options: &RecoveryOptions) -> Result<Recov
         };
     let mut walsender = connect_walsender(&outbox.database, &context.db).await?;
     let history = walsender.history().await?;
-    let Some(gap) = context
+    let mut gap = context
         .gap()
-        .or(stored.and_then(|stored| checkpoint::why_unusable(stored, &history, &state)))
-    else {
+        .or(stored.and_then(|stored| checkpoint::why_unusable(stored, &history, &state)));
+    if gap.is_none() {
+        gap = other_history(&context, outbox, &history).await?;
+    }
+    let Some(gap) = gap else {
         walsender.close().await;
         return match options.dry_run {
             true => Ok(RecoveryReport::default()),
@@ -45,6 +50,7 @@ pub async fn recover(outbox: &Outbox, options: &RecoveryOptions) -> Result<Recov
         };
     };
     replace_slot::check(&mut context, options).await?;
+    copy::check_same_topics(&state, &outbox.pipeline, &outbox.layout)?;
     if let Some(difference) =
         context.layout_difference(&outbox.layout).filter(|_| !options.other_layout)
     {
@@ -58,6 +64,18 @@ pub async fn recover(outbox: &Outbox, options: &RecoveryOptions) -> Result<Recov
     }
     state::note_gap(&mut context.db, &outbox.pipeline.slot, &gap).await?;
     replace_slot::run(context, outbox, &state, (walsender, history), &purpose, options).await
+}
+
+/// The gap that `run` would find on a server that is new to the pipeline.
+async fn other_history(
+    context: &CommandContext<'_>,
+    Outbox { database, kafka, pipeline, .. }: &Outbox,
+    history: &History,
+) -> Result<Option<String>> {
+    let (catalog, delivery) = (&context.catalog, Delivery::AtLeastOnce);
+    let fork =
+        HistoryCheck { database, kafka, pipeline, catalog, history, delivery }.find_fork().await?;
+    Ok(fork.map(|error| error.cause))
 }
 
 fn required_state(context: &CommandContext<'_>) -> Result<PipelineState> {

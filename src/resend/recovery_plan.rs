@@ -8,10 +8,12 @@ use super::compare::{BACKFILLED, ComparisonInput, DeliveryStatus, RECOVERED, cla
 use super::lost_rows;
 use super::send_queue::{SendQueue, SendQueueBuilder};
 use super::table::{Selection, SnapshotScope, TableSnapshot};
+use crate::kafka::Scanner;
 use crate::model::error::{Error, Result};
 use crate::model::event::Delivery;
 use crate::model::poison::PoisonRules;
 use crate::pipeline::context::{CommandContext, Outbox};
+use crate::pipeline::origin::Origin;
 use crate::pipeline::state::PipelineState;
 
 /// What to do with an event that Kafka lacks, but may once have had.
@@ -128,7 +130,7 @@ pub(super) async fn plan(
     input.read_schema(context).await?;
     if reads_kafka {
         snapshot.warn_if_undated();
-        input = input.read_kafka(outbox).await?;
+        input = input.read_kafka(outbox, scanner(context, outbox, options)?).await?;
     }
 
     // A dead leader's open transaction hides the ends of its topics. A real run has aborted it by
@@ -137,6 +139,21 @@ pub(super) async fn plan(
     let awaits_fence = options.dry_run && mode == Some(Delivery::ExactlyOnce);
     let queue = choose(input, awaits_fence, options.unsure, &mut report)?;
     Ok((snapshot, queue, report))
+}
+
+/// A recovery in another database fences nobody, so it waits until the former leader's transaction has timed out.
+fn scanner(
+    context: &CommandContext<'_>,
+    outbox: &Outbox,
+    options: &RecoveryOptions,
+) -> Result<Scanner> {
+    let is_unfenced = context.catalog.state.as_ref().is_some_and(|state| {
+        state.provenance.origin == Origin::OtherDatabase && state.delivery == Delivery::ExactlyOnce
+    });
+    match is_unfenced && !options.dry_run {
+        true => Scanner::outwaiting_transactions(&outbox.kafka),
+        false => Scanner::new(&outbox.kafka),
+    }
 }
 
 /// Queues the rows that are to be sent, and counts every row in `report`.

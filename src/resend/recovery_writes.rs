@@ -58,15 +58,44 @@ pub async fn copy_temporary_slot(
     db.query(sql, &[&slot.as_str(), &temporary]).await.map(drop)
 }
 
-/// Stores the pipeline's present cluster, table and slot position, and clears the gap, which lets
-/// `run` start. `fingerprint` must have been read before the new slot was created.
+/// What the pipeline record holds after a recovery.
+pub struct Recovered<'a> {
+    pub table: u32,
+    /// It must have been read before the new slot was created.
+    pub fingerprint: &'a str,
+    pub delivery: Delivery,
+    pub horizon: u64,
+    /// The uuid that replaces the pipeline's, if any does.
+    pub new_id: Option<&'a str>,
+}
+
+/// Gives the pipeline of slot `$1`, with all that belongs to it, the uuid `$6`.
+const CHANGE_ID: [&str; 6] = [
+    "SELECT FROM walpost.parking WHERE slot = $1 FOR UPDATE",
+    "UPDATE walpost.parked SET pipeline = $6::uuid WHERE pipeline = (SELECT pipeline FROM walpost.parking WHERE slot = $1)",
+    "UPDATE walpost.outcomes SET pipeline = $6::uuid WHERE pipeline = (SELECT pipeline FROM walpost.parking WHERE slot = $1)",
+    "UPDATE walpost.actions SET pipeline = $6::uuid WHERE pipeline = (SELECT pipeline FROM walpost.parking WHERE slot = $1)",
+    "UPDATE walpost.parking SET pipeline = $6::uuid WHERE slot = $1",
+    // The foreign key between these two tables is checked at the end of the statement.
+    "WITH progress AS (UPDATE walpost.progress SET pipeline = $6::uuid
+                       WHERE pipeline = (SELECT id FROM walpost.pipelines WHERE slot = $1))
+     UPDATE walpost.pipelines SET id = $6::uuid WHERE slot = $1",
+];
+
+/// A new uuid is this server's own. Version 3 of the schema lacks these columns.
+const NOTE_SERVER: &str = "
+    UPDATE walpost.pipelines
+    SET database_oid = (SELECT oid FROM pg_database WHERE datname = current_database()), server_started_at = started,
+        claimed_on = CASE WHEN $6 IS NULL THEN claimed_on ELSE started END
+    FROM pg_postmaster_start_time() started WHERE slot = $1";
+
+/// Stores the pipeline's present database, table and slot position, and clears the gap, which lets
+/// `run` start.
 pub async fn close_gap(
     db: &mut Connection,
     slot: &SlotName,
-    table: u32,
-    fingerprint: &str,
-    delivery: Delivery,
-    horizon: u64,
+    schema_version: u32,
+    Recovered { table, fingerprint, delivery, horizon, new_id }: Recovered<'_>,
 ) -> Result<()> {
     let statements = [
         "UPDATE walpost.partitions SET outbox = $2::regclass FROM walpost.pipelines
@@ -83,6 +112,11 @@ pub async fn close_gap(
         "UPDATE walpost.progress SET ceiling = confirmed_flush_lsn, horizon = $5, noted_by = pg_current_xact_id()
          FROM walpost.pipelines JOIN pg_replication_slots ON slot_name = slot WHERE slot = $1 AND pipeline = id",
     ];
-    let params: Params = &[&slot.as_str(), &table, &fingerprint, &delivery.name(), &Xid8(horizon)];
+    let statements: Vec<_> = (CHANGE_ID.into_iter().filter(|_| new_id.is_some()))
+        .chain(statements)
+        .chain((schema_version >= 4).then_some(NOTE_SERVER))
+        .collect();
+    let params: Params =
+        &[&slot.as_str(), &table, &fingerprint, &delivery.name(), &Xid8(horizon), &new_id];
     db.write_all("SET LOCAL synchronous_commit = on", &statements, params).await
 }

@@ -12,21 +12,25 @@
 //!   sent, in Kafka or among the parked events.
 //! - The new slot is temporary until everything is sent. An attempt that is refused leaves the old
 //!   slot as it was.
+//! - In a database that may be a copy, all this happens under a new uuid. `succession.rs` says why that
+//!   is safe.
 
 use std::time::{Duration, Instant};
 
 use tracing::{info, warn};
 
 use super::recovery_plan::{Purpose, RecoveryOptions, RecoveryReport, plan, require_consent};
+use super::recovery_writes::Recovered;
 use super::send::{ResendMarks, send_rows};
 use super::sink::ResendSink;
+use super::succession::Succession;
 use super::{checkpoint, recovery_writes};
 use crate::kafka::checkpoint::History;
 use crate::model::error::{Error, Result};
 use crate::model::event::Delivery;
 use crate::pipeline::context::{CommandContext, Outbox};
 use crate::pipeline::state::{self, PipelineState};
-use crate::pipeline::{catalog, checks, gap};
+use crate::pipeline::{catalog, checks, copy, gap};
 use crate::postgres::{Walsender, naming_blockers};
 
 /// How long the leader gets to notice the gap and release the slot.
@@ -40,6 +44,7 @@ pub(super) async fn dry_run(
     purpose: &Purpose,
     options: &RecoveryOptions,
 ) -> Result<RecoveryReport> {
+    Succession::begin(context, &outbox.kafka, state, options.delivery_of(state)).await?;
     let (mut snapshot, queue, report) = plan(context, outbox, purpose, options, None).await?;
     let marks = ResendMarks { epoch: state.epoch, command: purpose.mark() };
     let queued = send_rows(context, &mut snapshot, queue, marks, &options.rules, None).await?;
@@ -60,18 +65,29 @@ pub(super) async fn run(
     let slot = &outbox.pipeline.slot;
     let delivery = options.delivery_of(state);
     wait_for_release(&mut context).await?;
+    let succession = Succession::begin(&mut context, &outbox.kafka, state, delivery).await?;
+    let new_id = succession.as_ref().map(Succession::id);
+    let id = new_id.unwrap_or(&state.id);
     let mut sink =
-        ResendSink::new(&outbox.kafka, (delivery == Delivery::ExactlyOnce).then_some(&*state.id));
-    let last = match sink.transactions().await? {
-        Some(transactions) => checkpoint::read_after_fencing(&transactions, &outbox.kafka).await?,
+        ResendSink::new(&outbox.kafka, (delivery == Delivery::ExactlyOnce).then_some(id));
+    let mut last = match sink.transactions().await? {
+        Some(transactions) => {
+            checkpoint::read_after_fencing(&transactions, &outbox.kafka, state).await?
+        }
         None => None,
     };
+    if let Some(succession) = &succession {
+        last = succession.take_over(&outbox.kafka).await?;
+    }
     let temporary = format!("walpost_recover_{}", walsender.pid());
     let (pid, made) =
         (walsender.pid(), walsender.make_temporary_slot(&temporary, options.lock_timeout));
     let exported_snapshot = naming_blockers(&outbox.database, pid, purpose.command(), made).await?;
     let (mut snapshot, queue, mut report) =
         plan(&mut context, outbox, purpose, options, Some(&exported_snapshot)).await?;
+    if let Some(succession) = &succession {
+        succession.check_quiet().await?;
+    }
     require_consent(&report, options)?;
 
     let epoch = checkpoint::next_epoch(state, last.as_ref())?;
@@ -94,15 +110,17 @@ pub(super) async fn run(
         transactions.store(checkpoint::first_of_epoch(&history, epoch, last).to_json()).await?;
     }
     let table = context.table()?.oid;
-    recovery_writes::close_gap(
-        &mut context.db,
-        slot,
+    let recovered = Recovered {
         table,
-        context.catalog.fingerprint(),
+        fingerprint: context.catalog.fingerprint(),
         delivery,
-        snapshot.xmin(),
-    )
-    .await?;
+        horizon: snapshot.xmin(),
+        new_id,
+    };
+    recovery_writes::close_gap(&mut context.db, slot, state.version, recovered).await?;
+    new_id.inspect(|id| {
+        info!("the pipeline goes on as {id}, and the checkpoint of {} stays as it is", state.id)
+    });
     snapshot.close().await;
     context.db.close().await;
     Ok(report)
@@ -114,6 +132,7 @@ pub(super) async fn check(
     options: &RecoveryOptions,
 ) -> Result<()> {
     let CommandContext { catalog, pipeline, db, .. } = context;
+    copy::check_not_beside_original(catalog, pipeline)?;
     checks::server(&catalog.server)?;
     checks::table(catalog, pipeline)
         .map_err(|error| gap::then_recover(error, catalog, pipeline))?;

@@ -11,6 +11,7 @@ use super::compare::{
 };
 use super::external_sort::ExternalSort;
 use super::table::{Selection, SnapshotScope, TableSnapshot, TimeRange};
+use crate::kafka::Scanner;
 use crate::model::error::{Error, Result};
 use crate::model::event::Label;
 use crate::pipeline::context::{CommandContext, Outbox};
@@ -98,7 +99,7 @@ pub(super) async fn read_rows_and_traces(
     if input.row_count() > 0 {
         input.wait_for_delivery(context).await?;
         input.read_schema(context).await?;
-        input = input.read_kafka(outbox).await?;
+        input = input.read_kafka(outbox, Scanner::new(&outbox.kafka)?).await?;
     }
     Ok((snapshot, input))
 }

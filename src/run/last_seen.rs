@@ -15,6 +15,8 @@ pub(super) struct LastSeenPipeline {
     /// `None` if `init` has not recorded the pipeline.
     id: Option<String>,
     epoch: u16,
+    /// When the pipeline was recorded. Unlike the id, a recovery never changes it.
+    created_at: Option<i64>,
     fingerprint: String,
     /// The outbox at the first start, when its columns had the names that the flags give.
     table: Table,
@@ -32,6 +34,7 @@ impl LastSeenPipeline {
         Self {
             id: id.cloned(),
             epoch,
+            created_at: created_at(catalog),
             fingerprint: catalog.fingerprint().into(),
             table: table.clone(),
             checkpoint: Checkpoint::new(history, TimedPosition::default()),
@@ -47,7 +50,7 @@ impl LastSeenPipeline {
         let (id, epoch) = identity(catalog);
         let has_same_id = id == self.id.as_ref();
         let is_new = id.is_some() && !has_same_id;
-        let is_recovered = has_same_id && epoch > self.epoch;
+        let is_recovered = created_at(catalog) == self.created_at && epoch > self.epoch;
         match self.checkpoint.check(history, epoch) {
             // Only `recover` moves a pipeline to another cluster.
             Err(error @ CheckpointError::OtherCluster { .. }) if !is_recovered => {
@@ -98,4 +101,8 @@ impl LastSeenPipeline {
 
 fn identity(catalog: &Catalog) -> (Option<&String>, u16) {
     catalog.state.as_ref().map_or((None, 0), |pipeline| (Some(&pipeline.id), pipeline.epoch))
+}
+
+fn created_at(catalog: &Catalog) -> Option<i64> {
+    catalog.state.as_ref().map(|pipeline| pipeline.created_at)
 }

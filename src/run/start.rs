@@ -12,12 +12,13 @@ use super::guards::PipelineChecker;
 use super::parking::ParkingStore;
 use super::retry_state::RetryState;
 use crate::kafka::checkpoint::History;
-use crate::model::error::{Error, Result};
+use crate::model::error::{Class, Error, Result};
 use crate::model::event::{Delivery, Lsn, Position};
 use crate::model::poison::Policy;
 use crate::model::table::Table;
 use crate::observe::meters::State;
 use crate::pipeline::catalog::{self, Catalog, Slot};
+use crate::pipeline::history_check::{Checked, HistoryCheck};
 use crate::pipeline::horizon::Horizon;
 use crate::pipeline::state::PipelineState;
 use crate::pipeline::{checks, gap, related_tables};
@@ -65,11 +66,20 @@ pub(super) struct Starter<'a> {
     horizon: Option<Horizon>,
     has_logged_in: bool,
     stood_by: bool,
+    /// The last server that has passed the history check. A schema of version 3 cannot store that.
+    checked_server: Option<i64>,
 }
 
 impl<'a> Starter<'a> {
     pub fn new(config: &'a Config) -> Self {
-        Self { config, until: None, horizon: None, has_logged_in: false, stood_by: false }
+        Self {
+            config,
+            until: None,
+            horizon: None,
+            has_logged_in: false,
+            stood_by: false,
+            checked_server: None,
+        }
     }
 
     /// Whether Postgres has ever accepted this process's credentials on a replication connection.
@@ -136,7 +146,9 @@ impl<'a> Starter<'a> {
         if server.has_failed_over {
             self.forget_horizon();
         }
-        if slot.holder.is_some() {
+        if slot.holder.is_some()
+            || self.check_history(&catalog, &history).await? == Checked::SlotIsHeld
+        {
             state.last_seen().handle_held_slot(slot.holder);
             walsender.close().await;
             return Ok(None);
@@ -172,6 +184,26 @@ impl<'a> Starter<'a> {
         }
     }
 
+    /// Makes sure, as far as that is possible, that this is no copy of the server whose pipeline it would take.
+    async fn check_history(&mut self, catalog: &Catalog, history: &History) -> Result<Checked> {
+        let Config { database, kafka, pipeline, delivery, .. } = self.config;
+        let server = catalog.state.as_ref().map(|state| state.provenance.server);
+        if server == self.checked_server {
+            return Ok(Checked::Fits);
+        }
+        let check =
+            HistoryCheck { database, kafka, pipeline, catalog, history, delivery: *delivery };
+        let checked = check.run().await.map_err(|error| match error.class {
+            // Credentials that have never worked are not in the middle of a rotation.
+            Class::Login if self.checked_server.is_none() => Error { class: Class::Fatal, ..error },
+            _ => error,
+        })?;
+        if checked == Checked::Fits {
+            self.checked_server = server;
+        }
+        Ok(checked)
+    }
+
     /// Reads the slot's position again, because until now another process could have moved it.
     async fn lead(
         &self,
@@ -183,7 +215,13 @@ impl<'a> Starter<'a> {
         let config = self.config;
         let mut checker =
             PipelineChecker::new(config, db, walsender, &before, &table, self.horizon);
-        let catalog = checker.check().await?;
+        let mut catalog = checker.check().await?;
+        if let Some(PipelineState { provenance, id, version: 4.., .. }) = &mut catalog.state {
+            let claims_id = config.delivery == Delivery::ExactlyOnce;
+            if !provenance.note_leader(checker.db(), id, claims_id).await? {
+                return Err(Error::transient("the pipeline record has changed"));
+            }
+        }
         let slot = checks::slot(&catalog, &config.pipeline)?;
         if let (None, Some(confirmed)) = (&catalog.state, state.last_seen().confirmed()) {
             gap::check_not_moved(slot, confirmed, &config.pipeline).map_err(|error| {

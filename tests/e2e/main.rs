@@ -8,6 +8,7 @@ mod backpressure;
 mod cli;
 mod compat;
 mod connecting;
+mod copies;
 mod database_impact;
 mod demo;
 mod deploy;

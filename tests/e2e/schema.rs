@@ -303,6 +303,7 @@ fn public_has_only_what_the_docs_say_and_every_function_pins_its_search_path() {
             "maintain_as_owner",
             "note_gap",
             "note_progress",
+            "note_server",
             "note_settings",
             "parked_figures",
             "partition_figures",

@@ -90,6 +90,7 @@ async fn init(database: &ConnInfo) -> Result<Pipeline> {
         role: None,
         app_role: None,
         backfill: None,
+        is_fresh: false,
         layout: Layout::native(),
         record_flags: RecordFlags::new(),
         needs_a_table: false,

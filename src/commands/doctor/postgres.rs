@@ -9,8 +9,9 @@ use crate::model::poison::Policy;
 use crate::observe::backlog;
 use crate::pipeline::catalog::Catalog;
 use crate::pipeline::context::Outbox;
+use crate::pipeline::history_check::HistoryCheck;
 use crate::pipeline::state::PipelineState;
-use crate::pipeline::{checks, gap, related_tables};
+use crate::pipeline::{checks, copy, gap, related_tables};
 use crate::postgres::catalog::{self, has_standby, is_pooled, setting};
 use crate::postgres::{Connection, connect, connect_walsender};
 
@@ -47,6 +48,9 @@ pub(super) async fn check_all(
         checker.server().await?;
         let history = checker.replication().await?;
         checker.pipeline(options, history.is_some()).await?;
+        if let Some(history) = &history {
+            checker.history(options, history).await;
+        }
         table::columns(&mut checker.db, &checker.catalog, &outbox.layout, checker.results).await?;
         table::partitions(&mut checker.db, &checker.catalog, checker.results).await?;
         checker.failover().await?;
@@ -115,6 +119,24 @@ impl Checker<'_> {
         Ok(Some(history))
     }
 
+    /// Looks for a copy of the data files, as `run` would. The checks of Kafka report any other failure.
+    async fn history(&mut self, options: &Options, history: &History) {
+        let Self { catalog, results, outbox: Outbox { database, kafka, pipeline, .. }, .. } = self;
+        let check = HistoryCheck {
+            database,
+            kafka,
+            pipeline,
+            catalog,
+            history,
+            delivery: options.delivery,
+        };
+        if checks::pipeline(catalog, pipeline).is_ok()
+            && let Ok(Some(fork)) = check.find_fork().await
+        {
+            results.problem("checkpoint", fork);
+        }
+    }
+
     async fn pipeline(&mut self, options: &Options, may_peek: bool) -> Result<()> {
         let Self { db, catalog, results, outbox: Outbox { pipeline, database, .. } } = self;
         for error in checks::table_faults(catalog, pipeline) {
@@ -148,14 +170,15 @@ impl Checker<'_> {
             ),
         );
 
-        if catalog.slot.is_some() || catalog.state.is_none() {
+        let is_beside_original = copy::check_not_beside_original(catalog, pipeline).is_err();
+        if (catalog.slot.is_some() && !is_beside_original) || catalog.state.is_none() {
             results.require("slot", checks::slot(catalog, pipeline));
         }
         if let Some(state) = &catalog.state
             && results.require("slot", gap::check_backfilled(state, pipeline)).is_some()
             && let Some(cause) = gap::find(catalog, state, pipeline)
         {
-            results.problem("slot", gap::suspected(cause));
+            results.problem("slot", copy::with_both_ways(gap::suspected(cause), catalog, pipeline));
         }
         if let (Ok((table, _)), true) = (checks::pipeline(catalog, pipeline), may_peek) {
             match backlog::first_event(database, pipeline, table).await? {

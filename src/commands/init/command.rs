@@ -6,6 +6,7 @@ use clap::Args;
 use clap::builder::BoolishValueParser;
 use serde_json::{Map, Value, json};
 
+use super::fresh::Fresh;
 use super::{DropAfter, Object, PayloadType, Plan, Script};
 use crate::commands::flags::{PipelineFlags, PolicyFlags, Resolved, duration, duration_or_never};
 use crate::commands::output::print;
@@ -17,6 +18,7 @@ use crate::model::error::{Error, Printable, Result};
 use crate::model::event::Delivery;
 use crate::model::name::Name;
 use crate::pipeline::context::Outbox;
+use crate::postgres::ConnInfo;
 use crate::resend::backfill;
 use crate::resend::recovery_plan::{IfUnsure, RecoveryOptions, RecoveryReport};
 
@@ -29,6 +31,12 @@ pub struct Flags {
     #[arg(long, value_name = "PART", num_args = 0..=1, default_missing_value = "all")]
     #[arg(conflicts_with = "json")]
     print_sql: Option<Part>,
+    /// Treat this database as a copy: forget the copied pipeline, and start a new one from now.
+    ///
+    /// Use it after restoring a dump or a backup beside the original, as for staging. The copied rows
+    /// and parked events are not sent. A pipeline that is this database's own is kept.
+    #[arg(long, conflicts_with = "print_sql")]
+    fresh: bool,
     /// Send the rows that the table already holds, or only those for which this SQL condition is
     /// true.
     ///
@@ -127,12 +135,13 @@ pub async fn execute(flags: Flags) -> Result<()> {
             exit_on_signal()?;
             flags.pipeline.as_given()?.layout()?;
             let Resolved { pipeline, record_flags, .. } = flags.pipeline.resolve().await?;
-            (pipeline, record_flags)
+            // A copy must not inherit the original's topics.
+            (pipeline, if flags.fresh { flags.pipeline.record.alone() } else { record_flags })
         }
     };
     let layout_flags = record_flags::parse(&record_flags)?;
     let layout = layout_flags.clone().layout()?;
-    let plan = Plan {
+    let mut plan = Plan {
         pipeline,
         payload_type: flags.payload_type,
         is_partitioned: !flags.no_partitions,
@@ -143,6 +152,7 @@ pub async fn execute(flags: Flags) -> Result<()> {
         role: flags.role,
         app_role: flags.app_role,
         backfill: flags.backfill,
+        is_fresh: flags.fresh,
         layout,
         record_flags,
         needs_a_table: !layout_flags.is_native(),
@@ -153,6 +163,9 @@ pub async fn execute(flags: Flags) -> Result<()> {
         None => {}
     }
     let database = flags.pipeline.postgres.database()?;
+    if plan.is_fresh {
+        forget_copies(&flags.pipeline, &database, &mut plan).await?;
+    }
     let Some((condition, kafka)) = plan.backfill.as_ref().zip(kafka) else {
         let objects = super::init(&database, &plan).await?;
         return print(&if flags.json {
@@ -187,6 +200,21 @@ pub async fn execute(flags: Flags) -> Result<()> {
         json!({ "rows": rows, "sent": sent, "queued": queued, "in_kafka": in_kafka }),
     );
     print(&Value::Object(json).to_string())
+}
+
+async fn forget_copies(flags: &PipelineFlags, database: &ConnInfo, plan: &mut Plan) -> Result<()> {
+    let kafka = flags.kafka.is_given().then(|| flags.kafka.config()).transpose()?;
+    let mut db = super::open(database, &Script::new(plan)?).await?;
+    let mut fresh = Fresh {
+        db: &mut db,
+        database,
+        kafka: kafka.as_ref(),
+        is_table_given: flags.postgres.has_table(),
+        is_publication_given: flags.postgres.has_publication(),
+    };
+    fresh.forget_copies(&mut plan.pipeline).await?;
+    db.close().await;
+    Ok(())
 }
 
 fn table_alone(plan: &Plan) -> Result<String> {

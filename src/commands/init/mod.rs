@@ -1,6 +1,7 @@
 //! `walpost init`: creates what a pipeline lacks, and adopts what it has.
 
 pub(super) mod command;
+mod fresh;
 mod preflight;
 mod script;
 
@@ -26,22 +27,7 @@ pub struct Object {
 pub async fn init(database: &ConnInfo, plan: &Plan) -> Result<Vec<Object>> {
     let script = Script::new(plan)?;
     let pipeline = &plan.pipeline;
-    let mut db = connect(database).await?;
-    let server = catalog::server(&mut db).await?;
-    checks::server(&server)?;
-    db.cancel_when_disconnected().await;
-    lifecycle::lock_for_init(&mut db).await?;
-
-    if server.is_standby {
-        return Err(checks::on_a_standby(&db.server()));
-    }
-    // The upgrade comes before the checks that refuse a gap, because `recover` needs an upgraded
-    // schema.
-    if let Some(version @ ..SCHEMA_VERSION) = state::stored_schema_version(&mut db).await? {
-        preflight::may_upgrade(&mut db, version).await?;
-        execute(&mut db, database, &script.upgrade).await?;
-        info!("upgraded the walpost schema from version {version} to {SCHEMA_VERSION}");
-    }
+    let mut db = open(database, &script).await?;
     let before = Catalog::read(&mut db, pipeline).await?;
     preflight::check(&mut db, &before, plan).await?;
     let script = Script::new(&with_exact_table(&mut db, &before, plan).await?)?;
@@ -72,6 +58,27 @@ pub async fn init(database: &ConnInfo, plan: &Plan) -> Result<Vec<Object>> {
         object("slot", pipeline.slot.as_str(), before.slot.is_none()),
         object("record", "walpost.pipelines", before.state.is_none()),
     ])
+}
+
+/// Connects, waits for any other `init`, and brings the `walpost` schema up to date.
+async fn open(database: &ConnInfo, script: &Script) -> Result<Connection> {
+    let mut db = connect(database).await?;
+    let server = catalog::server(&mut db).await?;
+    checks::server(&server)?;
+    db.cancel_when_disconnected().await;
+    lifecycle::lock_for_init(&mut db).await?;
+
+    if server.is_standby {
+        return Err(checks::on_a_standby(&db.server()));
+    }
+    // The upgrade comes before the checks that refuse a gap, because `recover` needs an upgraded
+    // schema.
+    if let Some(version @ ..SCHEMA_VERSION) = state::stored_schema_version(&mut db).await? {
+        preflight::may_upgrade(&mut db, version).await?;
+        execute(&mut db, database, &script.upgrade).await?;
+        info!("upgraded the walpost schema from version {version} to {SCHEMA_VERSION}");
+    }
+    Ok(db)
 }
 
 /// Names the table so that the script finds or makes the right one, whatever it was called in the flags.

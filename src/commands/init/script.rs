@@ -87,6 +87,8 @@ pub struct Plan {
     pub app_role: Option<Name>,
     /// The condition of a backfill. With one, the backfill makes the slot, and the script does not.
     pub backfill: Option<String>,
+    /// Whether `--fresh` was given, which a new pipeline remembers.
+    pub is_fresh: bool,
     pub layout: Layout,
     /// The flags that `layout` was made from.
     pub record_flags: RecordFlags,
@@ -181,6 +183,7 @@ fn values(plan: &Plan) -> Vec<(&'static str, String)> {
         ("drop_after", drop_after),
         ("backfill", escape_literal(plan.backfill.as_deref().unwrap_or_default())),
         ("unfinished", escape_literal(UNFINISHED_BACKFILL)),
+        ("is_fresh", plan.is_fresh.to_string()),
         ("failover", plan.failover.to_string()),
         ("lock_timeout", format!("'{}ms'", plan.lock_timeout.as_millis())),
     ]

@@ -5,11 +5,11 @@ use crate::model::error::{Error, Result};
 use crate::model::name::Pipeline;
 use crate::observe::backlog;
 use crate::parking::store::operator;
-use crate::pipeline::checks;
 use crate::pipeline::context::CommandContext;
 use crate::pipeline::horizon::Horizon;
 use crate::pipeline::lifecycle::{self, Parts};
 use crate::pipeline::state::{self, PipelineState};
+use crate::pipeline::{checks, copy};
 use crate::postgres::ConnInfo;
 use crate::postgres::catalog::{has_other_slot, publishes_other_tables};
 
@@ -46,6 +46,7 @@ pub async fn teardown(
     let Options { force, keeps_slot } = options;
     let mut context = CommandContext::open(database, pipeline).await?;
     context.lock_slot().await?;
+    copy::check_not_beside_original(&context.catalog, pipeline)?;
     let name = &pipeline.slot;
     if let Some(slot) = &context.catalog.slot {
         checks::is_usable(slot, pipeline)?;
@@ -65,9 +66,13 @@ pub async fn teardown(
     let risks = risks(&mut context, keeps_slot).await?;
     if let Some((_, next)) = risks.first().filter(|_| !force) {
         let causes: Vec<_> = risks.iter().map(|(cause, _)| cause.as_str()).collect();
-        return Err(Error::fatal(causes.join("; and "))
+        let error = Error::fatal(causes.join("; and "))
             .note("Nothing was dropped.")
-            .next(format!("{next}; or, to give those events up, walpost teardown --force")));
+            .next(format!("{next}; or, to give those events up, walpost teardown --force"));
+        return Err(match context.gap() {
+            Some(_) => copy::or_start_fresh(error, &context.catalog, pipeline),
+            None => error,
+        });
     }
 
     let removal = |exists| if exists { Removal::Dropped } else { Removal::Absent };

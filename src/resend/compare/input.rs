@@ -169,21 +169,20 @@ impl ComparisonInput {
         })?
     }
 
-    /// Adds the records of the rows' topics. It blocks.
-    pub async fn read_kafka(mut self, outbox: &Outbox) -> Result<Self> {
+    /// Adds the records of the rows' topics.
+    pub async fn read_kafka(mut self, outbox: &Outbox, scanner: Scanner) -> Result<Self> {
         let outbox = outbox.clone();
-        blocking(move || self.read_topics(&outbox).map(|()| self)).await
+        blocking(move || self.read_topics(&outbox, &scanner).map(|()| self)).await
     }
 
-    fn read_topics(&mut self, Outbox { kafka, layout, .. }: &Outbox) -> Result<()> {
-        let scanner = Scanner::new(kafka)?;
+    fn read_topics(&mut self, Outbox { layout, .. }: &Outbox, scanner: &Scanner) -> Result<()> {
         for index in 0..self.topics.len() {
             let ComparedTopic { name, since, .. } = &self.topics[index];
             if name.is_empty() {
                 continue;
             }
             let (name, since) = (name.clone(), since.map(|since| since - self.read_margin));
-            let scan = self.read_topic(&scanner, &name, since, &layout.style.id_header)?;
+            let scan = self.read_topic(scanner, &name, since, &layout.style.id_header)?;
             match scan {
                 TopicScan::Forbidden => {
                     warn!("topic {name:?} is forbidden; it takes an ACL that allows Read")

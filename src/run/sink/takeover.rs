@@ -2,7 +2,7 @@
 //! process that holds the slot may do so.
 
 use crate::kafka::Transactions;
-use crate::kafka::checkpoint::{Checkpoint, History, Progress};
+use crate::kafka::checkpoint::{Checkpoint, Claim, History, Progress};
 use crate::model::error::Result;
 use crate::model::event::Delivery;
 use crate::pipeline::gap;
@@ -20,7 +20,10 @@ pub(super) async fn take_over(
     pipeline: PipelineState,
     history: History,
 ) -> Result<FoundCheckpoint> {
-    let stored = transactions.take_over().await?.map(|json| Checkpoint::from_json(&json));
+    let stored = transactions
+        .take_over(Claim { servers: pipeline.provenance.claims })
+        .await?
+        .map(|json| Checkpoint::from_json(&json));
     let stored = stored
         .transpose()
         .map_err(|why| gap::unusable_checkpoint("the checkpoint in Kafka", why))?;

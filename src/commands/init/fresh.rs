@@ -1,0 +1,217 @@
+//! `walpost init --fresh`: forgets the pipelines that came here in a copy of a database, so that `init` can
+//! start a new one. A pipeline that shows no sign of being a copy is never touched.
+
+use tracing::{info, warn};
+
+use crate::kafka::KafkaConfig;
+use crate::model::advice::Step;
+use crate::model::error::{Error, Result};
+use crate::model::event::Delivery;
+use crate::model::name::{Pipeline, SlotName};
+use crate::model::table::Table;
+use crate::pipeline::catalog::{self, Catalog};
+use crate::pipeline::history_check::HistoryCheck;
+use crate::pipeline::origin::Origin;
+use crate::pipeline::recorded::{self, RecordedPipeline};
+use crate::pipeline::state::{self, PipelineState};
+use crate::pipeline::{checks, copy, gap, lifecycle};
+use crate::postgres::{ConnInfo, Connection, connect_walsender};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Verdict {
+    Own,
+    Copied,
+    /// Its slot works, but the server is another than its last leader's, or has restarted.
+    Undecided,
+}
+
+pub(super) struct Fresh<'a> {
+    pub db: &'a mut Connection,
+    pub database: &'a ConnInfo,
+    /// With Kafka, a copy of the data files can be recognised by the original's checkpoint.
+    pub kafka: Option<&'a KafkaConfig>,
+    pub is_table_given: bool,
+    pub is_publication_given: bool,
+}
+
+/// A copied pipeline, as it was recorded.
+struct Copied {
+    pipeline: Pipeline,
+    state: PipelineState,
+    table: Option<Table>,
+}
+
+impl Fresh<'_> {
+    /// Forgets every copied pipeline of the wanted table, because each would hold back that table's retention.
+    /// Those of other tables are left for an `init --fresh` of their own. `wanted` gets the table's present
+    /// name, and the copied publication unless another was given.
+    pub async fn forget_copies(&mut self, wanted: &mut Pipeline) -> Result<()> {
+        let catalog = Catalog::read(self.db, wanted).await?;
+        checks::schema(catalog.schema_version)?;
+        if catalog.schema_version.is_none() || self.is_own(&catalog, wanted).await? {
+            return Ok(());
+        }
+        let copies = self.copies_of_the_table(&catalog, wanted).await?;
+        // After `teardown --force`, the next pipeline on the slot would inherit the parked events.
+        let has_leftovers =
+            catalog.slot.is_none() && lifecycle::has_parking(self.db, &wanted.slot).await?;
+        if copies.is_empty() && !has_leftovers {
+            return Ok(());
+        }
+        copies.iter().try_for_each(|copied| check_slot_name(copied, wanted))?;
+        catalog.slot.iter().try_for_each(|slot| checks::is_usable(slot, wanted))?;
+        if let Some(owner) = state::missing_owner(self.db).await? {
+            return Err(Error::fatal("only the owner of the walpost schema can forget a pipeline")
+                .next(Step::again().lead_in(format!("as role {owner}"))));
+        }
+
+        // A slot of the wanted name holds the rows that the restore wrote, so it must go too.
+        let slots: Vec<_> =
+            copies.iter().map(|copied| &copied.pipeline.slot).chain([&wanted.slot]).collect();
+        for slot in &slots {
+            self.check_idle(slot).await?;
+        }
+        let table = copies.iter().find_map(|copied| copied.table.as_ref());
+        lifecycle::forget(self.db, &slots, table.map(|table| table.oid)).await?;
+        for Copied { pipeline, .. } in &copies {
+            info!("forgot the copied pipeline of slot \"{}\"", pipeline.slot);
+        }
+        if let Some(table) = table {
+            wanted.table = table.qualified_name();
+        }
+        if let Some(copied) =
+            copies.first().filter(|_| catalog.state.is_none() && !self.is_publication_given)
+        {
+            wanted.publication = copied.pipeline.publication.clone();
+        }
+        Ok(())
+    }
+
+    /// Whether the wanted slot has a pipeline that is to be kept.
+    async fn is_own(&mut self, catalog: &Catalog, wanted: &Pipeline) -> Result<bool> {
+        let Some(state) = &catalog.state else { return Ok(false) };
+        match self.judge(catalog, state, wanted).await? {
+            Verdict::Copied => checks::matches_flags(catalog, state, wanted).map(|()| false),
+            Verdict::Undecided if !state.provenance.is_fresh => Err(undecided(state, wanted)),
+            Verdict::Undecided | Verdict::Own => {
+                info!(
+                    "the pipeline of slot \"{}\" shows no sign of being a copy, and is kept",
+                    wanted.slot
+                );
+                Ok(true)
+            }
+        }
+    }
+
+    /// With a new slot name and no `--table`, the table is the one that the copied pipelines have.
+    async fn copies_of_the_table(
+        &mut self,
+        catalog: &Catalog,
+        wanted: &Pipeline,
+    ) -> Result<Vec<Copied>> {
+        let mut copies = Vec::new();
+        for RecordedPipeline { pipeline, .. } in recorded::list(self.db).await? {
+            let found = Catalog::read(self.db, &pipeline).await?;
+            let Some(state) = found.state.clone() else { continue };
+            if pipeline.slot == wanted.slot
+                || self.judge(&found, &state, &pipeline).await? == Verdict::Copied
+            {
+                copies.push(Copied { pipeline, state, table: found.table });
+            }
+        }
+        if catalog.state.is_none() && !self.is_table_given {
+            return match copies.iter().find(|copied| copied.state.table != copies[0].state.table) {
+                None => Ok(copies),
+                Some(other) => Err(Error::usage("the copied pipelines read more than one table")
+                    .next(Step::again().with("--table", &copies[0].state.table))
+                    .or(Step::again().with("--table", &other.state.table))),
+            };
+        }
+        let oid = catalog.table.as_ref().map(|table| table.oid);
+        let (of_the_table, others): (Vec<_>, Vec<_>) =
+            copies.into_iter().partition(|copied| match oid {
+                _ if copied.pipeline.slot == wanted.slot => true,
+                Some(oid) => copied.table.as_ref().is_some_and(|table| table.oid == oid),
+                None => copied.state.table_names().any(|name| wanted.table.may_be(name)),
+            });
+        for Copied {
+            pipeline: Pipeline { slot, .. }, state: PipelineState { table, .. }, ..
+        } in others
+        {
+            warn!(
+                "the pipeline of slot \"{slot}\" is copied too, and its table {table} needs an init --fresh of its own"
+            );
+        }
+        Ok(of_the_table)
+    }
+
+    async fn check_idle(&mut self, name: &SlotName) -> Result<()> {
+        let slot = catalog::slot(self.db, name).await?.filter(|slot| slot.in_this_database);
+        let Some(holder) = slot.and_then(|slot| slot.holder) else { return Ok(()) };
+        Err(Error::fatal(format!("slot \"{name}\" is in use, by pid {holder} in Postgres"))
+            .next("stop whatever reads it in this database")
+            .then(Step::again()))
+    }
+
+    async fn judge(
+        &mut self,
+        catalog: &Catalog,
+        state: &PipelineState,
+        pipeline: &Pipeline,
+    ) -> Result<Verdict> {
+        let is_held = catalog
+            .slot
+            .as_ref()
+            .is_some_and(|slot| slot.in_this_database && slot.holder.is_some());
+        match state.provenance.origin {
+            Origin::ThisServer => Ok(Verdict::Own),
+            Origin::OtherDatabase => Ok(Verdict::Copied),
+            Origin::OtherServer if is_held => Ok(Verdict::Own),
+            Origin::OtherServer if state.provenance.is_fresh && state.awaits_backfill() => {
+                Ok(Verdict::Own)
+            }
+            Origin::OtherServer if gap::find(catalog, state, pipeline).is_some() => {
+                Ok(Verdict::Copied)
+            }
+            Origin::OtherServer => self.ask_kafka(catalog, pipeline).await,
+        }
+    }
+
+    async fn ask_kafka(&mut self, catalog: &Catalog, pipeline: &Pipeline) -> Result<Verdict> {
+        let (database, Some(kafka)) = (self.database, self.kafka) else {
+            return Ok(Verdict::Undecided);
+        };
+        let mut walsender = connect_walsender(database, self.db).await?;
+        let history = &walsender.history().await?;
+        walsender.close().await;
+        // In this mode, only a checkpoint that contradicts the server is an error.
+        let delivery = Delivery::AtLeastOnce;
+        let fork = HistoryCheck { database, kafka, pipeline, catalog, history, delivery }
+            .find_fork()
+            .await?;
+        Ok(if fork.is_some() { Verdict::Copied } else { Verdict::Undecided })
+    }
+}
+
+/// Checks that the new pipeline does not take a slot name that the original has, or will need for a recovery.
+fn check_slot_name(
+    Copied { pipeline: copied, state, .. }: &Copied,
+    wanted: &Pipeline,
+) -> Result<()> {
+    if copied.slot != wanted.slot || state.provenance.slot_for_copy.is_none() {
+        return Ok(());
+    }
+    Err(Error::fatal(format!("slot name \"{}\" is that of another database on this server", copied.slot))
+        .note("Slot names are shared by the whole server, so a copy needs a name of its own. Nothing was changed.")
+        .next(copy::start_fresh(state, copied, false)))
+}
+
+fn undecided(state: &PipelineState, pipeline: &Pipeline) -> Error {
+    Error::fatal(format!(
+        "slot \"{}\" works, and nothing shows that this database is a copy",
+        pipeline.slot
+    ))
+    .note("A copy of the data files looks like the original after a restart. Nothing was changed.")
+    .next(Step::again().without("--fresh").lead_in("if this database is the original"))
+    .or(copy::start_fresh(state, pipeline, true))
+}

@@ -1,0 +1,134 @@
+//! Reads what a pipeline last wrote to the checkpoint topic, without fencing its leader and without
+//! writing anything. That is all that a database which may be a copy is allowed to do.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rdkafka::Offset;
+
+use super::blocking::blocking;
+use super::checkpoint::{CHECKPOINT_TOPIC, Claim};
+use super::config::KafkaConfig;
+use super::reader::{ReadFailure, Reader};
+use super::scanner::{Scanner, list_offsets};
+use super::topics::NoTopic;
+use crate::model::advice::Step;
+use crate::model::error::{Error, Result};
+
+const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A pipeline's last records in the checkpoint topic.
+#[derive(Debug, Default)]
+pub struct LastWrites {
+    pub checkpoint: Option<Vec<u8>>,
+    /// The last claim. One that is much older than the checkpoint may be left out.
+    pub claim: Option<Claim>,
+    /// The offset of the later of the two.
+    pub offset: Option<i64>,
+    /// An ACL hides the topic, so nothing is known.
+    pub is_forbidden: bool,
+}
+
+#[derive(Clone)]
+pub struct CheckpointReader {
+    scanner: Arc<Scanner>,
+    /// The pipeline's uuid.
+    pipeline: String,
+    transaction_wait: Duration,
+}
+
+impl CheckpointReader {
+    pub fn new(config: &KafkaConfig, pipeline: &str) -> Result<Self> {
+        Ok(Self {
+            scanner: Arc::new(Scanner::new(config)?),
+            pipeline: pipeline.into(),
+            transaction_wait: config.longest_transaction(),
+        })
+    }
+
+    /// Includes the records of open and aborted transactions, and so never waits for one to end.
+    pub async fn latest(&self) -> Result<LastWrites> {
+        let this = self.clone();
+        blocking(move || this.read(false)).await
+    }
+
+    /// Waits until the transactions that are open in the topic have ended, and reads what is committed.
+    pub async fn committed(&self) -> Result<LastWrites> {
+        let this = self.clone();
+        blocking(move || this.read(true)).await
+    }
+
+    fn read(&self, is_committed_only: bool) -> Result<LastWrites> {
+        let mut found = LastWrites::default();
+        if let Err(absent) = self.scanner.fetch_topic(CHECKPOINT_TOPIC)? {
+            return Ok(LastWrites { is_forbidden: matches!(absent, NoTopic::Forbidden), ..found });
+        }
+        let (committed, uncommitted) = self.scanner.readers();
+        let (mut end, mut window) = (end_offset(uncommitted)?, 256_i64);
+        if is_committed_only {
+            self.wait_until_stable(committed, end)?;
+        }
+        let reader = if is_committed_only { committed } else { uncommitted };
+        // The checkpoint is usually among the last few records, so the search starts there and goes back.
+        while found.checkpoint.is_none() && !found.is_forbidden && end > 0 {
+            let start = (end - window).max(0);
+            let earlier = self.read_range(reader, start..end)?;
+            found = LastWrites {
+                claim: found.claim.or(earlier.claim),
+                offset: found.offset.or(earlier.offset),
+                ..earlier
+            };
+            (end, window) = (start, window.saturating_mul(32));
+        }
+        Ok(found)
+    }
+
+    fn wait_until_stable(&self, committed: &Reader, end: i64) -> Result<()> {
+        let began = Instant::now();
+        while end_offset(committed)? < end {
+            if began.elapsed() > self.transaction_wait {
+                return Err(unreadable("a Kafka transaction stays open"));
+            }
+            std::thread::sleep(began.elapsed().min(Duration::from_millis(200)));
+        }
+        Ok(())
+    }
+
+    fn read_range(&self, reader: &Reader, offsets: Range<i64>) -> Result<LastWrites> {
+        let (mut found, claim_key) = (LastWrites::default(), Claim::key(&self.pipeline));
+        let ranges = [(0, offsets.clone())].into();
+        let outcome = reader.read(CHECKPOINT_TOPIC, ranges, IDLE_TIMEOUT, |record| {
+            match record.key().filter(|_| record.offset() < offsets.end) {
+                Some(key) if key == self.pipeline.as_bytes() => {
+                    found.checkpoint = record.value().map(Vec::from);
+                }
+                Some(key) if key == claim_key.as_bytes() => {
+                    found.claim = record.value().map(Claim::from_json);
+                }
+                _ => return Ok(()),
+            }
+            found.offset = Some(record.offset());
+            Ok(())
+        })?;
+        match outcome {
+            Ok(()) => Ok(found),
+            Err(ReadFailure::Forbidden) => Ok(LastWrites { is_forbidden: true, ..found }),
+            Err(
+                ReadFailure::Assignment(error) | ReadFailure::TimedOut { last_error: Some(error) },
+            ) => Err(unreadable(&error.to_string())),
+            Err(ReadFailure::TimedOut { last_error: None }) => Err(unreadable("no record comes")),
+        }
+    }
+}
+
+/// For a reader of committed records, the topic ends where its first open transaction starts.
+fn end_offset(reader: &Reader) -> Result<i64> {
+    let end = list_offsets(reader, CHECKPOINT_TOPIC, 1, Offset::End)?.pop();
+    end.filter(|&end| end != i64::MAX).ok_or_else(|| unreadable("its end is not known"))
+}
+
+fn unreadable(reason: &str) -> Error {
+    Error::transient(format!("cannot read topic {CHECKPOINT_TOPIC:?} to its end: {reason}"))
+        .next(Step::again())
+}

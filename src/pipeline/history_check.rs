@@ -1,0 +1,185 @@
+//! Checks, without fencing anyone, that this server has the history that the checkpoint in Kafka comes from.
+//!
+//! A copy of the data files has the original's slot, system id and timeline, so Postgres cannot tell it from
+//! the original after a restart. Kafka can, as soon as the original has gone on: its checkpoint then names a
+//! commit that the copy lacks, or its claim counts a server that the copy has never heard of.
+//!
+//! This check only protects the original. It may pass wrongly, and no event is lost or repeated if it does,
+//! because the leader reads the checkpoint again after it has fenced, and checks it against the stream.
+
+use tracing::warn;
+
+use super::catalog::Catalog;
+use super::origin::Origin;
+use super::state::PipelineState;
+use super::{copy, gap};
+use crate::kafka::checkpoint::{Checkpoint, CheckpointError, History};
+use crate::kafka::{CheckpointReader, KafkaConfig, LastWrites, forbidden_checkpoints};
+use crate::model::error::{Class, Error, Result};
+use crate::model::event::{Delivery, Lsn, TimedPosition};
+use crate::model::name::Pipeline;
+use crate::postgres::{ConnInfo, Connection, NO_TIME_LIMITS, PgError, RowExt, connect};
+
+const DESCRIPTION: &str = "the checkpoint in Kafka";
+/// The SQLSTATE for a slot that another process holds.
+const OBJECT_IN_USE: &str = "55006";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Checked {
+    /// Nothing shows that this server is a copy.
+    Fits,
+    /// The check could not be finished, because another process holds the slot.
+    SlotIsHeld,
+}
+
+pub struct HistoryCheck<'a> {
+    pub database: &'a ConnInfo,
+    pub kafka: &'a KafkaConfig,
+    pub pipeline: &'a Pipeline,
+    pub catalog: &'a Catalog,
+    pub history: &'a History,
+    /// The mode in which the pipeline is about to run.
+    pub delivery: Delivery,
+}
+
+impl HistoryCheck<'_> {
+    /// It does nothing on a server that has passed it before. A server that fails it gets an error of
+    /// [`Class::Gap`].
+    pub async fn run(&self) -> Result<Checked> {
+        let Some(state) = self.catalog.state.as_ref().filter(|state| self.is_needed(state)) else {
+            return Ok(Checked::Fits);
+        };
+        let reader = CheckpointReader::new(self.kafka, &state.id)?;
+        // A history that has the latest checkpoint has every earlier one too. But the latest may be aborted, so
+        // only a committed checkpoint can count against the server.
+        match self.compare(state, reader.latest().await?).await {
+            Err(error) if matches!(error.class, Class::Fatal | Class::Gap) => {
+                self.compare(state, reader.committed().await?).await
+            }
+            checked => checked,
+        }
+    }
+
+    /// Like [`Self::run`], for a command that asks only whether the history has forked.
+    pub async fn find_fork(&self) -> Result<Option<Error>> {
+        match self.run().await {
+            Ok(_) => Ok(None),
+            Err(error) if error.class == Class::Gap => Ok(Some(error)),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// An at-least-once leader fences nobody. But on a copy it would move the slot past the checkpoint, and so
+    /// hide the copy from a later check.
+    fn is_needed(&self, PipelineState { provenance, delivery, .. }: &PipelineState) -> bool {
+        match self.delivery {
+            _ if self.catalog.server.is_standby => false,
+            Delivery::ExactlyOnce => !provenance.is_claimed_here,
+            Delivery::AtLeastOnce => {
+                *delivery == Delivery::ExactlyOnce && provenance.origin != Origin::ThisServer
+            }
+        }
+    }
+
+    /// Postgres is read after Kafka, so that a leader which has just started here cannot look like a fork.
+    async fn compare(&self, state: &PipelineState, writes: LastWrites) -> Result<Checked> {
+        let refuse = |error| Err(copy::with_both_ways(error, self.catalog, self.pipeline));
+        let is_exactly_once = self.delivery == Delivery::ExactlyOnce;
+        if writes.is_forbidden && is_exactly_once {
+            return Err(forbidden_checkpoints());
+        }
+        let checkpoint = match writes.checkpoint.map(|json| Checkpoint::from_json(&json)) {
+            Some(Ok(checkpoint)) if !state.is_obsolete_checkpoint(&checkpoint) => checkpoint,
+            Some(Err(why)) if is_exactly_once => {
+                return Err(gap::unusable_checkpoint(DESCRIPTION, why));
+            }
+            None if is_exactly_once && state.delivery == Delivery::ExactlyOnce => {
+                return refuse(gap::no_checkpoint(state));
+            }
+            _ => return Ok(Checked::Fits),
+        };
+        // The slot is decoded on a new connection, which has no definition of the outbox in its caches.
+        let mut db = connect(self.database).await?;
+        let claims = writes.claim.map_or(0, |claim| claim.servers);
+        let found = self.find_difference(&mut db, state, &checkpoint, claims).await;
+        db.close().await;
+        match found {
+            Ok(None) => Ok(Checked::Fits),
+            Ok(Some(error)) => refuse(error),
+            Err(error) if error.code() == OBJECT_IN_USE => Ok(Checked::SlotIsHeld),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    async fn find_difference(
+        &self,
+        db: &mut Connection,
+        state: &PipelineState,
+        checkpoint: &Checkpoint,
+        claims: u64,
+    ) -> Result<Option<Error>, PgError> {
+        let (slot, last) = (self.pipeline.slot.as_str(), checkpoint.progress.delivered);
+        let sql = format!(
+            "SELECT pg_current_wal_flush_lsn() AS flushed, coalesce(revision, 0) AS revision, {} AS claims
+             FROM walpost.pipelines LEFT JOIN walpost.parking USING (slot) WHERE slot = $1",
+            if state.version >= 4 { "claims" } else { "0::bigint" }
+        );
+        let Some(now) = db.query_opt(&sql, &[&slot]).await? else { return Ok(None) };
+        let history = History { flushed: now.try_get("flushed")?, ..self.history.clone() };
+        if let Err(why) = checkpoint.check(&history, state.epoch) {
+            return Ok(Some(gap::unusable_checkpoint(DESCRIPTION, why)));
+        }
+        if claims > now.unsigned("claims")? {
+            let error = gap::suspected(
+                "Postgres's history has forked: the pipeline has since run on a server that this one does not descend from".into(),
+            );
+            return Ok(Some(error.into_gap()));
+        }
+        let is_forked = checkpoint.progress.revision > now.unsigned("revision")?
+            || self.lacks_commit(db, last).await?;
+        let forked = CheckpointError::Forked(last.position);
+        Ok(is_forked.then(|| gap::unusable_checkpoint(DESCRIPTION, forked)))
+    }
+
+    /// Whether the slot is before the event's commit, and does not bring that commit with the same time.
+    async fn lacks_commit(
+        &self,
+        db: &mut Connection,
+        event: TimedPosition,
+    ) -> Result<bool, PgError> {
+        let (slot, commit) = (self.pipeline.slot.as_str(), event.position.commit);
+        let is_before =
+            "SELECT FROM pg_replication_slots WHERE slot_name = $1 AND confirmed_flush_lsn <= $2";
+        if !db.exists(is_before, &[&slot, &commit]).await? {
+            return Ok(false);
+        }
+        db.batch_execute(NO_TIME_LIMITS).await?;
+        db.cancel_when_disconnected().await;
+        // In pgoutput, a Begin message starts with the byte B, the commit's LSN and the commit's time.
+        let begin =
+            [&b"B"[..], &commit.0.to_be_bytes(), &event.committed_at.to_be_bytes()].concat();
+        let sql = "
+            SELECT FROM pg_logical_slot_peek_binary_changes($1, $2, NULL, 'proto_version', '1', 'publication_names', $3)
+            WHERE substr(data, 1, 17) = $4";
+        let (until, publication) =
+            (Lsn(commit.0.saturating_add(1)), self.pipeline.publication.to_string());
+        match db.exists(sql, &[&slot, &until, &publication, &&begin[..]]).await {
+            Ok(true) => Ok(false),
+            // A leader may have moved the slot past the commit meanwhile.
+            Ok(false) => db.exists(is_before, &[&slot, &commit]).await,
+            // The stream meets the same error, such as a row that cannot be converted, and has advice for it.
+            Err(error @ PgError::Server(_)) if is_lasting(&error) => {
+                warn!(
+                    "the slot cannot be compared with the checkpoint before the takeover: {error}"
+                );
+                Ok(false)
+            }
+            Err(error) => Err(error),
+        }
+    }
+}
+
+/// A held slot and an operator's intervention, such as a shutdown, both pass.
+fn is_lasting(error: &PgError) -> bool {
+    error.code() != OBJECT_IN_USE && !error.code().starts_with("57")
+}

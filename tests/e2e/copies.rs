@@ -1,0 +1,348 @@
+//! Dumps, template copies, base backups and copies of the data files, beside an original that keeps streaming.
+
+use std::process::Command;
+use std::time::Duration;
+
+use harness::*;
+use rdkafka::producer::Producer;
+
+const CHECKPOINTS: &str = "walpost.checkpoints";
+const INSERT_POISON: &str =
+    "INSERT INTO outbox (topic, key, payload, headers) VALUES ($topic, 'bad', '0', '1')";
+
+/// Runs exactly-once until events 1 to 10 are delivered, and one more is parked.
+fn with_history(outbox: Outbox<'static>) -> Outbox<'static> {
+    outbox.insert(1..=10, 2);
+    outbox.sql(INSERT_POISON);
+    outbox.catch_up(&[EXACTLY_ONCE, PARK].concat()).succeeds();
+    outbox.db.wait_for_inactive_slot();
+    outbox
+}
+
+fn plain() -> Outbox<'static> {
+    with_history(Outbox::plain_on(Postgres::start(""), Kafka::shared()))
+}
+
+/// The pipeline's records in the checkpoint topic, under its uuid with this suffix.
+fn written(kafka: &Kafka, id: &str, suffix: &str) -> Vec<String> {
+    let (key, records) =
+        (Some(format!("{id}{suffix}").into_bytes()), kafka.reader(CHECKPOINTS).all());
+    records.iter().filter(|record| record.key == key).map(Record::text).collect()
+}
+
+/// The original's leader, and the claims that it and earlier leaders have written.
+struct Production<'a> {
+    outbox: &'a Outbox<'static>,
+    leader: Running,
+    claims: usize,
+    last: u32,
+}
+
+impl<'a> Production<'a> {
+    fn start(outbox: &'a Outbox<'static>) -> Self {
+        let leader = outbox.stream(&[EXACTLY_ONCE, PARK].concat());
+        outbox.sql("SELECT pg_logical_emit_message(true, '', '')");
+        outbox.db.wait_for_slot();
+        let claims = written(outbox.kafka, &outbox.pipeline_id(), "/claim").len();
+        Self { outbox, leader, claims, last: 10 }
+    }
+
+    fn insert(&mut self) {
+        self.last += 1;
+        self.outbox.insert(self.last..=self.last, 2);
+    }
+
+    /// Writes events for as long as the command runs.
+    fn busy_during(&mut self, command: Walpost) -> Exit {
+        let mut running = command.spawn();
+        wait_until("the command has ended", || {
+            self.insert();
+            !running.is_running()
+        });
+        running.wait()
+    }
+
+    /// A leader that was fenced would fail at its next event, warn, and write another claim.
+    #[track_caller]
+    fn assert_never_noticed(mut self) {
+        self.insert();
+        let Self { outbox, leader, claims, last } = self;
+        outbox.db.wait_for_slot();
+        outbox.assert_delivered(EXACTLY_ONCE, last);
+        let log = leader.terminate().succeeds().stderr.clone();
+        assert!(!log.contains("WARN") && log.matches("streaming").count() == 1, "{log}");
+        assert_eq!(written(outbox.kafka, &outbox.pipeline_id(), "/claim").len(), claims);
+        assert_eq!(outbox.db.value("SELECT count(*) FROM walpost.parked"), "1");
+    }
+}
+
+/// A copy of the database, with a topic of its own on the original's Kafka cluster.
+struct Staging {
+    db: Database,
+    topic: String,
+}
+
+impl Staging {
+    fn new(db: Database) -> Self {
+        Self { db, topic: Kafka::shared().create_topic(1, &[]) }
+    }
+
+    /// A command that names the original's topics.
+    fn as_the_original(&self, words: &[&str]) -> Walpost {
+        Walpost::new(words)
+            .args(&["--database-url", &self.db.url, "--brokers", &Kafka::shared().brokers()])
+            .env("WALPOST_DELIVERY", "exactly-once")
+    }
+
+    fn command(&self, words: &[&str]) -> Exit {
+        self.as_the_original(words).args(&["--topic-template", &self.topic]).finish()
+    }
+
+    fn insert(&self, number: u32) {
+        self.db.execute(&format!(
+            "INSERT INTO outbox (topic, key, payload) VALUES ('', 'bad', '{number}')"
+        ));
+    }
+
+    fn values(&self) -> Vec<String> {
+        Kafka::shared().reader(&self.topic).all().iter().map(Record::text).collect()
+    }
+
+    /// Tries every command, and gives the refusal of `run`.
+    #[track_caller]
+    fn try_everything(&self, says: &str) -> Exit {
+        let both_ways = ["walpost init --fresh", "walpost recover"];
+        let doctor = self.command(&["doctor"]);
+        assert!(doctor.exits(1, &[]).stdout.contains(both_ways[0]), "{}", doctor.stdout);
+        let refused = self.command(&["run", "--until-caught-up"]);
+        refused.exits(4, &[says]).exits(4, &both_ways);
+        for command in
+            [&["recover"][..], &["recover", "--other-layout", "--force"], &["init"], &["teardown"]]
+        {
+            self.command(command).exits(4, &both_ways);
+        }
+        self.command(&["status"]).exits(1, &[]);
+        self.command(&["parked", "retry", "--all"]).succeeds();
+        refused
+    }
+
+    /// Follows the advice, and checks that only the copy's new events flow, however often `init --fresh` runs.
+    #[track_caller]
+    fn start_fresh(&self, refused: &Exit, slot: &str) {
+        let copied_id = self.db.value("SELECT id FROM walpost.pipelines ORDER BY slot DESC");
+        refused.advice().choosing("is a copy").follow(&self.db).succeeds();
+        let id = format!("SELECT id FROM walpost.pipelines WHERE slot = '{slot}'");
+        let new_id = self.db.value(&id);
+        assert_ne!(new_id, copied_id);
+        self.insert(1);
+        self.command(&["init", "--fresh", "--slot", slot]).exits(0, &["is kept"]);
+        self.command(&["run", "--until-caught-up", "--slot", slot]).succeeds();
+        assert_eq!((self.values(), self.db.value(&id)), (vec!["1".into()], new_id));
+        assert_eq!(self.db.value("SELECT count(*) FROM walpost.parked"), "0");
+    }
+}
+
+fn restore_dump(from: &Outbox, server: &Postgres, database: &str) -> Database {
+    server.connect("postgres").execute(&format!("CREATE DATABASE {database}"));
+    server.server.run("pg_dump", &["-f", "dump.sql", &from.db.url]).unwrap();
+    let url = server.url("postgres", database);
+    server.server.run("psql", &["-v", "ON_ERROR_STOP=1", "-f", "dump.sql", &url]).unwrap();
+    server.connect(database)
+}
+
+/// Postgres copies a database only while nobody is connected to it.
+fn copy_as_template(outbox: &mut Outbox, database: &str) -> Database {
+    outbox.db = outbox.postgres.connect("template1");
+    outbox.db.execute(&format!("CREATE DATABASE \"{database}\" TEMPLATE postgres"));
+    outbox.db = outbox.postgres.connect("postgres");
+    outbox.postgres.connect(database)
+}
+
+/// Starts a copy of the files of a server that is stopped.
+fn copy_files(original: &Postgres) -> Postgres {
+    let copy = Postgres::create(original.server.bin.clone(), "");
+    let script = r#"mv data/postgresql.conf . && rm -r data && cp -a "$0/data" . && mv postgresql.conf data"#;
+    succeeds(
+        Command::new("sh")
+            .args(["-c", script])
+            .arg(&original.server.dir)
+            .current_dir(&copy.server.dir),
+    );
+    copy.started()
+}
+
+#[test]
+fn a_dump_on_another_server_and_a_base_backup_leave_the_original_alone() {
+    let outbox = with_history(Outbox::new());
+    let (detached, dropped) = (outbox.old_partition(9), outbox.old_partition(10));
+    outbox.db.use_transaction_ids(2_000);
+    outbox.maintain().succeeds();
+    let mut production = Production::start(&outbox);
+    outbox.sql(&format!("DROP TABLE {dropped}"));
+    let (other, backup) = (Postgres::start(""), outbox.postgres.backup("", &[]).started());
+    let copies = [
+        (restore_dump(&outbox, &other, "staging"), "the system id has changed"),
+        (backup.connect("postgres"), "is gone"),
+    ];
+    for (db, says) in copies {
+        let staging = Staging::new(db);
+        let refused = staging.try_everything(says);
+        staging.command(&["maintain"]).exits(4, &["walpost init --fresh", "walpost recover"]);
+        let recover = production.busy_during(staging.as_the_original(&["recover"]));
+        recover.exits(4, &["is still running on another database", "walpost init --fresh"]);
+        staging.start_fresh(&refused, "walpost");
+
+        // Retention works in the copy's own transaction ids, and has forgotten the table that did not come along.
+        staging.command(&["init", "--drop-after", "1d"]).succeeds();
+        staging.command(&["maintain"]).succeeds();
+        assert_eq!(staging.db.value(&format!("SELECT to_regclass('{detached}')")), "");
+        assert_eq!(
+            staging.db.value("SELECT count(*) FROM walpost.partitions WHERE state <> 'attached'"),
+            "0"
+        );
+    }
+    production.assert_never_noticed();
+}
+
+#[test]
+fn copies_on_the_same_server_get_slots_of_their_own() {
+    let mut outbox = plain();
+    let template = copy_as_template(&mut outbox, "Template-1");
+    let production = Production::start(&outbox);
+    let oid = template.value("SELECT oid FROM pg_database WHERE datname = current_database()");
+    let copies = [
+        (template, format!("walpost_{oid}")),
+        (restore_dump(&outbox, &outbox.postgres, "staging"), "walpost_staging".into()),
+    ];
+    for (db, slot) in copies {
+        let staging = Staging::new(db);
+        let refused = staging.try_everything("belongs to database \"postgres\"");
+        for command in [&["teardown", "--force"][..], &["init", "--fresh"]] {
+            staging.command(command).exits(4, &[&format!("init --fresh --slot {slot}")]);
+        }
+        staging.start_fresh(&refused, &slot);
+        staging.command(&["teardown"]).succeeds();
+    }
+    assert_eq!(outbox.db.slots(), ["walpost"]);
+    production.assert_never_noticed();
+}
+
+#[test]
+fn a_copy_of_the_data_files_is_recognised_before_it_fences_the_original() {
+    let mut outbox = plain();
+    outbox.postgres.stop("fast");
+    let [cold, snapshot, unseen] = [(); 3].map(|()| copy_files(&outbox.postgres));
+    outbox.postgres.server.start().unwrap();
+    outbox.db = outbox.postgres.connect("postgres");
+
+    // Until the original goes on, nothing tells a copy from it. So `init --fresh` asks for the slot to be dropped.
+    let staging = Staging::new(unseen.connect("postgres"));
+    let refused = staging.command(&["init", "--fresh"]);
+    staging
+        .start_fresh(refused.exits(4, &["nothing shows that this database is a copy"]), "walpost");
+
+    // The original has sent no event since the copy was made, but its leader has started.
+    let mut production = Production::start(&outbox);
+    let staging = Staging::new(cold.connect("postgres"));
+    staging.start_fresh(&staging.try_everything("does not descend from"), "walpost");
+
+    // The snapshot of a running server knows of that start. Its WAL is made to reach past the original's
+    // next commit, so that only the slot's contents can show the difference.
+    let staging = Staging::new(snapshot.connect("postgres"));
+    staging.db.execute("UPDATE walpost.pipelines SET claims = claims + 1; UPDATE walpost.parking SET revision = revision + 100");
+    staging.insert(2);
+    staging.db.execute("SELECT pg_switch_wal(); CREATE TABLE later ()");
+    production.insert();
+    outbox.db.wait_for_slot();
+    for mode in MODES {
+        let refused = staging.command(&[&["run", "--until-caught-up"], mode].concat());
+        refused.exits(4, &["history has forked", "walpost init --fresh"]);
+        staging.db.execute("UPDATE walpost.pipelines SET gap = NULL");
+    }
+    staging.command(&["init", "--fresh"]).exits(0, &["forgot the copied pipeline"]);
+    staging.command(&["run", "--until-caught-up"]).succeeds();
+    assert!(staging.values().is_empty());
+    production.assert_never_noticed();
+}
+
+#[test]
+fn init_fresh_on_the_original_strands_nothing() {
+    let mut outbox = plain();
+    let id = outbox.pipeline_id();
+    outbox.insert(11..=20, 2);
+    outbox.init(&["--fresh"]).exits(0, &["is kept"]);
+    outbox.restart_postgres("immediate");
+    let refused = outbox.command("init", &["--fresh"]).finish();
+    refused.exits(4, &["Nothing was changed"]).advice().follow(&outbox.db).succeeds();
+    outbox.catch_up(EXACTLY_ONCE).succeeds();
+    outbox.insert(21..=30, 2);
+    outbox.drop_slot();
+    outbox.init(&["--fresh"]).exits(4, &["is kept", "is gone", "walpost recover"]);
+    outbox.recover(&[]).succeeds();
+    outbox.assert_delivered(EXACTLY_ONCE, 30);
+    assert_eq!(outbox.pipeline_id(), id);
+    assert_eq!(outbox.db.value("SELECT count(*) FROM walpost.parked"), "1");
+}
+
+#[test]
+fn init_fresh_takes_one_table_at_a_time_and_keeps_its_own_pipeline_through_a_restart() {
+    let mut outbox = Outbox::bare();
+    for (table, slot) in [("orders", "orders"), ("orders", "shadow"), ("mails", "mails")] {
+        outbox
+            .init(&["--no-partitions", "--table", table, "--publication", table, "--slot", slot])
+            .succeeds();
+    }
+    let other = Postgres::start("");
+    (outbox.db, outbox.postgres) = (restore_dump(&outbox, &other, "staging"), other);
+    let recorded = "SELECT slot || ' ' || table_name FROM walpost.pipelines ORDER BY 1";
+    outbox
+        .init(&["--fresh", "--slot", "orders"])
+        .exits(0, &["\"shadow\"", "needs an init --fresh of its own"]);
+    assert_eq!(outbox.db.column(recorded), ["mails public.mails", "orders public.orders"]);
+
+    // A new slot name takes the table of the one pipeline that is still a copy.
+    let fresh = ["--fresh", "--slot", "letters"];
+    outbox.init(&fresh).exits(0, &["forgot the copied pipeline of slot \"mails\""]);
+    assert_eq!(outbox.db.column(recorded), ["letters public.mails", "orders public.orders"]);
+    outbox.sql("INSERT INTO mails (topic, payload) VALUES ($topic, '1')");
+    outbox.postgres.stop("fast");
+    outbox.postgres.server.start().unwrap();
+    outbox.init(&fresh).exits(0, &["is kept"]);
+    outbox
+        .catch_up(&["--table", "mails", "--publication", "mails", "--slot", "letters"])
+        .succeeds();
+    assert_eq!(outbox.values(), ["1"]);
+}
+
+#[test]
+fn a_replacement_goes_on_under_a_new_id_and_only_a_possible_failover_fences_the_old_one() {
+    for is_dump in [true, false] {
+        let mut outbox = plain();
+        outbox.insert(11..=20, 2);
+        let (id, kafka) = (outbox.pipeline_id(), outbox.kafka);
+        let next = match is_dump {
+            true => Postgres::start(""),
+            false => outbox.postgres.backup("", &[]).started(),
+        };
+        let db =
+            if is_dump { restore_dump(&outbox, &next, "shop") } else { next.connect("postgres") };
+        (outbox.db, outbox.postgres) = (db, next);
+        let before = [written(kafka, &id, ""), written(kafka, &id, "/claim")];
+        let paused = kafka.open_transaction(&format!("walpost-{id}"), &kafka.create_topic(3, &[]));
+
+        let refused = outbox.recover(&["--topic-prefix", "new.", "--other-layout"]);
+        refused
+            .exits(4, &["other topics"])
+            .advice()
+            .choosing("replaces")
+            .follow(&outbox.db)
+            .succeeds();
+        assert_eq!(paused.commit_transaction(Duration::from_secs(30)).is_ok(), is_dump);
+        assert_ne!(outbox.pipeline_id(), id);
+        outbox.insert(21..=30, 2);
+        outbox.catch_up(EXACTLY_ONCE).succeeds();
+        outbox.assert_delivered(EXACTLY_ONCE, 30);
+        assert_eq!([written(kafka, &id, ""), written(kafka, &id, "/claim")], before);
+        assert_eq!(outbox.blocked(&["key", "events"]), serde_json::json!([["bad", 1]]));
+    }
+}
