@@ -1,7 +1,9 @@
-//! What walpost says and refuses in a database that is, or may be, a copy. Nothing here does I/O.
+//! What walpost says and refuses in a database that is, or may be, a copy.
 //!
 //! Only the operator knows whether such a database replaces the original or lives beside it. So each
 //! message offers both ways on: `recover` and `init --fresh`.
+
+use tracing::warn;
 
 use super::catalog::Catalog;
 use super::origin::Origin;
@@ -9,6 +11,7 @@ use super::settings::parse_layout_text;
 use super::state::PipelineState;
 use crate::model::advice::{Advice, Step};
 use crate::model::error::{Class, Error, Result};
+use crate::model::event::Delivery;
 use crate::model::name::Pipeline;
 use crate::source::Layout;
 
@@ -88,19 +91,58 @@ pub fn check_same_topics(
     pipeline: &Pipeline,
     layout: &Layout,
 ) -> Result<()> {
-    let Some(recorded) = &state.layout else { return Ok(()) };
-    if state.provenance.origin == Origin::ThisServer || topics(recorded) == topics(&layout.flags())
-    {
-        return Ok(());
-    }
+    let Some(error) = other_topics(state, layout) else { return Ok(()) };
     let topic_flags =
         ["--other-layout", "--layout", "--topic-prefix", "--topic-template", "--topic-column"];
     let as_recorded = topic_flags.into_iter().fold(Step::again(), Step::without);
-    Err(Error::fatal("this database may be a copy, and the flags name other topics than the pipeline has")
-        .note(format!("The pipeline was last run elsewhere, with: {recorded}"))
+    Err(error
         .note("To recover it would send the original's rows to the new topics. To change the topics of a real replacement, recover it first.")
         .next(start_fresh(state, pipeline, false))
         .or(as_recorded.lead_in(IF_REPLACEMENT)))
+}
+
+/// Checks that a leader does not change an exactly-once pipeline's server and its topics at once. While the
+/// original is idle, that is the only sign of a copy of its data files.
+pub fn check_leader_topics(catalog: &Catalog, pipeline: &Pipeline, layout: &Layout) -> Result<()> {
+    let Some(state) = &catalog.state else { return Ok(()) };
+    let matters = state.delivery == Delivery::ExactlyOnce && state.provenance.is_last_server_known;
+    let Some(error) = other_topics(state, layout).filter(|_| matters) else { return Ok(()) };
+    let vouch = Step::sql(format!("SELECT walpost.note_server('{}', false)", state.id));
+    Err(error
+        .note("A leader in a copy of the data files would fence the original's leader.")
+        .next(start_fresh(state, pipeline, true))
+        .or(vouch.lead_in("if this database is the original, after a restart or a failover"))
+        .then(Step::again()))
+}
+
+/// An error without advice, if the database may be a copy and the layout has other topics than the last leader's.
+fn other_topics(state: &PipelineState, layout: &Layout) -> Option<Error> {
+    let recorded =
+        state.layout.as_ref().filter(|_| state.provenance.origin != Origin::ThisServer)?;
+    (topics(recorded) != topics(&layout.flags())).then(|| {
+        Error::fatal(
+            "this database may be a copy, and the flags name other topics than the pipeline has",
+        )
+        .note(format!(
+            "The pipeline last ran on another server, or before a restart, with: {recorded}"
+        ))
+    })
+}
+
+/// Warns a command that goes on in what may be a copy. `consequence` says what it does there.
+pub fn warn_if_possible(catalog: &Catalog, pipeline: &Pipeline, consequence: &str) {
+    let Some(state) = &catalog.state else { return };
+    let is_possible = match state.provenance.origin {
+        Origin::ThisServer => false,
+        Origin::OtherServer => catalog.slot.is_none(),
+        Origin::OtherDatabase => true,
+    };
+    if is_possible {
+        let fresh = start_fresh(state, pipeline, false);
+        warn!(
+            "the pipeline was recorded on another server or in another database, and {consequence}; {fresh}"
+        );
+    }
 }
 
 /// The parts of a layout's flags that decide its topics.

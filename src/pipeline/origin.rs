@@ -21,6 +21,8 @@ pub enum Origin {
 #[derive(Clone, Debug)]
 pub struct Provenance {
     pub origin: Origin,
+    /// The record names the last leader's server. One that was written under version 3 may not.
+    pub is_last_server_known: bool,
     /// When this server's postmaster started, in microseconds since 1970.
     pub server: i64,
     /// The pipeline's transactional id is known to be this server's to use.
@@ -47,6 +49,7 @@ pub(super) fn subquery(schema_version: u32) -> String {
     format!(
         "SELECT system_id <> system_identifier OR coalesce(home <> here.oid, is_taken) AS is_of_other_database,
                 last_server = started AS is_of_this_server, claiming_server = started AS is_claimed_here,
+                last_server IS NOT NULL AS is_last_server_known,
                 (extract(epoch FROM started) * 1e6)::bigint AS server, claim_count, was_made_fresh,
                 CASE WHEN (is_taken OR system_id = system_identifier AND home <> here.oid
                                        AND home IN (SELECT oid FROM pg_database)) IS NOT TRUE THEN NULL
@@ -70,6 +73,7 @@ impl Provenance {
         };
         Ok(Self {
             origin,
+            is_last_server_known: row.try_get("is_last_server_known")?,
             server: row.try_get("server")?,
             is_claimed_here: origin == Origin::ThisServer && row.is_true("is_claimed_here")?,
             claims: row.unsigned("claim_count")?,

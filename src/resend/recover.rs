@@ -59,6 +59,11 @@ pub async fn recover(outbox: &Outbox, options: &RecoveryOptions) -> Result<Recov
     }
     let purpose = Purpose::Recover(gap.clone());
     if options.dry_run {
+        copy::warn_if_possible(
+            &context.catalog,
+            &outbox.pipeline,
+            "recover is right only if this database replaces that one",
+        );
         walsender.close().await;
         return replace_slot::dry_run(&mut context, outbox, &state, &purpose, options).await;
     }

@@ -18,6 +18,7 @@ use crate::model::poison::UnsendablePart;
 use crate::parking::Blocks;
 use crate::parking::store::operator;
 use crate::pipeline::context::{CommandContext, Outbox};
+use crate::pipeline::copy;
 
 const MAX_SHOWN: usize = 20;
 
@@ -56,6 +57,11 @@ pub async fn replay(
     options: &ReplayOptions,
 ) -> Result<ReplayReport> {
     let mut context = CommandContext::open(&outbox.database, &outbox.pipeline).await?;
+    copy::warn_if_possible(
+        &context.catalog,
+        &outbox.pipeline,
+        "replay sends to its topics unless the flags name others",
+    );
     let (mut snapshot, input) = match options.only_missing {
         true => verify::read_rows_and_traces(&mut context, outbox, selection).await?,
         false => {

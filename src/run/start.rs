@@ -21,7 +21,7 @@ use crate::pipeline::catalog::{self, Catalog, Slot};
 use crate::pipeline::history_check::{Checked, HistoryCheck};
 use crate::pipeline::horizon::Horizon;
 use crate::pipeline::state::PipelineState;
-use crate::pipeline::{checks, gap, related_tables};
+use crate::pipeline::{checks, copy, gap, related_tables};
 use crate::postgres::{Connection, Stream, StreamOptions, connect_walsender};
 use crate::relay::sender::SenderOptions;
 use crate::relay::{RelayOptions, TransactionOptions};
@@ -66,6 +66,8 @@ pub(super) struct Starter<'a> {
     horizon: Option<Horizon>,
     has_logged_in: bool,
     stood_by: bool,
+    /// The first server on which this process saw the pipeline record.
+    first_server: Option<i64>,
     /// The last server that has passed the history check. A schema of version 3 cannot store that.
     checked_server: Option<i64>,
 }
@@ -78,6 +80,7 @@ impl<'a> Starter<'a> {
             horizon: None,
             has_logged_in: false,
             stood_by: false,
+            first_server: None,
             checked_server: None,
         }
     }
@@ -146,6 +149,7 @@ impl<'a> Starter<'a> {
         if server.has_failed_over {
             self.forget_horizon();
         }
+        self.first_server = self.first_server.or(server_of(&catalog));
         if slot.holder.is_some()
             || self.check_history(&catalog, &history).await? == Checked::SlotIsHeld
         {
@@ -186,8 +190,8 @@ impl<'a> Starter<'a> {
 
     /// Makes sure, as far as that is possible, that this is no copy of the server whose pipeline it would take.
     async fn check_history(&mut self, catalog: &Catalog, history: &History) -> Result<Checked> {
-        let Config { database, kafka, pipeline, delivery, .. } = self.config;
-        let server = catalog.state.as_ref().map(|state| state.provenance.server);
+        let Config { database, kafka, pipeline, layout, delivery, .. } = self.config;
+        let server = server_of(catalog);
         if server == self.checked_server {
             return Ok(Checked::Fits);
         }
@@ -199,6 +203,10 @@ impl<'a> Starter<'a> {
             _ => error,
         })?;
         if checked == Checked::Fits {
+            // A process that has seen the pipeline on an earlier server was not started for a copy.
+            if server == self.first_server {
+                copy::check_leader_topics(catalog, pipeline, layout)?;
+            }
             self.checked_server = server;
         }
         Ok(checked)
@@ -287,6 +295,11 @@ impl<'a> Starter<'a> {
         }
         Ok(false)
     }
+}
+
+/// Identifies the server, if the pipeline is recorded.
+fn server_of(catalog: &Catalog) -> Option<i64> {
+    catalog.state.as_ref().map(|state| state.provenance.server)
 }
 
 /// Checks that this server can stream the pipeline as the flags ask.

@@ -235,11 +235,13 @@ fn a_copy_of_the_data_files_is_recognised_before_it_fences_the_original() {
     outbox.postgres.server.start().unwrap();
     outbox.db = outbox.postgres.connect("postgres");
 
-    // Until the original goes on, nothing tells a copy from it. So `init --fresh` asks for the slot to be dropped.
+    // Until the original goes on, only the topics tell a copy from it. So the slot must be dropped by hand.
     let staging = Staging::new(unseen.connect("postgres"));
-    let refused = staging.command(&["init", "--fresh"]);
     staging
-        .start_fresh(refused.exits(4, &["nothing shows that this database is a copy"]), "walpost");
+        .command(&["init", "--fresh"])
+        .exits(4, &["nothing shows that this database is a copy", "pg_drop_replication_slot"]);
+    let refused = staging.command(&["run", "--until-caught-up"]);
+    staging.start_fresh(refused.exits(4, &["other topics"]), "walpost");
 
     // The original has sent no event since the copy was made, but its leader has started.
     let mut production = Production::start(&outbox);
@@ -274,7 +276,13 @@ fn init_fresh_on_the_original_strands_nothing() {
     outbox.restart_postgres("immediate");
     let refused = outbox.command("init", &["--fresh"]).finish();
     refused.exits(4, &["Nothing was changed"]).advice().follow(&outbox.db).succeeds();
-    outbox.catch_up(EXACTLY_ONCE).succeeds();
+    let refused = outbox.catch_up(&[EXACTLY_ONCE, &["--topic-template", &outbox.topic]].concat());
+    refused
+        .exits(4, &["other topics"])
+        .advice()
+        .choosing("is the original")
+        .follow(&outbox.db)
+        .succeeds();
     outbox.insert(21..=30, 2);
     outbox.drop_slot();
     outbox.init(&["--fresh"]).exits(4, &["is kept", "is gone", "walpost recover"]);
@@ -292,26 +300,31 @@ fn init_fresh_takes_one_table_at_a_time_and_keeps_its_own_pipeline_through_a_res
             .init(&["--no-partitions", "--table", table, "--publication", table, "--slot", slot])
             .succeeds();
     }
+    outbox.sql("INSERT INTO orders (topic, key, payload) VALUES ($topic, 'k', '1')");
     let other = Postgres::start("");
     (outbox.db, outbox.postgres) = (restore_dump(&outbox, &other, "staging"), other);
     let recorded = "SELECT slot || ' ' || table_name FROM walpost.pipelines ORDER BY 1";
-    outbox
-        .init(&["--fresh", "--slot", "orders"])
-        .exits(0, &["\"shadow\"", "needs an init --fresh of its own"]);
+    outbox.init(&["--fresh", "--slot", "new"]).exits(2, &["more than one table"]);
+    for says in [&["\"shadow\"", "needs an init --fresh of its own"][..], &["is kept"]] {
+        outbox
+            .command("init", &["--fresh", "--slot", "orders", "--backfill"])
+            .finish()
+            .exits(0, says);
+    }
     assert_eq!(outbox.db.column(recorded), ["mails public.mails", "orders public.orders"]);
 
     // A new slot name takes the table of the one pipeline that is still a copy.
     let fresh = ["--fresh", "--slot", "letters"];
     outbox.init(&fresh).exits(0, &["forgot the copied pipeline of slot \"mails\""]);
     assert_eq!(outbox.db.column(recorded), ["letters public.mails", "orders public.orders"]);
-    outbox.sql("INSERT INTO mails (topic, payload) VALUES ($topic, '1')");
+    outbox.sql("INSERT INTO mails (topic, key, payload) VALUES ($topic, 'k', '2')");
     outbox.postgres.stop("fast");
     outbox.postgres.server.start().unwrap();
     outbox.init(&fresh).exits(0, &["is kept"]);
     outbox
         .catch_up(&["--table", "mails", "--publication", "mails", "--slot", "letters"])
         .succeeds();
-    assert_eq!(outbox.values(), ["1"]);
+    assert_eq!(outbox.values(), ["1", "2"]);
 }
 
 #[test]
@@ -330,6 +343,11 @@ fn a_replacement_goes_on_under_a_new_id_and_only_a_possible_failover_fences_the_
         let before = [written(kafka, &id, ""), written(kafka, &id, "/claim")];
         let paused = kafka.open_transaction(&format!("walpost-{id}"), &kafka.create_topic(3, &[]));
 
+        if is_dump {
+            outbox.recover(&["--dry-run"]).exits(0, &["walpost init --fresh"]);
+            kill_recover_at_its_last_step(&outbox);
+            assert_eq!(outbox.pipeline_id(), id);
+        }
         let refused = outbox.recover(&["--topic-prefix", "new.", "--other-layout"]);
         refused
             .exits(4, &["other topics"])
@@ -345,4 +363,31 @@ fn a_replacement_goes_on_under_a_new_id_and_only_a_possible_failover_fences_the_
         assert_eq!([written(kafka, &id, ""), written(kafka, &id, "/claim")], before);
         assert_eq!(outbox.blocked(&["key", "events"]), serde_json::json!([["bad", 1]]));
     }
+}
+
+fn kill_recover_at_its_last_step(outbox: &Outbox) {
+    let blocker = outbox.postgres.connect(&outbox.db.value("SELECT current_database()"));
+    blocker.execute("BEGIN; LOCK walpost.partitions IN SHARE MODE");
+    let _killed = outbox.command("recover", &[]).spawn();
+    let waiting = "FROM pg_stat_activity WHERE wait_event = 'relation'";
+    outbox.db.wait_until(&format!("count(*) = 1 {waiting}"));
+    outbox.sql(&format!("SELECT pg_terminate_backend(pid, 10000) {waiting}"));
+}
+
+#[test]
+fn a_copy_is_recognised_in_version_3_of_the_schema_and_after_its_upgrade() {
+    let mut outbox = Outbox::bare();
+    let script = include_str!("../fixtures/release-0c46af5/init-plain.sql");
+    let (tables, slot) = script.split_once("COMMIT;").unwrap();
+    outbox.db.execute(&format!("{tables} COMMIT"));
+    outbox.db.execute(slot);
+    outbox = with_history(outbox);
+    // Version 3 cannot store that this server has been checked, so each new leader checks it.
+    outbox.restart_postgres("immediate");
+    let staging = Staging::new(copy_as_template(&mut outbox, "staging"));
+    let production = Production::start(&outbox);
+    staging.command(&["recover"]).exits(4, &["belongs to database"]);
+    let refused = staging.command(&["init"]);
+    staging.start_fresh(refused.exits(4, &["upgraded", "belongs to database"]), "walpost_staging");
+    production.assert_never_noticed();
 }
