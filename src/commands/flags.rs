@@ -135,7 +135,8 @@ pub struct PostgresFlags {
 
 impl PostgresFlags {
     pub fn database(&self) -> Result<ConnInfo> {
-        let env = |name: &str| std::env::var(name).ok();
+        // A variable that is not UTF-8 must not pass for one that is unset.
+        let env = |name: &str| Some(std::env::var_os(name)?.to_string_lossy().into_owned());
         let saved = self.database_url_file.as_deref().map(text_file::read).transpose()?;
         let given = saved
             .map(|text| text.trim().into())

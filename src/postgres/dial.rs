@@ -7,6 +7,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use nix::unistd::{Uid, User};
 use postgres_protocol::message::frontend;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -207,9 +208,13 @@ impl<'a, S: Session> Dialer<'a, S> {
         second.map_err(|second| if first.code() == "28000" { second } else { first })
     }
 
-    async fn open(&self, address: &Address) -> io::Result<Box<dyn Socket>> {
+    async fn open(&self, address: &Address) -> Result<Box<dyn Socket>, PgError> {
         let address = match address {
-            Address::Unix(path) => return Ok(Box::new(UnixStream::connect(path).await?)),
+            Address::Unix(path) => {
+                let socket = UnixStream::connect(path).await?;
+                self.check_peer(&socket)?;
+                return Ok(Box::new(socket));
+            }
             Address::Tcp(address) => *address,
         };
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
@@ -228,6 +233,19 @@ impl<'a, S: Session> Dialer<'a, S> {
         #[cfg(target_os = "linux")]
         options.set_tcp_user_timeout(Some(self.info.tcp_user_timeout))?;
         Ok(Box::new(socket))
+    }
+
+    fn check_peer(&self, socket: &UnixStream) -> Result<(), PgError> {
+        let Some(required) = &self.info.required_peer else { return Ok(()) };
+        let uid = Uid::from_raw(socket.peer_cred()?.uid());
+        let actual = match User::from_uid(uid) {
+            Ok(Some(account)) if account.name == *required => return Ok(()),
+            Ok(Some(account)) => format!("{:?}", account.name),
+            _ => format!("the user id {uid}"),
+        };
+        Err(PgError::Untrusted(format!(
+            "requirepeer asks for a server that runs as {required:?}, but it runs as {actual}"
+        )))
     }
 
     /// Reads exactly one byte, so that nothing sent in the clear can pass for encrypted.

@@ -11,6 +11,7 @@ mod connection;
 mod conninfo;
 mod dial;
 mod driver;
+mod end_point;
 mod error;
 mod pace;
 mod partman;

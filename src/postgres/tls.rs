@@ -7,7 +7,6 @@ use std::path::Path;
 use std::pin::Pin;
 
 use openssl::error::ErrorStack;
-use openssl::hash::MessageDigest;
 use openssl::nid::Nid;
 use openssl::pkey::PKey;
 use openssl::ssl::{Ssl, SslContext, SslContextBuilder, SslFiletype, SslMethod, SslVerifyMode};
@@ -19,6 +18,7 @@ use tokio::io::BufReader;
 use tokio_openssl::SslStream;
 
 use super::conninfo::{SslMode, TlsOptions};
+use super::end_point;
 use super::error::PgError;
 use super::wire::Socket;
 
@@ -46,12 +46,18 @@ pub(super) async fn handshake(
             _ => std::io::Error::other(format!("the TLS handshake failed: {error}")).into(),
         });
     }
+    // Without the request for TLS, only this shows that the certificate's owner is serving Postgres.
+    if options.direct && stream.ssl().selected_alpn_protocol() != Some(b"postgresql") {
+        return Err(PgError::Untrusted(
+            "the server has not agreed to sslnegotiation=direct".into(),
+        ));
+    }
     let certificate = stream.ssl().peer_certificate();
     let certificate = certificate.ok_or_else(|| PgError::protocol("no certificate"))?;
     if options.mode == SslMode::VerifyFull && !is_for_host(&certificate, host) {
         return Err(PgError::Untrusted(format!("the server's certificate is not for {host:?}")));
     }
-    Ok((Box::new(stream), end_point(&certificate)))
+    Ok((Box::new(stream), end_point::of(&certificate)))
 }
 
 impl From<ErrorStack> for PgError {
@@ -78,21 +84,28 @@ fn context(options: &TlsOptions) -> Result<SslContext, PgError> {
     } else if root.exists() {
         builder.set_ca_file(root).map_err(|error| unusable("sslrootcert", root, error))?;
         builder.set_verify(SslVerifyMode::PEER);
-        check_revocation(&mut builder, &options.revocation_list)?;
+        check_revocation(&mut builder, options)?;
     } else if options.mode >= SslMode::VerifyCa {
         return Err(unusable("sslrootcert", root, "it does not exist; name a file, or \"system\""));
     }
-    if options.certificate.exists() {
-        present_certificate(&mut builder, options)?;
+    if let Some(certificate) = options.certificate.as_ref().filter(|path| path.exists()) {
+        present_certificate(&mut builder, certificate, options)?;
     }
     Ok(builder.build())
 }
 
-fn check_revocation(builder: &mut SslContextBuilder, list: &Path) -> Result<(), PgError> {
-    if list.exists() {
-        let store = builder.cert_store_mut();
+fn check_revocation(builder: &mut SslContextBuilder, options: &TlsOptions) -> Result<(), PgError> {
+    let store = builder.cert_store_mut();
+    let list = options.revocation_list.as_ref().filter(|list| list.exists());
+    if let Some(list) = list {
         (store.add_lookup(X509Lookup::file())?.load_crl_file(list, SslFiletype::PEM))
             .map_err(|error| unusable("sslcrl", list, error))?;
+    }
+    if let Some(directory) = &options.revocation_directory {
+        (store.add_lookup(X509Lookup::hash_dir())?.add_dir(directory, SslFiletype::PEM))
+            .map_err(|error| unusable("sslcrldir", Path::new(directory), error))?;
+    }
+    if list.is_some() || options.revocation_directory.is_some() {
         store.set_flags(X509VerifyFlags::CRL_CHECK | X509VerifyFlags::CRL_CHECK_ALL)?;
     }
     Ok(())
@@ -100,9 +113,10 @@ fn check_revocation(builder: &mut SslContextBuilder, list: &Path) -> Result<(), 
 
 fn present_certificate(
     builder: &mut SslContextBuilder,
+    certificate: &Path,
     options: &TlsOptions,
 ) -> Result<(), PgError> {
-    let TlsOptions { certificate, key: path, key_password, .. } = options;
+    let TlsOptions { key: path, key_password, .. } = options;
     (builder.set_certificate_chain_file(certificate))
         .map_err(|error| unusable("sslcert", certificate, error))?;
     let file = fs::metadata(path).map_err(|error| unusable("sslkey", path, error))?;
@@ -147,17 +161,6 @@ fn matches(pattern: &[u8], host: &str) -> bool {
         }
         _ => pattern.eq_ignore_ascii_case(host.as_bytes()),
     }
-}
-
-/// RFC 5929's tls-server-end-point: the certificate under its own signature's hash, with SHA-256
-/// in place of MD5 and SHA-1.
-fn end_point(certificate: &X509Ref) -> Option<Vec<u8>> {
-    let signature = certificate.signature_algorithm().object().nid().signature_algorithms()?;
-    let digest = match signature.digest {
-        Nid::MD5 | Nid::SHA1 => MessageDigest::sha256(),
-        other => MessageDigest::from_nid(other)?,
-    };
-    Some(certificate.digest(digest).ok()?.to_vec())
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! Connection strings. psql is the judge: both of walpost's connections must get in exactly when it does.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::process::Command;
 
 use harness::*;
@@ -224,6 +224,86 @@ fn urls_variables_sockets_and_the_password_file_do_as_in_psql() {
     assert!(!server.agrees_with_psql("user=md5", &env));
     fs::set_permissions(&file, fs::Permissions::from_mode(0o644)).unwrap();
     assert!(!server.agrees_with_psql("", &env));
+}
+
+#[test]
+fn the_variables_that_tighten_security_do_as_in_psql() {
+    let signature = "sha384 -sigopt rsa_padding_mode:pss";
+    let server = Server::start(Some(["server", "DNS:localhost", "rsa", signature]));
+    assert!(server.gets_in("channel_binding=require"));
+
+    let authority = &server.authority;
+    let settings =
+        "[ca]\ndefault_ca = it\n[it]\ndatabase = index\ndefault_md = sha256\ndefault_crl_days = 9";
+    fs::write(authority.path("ca.cnf"), settings).unwrap();
+    fs::write(authority.path("index"), "").unwrap();
+    let as_authority = |what: &str| {
+        authority.openssl(&format!("ca -config ca.cnf -cert root.crt -keyfile root.key {what}"))
+    };
+    let publish_list = |directory: &str| {
+        fs::create_dir(authority.path(directory)).unwrap();
+        as_authority(&format!("-gencrl -out {directory}/root.crl"));
+        authority.openssl(&format!("rehash {directory}"));
+        authority.path(directory)
+    };
+    let nothing_revoked = publish_list("before");
+    as_authority("-revoke server.crt");
+    let revoked = publish_list("after");
+    authority.issue("client", "certified", "", "ec", "sha256");
+
+    let directory = &server.postgres.server.dir;
+    let owner = fs::metadata(directory.join("data")).unwrap().uid();
+    let owner = nix::unistd::User::from_uid(owner.into()).unwrap().unwrap().name;
+    let socket = format!("host={}", directory.display());
+    let verified = format!("sslmode=verify-full sslrootcert={}", authority.path("root.crt"));
+    let [certificate, key] = ["client.crt", "client.key"].map(|file| authority.path(file));
+    let certified = format!("user=certified sslcert={certificate} sslkey={key}");
+    for (settings, variable, value, works) in [
+        (&*verified, "PGSSLCRLDIR", &*nothing_revoked, true),
+        (&verified, "PGSSLCRLDIR", &revoked, false),
+        ("user=no_tls", "PGREQUIRESSL", "1", false),
+        ("user=no_tls sslmode=prefer", "PGREQUIRESSL", "1", true),
+        ("user=no_tls requiressl=1", "PGSSLMODE", "prefer", false),
+        (&socket, "PGREQUIREPEER", &owner, true),
+        (&socket, "PGREQUIREPEER", "somebody", false),
+        (&certified, "PGSSLCERTMODE", "disable", false),
+    ] {
+        let port = server.postgres.port;
+        let text = format!("host=localhost port={port} dbname=postgres user=scram {settings}");
+        let got_in = server.agrees_with_psql(&text, &[("PGPASSWORD", SECRET), (variable, value)]);
+        assert_eq!(got_in, works, "{variable}={value} with {settings}");
+    }
+
+    server.postgres.connect("postgres").execute("ALTER ROLE scram PASSWORD 'pa?hunter2=x'");
+    let url = format!("postgres://scram:pa?hunter2=x@localhost:{}/postgres", server.postgres.port);
+    assert!(server.agrees_with_psql(&url, &[]));
+}
+
+#[test]
+fn another_drivers_url_is_corrected_in_one_message() {
+    let outbox = Outbox::bare();
+    outbox
+        .sql(r#"CREATE SCHEMA "My App"; CREATE TABLE "My App".outbox (topic text, payload json)"#);
+    let server = format!("127.0.0.1:{}/postgres", outbox.postgres.port);
+    let prisma =
+        format!("postgresql://postgres:hunter2@{server}?schema=My%20App&connection_limit=5");
+    let refused = Walpost::new(&["init"]).env("DATABASE_URL", &prisma).finish();
+    refused.exits(2, &["connection_limit"]).advice().follow(&outbox.db).succeeds();
+    assert!(!outbox.has_table("public.outbox"));
+
+    for url in [
+        prisma.clone(),
+        format!("postgresql+psycopg://postgres:hunter2@{server}"),
+        format!("jdbc:postgresql://{server}?user=postgres&password=hunter2&ApplicationName=shop"),
+    ] {
+        outbox.sql(r#"INSERT INTO "My App".outbox VALUES ($topic, '1')"#);
+        let run =
+            Walpost::new(&["run", "--database-url", &url, "--brokers", &outbox.kafka.brokers()]);
+        let refused = run.finish();
+        assert!(!refused.stderr.contains("hunter2"), "{}", refused.stderr);
+        refused.exits(2, &["another driver"]).advice().follow(&outbox.db).succeeds();
+    }
+    assert_eq!(outbox.values(), ["1"; 3]);
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! Where and how to connect, with libpq's settings and defaults.
 
+mod dialect;
 mod files;
+mod keywords;
 pub(super) mod redact;
 mod settings;
 mod syntax;
@@ -29,6 +31,8 @@ pub struct ConnInfo {
     password: Option<SecretString>,
     passfile: PathBuf,
     require_auth: Vec<String>,
+    /// The account that the server must run as, if it is reached through a Unix socket.
+    pub(super) required_peer: Option<String>,
     pub application_name: String,
     pub(super) options: Option<String>,
     pub(super) tls: TlsOptions,
@@ -83,8 +87,10 @@ pub(super) struct TlsOptions {
     pub max_version: Option<SslVersion>,
     pub system_roots: bool,
     pub root_certificate: PathBuf,
-    pub revocation_list: PathBuf,
-    pub certificate: PathBuf,
+    pub revocation_list: Option<PathBuf>,
+    pub revocation_directory: Option<String>,
+    /// It is `None` if no client certificate may be sent.
+    pub certificate: Option<PathBuf>,
     pub key: PathBuf,
     pub key_password: SecretString,
 }
@@ -103,6 +109,7 @@ impl ConnInfo {
             },
         };
         settings.choice("gssencmode", &[("disable", ()), ("prefer", ())])?;
+        settings.choice("min_protocol_version", &[("3.0", ())])?;
         let bindings = [
             ("disable", ChannelBindingMode::Disable),
             ("prefer", ChannelBindingMode::Prefer),
@@ -128,6 +135,7 @@ impl ConnInfo {
             password: settings.get("password").map(SecretString::from),
             passfile: settings.path("passfile", ".pgpass"),
             require_auth: require_auth(&settings)?,
+            required_peer: settings.get("requirepeer").map(String::from),
             application_name: name.unwrap_or("walpost").into(),
             options: settings.get("options").map(String::from),
             tls: tls_options(&settings)?,
@@ -256,6 +264,11 @@ fn tls_options(settings: &Settings) -> Result<TlsOptions> {
     if direct == Some(true) && mode < SslMode::Require {
         return Err(invalid("sslmode", "require or stricter with sslnegotiation=direct"));
     }
+    let sends_certificate =
+        settings.choice("sslcertmode", &[("allow", true), ("disable", false)])?;
+    let revocation_directory = settings.get("sslcrldir").map(String::from);
+    // As in libpq, a directory of lists takes the place of the default list.
+    let has_list = settings.get("sslcrl").is_some() || revocation_directory.is_none();
     Ok(TlsOptions {
         mode,
         direct: direct.unwrap_or(false),
@@ -266,8 +279,10 @@ fn tls_options(settings: &Settings) -> Result<TlsOptions> {
         max_version: settings.choice("ssl_max_protocol_version", &versions)?,
         system_roots,
         root_certificate: settings.path("sslrootcert", ".postgresql/root.crt"),
-        revocation_list: settings.path("sslcrl", ".postgresql/root.crl"),
-        certificate: settings.path("sslcert", ".postgresql/postgresql.crt"),
+        revocation_list: has_list.then(|| settings.path("sslcrl", ".postgresql/root.crl")),
+        revocation_directory,
+        certificate: (sends_certificate != Some(false))
+            .then(|| settings.path("sslcert", ".postgresql/postgresql.crt")),
         key: settings.path("sslkey", ".postgresql/postgresql.key"),
         key_password: settings.get("sslpassword").unwrap_or_default().into(),
     })

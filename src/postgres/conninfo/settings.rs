@@ -4,48 +4,12 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use super::{files, syntax};
+use super::keywords::{self, KNOWN, LACKING};
+use super::{dialect, files, syntax};
 use crate::model::error::{Error, Result};
 
-/// Every setting that is understood, with the variable that supplies it.
-const KNOWN: &[(&str, &str)] = &[
-    ("application_name", "PGAPPNAME"),
-    ("channel_binding", "PGCHANNELBINDING"),
-    ("connect_timeout", "PGCONNECT_TIMEOUT"),
-    ("dbname", "PGDATABASE"),
-    ("fallback_application_name", ""),
-    ("gssencmode", "PGGSSENCMODE"),
-    ("host", "PGHOST"),
-    ("hostaddr", "PGHOSTADDR"),
-    ("keepalives", ""),
-    ("keepalives_count", ""),
-    ("keepalives_idle", ""),
-    ("keepalives_interval", ""),
-    ("load_balance_hosts", "PGLOADBALANCEHOSTS"),
-    ("options", "PGOPTIONS"),
-    ("passfile", "PGPASSFILE"),
-    ("password", "PGPASSWORD"),
-    ("port", "PGPORT"),
-    ("require_auth", "PGREQUIREAUTH"),
-    ("service", "PGSERVICE"),
-    ("ssl_max_protocol_version", "PGSSLMAXPROTOCOLVERSION"),
-    ("ssl_min_protocol_version", "PGSSLMINPROTOCOLVERSION"),
-    ("sslcert", "PGSSLCERT"),
-    ("sslcrl", "PGSSLCRL"),
-    ("sslkey", "PGSSLKEY"),
-    ("sslmode", "PGSSLMODE"),
-    ("sslnegotiation", "PGSSLNEGOTIATION"),
-    ("sslpassword", ""),
-    ("sslrootcert", "PGSSLROOTCERT"),
-    ("sslsni", "PGSSLSNI"),
-    ("target_session_attrs", "PGTARGETSESSIONATTRS"),
-    ("tcp_user_timeout", ""),
-    ("user", "PGUSER"),
-];
-
-/// These settings are accepted and have no effect. walpost sets the first two itself.
-const IGNORED: &[&str] =
-    &["client_encoding", "replication", "sslcompression", "krbsrvname", "gsslib", "gssdelegation"];
+/// An empty value of one of these does not hide a stricter value that comes from elsewhere.
+const NEVER_EMPTY: [&str; 4] = ["sslmode", "channel_binding", "gssencmode", "sslcertmode"];
 
 pub(super) struct Settings {
     values: HashMap<String, String>,
@@ -58,7 +22,8 @@ impl Settings {
         let home = env("HOME").map(PathBuf::from).or_else(std::env::home_dir).unwrap_or_default();
         let mut settings = Self { values: HashMap::new(), home };
         if !text.trim().is_empty() {
-            settings.add_missing(syntax::parse(text)?)?;
+            dialect::correction(text).map_or(Ok(()), Err)?;
+            settings.add_missing(syntax::parse(text)?, "the connection string")?;
         }
         if let Some(name) = settings.get("service").map(String::from).or_else(|| env("PGSERVICE")) {
             let own =
@@ -68,30 +33,38 @@ impl Settings {
                 None => files::service(&PathBuf::from(shared).join("pg_service.conf"), &name)?,
                 found => found,
             };
-            settings.add_missing(pairs.ok_or_else(|| {
+            let pairs = pairs.ok_or_else(|| {
                 Error::usage(format!("there is no service {name:?} in {}", own.display()))
-            })?)?;
+            })?;
+            settings.add_missing(pairs, "the service file")?;
         }
         let variables = KNOWN.iter().filter(|(_, variable)| !variable.is_empty());
         let pairs = variables.filter_map(|(key, variable)| Some((key.to_string(), env(variable)?)));
-        settings.add_missing(pairs.collect())?;
+        settings.add_missing(pairs.collect(), "the PG* variables")?;
+        if env("PGREQUIRESSL").is_some_and(|value| value.starts_with('1')) {
+            settings.values.entry("sslmode".into()).or_insert("require".into());
+        }
         Ok(settings)
     }
 
     /// Adds the settings that have no value yet. If `pairs` has a key twice, its last value counts.
-    fn add_missing(&mut self, pairs: Vec<(String, String)>) -> Result<()> {
+    fn add_missing(&mut self, pairs: syntax::Pairs, source: &str) -> Result<()> {
+        check_names(&pairs, source)?;
         for (key, value) in pairs.into_iter().rev() {
-            if !KNOWN.iter().any(|(known, _)| *known == key) && !IGNORED.contains(&key.as_str()) {
-                // A key that is not a plain word may be the end of a mistyped password, so it is
-                // not shown.
-                let is_word = key.bytes().all(|b| b.is_ascii_alphabetic() || b == b'_');
-                let key = if is_word { format!("the setting {key:?}") } else { "a setting".into() };
-                return Err(Error::usage(format!(
-                    "{key} of the connection string is not supported"
-                ))
-                .next("correct or remove it; docs/connecting.md lists the settings"));
+            let is_unset = value.is_empty() && NEVER_EMPTY.contains(&key.as_str());
+            if is_unset || self.values.contains_key(&key) {
+                continue;
             }
-            self.values.entry(key).or_insert(value);
+            if value.contains('\0') {
+                return Err(invalid(&key, "text without a zero byte"));
+            }
+            if syntax::has_swallowed_a_password(&key, &value) {
+                return Err(Error::usage(format!(
+                    "{key} in {source} has a password or a whole connection string in it"
+                ))
+                .next(syntax::FORM));
+            }
+            self.values.insert(key, value);
         }
         Ok(())
     }
@@ -126,7 +99,29 @@ impl Settings {
     }
 }
 
+fn check_names(pairs: &syntax::Pairs, source: &str) -> Result<()> {
+    let unknown = pairs.iter().enumerate().filter(|(_, (key, _))| !keywords::is_accepted(key));
+    let (shown, hidden): (Vec<_>, Vec<_>) = unknown.partition(|&(index, (key, _))| {
+        LACKING.contains(&key.as_str()) || syntax::can_show_key(pairs, index)
+    });
+    let names: Vec<_> = shown.iter().map(|(_, (key, _))| format!("{key:?}")).collect();
+    let error = match (&names[..], &hidden[..]) {
+        ([], []) => return Ok(()),
+        ([], _) => Error::usage(format!("a setting of {source} is not supported"))
+            .note("Its name is not shown, because it may be a part of the password.")
+            .note(syntax::ESCAPES),
+        ([name], _) => Error::usage(format!("the setting {name} of {source} is not supported")),
+        _ => {
+            Error::usage(format!("the settings {} of {source} are not supported", names.join(", ")))
+        }
+    };
+    Err(error
+        .next("correct or remove what is not supported; docs/connecting.md lists the settings"))
+}
+
 pub(super) fn invalid(key: &str, expected: &str) -> Error {
+    let variable = KNOWN.iter().find(|(known, variable)| *known == key && !variable.is_empty());
+    let or_variable = variable.map(|(_, variable)| format!(", or {variable}")).unwrap_or_default();
     Error::usage(format!("{key} must be {expected}"))
-        .next("correct --database-url, or the PG* variable that sets it")
+        .next(format!("correct --database-url{or_variable}"))
 }
