@@ -113,9 +113,9 @@ pub struct LayoutFlags {
     /// Send the event's id in the header with this name [default: id]
     #[arg(long, env = "WALPOST_ID_HEADER", value_name = "NAME", value_parser = header_name)]
     id_header: Option<String>,
-    /// Take the record's headers from the JSON object in this column [default: headers]
+    /// Take the record's headers from this column [default: headers]
     ///
-    /// Give '' if the table has no such column.
+    /// It holds a JSON object, a JSON list of keys and values, or an hstore. Give '' if the table has no such column.
     #[arg(long, env = "WALPOST_HEADERS_COLUMN", value_name = "COLUMN")]
     headers_column: Option<OptionalColumn>,
     /// Send this column as the header "aggregate-version" [default: aggregate_version]

@@ -17,26 +17,39 @@ pub enum Kind {
     Timestamp,
     /// With one.
     Instant,
+    Json,
+    Hstore,
+    /// The value points at something in the database, as an `oid` points at a large object.
+    Reference,
 }
 
 /// A built-in type's oid, name and output function.
-const BUILT_IN: [(u32, &str, &str, Kind); 11] = [
+const BUILT_IN: [(u32, &str, &str, Kind); 16] = [
     (16, "bool", "boolout", Kind::Boolean),
     (17, "bytea", "byteaout", Kind::Bytes),
     (20, "int8", "int8out", Kind::Integer),
     (21, "int2", "int2out", Kind::Integer),
     (23, "int4", "int4out", Kind::Integer),
+    (26, "oid", "oidout", Kind::Reference),
+    (27, "tid", "tidout", Kind::Reference),
+    (114, "json", "json_out", Kind::Json),
     (700, "float4", "float4out", Kind::Decimal),
     (701, "float8", "float8out", Kind::Decimal),
+    (1028, "_oid", "oidout[]", Kind::Reference),
     (1082, "date", "date_out", Kind::Date),
     (1114, "timestamp", "timestamp_out", Kind::Timestamp),
     (1184, "timestamptz", "timestamptz_out", Kind::Instant),
     (1700, "numeric", "numeric_out", Kind::Decimal),
+    (3802, "jsonb", "jsonb_out", Kind::Json),
 ];
 
 impl Kind {
-    /// A domain has the output function of its base type.
+    /// A domain has the output function of its base type. For an array, give its elements' function
+    /// with `[]` after it.
     pub fn printed_by(function: &str) -> Self {
+        if function == "hstore_out" {
+            return Self::Hstore;
+        }
         BUILT_IN.iter().find(|known| known.2 == function).map_or(Self::Text, |known| known.3)
     }
 
@@ -58,8 +71,11 @@ impl Types {
         Self(BUILT_IN.iter().map(|&(oid, _, _, kind)| (oid, kind)).collect())
     }
 
-    pub fn learn_domain(&mut self, oid: u32, base: &str) {
-        self.0.extend(BUILT_IN.iter().find(|known| known.1 == base).map(|known| (oid, known.3)));
+    /// The stream describes a domain by its base type, and writes pg_catalog as the empty string.
+    pub fn learn(&mut self, oid: u32, schema: &str, name: &str) {
+        let built_in = BUILT_IN.iter().find(|known| schema.is_empty() && known.1 == name);
+        let kind = built_in.map(|known| known.3).or((name == "hstore").then_some(Kind::Hstore));
+        self.0.extend(kind.map(|kind| (oid, kind)));
     }
 
     pub fn kind(&self, oid: u32) -> Kind {

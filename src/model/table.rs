@@ -23,6 +23,10 @@ pub struct Table {
 pub struct TableColumn {
     pub name: String,
     pub type_oid: u32,
+    /// The type as SQL names it.
+    pub type_name: String,
+    /// The type's `typcategory`. A domain has that of its base type.
+    pub category: char,
     pub modifier: i32,
     pub kind: Kind,
     pub published: bool,

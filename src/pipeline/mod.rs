@@ -8,6 +8,7 @@
 //!   missed. Neither does I/O.
 //! - `origin` says whether the record was written in this database and on this server. If not, the
 //!   database may be a copy: `copy` has the refusals, and `history_check` asks the checkpoint in Kafka.
+//! - `column_values` checks what the types of the outbox's columns leave open.
 //! - `horizon` ties transaction ids to the WAL, so that a gap's rows can be found in the table.
 //! - `retention` runs the maintenance of the outbox's partitions.
 //! - `lifecycle` holds the statements of `init` and `teardown`.
@@ -15,6 +16,7 @@
 
 pub mod catalog;
 pub mod checks;
+pub mod column_values;
 pub mod context;
 pub mod copy;
 pub mod gap;

@@ -26,6 +26,7 @@ pub struct Server {
 
 #[derive(Debug)]
 pub struct Slot {
+    pub name: SlotName,
     /// This and `database` are `None` for a physical slot.
     pub plugin: Option<String>,
     pub database: Option<String>,
@@ -191,8 +192,11 @@ pub async fn columns(
     };
     let sql = format!(
         "SELECT attisdropped, attname, atttypid, atttypmod, {published} AS published,
-                (SELECT typoutput::text FROM pg_type t WHERE t.oid = atttypid) AS output_function
-         FROM pg_attribute LEFT JOIN pg_publication p ON pubname = $2
+                format_type(atttypid, atttypmod) AS type_name, t.typcategory::text,
+                (SELECT proname || CASE WHEN element.oid IS NULL THEN '' ELSE '[]' END FROM pg_proc
+                 WHERE oid = coalesce(element.typoutput, t.typoutput)) AS output_function
+         FROM pg_attribute LEFT JOIN pg_publication p ON pubname = $2 LEFT JOIN pg_type t ON t.oid = atttypid
+         LEFT JOIN pg_type element ON element.oid = t.typelem AND t.typcategory = 'A'
          WHERE attrelid = $1 AND attnum > 0 ORDER BY attnum"
     );
     let rows = db.query(&sql, &[&table, &publication.text]).await?;
@@ -203,6 +207,8 @@ pub async fn columns(
         Ok(Some(TableColumn {
             name: row.try_get("attname")?,
             type_oid: row.try_get("atttypid")?,
+            type_name: row.try_get("type_name")?,
+            category: row.try_get::<_, &str>("typcategory")?.chars().next().unwrap_or_default(),
             published: row.is_true("published")?,
             modifier: row.try_get("atttypmod")?,
             kind: Kind::printed_by(row.try_get("output_function")?),
@@ -255,6 +261,7 @@ pub async fn slot(db: &mut Connection, name: &SlotName) -> Result<Option<Slot>> 
         FROM pg_replication_slots s WHERE slot_name = $1";
     let Some(row) = db.query_opt(sql, &[&name.as_str()]).await? else { return Ok(None) };
     Ok(Some(Slot {
+        name: name.clone(),
         plugin: row.try_get("plugin")?,
         database: row.try_get("database")?,
         in_this_database: row.is_true("in_this_database")?,
@@ -330,25 +337,4 @@ pub async fn missing_schema(db: &mut Connection, name: &str) -> Result<Option<(S
         WHERE NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = $1)";
     let Some(row) = db.query_opt(sql, &[&name]).await? else { return Ok(None) };
     Ok(Some((row.try_get("schema")?, row.try_get("role")?)))
-}
-
-/// What a column's type can hold. A domain counts as its base type.
-pub struct TypeInfo {
-    pub name: String,
-    pub can_hold_json: bool,
-    pub is_integer: bool,
-}
-
-pub async fn type_info(db: &mut Connection, oid: u32) -> Result<TypeInfo> {
-    let sql = "
-        SELECT oid::regtype::text AS name,
-               typcategory = 'S' OR typoutput IN ('json_out'::regproc, 'jsonb_out'::regproc) AS can_hold_json,
-               typoutput IN ('int2out'::regproc, 'int4out'::regproc, 'int8out'::regproc) AS is_integer
-        FROM pg_type WHERE oid = $1";
-    let row = db.query_one(sql, &[&oid]).await?;
-    Ok(TypeInfo {
-        name: row.try_get("name")?,
-        can_hold_json: row.try_get("can_hold_json")?,
-        is_integer: row.try_get("is_integer")?,
-    })
 }

@@ -21,7 +21,7 @@ use crate::pipeline::catalog::{self, Catalog, Slot};
 use crate::pipeline::history_check::{Checked, HistoryCheck};
 use crate::pipeline::horizon::Horizon;
 use crate::pipeline::state::PipelineState;
-use crate::pipeline::{checks, copy, gap, related_tables};
+use crate::pipeline::{checks, column_values, copy, gap, related_tables};
 use crate::postgres::{Connection, Stream, StreamOptions, connect_walsender};
 use crate::relay::sender::SenderOptions;
 use crate::relay::{RelayOptions, TransactionOptions};
@@ -65,6 +65,8 @@ pub(super) struct Starter<'a> {
     /// The horizon that goes with `until`.
     horizon: Option<Horizon>,
     has_logged_in: bool,
+    /// The values in the outbox are checked only at the first start.
+    has_checked_values: bool,
     stood_by: bool,
     /// The first server on which this process saw the pipeline record.
     first_server: Option<i64>,
@@ -82,6 +84,7 @@ impl<'a> Starter<'a> {
             stood_by: false,
             first_server: None,
             checked_server: None,
+            has_checked_values: false,
         }
     }
 
@@ -145,6 +148,10 @@ impl<'a> Starter<'a> {
         let catalog = config.within_lease(Catalog::read(db, pipeline)).await?;
         let (table, slot) = check_catalog(config, &catalog, db)?;
         let server = state.check_server(config, &history, &catalog, table)?;
+        if !self.has_checked_values {
+            config.within_lease(column_values::check(db, &catalog, &config.layout)).await?;
+            self.has_checked_values = true;
+        }
         self.until = self.until.map(|until| until.min(history.flushed));
         if server.has_failed_over {
             self.forget_horizon();

@@ -7,6 +7,7 @@
 
 use tracing::warn;
 
+use super::column_check;
 use super::layout::{Layout, Style};
 use super::layout_column::LayoutColumn;
 use super::membership::RelationKind;
@@ -104,10 +105,12 @@ impl Binder<'_> {
             (None, Some((table_index, _))) => self.find_renamed(wanted, table_index)?,
             (None, None) => None,
         };
-        Ok(index.map(|index| {
-            let Column { type_oid, modifier, .. } = self.relation.columns[index];
-            Field { index, kind: self.types.kind(type_oid), modifier }
-        }))
+        let Some(index) = index else { return Ok(None) };
+        let Column { type_oid, modifier, .. } = self.relation.columns[index];
+        match self.types.kind(type_oid) {
+            Kind::Reference => Err(column_check::references_in_stream(self.table, wanted)),
+            kind => Ok(Some(Field { index, kind, modifier })),
+        }
     }
 
     fn index_of(&self, column: &Option<TableColumn>) -> Option<usize> {

@@ -74,10 +74,7 @@ impl Capture {
     }
 
     pub fn handle_type(&mut self, oid: u32, schema: &str, name: &str) {
-        // pgoutput writes pg_catalog as the empty string.
-        if schema.is_empty() {
-            self.types.learn_domain(oid, name);
-        }
+        self.types.learn(oid, schema, name);
     }
 
     pub fn handle_begin(&mut self, transaction: Transaction) {

@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use clap::ValueEnum;
 
+use super::column_check::{self, Role};
 use super::layout_column::LayoutColumn;
 use super::template::{Part, Template};
 use super::time_reading::TimeReading;
@@ -118,11 +119,23 @@ impl Layout {
 
     /// Every column that the record is made from.
     pub(super) fn columns(&self) -> impl Iterator<Item = &LayoutColumn> {
-        let optional =
-            [&self.id, &self.key, &self.headers, &self.version, &self.partition, &self.timestamp];
-        (self.topic.columns().chain([&self.payload]))
-            .chain(optional.into_iter().flatten())
-            .chain(self.header_columns.iter().map(|header| &header.column))
+        self.roles().map(|(column, _)| column)
+    }
+
+    fn roles(&self) -> impl Iterator<Item = (&LayoutColumn, Role)> {
+        let optional = [
+            (&self.id, Role::Other),
+            (&self.key, Role::Other),
+            (&self.headers, Role::Headers),
+            (&self.version, Role::Other),
+            (&self.partition, Role::Partition),
+            (&self.timestamp, Role::Timestamp),
+        ];
+        let payload = if self.style.has_envelope { Role::Envelope } else { Role::Payload };
+        (self.topic.columns().map(|column| (column, Role::Topic)))
+            .chain([(&self.payload, payload)])
+            .chain(optional.into_iter().filter_map(|(column, role)| Some((column.as_ref()?, role))))
+            .chain(self.header_columns.iter().map(|header| (&header.column, Role::Other)))
     }
 
     /// The columns of the preset that a table need not have.
@@ -201,7 +214,8 @@ impl Layout {
         absent.map(|column| column.name.text.as_str()).collect()
     }
 
-    /// Checks that the table has, and publishes, the columns that the layout reads.
+    /// Checks that the table has, and publishes, the columns that the layout reads, and that their
+    /// types can serve.
     pub fn check(&self, table: &Table) -> Result<()> {
         self.faults(table).next().map_or(Ok(()), Err)
     }
@@ -210,6 +224,14 @@ impl Layout {
     /// error then, because it may only have been renamed.
     pub fn check_published(&self, table: &Table) -> Result<()> {
         self.unpublished(table).next().map_or(Ok(()), Err)
+    }
+
+    /// The part of [`Self::check`] for a layout that flags may still change. If the table plainly has
+    /// another layout, only its payload column is judged.
+    pub fn check_types(&self, table: &Table) -> Result<()> {
+        let fits = self.columns().all(|it| it.is_optional || table.column(&it.name).is_some());
+        let mut judged = self.roles().filter(|&(_, role)| fits || role == Role::Payload);
+        judged.find_map(|(it, role)| column_check::wrong_type(table, it, role)).map_or(Ok(()), Err)
     }
 
     /// Every error that [`Self::check`] can find, so that `doctor` can list them all.
@@ -222,18 +244,9 @@ impl Layout {
                 .note(table.list_of_columns())
                 .next(format!("name the right one with {flag}"))
         };
-        missing.map(fault).chain(self.wrong_timestamp_type(table)).chain(self.unpublished(table))
-    }
-
-    fn wrong_timestamp_type(&self, table: &Table) -> Option<Error> {
-        let LayoutColumn { name: column, flag, .. } = self.timestamp.as_ref()?;
-        let kind = table.column(column)?.1.kind;
-        (!kind.can_be_time()).then(|| {
-            Error::fatal(format!(
-                "column {column} of {table} is not a timestamp, a date or a number"
-            ))
-            .next(format!("name another with {flag}"))
-        })
+        let wrong_types =
+            self.roles().filter_map(|(column, role)| column_check::wrong_type(table, column, role));
+        missing.map(fault).chain(wrong_types).chain(self.unpublished(table))
     }
 
     fn unpublished(&self, table: &Table) -> impl Iterator<Item = Error> {

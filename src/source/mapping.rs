@@ -13,6 +13,7 @@ use super::pgoutput::Malformed;
 use super::template::{Part, is_legal_topic};
 use super::value::{Format, Value};
 use crate::kafka::checkpoint::CHECKPOINT_TOPIC;
+use crate::model::column_type::Kind;
 use crate::model::event::{Event, Placement, Span};
 use crate::model::header;
 use crate::model::poison::Defect;
@@ -42,7 +43,9 @@ impl<'a> RowValues<'a> {
 
         // Consumers take the last header of a name, so the user's headers go first and walpost's
         // own go last.
-        add_headers(self.get(self.binding.headers).map(|json| json.text), event);
+        if let Some(value) = self.get(self.binding.headers) {
+            add_headers(&value.bytes()?, value.kind, event);
+        }
         for (name, field) in &self.binding.header_columns {
             let value = self.header(*field, event)?;
             event.push_header(name, value);
@@ -110,7 +113,9 @@ impl<'a> RowValues<'a> {
                         Some(event.store(unread))
                     }
                 };
-                add_headers(metadata, event);
+                if let Some(metadata) = metadata {
+                    add_headers(metadata, Kind::Json, event);
+                }
             }
             Err(defect) => {
                 event.id = self.header(self.binding.id, event)?;
@@ -160,12 +165,14 @@ fn as_json(value: Option<Value<'_>>) -> Result<Option<Cow<'_, [u8]>>> {
     value.map_or(Ok(b"null".into()), Value::as_json).map(Some)
 }
 
-fn add_headers(json: Option<&[u8]>, event: &mut Event) {
-    if let Some(json) = json
-        && let Err(defect) = headers::append(json, event)
-    {
+fn add_headers(text: &[u8], kind: Kind, event: &mut Event) {
+    let added = match kind {
+        Kind::Hstore => headers::append_hstore(text, event),
+        _ => headers::append(text, event),
+    };
+    if let Err(defect) = added {
         event.defect.get_or_insert(defect);
         event.clear_headers();
-        event.add_header(header::UNREAD_HEADERS, json);
+        event.add_header(header::UNREAD_HEADERS, text);
     }
 }

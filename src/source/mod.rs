@@ -9,7 +9,8 @@
 //!    `envelope`.
 //!
 //! The user's `layout`, with its topic `template`, says which column gives which part of the
-//! record, and `binding` finds those columns in a relation.
+//! record, and `binding` finds those columns in a relation. `column_check` refuses a column whose
+//! type cannot serve.
 //!
 //! A row that is read back from the table goes through `stored` to the same `mapping`, so it gives
 //! the same record. `order_columns` says how such rows are ordered, and `row_time` when they were
@@ -17,8 +18,10 @@
 
 mod binding;
 mod capture;
+mod column_check;
 mod envelope;
 mod headers;
+mod hstore;
 mod layout;
 mod layout_column;
 mod mapping;

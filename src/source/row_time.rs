@@ -53,6 +53,12 @@ impl RowTime {
         self.kind.lacks_zone().then(|| zones.each_ref().map(in_zone))
     }
 
+    /// The column's name in SQL, if it holds numbers whose unit has to be recognised.
+    pub fn column_without_unit(&self) -> Option<&str> {
+        let is_number = matches!(self.kind, Kind::Integer | Kind::Decimal);
+        (is_number && self.reading.unit.is_none()).then_some(&self.column)
+    }
+
     /// How many milliseconds before [`Self::earliest`] a search for the row's record should begin.
     /// The application may keep time in a zone of its own, which is at most 14 hours ahead of UTC.
     /// Even in a known zone, the clocks show one hour of the year twice.

@@ -24,6 +24,8 @@ fn table(columns: &str) -> Table {
     let column = |name: &str| TableColumn {
         name: name.into(),
         type_oid: type_of(name),
+        type_name: "text".into(),
+        category: 'S',
         modifier: -1,
         kind: crate::model::column_type::Types::built_in().kind(type_of(name)),
         published: true,
@@ -97,9 +99,39 @@ fn header_values_keep_their_text() {
 }
 
 #[test]
-fn headers_that_are_not_a_json_object_are_a_defect() {
+fn headers_have_the_shapes_that_applications_write() {
+    for none in ["", " ", "[]", "{}", "null", r#""""#, r#""[]""#, r#""null""#] {
+        assert_eq!(with_headers(none), (None, vec![]), "{none}");
+    }
+    for json in [
+        r#"[{"key": "a", "value": "é"}, {"value": 1.50, "key": "a"}, {"key": "z", "value": null}]"#,
+        r#"[{"Name": "a", "Value": "é"}, {"name": "a", "value": 1.50}, {"Key": "z"}]"#,
+        r#"[["a", "é"], ["a", 1.50], ["z", null]]"#,
+        r#"[{"a": "é"}, {"a": 1.50}, {"z": null}]"#,
+        r#"{"a": "é", "a": 1.50, "z": null}"#,
+    ] {
+        let expected = (None, ["a=é", "a=1.50", "z"].map(String::from).to_vec());
+        assert_eq!(with_headers(json), expected, "{json}");
+        assert_eq!(with_headers(&serde_json::to_string(json).unwrap()), expected, "{json}");
+    }
+}
+
+#[test]
+fn headers_of_any_other_shape_are_a_defect() {
     let many = format!("{{{}\"z\":1}}", "\"a\":1,".repeat(10_000));
-    for json in ["[1]", "\"a\"", "", "{", "{} x", r#"{"a": "\ud800"}"#, &many] {
+    let lists = [
+        r#"["a", "b"]"#,
+        r#"[["a"]]"#,
+        r#"[["a", "b", "c"]]"#,
+        "[[1, 2]]",
+        "[{}]",
+        r#"[{"value": "b"}]"#,
+        r#"[{"k": "a", "v": "b"}]"#,
+        r#"[["a", "b"], {"key": "a", "value": "b", "type": "c"}]"#,
+    ];
+    for json in
+        lists.into_iter().chain(["[1]", "\"a\"", "7", "{", "{} x", r#"{"a": "\ud800"}"#, &many])
+    {
         let (defect, headers) = with_headers(json);
         assert!(matches!(defect, Some(Defect::Headers(_))), "{json}");
         assert_eq!(headers, [format!("walpost-unread-headers={json}")]);

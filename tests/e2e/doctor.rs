@@ -76,11 +76,12 @@ fn it_reports_all_problems_at_once() {
         "has changed",
         "\"nope\"",
         "\"nada\"",
+        "of type bigint",
         "a retention of its own",
         "\"absent-topic\" does not exist",
     ];
-    expect(exit.exits(1, &["found 9 problems"]), "problem", &problems);
-    expect(&exit, "warning", &["max_slot_wal_keep_size", "of type bigint"]);
+    expect(exit.exits(1, &["found 10 problems"]), "problem", &problems);
+    expect(&exit, "warning", &["max_slot_wal_keep_size"]);
 }
 
 #[test]

@@ -65,7 +65,7 @@ fn an_event_that_can_never_be_sent_can_be_replaced_or_dead_lettered() {
     let id = event_id("k", 1);
     outbox.sql(&format!(
         "INSERT INTO outbox (event_id, topic, key, payload, headers)
-         VALUES ('{id}', 'a b', 'k', '1', NULL), ('{id}', $topic, 'k', '2', '[]'), (DEFAULT, 'a b', 'j', '3', NULL)"
+         VALUES ('{id}', 'a b', 'k', '1', NULL), ('{id}', $topic, 'k', '2', '[1]'), (DEFAULT, 'a b', 'j', '3', NULL)"
     ));
     outbox.catch_up(PARK).succeeds();
     outbox.parked(&["skip", "--event-id", &id]).exits(2, &["several parked events"]);
@@ -78,7 +78,7 @@ fn an_event_that_can_never_be_sent_can_be_replaced_or_dead_lettered() {
     replace(&positions[1], "/dev/zero").exits(2, &["larger than 128 MiB"]);
     outbox
         .parked(&["retry", "--event-id", &positions[1]])
-        .exits(4, &["not a JSON object", "replace"]);
+        .exits(4, &["its headers cannot be read", "replace"]);
     assert_eq!(
         outbox.parked(&["retry", "--all", "--json"]).json(),
         json!({"action": "retry", "events": 0, "blocked_keys": 3})
@@ -91,7 +91,7 @@ fn an_event_that_can_never_be_sent_can_be_replaced_or_dead_lettered() {
     outbox.parked(&["dead-letter", "--topic", "a b"]).succeeds();
     outbox.catch_up(&["--dead-letter-topic", &dead_letters]).succeeds();
     let [replaced] = &outbox.records()[..] else { panic!("not one record") };
-    assert_eq!((&*replaced.text(), replaced.header("walpost-unread-headers")), ("", Some("[]")));
+    assert_eq!((&*replaced.text(), replaced.header("walpost-unread-headers")), ("", Some("[1]")));
     assert_eq!(
         outbox.kafka.reader(&dead_letters).all().iter().map(Record::number).collect::<Vec<_>>(),
         [1, 3]

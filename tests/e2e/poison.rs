@@ -70,7 +70,7 @@ fn a_row_that_cannot_become_a_record_halts_with_its_cause() {
             "topic \"a b\\n\\u{1b}\") cannot be sent: its topic is not a legal name",
         ),
         ("NULL, 'k0', '0', NULL", &[], "\"topic\", which is NULL"),
-        ("$topic, 'k0', '0', '[1]'", &[], "not a JSON object"),
+        ("$topic, 'k0', '0', '[1]'", &[], "its headers cannot be read"),
         ("$topic, 'k0', rpad('0', 17000000)::json, NULL", &[], "its row is too large"),
         (
             "$topic, 'k0', rpad('0', 3000)::json, NULL",

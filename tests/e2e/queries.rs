@@ -120,7 +120,7 @@ fn the_stream_and_recover_store_a_parked_event_alike() {
         // The first is poison, and the second waits behind it.
         outbox.sql(
             r#"INSERT INTO outbox (event_id, topic, key, headers, payload) VALUES
-               (md5('1')::uuid, $topic, 'k', '[]', '"é"'), (md5('2')::uuid, $topic, 'k', '{"a": "b"}', NULL)"#,
+               (md5('1')::uuid, $topic, 'k', '[1]', '"é"'), (md5('2')::uuid, $topic, 'k', '{"a": "b"}', NULL)"#,
         );
         if has_gap { outbox.recover(PARK) } else { outbox.catch_up(PARK) }.succeeds();
         // The two outboxes have different topics, and the last header says which way the event came.

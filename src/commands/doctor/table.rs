@@ -3,13 +3,14 @@
 use postgres_protocol::escape::escape_identifier;
 
 use super::results::{CheckResults, Level};
+use crate::model::column_type::Kind;
 use crate::model::error::{Error, Result};
 use crate::model::table::Table;
 use crate::observe::status;
 use crate::pipeline::catalog::Catalog;
+use crate::pipeline::column_values;
 use crate::pipeline::context::Outbox;
 use crate::pipeline::state::SCHEMA_VERSION;
-use crate::postgres::catalog::{TypeInfo, type_info};
 use crate::postgres::{Connection, Partman};
 use crate::resend::recent_topics::recent_topics;
 use crate::source::{Layout, OrderColumns};
@@ -28,7 +29,7 @@ pub(super) async fn columns(
     if let Some(settings) = catalog.state.as_ref().and_then(|state| state.settings.as_ref()) {
         results.require("columns", settings.check_columns(layout, table));
     }
-    let Layout { key, id, headers, version, .. } = layout;
+    let Layout { key, id, version, .. } = layout;
     for (source, without) in [
         (key, "events have no order in Kafka"),
         (id, "verify and recover cannot find events in Kafka"),
@@ -49,22 +50,22 @@ pub(super) async fn columns(
             results.add("columns", Level::Warning, lack);
         }
     }
-    let can_hold_json: fn(&TypeInfo) -> bool = |found| found.can_hold_json;
-    let expected = [
-        (headers, can_hold_json, "holds no JSON object, so its events are poison"),
-        (version, |found| found.is_integer, "is no integer, so versions may go unchecked"),
-    ];
-    for (source, fits, harm) in expected {
-        let Some(source) = source else { continue };
-        let Some((_, column)) = table.column(&source.name) else { continue };
-        let found = type_info(db, column.type_oid).await?;
-        if !fits(&found) {
-            results.warn(
-                "columns",
-                format!("column {} is of type {}, which {harm}", source.name, found.name),
-                format!("name another with {}, or none with {0} ''", source.flag),
-            );
-        }
+    if let Some(source) = version
+        && let Some((_, column)) = table.column(&source.name)
+        && column.kind != Kind::Integer
+    {
+        results.warn(
+            "columns",
+            format!(
+                "column {} is of type {}, which is no integer, so versions may go unchecked",
+                source.name, column.type_name
+            ),
+            format!("name another with {}, or none with {0} ''", source.flag),
+        );
+    }
+    results.require("columns", column_values::check_payloads(db, catalog, layout).await);
+    if let Some(doubt) = column_values::timestamp_zone_doubt(db, catalog, layout).await? {
+        results.add("columns", Level::Warning, doubt);
     }
     results.pass("columns", "each mapped column is there, and published");
     Ok(())

@@ -5,7 +5,7 @@ use crate::model::advice::Step;
 use crate::model::error::{Error, Result};
 use crate::pipeline::catalog::Catalog;
 use crate::pipeline::state::{self, PipelineState};
-use crate::pipeline::{checks, lifecycle};
+use crate::pipeline::{checks, column_values, lifecycle};
 use crate::postgres::{Connection, Partman, catalog, privileges};
 use crate::source::Layout;
 
@@ -25,9 +25,11 @@ pub(super) async fn check(db: &mut Connection, catalog: &Catalog, plan: &Plan) -
         checks::pipeline(catalog, &plan.pipeline)?;
     }
     match checks::table_exists(catalog, &plan.pipeline) {
-        // Without any record flag, the table's columns are not checked, because `run` may be given such
-        // flags later.
-        Ok(_) if plan.layout.flags() == Layout::native().flags() => {}
+        // Without any record flag, a missing column is no error, because `run` may be given such flags
+        // later.
+        Ok(table) if plan.layout.flags() == Layout::native().flags() => {
+            plan.layout.check_types(table)?
+        }
         Ok(table) => plan.layout.check(table)?,
         Err(error) if plan.needs_a_table => {
             return Err(error
@@ -36,6 +38,7 @@ pub(super) async fn check(db: &mut Connection, catalog: &Catalog, plan: &Plan) -
         }
         Err(_) => no_table_is_meant(db, plan).await?,
     }
+    column_values::check(db, catalog, &plan.layout).await?;
     checks::all_rows_streamed(catalog)?;
     table_name(db, catalog, plan).await?;
     match catalog.slot {

@@ -1,13 +1,13 @@
 //! Reads rows back from the outbox table, as events.
 //!
 //! `snapshot` does the reading. `selection` turns the user's filters into SQL, `retained` lists the
-//! tables to read, and `wraparound` builds the SQL for "past the horizon". `time_zone` checks the
-//! zone of a time column that has none.
+//! tables to read, and `wraparound` builds the SQL for "past the horizon". `time_column` asks
+//! for the zone or the unit of a row's time, where it matters and is unknown.
 
 mod retained;
 mod selection;
 mod snapshot;
-mod time_zone;
+mod time_column;
 mod wraparound;
 
 pub use selection::{Selection, TimeBound, TimeRange};

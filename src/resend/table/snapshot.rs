@@ -13,13 +13,13 @@ use tracing::warn;
 
 use super::retained::{RetainedTable, retained_tables};
 use super::selection::{Selection, TimeRange};
-use super::time_zone::{self, ZoneDoubt};
+use super::time_column::{self, ZoneDoubt};
 use super::wraparound::{PastHorizon, RowAge};
 use crate::model::error::{Error, Result};
 use crate::model::event::Event;
 use crate::model::table::Table;
-use crate::pipeline::checks;
 use crate::pipeline::context::CommandContext;
+use crate::pipeline::{checks, column_values};
 use crate::postgres::{
     self, Connection, Json, NO_TIME_LIMITS, Params, PgError, RowExt, TextRow, Tid, VALUE_SETTINGS,
     connect,
@@ -104,7 +104,8 @@ impl TableSnapshot {
         }
         let mut db = connect(context.database).await?;
         let zone: String = db.value("SHOW TimeZone", &[]).await?;
-        time_zone::check_known(&mut db, layout).await?;
+        column_values::check_payloads(&mut db, &context.catalog, layout).await?;
+        time_column::check_zone_exists(&mut db, layout).await?;
         let time = order_columns.time(&zone);
         let [earliest, latest] = [RowTime::earliest, RowTime::latest]
             .map(|bound| time.as_ref().map_or("NULL::timestamptz".into(), bound));
@@ -118,6 +119,12 @@ impl TableSnapshot {
 
         let delivered = scope.horizon.filter(|_| scope.is_past_horizon);
         let tables = retained_tables(&mut db, context, scope.former_table, delivered).await?;
+        if let Some((time, outbox)) =
+            time.as_ref().zip(tables.first()).filter(|_| selection.is_by_time())
+        {
+            let question = time_column::unit_question(&mut db, time, outbox).await;
+            question.map_err(|error| read_error(&table.sql_name, error))?.map_or(Ok(()), Err)?;
+        }
         let PastHorizon { is_past, is_doubtful } =
             match delivered.zip(context.catalog.state.as_ref()) {
                 Some((horizon, state)) => {

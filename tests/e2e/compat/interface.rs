@@ -77,7 +77,7 @@ impl Output<'_> {
             pipeline.insert(key, Row::OVERSIZED);
         }
         pipeline.insert("bad headers", Row::ORDINARY);
-        pipeline.insert("bad headers", Row { headers: "[]", ..Row::ORDINARY });
+        pipeline.insert("bad headers", Row { headers: "[1]", ..Row::ORDINARY });
         self.add_command("doctor", &["--sample", "3"]);
         for finding in self.add_command("doctor", &[]).as_array().unwrap() {
             self.lines.insert(format!("json doctor: a check is named {}", finding["check"]));

@@ -1,13 +1,14 @@
-//! Checks the time zone of a time column that has none of its own.
+//! Asks for the zone or the unit of the time column, where the choice of rows depends on it.
 
 use super::retained::RetainedTable;
 use super::selection::TimeRange;
+use crate::model::advice::Step;
 use crate::model::error::{Error, Result};
 use crate::postgres::{Connection, PgError};
 use crate::source::{Layout, RowTime};
 
 /// Postgres has its own list of zones, which may be older than walpost's.
-pub(super) async fn check_known(db: &mut Connection, layout: &Layout) -> Result<()> {
+pub(super) async fn check_zone_exists(db: &mut Connection, layout: &Layout) -> Result<()> {
     let Some(name) = layout.style.time.zone.map(|zone| zone.name()) else { return Ok(()) };
     match db.query("SELECT now() AT TIME ZONE $1", &[&name]).await {
         Err(error) if error.code() == "22023" => {
@@ -16,6 +17,29 @@ pub(super) async fn check_known(db: &mut Connection, layout: &Layout) -> Result<
         }
         known => Ok(known.map(drop)?),
     }
+}
+
+/// Gives a question if the column holds numbers, and none in a sample is recognised as a time.
+pub(super) async fn unit_question(
+    db: &mut Connection,
+    time: &RowTime,
+    RetainedTable { from, .. }: &RetainedTable,
+) -> Result<Option<Error>, PgError> {
+    let Some(column) = time.column_without_unit() else { return Ok(None) };
+    let sql = format!(
+        "SELECT coalesce(bool_and(time IS NULL), false)
+         FROM (SELECT {} FROM {from} WHERE {column} <> 0 LIMIT 1000) sample(time)",
+        time.earliest()
+    );
+    Ok(db.value::<bool>(&sql, &[]).await?.then(|| {
+        Error::usage(format!(
+            "the numbers in column {column} give no date from 1973 to 2286 in any unit"
+        ))
+        .next(
+            Step::again().with("--time-unit", "seconds").lead_in("if they are seconds since 1970"),
+        )
+        .or("give --time-unit another unit, or name another column with --time-column")
+    }))
 }
 
 /// Finds out whether `--since` and `--until` choose other rows in UTC than in the server's zone.
@@ -55,6 +79,7 @@ impl ZoneDoubt {
              UTC than if it holds the time of {zone}"
         ))
         .note("Rails and Prisma write UTC. DEFAULT now() writes the time of the server's zone.")
-        .next(format!("say which is meant with --time-zone UTC or --time-zone {zone}"))
+        .next(Step::again().with("--time-zone", "UTC").lead_in("if it holds UTC"))
+        .or(Step::again().with("--time-zone", zone).lead_in("if it holds the server's time"))
     }
 }
