@@ -145,6 +145,9 @@ impl<'a> Attempt<'a> {
             self.confirm_if_due(now).await?;
 
             let (is_reading, wake_at) = (self.is_reading(), self.wake_at(give_up_at));
+            if is_reading {
+                self.source.pause_if_behind().await;
+            }
             tokio::select! {
                 biased;
                 () = shutdown.requested(), if give_up_at.is_none() => {

@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::task::spawn_blocking;
 use tracing::{info, warn};
 
 use super::advice;
@@ -30,7 +30,6 @@ pub(super) struct Source<'a> {
     event: Event,
     is_behind: bool,
     should_pause: bool,
-    pause: Option<JoinHandle<()>>,
     last_read_bytes: usize,
     confirmed: Lsn,
     status_sent_at: Instant,
@@ -50,7 +49,6 @@ impl<'a> Source<'a> {
             event: Event::default(),
             is_behind: false,
             should_pause: false,
-            pause: None,
             last_read_bytes: 0,
             confirmed,
             status_sent_at: Instant::now(),
@@ -60,19 +58,20 @@ impl<'a> Source<'a> {
         }
     }
 
-    /// Waits for more of the stream. Cancelling it loses nothing.
+    /// In a backlog, lets rows gather before the next read, at the link's [`Pace`]. Delivery reports gather
+    /// meanwhile too, and so more partitions' batches leave together.
     ///
-    /// A backlog is read at the link's [`Pace`]. The pause is taken on another thread, because it can be
-    /// shorter than the millisecond to which the runtime rounds its timers.
-    pub async fn read(&mut self) -> Result<()> {
+    /// The pause is taken on another thread, because it can be shorter than the millisecond to which the
+    /// runtime rounds its timers.
+    pub async fn pause_if_behind(&mut self) {
         if std::mem::take(&mut self.should_pause) && self.last_read_bytes < Pace::SMALL_READ {
             let pause = self.stream.pace.pause();
-            self.pause = Some(spawn_blocking(move || std::thread::sleep(pause)));
+            let _ = spawn_blocking(move || std::thread::sleep(pause)).await;
         }
-        if let Some(pause) = &mut self.pause {
-            let _ = pause.await;
-            self.pause = None;
-        }
+    }
+
+    /// Waits for more of the stream. Cancelling it loses nothing.
+    pub async fn read(&mut self) -> Result<()> {
         self.last_read_bytes = self.stream.read().await?;
         self.silent_since = None;
         Ok(())
