@@ -83,10 +83,44 @@ pub struct Batcher<R> {
     ready_since: Option<Instant>,
     /// Whether one of the ready partitions has a full batch.
     has_full_batch: bool,
-    /// The partition and the size of each record in flight, by its number.
-    in_flight: HashMap<usize, (Route, usize)>,
+    in_flight: InFlight,
     queued: Amount,
     is_stopped: bool,
+}
+
+/// The partition and the size of each record in flight. Their numbers lie close together, so they are kept
+/// in a queue with a place for each number, which is faster than a map.
+#[derive(Debug, Default)]
+struct InFlight {
+    first_number: usize,
+    records: VecDeque<Option<(Route, usize)>>,
+    count: usize,
+}
+
+impl InFlight {
+    fn insert(&mut self, number: usize, route: Route, bytes: usize) {
+        if self.records.is_empty() {
+            self.first_number = number;
+        }
+        while number < self.first_number {
+            self.records.push_front(None);
+            self.first_number -= 1;
+        }
+        let index = number - self.first_number;
+        self.records.resize(self.records.len().max(index + 1), None);
+        self.records[index] = Some((route, bytes));
+        self.count += 1;
+    }
+
+    fn remove(&mut self, number: usize) -> Option<(Route, usize)> {
+        let record = self.records.get_mut(number.checked_sub(self.first_number)?)?.take()?;
+        self.count -= 1;
+        while self.records.front() == Some(&None) {
+            self.records.pop_front();
+            self.first_number += 1;
+        }
+        Some(record)
+    }
 }
 
 impl Amount {
@@ -111,7 +145,7 @@ impl<R> Batcher<R> {
             ready: Vec::new(),
             ready_since: None,
             has_full_batch: false,
-            in_flight: HashMap::default(),
+            in_flight: InFlight::default(),
             queued: Amount::default(),
             is_stopped: false,
         }
@@ -165,7 +199,7 @@ impl<R> Batcher<R> {
                 break;
             }
             amount.add(waiting.bytes);
-            self.in_flight.insert(waiting.number, (route, waiting.bytes));
+            self.in_flight.insert(waiting.number, route, waiting.bytes);
         }
         partition.in_flight = amount.records;
         partition.waiting_bytes -= amount.bytes;
@@ -177,7 +211,7 @@ impl<R> Batcher<R> {
 
     pub fn handle_report(&mut self, number: usize, is_acknowledged: bool, now: Instant) {
         self.is_stopped |= !is_acknowledged;
-        let Some((route, bytes)) = self.in_flight.remove(&number) else { return };
+        let Some((route, bytes)) = self.in_flight.remove(number) else { return };
         let partition = self.partitions.get_mut(&route).expect("a batch's partition is known");
         self.queued.remove(bytes);
         partition.in_flight -= 1;
@@ -198,7 +232,7 @@ impl<R> Batcher<R> {
     /// order.
     pub fn poll_withdrawn(&mut self) -> Vec<usize> {
         let mut numbers = Vec::new();
-        if self.is_stopped && self.queued.records > self.in_flight.len() {
+        if self.is_stopped && self.queued.records > self.in_flight.count {
             for waiting in
                 self.partitions.values_mut().flat_map(|partition| take(&mut partition.waiting))
             {

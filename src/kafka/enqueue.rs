@@ -14,6 +14,8 @@
 //!   queues them one at a time. So a partition is resumed only when it is certain that no record
 //!   was set aside, and that no record has failed.
 
+use std::collections::BTreeSet;
+use std::rc::Rc;
 use std::time::Duration;
 
 use rdkafka::TopicPartitionList;
@@ -28,21 +30,25 @@ use crate::model::event::{DeliveryReport, Event};
 
 /// A copy of an event, in the form that librdkafka takes.
 pub(super) struct OwnedRecord {
-    topic: String,
-    key: Option<Vec<u8>>,
-    payload: Option<Vec<u8>>,
+    topic: Rc<str>,
+    /// The key, and then the payload.
+    bytes: Vec<u8>,
+    key_length: Option<usize>,
+    has_payload: bool,
     headers: OwnedHeaders,
     timestamp: Option<i64>,
 }
 
 impl OwnedRecord {
-    pub fn new(event: &Event) -> Self {
+    pub fn new(event: &Event, topic: Rc<str>) -> Self {
+        let (key, payload) = (event.get(&event.key), event.get(&event.payload));
         let empty = OwnedHeaders::new_with_capacity(event.headers().len());
         let add = |all: OwnedHeaders, (key, value)| all.insert(Header { key, value });
         Self {
-            topic: event.topic.clone(),
-            key: event.get(&event.key).map(Vec::from),
-            payload: event.get(&event.payload).map(Vec::from),
+            topic,
+            bytes: [key.unwrap_or_default(), payload.unwrap_or_default()].concat(),
+            key_length: key.map(<[u8]>::len),
+            has_payload: payload.is_some(),
             headers: event.headers().fold(empty, add),
             timestamp: event.timestamp,
         }
@@ -79,7 +85,9 @@ pub(super) fn enqueue_batches(
     if outcome.is_err() || paused.count() == 0 {
         return outcome;
     }
-    paused.elements().iter().try_for_each(|partition| check_metadata(client, partition.topic()))?;
+    let partitions = paused.elements();
+    let topics: BTreeSet<_> = partitions.iter().map(|partition| partition.topic()).collect();
+    topics.into_iter().try_for_each(|topic| check_metadata(client, topic))?;
     run_callbacks(client, main_queue);
     if client.context().has_failed_record() {
         return Err("it withdrew an event".into());
@@ -90,15 +98,16 @@ pub(super) fn enqueue_batches(
 
 fn enqueue_record(
     client: &BaseProducer<Callbacks>,
-    OwnedRecord { topic, key, payload, headers, timestamp }: OwnedRecord,
+    OwnedRecord { topic, bytes, key_length, has_payload, headers, timestamp }: OwnedRecord,
     partition: u32,
     number: usize,
 ) -> Result<(), String> {
+    let (key, payload) = bytes.split_at(key_length.unwrap_or(0));
     let record = BaseRecord {
         topic: &topic,
         partition: Some(partition as i32),
-        key: key.as_deref(),
-        payload: payload.as_deref(),
+        key: key_length.map(|_| key),
+        payload: has_payload.then_some(payload),
         headers: Some(headers),
         timestamp,
         delivery_opaque: if timestamp.is_some() { number | HAS_TIMESTAMP } else { number },

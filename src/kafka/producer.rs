@@ -5,6 +5,7 @@
 //! [`Producer::flush`] to send the batches that are due, and gets each number back with its report
 //! from [`Producer::poll`].
 
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -35,6 +36,8 @@ pub struct Producer {
     client: Arc<BaseProducer<Callbacks>>,
     main_queue: MainQueue<Callbacks>,
     batcher: Batcher<OwnedRecord>,
+    /// A partition's records share one copy of their topic's name.
+    topic_names: foldhash::HashMap<Route, Rc<str>>,
     max_record_bytes: usize,
     /// False when the user has set `linger.ms`, which is then always waited out.
     may_flush_early: bool,
@@ -54,6 +57,7 @@ impl Producer {
         Ok(Self {
             main_queue: MainQueue::new(Arc::clone(&client)),
             batcher: Batcher::new(config.batch_limits(batch_bytes)),
+            topic_names: Default::default(),
             max_record_bytes: config.max_record_bytes(),
             may_flush_early: config.user_linger().is_none(),
             topics: Topics::new(Arc::clone(&client)),
@@ -77,7 +81,9 @@ impl Producer {
         if !self.batcher.has_room(event.size()) {
             return Err(Unsent::QueueFull);
         }
-        self.batcher.push(route, number, event.size(), OwnedRecord::new(event), now);
+        let topic = self.topic_names.entry(route).or_insert_with(|| event.topic.as_str().into());
+        let record = OwnedRecord::new(event, Rc::clone(topic));
+        self.batcher.push(route, number, event.size(), record, now);
         Ok(())
     }
 
