@@ -7,11 +7,11 @@
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
-use crate::model::advice::{Argument, Printed, WalpostCommand, shell_word};
+use crate::model::advice::{Argument, Printed, WalpostCommand, shell_variable, shell_word};
 use crate::postgres::without_password;
 
 /// Another command takes over the flags under these headings, and the flags with these names.
-const SHARED_HEADINGS: [&str; 3] = ["Postgres", "Kafka", "Record"];
+const SHARED_HEADINGS: [&str; 4] = ["Postgres", "Kafka", "Record", "Rows"];
 const SHARED_FLAGS: [&str; 3] = ["--delivery", "--on-poison", "--dead-letter-topic"];
 
 /// A Kafka property may hold a secret if its name has one of these in it.
@@ -42,7 +42,7 @@ impl CommandLine {
                 let takes_value = arg.get_action().takes_values();
                 for (value, index) in values.zip(matches.indices_of(id).into_iter().flatten()) {
                     let value = takes_value.then(|| value.to_string_lossy().into());
-                    arguments.push((index, Argument { flag: spelling(arg), value }));
+                    arguments.push((index, Argument::new(spelling(arg), value)));
                 }
             }
         }
@@ -56,13 +56,15 @@ impl CommandLine {
     }
 
     pub fn print(&self, advised: &WalpostCommand) -> Printed {
-        let is_again = advised.name.is_empty();
+        // The flags of `run` are settings and not requests, so `run` keeps them all.
+        let is_run = advised.name == ["run"];
+        let is_again = advised.name.is_empty() || (is_run && self.name == ["run"]);
         let name = if is_again { &self.name } else { &advised.name };
         let command = subcommand(&self.cli, name);
         let kept = self.arguments.iter().filter(|argument| {
             let Some(flag) = &argument.flag else { return is_again };
             find(command, flag).is_some_and(|arg| {
-                (is_again || is_shared(arg, flag))
+                (is_again || (is_shared(arg, flag) && !(is_run && gives_events_up(argument))))
                     && !advised.removed.contains(flag)
                     && !advised.arguments.iter().any(|new| replaces(command, new, arg))
             })
@@ -73,6 +75,14 @@ impl CommandLine {
         };
         let mut notes = Vec::new();
         let mut words = vec![format!("walpost {}", name.join(" "))];
+        // -X on the command line would hide all the properties in the environment.
+        let has_property = |all: &[Argument]| all.iter().any(|it| it.flag.as_deref() == Some("-X"));
+        if has_property(&advised.arguments)
+            && !has_property(&self.arguments)
+            && std::env::var_os("WALPOST_KAFKA_PROPERTY").is_some()
+        {
+            words.push("-X \"$WALPOST_KAFKA_PROPERTY\"".into());
+        }
         words.extend(arguments.iter().map(|argument| print_argument(argument, &mut notes)));
         let has_kafka = self.has_kafka_in_environment || arguments.iter().any(|it| gives_kafka(it));
         if !has_kafka && needs_kafka(name, &arguments) {
@@ -100,6 +110,12 @@ fn is_shared(arg: &Arg, flag: &str) -> bool {
         || arg.get_help_heading().is_some_and(|heading| SHARED_HEADINGS.contains(&heading))
 }
 
+/// A policy that was chosen for one `recover` or backfill must not become that of the stream.
+fn gives_events_up(Argument { flag, value, .. }: &Argument) -> bool {
+    flag.as_deref() == Some("--on-poison")
+        && matches!(value.as_deref(), Some("skip" | "dead-letter"))
+}
+
 /// Whether the command would refuse `new` together with `old`.
 fn replaces(command: &Command, new: &Argument, old: &Arg) -> bool {
     let Some(new) = new.flag.as_ref().and_then(|flag| find(command, flag)) else { return false };
@@ -120,7 +136,7 @@ fn needs_kafka(name: &[String], arguments: &[&Argument]) -> bool {
     }
 }
 
-fn gives_kafka(Argument { flag, value }: &Argument) -> bool {
+fn gives_kafka(Argument { flag, value, .. }: &Argument) -> bool {
     match flag.as_deref() {
         Some("--brokers" | "--kafka-config") => true,
         Some("-X") => value.as_deref().is_some_and(names_brokers),
@@ -132,24 +148,25 @@ fn names_brokers(properties: &str) -> bool {
     properties.contains("bootstrap.servers") || properties.contains("metadata.broker.list")
 }
 
-fn print_argument(Argument { flag, value }: &Argument, notes: &mut Vec<String>) -> String {
-    let Some(value) = value else { return flag.clone().unwrap_or_default() };
-    let Some(flag) = flag else { return shell_word(value) };
+fn print_argument(argument: &Argument, notes: &mut Vec<String>) -> String {
+    let Argument { flag: Some(flag), value: Some(value), meaning: None } = argument else {
+        return argument.print(notes);
+    };
     let word = match flag.as_str() {
         "--database-url" => database_url(value, notes),
         "--brokers" if value.contains('@') => brokers_variable(notes),
         "-X" => kafka_property(value, notes),
-        _ => shell_word(value),
+        _ => return argument.print(notes),
     };
-    format!("{flag}{}{word}", if value.starts_with('-') { '=' } else { ' ' })
+    format!("{flag} {word}")
 }
 
 fn database_url(text: &str, notes: &mut Vec<String>) -> String {
     let Some(public) = without_password(text) else {
-        return variable("DATABASE_URL", "the connection string", notes);
+        return shell_variable("DATABASE_URL", "the connection string", notes);
     };
     if public != text {
-        notes.push("The password is not shown below, so export it as PGPASSWORD first.".into());
+        notes.push("First export the password as PGPASSWORD, because it is not printed.".into());
     }
     shell_word(&public)
 }
@@ -165,18 +182,13 @@ fn kafka_property(text: &str, notes: &mut Vec<String>) -> String {
         {
             let shell_name = format!("KAFKA_{}", name.to_ascii_uppercase().replace('.', "_"));
             let meaning = format!("what you gave after -X {name}=");
-            format!("{name}={}", variable(&shell_name, &meaning, notes))
+            format!("{name}={}", shell_variable(&shell_name, &meaning, notes))
         }
         Some(_) => shell_word(text),
-        None => variable("KAFKA_PROPERTY", "the Kafka property", notes),
+        None => shell_variable("KAFKA_PROPERTY", "the Kafka property", notes),
     }
 }
 
 fn brokers_variable(notes: &mut Vec<String>) -> String {
-    variable("BROKERS", "Kafka's address", notes)
-}
-
-fn variable(name: &str, meaning: &str, notes: &mut Vec<String>) -> String {
-    notes.push(format!("Set the shell variable {name} to {meaning} first."));
-    format!("\"${name}\"")
+    shell_variable("BROKERS", "Kafka's address", notes)
 }

@@ -12,7 +12,7 @@ use crate::kafka::checkpoint::CHECKPOINT_TOPIC;
 use crate::model::error::Result;
 use crate::model::event::Delivery;
 use crate::model::name::{Name, Pipeline, SlotName, TableName};
-use crate::model::poison::{PoisonRules, Policy};
+use crate::model::poison::{MOST_PARKED_KEYS, PoisonRules, Policy};
 use crate::model::text_file;
 use crate::pipeline::context::Outbox;
 use crate::pipeline::recorded::{self, RecordedPipeline, Wanted};
@@ -258,7 +258,7 @@ pub struct PolicyFlags {
     /// Halt instead of parking more keys than this.
     #[arg(long, env = "WALPOST_MAX_PARKED_KEYS", value_name = "COUNT")]
     #[arg(default_value_t = PoisonRules::default().max_parked_keys)]
-    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=100_000))]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=MOST_PARKED_KEYS as u64))]
     max_parked_keys: usize,
 }
 

@@ -6,7 +6,6 @@ use std::io::{self, IsTerminal, Write};
 use clap::{Args, ValueEnum};
 use tracing::field::Field;
 use tracing::level_filters::LevelFilter;
-use tracing_subscriber::field::MakeExt;
 use tracing_subscriber::fmt::format::{Writer, debug_fn};
 
 use crate::model::advice::Advice;
@@ -54,7 +53,7 @@ impl LogFlags {
             Format::Json => logs.json().flatten_event(true).init(),
             Format::Text => logs
                 .with_ansi(io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
-                .fmt_fields(debug_fn(write_field).delimited(" "))
+                .fmt_fields(debug_fn(write_field))
                 .init(),
         }
     }
@@ -72,9 +71,16 @@ impl LogFlags {
     }
 }
 
+/// A warning's advice is laid out as an error's is, so that a command in it can be copied.
 fn write_field(writer: &mut Writer<'_>, field: &Field, value: &dyn Debug) -> std::fmt::Result {
-    if field.name() != "message" {
-        write!(writer, "{field}=")?;
+    let text = format!("{value:?}");
+    match field.name() {
+        "message" => write!(writer, "{}", Printable(&text)),
+        "detail" => write!(writer, "\n  {}", Printable(&text)),
+        "next" => {
+            let steps = format!("Next: {text}");
+            steps.lines().try_for_each(|step| write!(writer, "\n  {}", Printable(step)))
+        }
+        name => write!(writer, " {name}={}", Printable(&text)),
     }
-    write!(writer, "{}", Printable(&format!("{value:?}")))
 }

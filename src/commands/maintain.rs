@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::flags::{PipelineFlags, Resolved};
 use super::output::print;
 use super::signals::exit_on_signal;
+use crate::model::advice::Step;
 use crate::model::error::{Error, Printable, Result};
 use crate::pipeline::context::CommandContext;
 use crate::pipeline::retention::{self, MaintenanceAction, MaintenanceStep};
@@ -38,7 +39,7 @@ pub async fn execute(flags: Flags) -> Result<()> {
         }
         Some(held) => {
             let is_recorded = state::has_pipeline(&mut context.db, &table).await?;
-            let next = if is_recorded { gap::RECOVER } else { "walpost init" };
+            let next = if is_recorded { gap::recover() } else { Step::walpost("init") };
             Some(copy::with_both_ways(
                 Error::fatal(&held.detail).next(next),
                 &context.catalog,

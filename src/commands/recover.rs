@@ -9,10 +9,11 @@ use super::flags::{PipelineFlags, PolicyFlags, duration};
 use super::output::print;
 use super::signals::exit_on_signal;
 use super::text::table;
+use crate::model::advice::{Advice, Step};
 use crate::model::error::{Printable, Result};
 use crate::model::event::Delivery;
 use crate::resend::recover;
-use crate::resend::recovery_plan::{IfUnsure, RecoveryOptions, RecoveryReport};
+use crate::resend::recovery_plan::{IfUnsure, RecoveryOptions, RecoveryReport, carry_out};
 
 #[derive(Args)]
 pub struct Flags {
@@ -138,15 +139,12 @@ fn as_text(report: &RecoveryReport, options: &RecoveryOptions) -> String {
             .map(|loss| format!("rows may be gone: {}\n", Printable(loss)))
             .collect::<String>(),
     };
-    let flags = [
-        (report.unsure > 0 && options.unsure == IfUnsure::Stop, " --allow-duplicates"),
-        (!report.losses.is_empty(), " --force"),
-    ];
-    let flags: String =
-        flags.iter().filter(|(is_needed, _)| *is_needed).map(|(_, flag)| *flag).collect();
     let next = match report.epoch {
-        Some(epoch) => format!("the gap is closed, and epoch {epoch} begins\nNext: walpost run"),
-        None => format!("Next: with your other flags, walpost recover{flags}"),
+        Some(epoch) => {
+            let run = Advice::from(Step::walpost("run"));
+            format!("the gap is closed, and epoch {epoch} begins\n{}", run.paragraph())
+        }
+        None => carry_out(report, options).paragraph(),
     };
     let doubt = report.wraparound_note().filter(|_| options.unsure == IfUnsure::Stop);
     let doubt = doubt.map(|doubt| doubt + "\n").unwrap_or_default();

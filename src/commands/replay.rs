@@ -11,6 +11,7 @@ use super::output::print;
 use super::rows::{RowFlags, in_words};
 use super::signals::exit_on_signal;
 use super::text::counted;
+use crate::model::advice::{Advice, Step};
 use crate::model::error::{Error, Printable, Result};
 use crate::resend::replay::{self, ReplayOptions, ReplayReport};
 
@@ -94,14 +95,19 @@ fn check_none_held_back(report: &ReplayReport) -> Result<()> {
             "{} held back: Kafka has later events of the same key",
             counted(count, "missing event")
         ))
-        .next("if consumers can take them late, add --out-of-order")),
+        .next(out_of_order())),
         ReplayReport { behind_parked: count @ 1.., .. } => Err(Error::fatal(format!(
             "{} held back, so as not to overtake a parked event",
             counted(count, "event")
         ))
-        .next("walpost parked list")),
+        .next(Step::walpost("parked list"))),
         _ => Ok(()),
     }
+}
+
+fn out_of_order() -> Step {
+    let command = Step::again().without("--dry-run").flag("--out-of-order");
+    command.lead_in("if consumers can take them late")
 }
 
 fn as_json(report: &ReplayReport, options: &ReplayOptions) -> String {
@@ -146,5 +152,11 @@ fn as_text(report: &ReplayReport, options: &ReplayOptions) -> String {
         lines.push("beginning with".into());
         lines.extend(report.first.iter().map(|event| format!("  {event}")));
     }
-    lines.iter().map(|line| format!("{}\n", Printable(line))).collect()
+    let text: String = lines.iter().map(|line| format!("{}\n", Printable(line))).collect();
+    let next = match (options.dry_run, sent, report.overtaken) {
+        (true, 1.., _) => Step::again().without("--dry-run"),
+        (true, 0, 1..) => out_of_order(),
+        _ => return text,
+    };
+    text + &Advice::from(next).paragraph()
 }

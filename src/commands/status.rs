@@ -12,6 +12,7 @@ use super::flags::{PipelineFlags, Resolved};
 use super::output::print;
 use super::signals::on_signal;
 use super::text::table;
+use crate::model::advice::Step;
 use crate::model::error::{Class, Error, Result};
 use crate::observe::status::{Status, bytes};
 use crate::observe::status_reader::{Decode, StatusReader};
@@ -98,16 +99,19 @@ async fn read(status_reader: &mut Option<StatusReader>, flags: &Flags) -> Result
 }
 
 fn check_health(status: &Status, max_lag: Option<u64>) -> Result<(), Failure> {
-    let problem_found = |cause: String| {
-        Err(Exit::FoundProblems.because(Error::fatal(cause).next("walpost doctor")))
+    let problem = match (&status.problem, status.slot.as_ref().zip(max_lag)) {
+        (Some(problem), _) => problem.clone(),
+        (_, Some((slot, most))) if slot.lag > most => {
+            let (lag, most) = (bytes(slot.lag), bytes(most));
+            let error = Error::fatal(format!("the lag of {lag} is over --max-lag ({most})"));
+            match slot.holder {
+                None => error.note("No walpost run holds the slot.").next(Step::walpost("run")),
+                Some(_) => error
+                    .next("read the log of walpost run, which says what it waits for")
+                    .or(Step::walpost("doctor")),
+            }
+        }
+        _ => return Ok(()),
     };
-    match (&status.problem, status.slot.as_ref().zip(max_lag)) {
-        (Some(problem), _) => problem_found(problem.clone()),
-        (_, Some((slot, most))) if slot.lag > most => problem_found(format!(
-            "the lag of {} is over --max-lag ({})",
-            bytes(slot.lag),
-            bytes(most)
-        )),
-        _ => Ok(()),
-    }
+    Err(Exit::FoundProblems.because(problem))
 }

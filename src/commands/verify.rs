@@ -11,6 +11,7 @@ use super::rows::{RowFlags, in_words};
 use super::signals::exit_on_signal;
 use super::text::{counted, table};
 use crate::kafka::{Scanner, blocking};
+use crate::model::advice::Step;
 use crate::model::error::{Error, Printable, Result};
 use crate::pipeline::context::Outbox;
 use crate::pipeline::gap;
@@ -93,9 +94,9 @@ fn problems(report: &VerifyReport) -> Option<Error> {
     let error =
         Error::fatal(format!("{} missing, changed or out of order", counted(count, "event")));
     Some(match &report.gap {
-        Some(cause) => error.note(format!("The pipeline has a gap: {cause}.")).next(gap::RECOVER),
+        Some(cause) => error.note(format!("The pipeline has a gap: {cause}.")).next(gap::recover()),
         None if report.counts.contains_key(&DeliveryStatus::Missing) => {
-            error.next("with the same flags, walpost replay --missing --dry-run")
+            error.next(Step::walpost("replay --missing --dry-run"))
         }
         None => {
             error.next("check that the flags are those of walpost run, and see docs/runbook.md")

@@ -17,6 +17,7 @@ use super::checkpoint::CHECKPOINT_TOPIC;
 use super::client;
 use super::config::KafkaConfig;
 use super::reader::{ReadFailure, Reader};
+use super::tools;
 use super::topics::broker_to_ask;
 use crate::model::error::{Error, Result};
 
@@ -39,7 +40,9 @@ impl CheckpointTopic {
         let metadata =
             reader.consumer().fetch_metadata(Some(CHECKPOINT_TOPIC), TIMEOUT).map_err(transient)?;
         match metadata.topics().first().and_then(|topic| topic.error()).map(Code::from) {
-            None => check_compacted(&Admin::new(producer, broker_to_ask(&metadata), TIMEOUT))?,
+            None => {
+                check_compacted(config, &Admin::new(producer, broker_to_ask(&metadata), TIMEOUT))?
+            }
             Some(Code::UnknownTopicOrPartition) => create(config, metadata.brokers().len().min(3))?,
             Some(Code::TopicAuthorizationFailed) => return Err(forbidden_checkpoints()),
             Some(other) => {
@@ -88,9 +91,9 @@ impl CheckpointTopic {
 }
 
 /// The check passes if the broker does not report the policy.
-fn check_compacted(admin: &Admin<'_>) -> Result<()> {
+fn check_compacted(config: &KafkaConfig, admin: &Admin<'_>) -> Result<()> {
     match admin.setting(CHECKPOINT_TOPIC, c"cleanup.policy") {
-        Some(policy) if policy != "compact" => Err(uncompacted_checkpoints(&policy)),
+        Some(policy) if policy != "compact" => Err(uncompacted_checkpoints(config, &policy)),
         _ => Ok(()),
     }
 }
@@ -114,23 +117,23 @@ fn create(config: &KafkaConfig, replicas: usize) -> Result<()> {
             )));
         }
         Some(code) => {
-            return Err(Error::fatal(format!("cannot create topic {CHECKPOINT_TOPIC:?}: {code}")).next(format!(
-                "kafka-topics.sh --bootstrap-server HOST:PORT --create --topic {CHECKPOINT_TOPIC} --partitions 1 \
-                 --replication-factor {replicas} --config cleanup.policy=compact --config segment.bytes={SEGMENT_BYTES}"
-            )));
+            let create = tools::create_topic(config, CHECKPOINT_TOPIC)
+                .with("--partitions", 1)
+                .with("--replication-factor", replicas)
+                .with("--config", "cleanup.policy=compact")
+                .with("--config", format!("segment.bytes={SEGMENT_BYTES}"));
+            let cause = format!("cannot create topic {CHECKPOINT_TOPIC:?}: {code}");
+            return Err(Error::fatal(cause).next(create));
         }
     }
     Ok(())
 }
 
-pub fn uncompacted_checkpoints(policy: &str) -> Error {
+pub fn uncompacted_checkpoints(config: &KafkaConfig, policy: &str) -> Error {
     Error::fatal(format!(
         "topic {CHECKPOINT_TOPIC:?} has cleanup.policy={policy}, so a checkpoint could expire"
     ))
-    .next(format!(
-        "kafka-configs.sh --bootstrap-server HOST:PORT --alter --topic {CHECKPOINT_TOPIC} \
-         --add-config cleanup.policy=compact"
-    ))
+    .next(tools::set_topic(config, CHECKPOINT_TOPIC, "cleanup.policy=compact"))
 }
 
 pub fn forbidden_checkpoints() -> Error {

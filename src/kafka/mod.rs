@@ -30,6 +30,7 @@ mod properties;
 mod reader;
 pub mod router;
 mod scanner;
+pub mod tools;
 mod topics;
 mod transactions;
 

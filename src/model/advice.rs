@@ -26,14 +26,17 @@
 //!
 //! A walpost command is changed with `.with("--slot", name)`, `.flag("--force")`,
 //! `.without("--dry-run")` and `.argument(id)`. `with` replaces the flag's present value, unless
-//! the flag can be repeated. Values are quoted for the shell, and secrets are left out, by
+//! the flag can be repeated. `.with_variable(..)` is for a value that only the operator knows, and
+//! `.as_role(owner)` for a command that another role must run. Values are quoted for the shell, and secrets are left out, by
 //! `commands/advice.rs`.
 //!
 //! A test follows the advice as printed with `exit.advice().follow(&db)`, which is described in
-//! `tests/harness/src/advice.rs`.
+//! `tests/harness/src/advice.rs`. Every step that is not prose needs such a test.
 
 use std::fmt;
 use std::sync::OnceLock;
+
+use super::printable::Printable;
 
 /// One thing to do.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,7 +49,7 @@ pub struct Step {
 enum Action {
     Walpost(WalpostCommand),
     Sql(String),
-    Shell(Vec<String>),
+    Shell(Vec<Argument>),
     Prose(String),
 }
 
@@ -65,6 +68,25 @@ pub struct WalpostCommand {
 pub struct Argument {
     pub flag: Option<String>,
     pub value: Option<String>,
+    /// If this is set, the value is the name of a shell variable, and this is what it must hold.
+    pub meaning: Option<String>,
+}
+
+impl Argument {
+    pub fn new(flag: Option<String>, value: Option<String>) -> Self {
+        Self { flag, value, meaning: None }
+    }
+
+    /// Gives the argument as a shell must be given it, and adds any note that it needs.
+    pub fn print(&self, notes: &mut Vec<String>) -> String {
+        let word = self.value.as_ref().map(|value| match &self.meaning {
+            Some(meaning) => shell_variable(value, meaning, notes),
+            None => shell_word(value),
+        });
+        let looks_like_a_flag = self.value.as_ref().is_some_and(|value| value.starts_with('-'));
+        let parts: Vec<_> = self.flag.clone().into_iter().chain(word).collect();
+        parts.join(if looks_like_a_flag { "=" } else { " " })
+    }
 }
 
 /// A step as it is printed.
@@ -102,7 +124,7 @@ impl Step {
     }
 
     pub fn shell(words: impl IntoIterator<Item = impl ToString>) -> Self {
-        Action::Shell(words.into_iter().map(|word| word.to_string()).collect()).into()
+        words.into_iter().fold(Action::Shell(Vec::new()).into(), Self::argument)
     }
 
     /// Says who takes the step, or when, such as "as a superuser".
@@ -113,17 +135,33 @@ impl Step {
 
     #[must_use]
     pub fn with(self, flag: &str, value: impl ToString) -> Self {
-        self.push(Argument { flag: Some(flag.into()), value: Some(value.to_string()) })
+        self.push(Argument::new(Some(flag.into()), Some(value.to_string())))
+    }
+
+    /// The flag's value is the shell variable `name`. A note asks the operator to set it to
+    /// `meaning`.
+    #[must_use]
+    pub fn with_variable(self, flag: &str, name: &str, meaning: impl Into<String>) -> Self {
+        let (flag, value) = (Some(flag.into()), Some(name.into()));
+        self.push(Argument { flag, value, meaning: Some(meaning.into()) })
+    }
+
+    /// Another role must run the command. walpost does not know how that role logs in.
+    #[must_use]
+    pub fn as_role(self, role: &str) -> Self {
+        let meaning = format!("a connection string for role {role}");
+        let step = self.without("--database-url-file").lead_in(format!("as role {role}"));
+        step.with_variable("--database-url", "OWNER_URL", meaning)
     }
 
     #[must_use]
     pub fn flag(self, flag: &str) -> Self {
-        self.push(Argument { flag: Some(flag.into()), value: None })
+        self.push(Argument::new(Some(flag.into()), None))
     }
 
     #[must_use]
     pub fn argument(self, value: impl ToString) -> Self {
-        self.push(Argument { flag: None, value: Some(value.to_string()) })
+        self.push(Argument::new(None, Some(value.to_string())))
     }
 
     #[must_use]
@@ -135,8 +173,10 @@ impl Step {
     }
 
     fn push(mut self, argument: Argument) -> Self {
-        if let Action::Walpost(command) = &mut self.action {
-            command.arguments.push(argument);
+        if let Action::Walpost(WalpostCommand { arguments, .. }) | Action::Shell(arguments) =
+            &mut self.action
+        {
+            arguments.push(argument);
         }
         self
     }
@@ -147,13 +187,15 @@ impl Step {
             Action::Walpost(command) => match PRINTER.get() {
                 Some(printer) => printer(command),
                 None => {
-                    let own = command.arguments.iter().flat_map(|it| [&it.flag, &it.value]);
-                    let words = command.name.iter().chain(own.flatten());
-                    plain(format!("walpost {}", shell_words(words)))
+                    let Printed { text, notes } = shell_line(&command.arguments);
+                    let text = format!("walpost {} {text}", command.name.join(" "));
+                    Printed { text: text.trim_end().into(), notes }
                 }
             },
-            Action::Sql(statement) => plain(format!("{};", statement.trim_end_matches(';'))),
-            Action::Shell(words) => plain(shell_words(words)),
+            Action::Sql(statement) => {
+                plain(format!("{};", sql_on_one_line(statement.trim_end_matches(';'))))
+            }
+            Action::Shell(arguments) => shell_line(arguments),
             Action::Prose(text) => plain(text.clone()),
         };
         match &self.lead_in {
@@ -209,6 +251,16 @@ impl Advice {
         self
     }
 
+    pub fn is_only_prose(&self) -> bool {
+        self.0.iter().flatten().all(|step| matches!(step.action, Action::Prose(_)))
+    }
+
+    /// The notes and the steps, as the last lines of a command's report.
+    pub fn paragraph(&self) -> String {
+        let notes = self.notes().into_iter().map(|note| format!("{}\n", Printable(&note)));
+        format!("{}Next: {}", notes.collect::<String>(), self.text())
+    }
+
     /// Each step's label, which is "Next", "Then" or "Or", and its text.
     pub fn lines(&self) -> Vec<(&'static str, String)> {
         let mut lines = Vec::new();
@@ -219,7 +271,7 @@ impl Advice {
                     0 => "Or",
                     _ => "Then",
                 };
-                lines.push((label, step.printed().text));
+                lines.push((label, Printable(&step.printed().text).to_string()));
             }
         }
         lines
@@ -257,8 +309,42 @@ impl fmt::Display for Advice {
     }
 }
 
-fn shell_words<'a>(words: impl IntoIterator<Item = &'a String>) -> String {
-    words.into_iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" ")
+/// A name with a control character in it would be printed with an escape that SQL does not read, so
+/// it is written with SQL's own Unicode escapes.
+fn sql_on_one_line(statement: &str) -> String {
+    let (mut text, mut rest) = (String::new(), statement);
+    while let Some((start, quote)) = rest.char_indices().find(|(_, c)| matches!(c, '"' | '\'')) {
+        let mut end = start;
+        // A doubled quote does not end the name.
+        while rest[end..].starts_with(quote) {
+            end = rest[end + 1..].find(quote).map_or(rest.len(), |length| end + length + 2);
+        }
+        let (before, quoted) = (&rest[..start], &rest[start..end]);
+        text.push_str(before);
+        if quoted.contains(char::is_control) && !before.ends_with('E') {
+            text.push_str("U&");
+            text.extend(quoted.chars().map(|c| match c.is_control() || c == '\\' {
+                true => format!("\\{:04X}", u32::from(c)),
+                false => c.to_string(),
+            }));
+        } else {
+            text.push_str(quoted);
+        }
+        rest = &rest[end..];
+    }
+    text + rest
+}
+
+fn shell_line(arguments: &[Argument]) -> Printed {
+    let mut notes = Vec::new();
+    let words: Vec<_> = arguments.iter().map(|argument| argument.print(&mut notes)).collect();
+    Printed { text: words.join(" "), notes }
+}
+
+/// Gives the word that stands for a variable's value, and adds the note that asks for it.
+pub fn shell_variable(name: &str, meaning: &str, notes: &mut Vec<String>) -> String {
+    notes.push(format!("First set the shell variable {name} to {meaning}."));
+    format!("\"${name}\"")
 }
 
 /// Quotes the text as one word of a POSIX shell. `printf` writes any control characters, so that
@@ -284,6 +370,13 @@ mod tests {
     use std::process::Command;
 
     use super::*;
+
+    #[test]
+    fn sql_with_a_control_character_in_a_name_stays_sql() {
+        let statement = "ALTER TABLE \"a\"\"\n\\\".\"b\" SET (c = 'd''\t', e = '\"')";
+        let expected = r#"ALTER TABLE U&"a""\000A\005C"."b" SET (c = U&'d''\0009', e = '"')"#;
+        assert_eq!(sql_on_one_line(statement), expected);
+    }
 
     #[test]
     fn a_shell_reads_a_quoted_word_back_unchanged() {

@@ -1,8 +1,9 @@
 //! What went wrong, what kind of trouble it is, and what the operator does next.
 
-use std::fmt::{self, Write};
+use std::fmt;
 
 use super::advice::{Advice, Step};
+pub use super::printable::Printable;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -82,6 +83,13 @@ impl Error {
         Self { next: Some(self.next.unwrap_or_default().or(other)), ..self }
     }
 
+    /// Logs the error as a warning, with its advice, where the command goes on in spite of it.
+    pub fn warn(&self) {
+        let detail = Some(self.details().join(" ")).filter(|notes| !notes.is_empty());
+        let next = self.next.as_ref().map(Advice::text);
+        tracing::warn!(detail = detail.map(display), next = next.map(display), "{}", self.cause);
+    }
+
     /// The notes, and after them what must be set before the advice can be followed.
     pub fn details(&self) -> Vec<String> {
         self.notes.iter().cloned().chain(self.next.iter().flat_map(Advice::notes)).collect()
@@ -95,25 +103,13 @@ impl fmt::Display for Error {
             write!(f, "\n  {}", Printable(&note))?;
         }
         for (label, step) in self.next.iter().flat_map(Advice::lines) {
-            write!(f, "\n  {label}: {}", Printable(&step))?;
+            write!(f, "\n  {label}: {step}")?;
         }
         Ok(())
     }
 }
 
 impl std::error::Error for Error {}
-
-/// Shows control characters as escapes, so that users' text can neither forge a line nor drive a
-/// terminal.
-pub struct Printable<'a>(pub &'a str);
-
-impl fmt::Display for Printable<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.chars().try_for_each(|c| {
-            if c.is_control() { write!(f, "{}", c.escape_debug()) } else { f.write_char(c) }
-        })
-    }
-}
 
 #[cfg(test)]
 mod tests {

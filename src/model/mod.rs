@@ -7,6 +7,7 @@ pub mod event;
 pub mod header;
 pub mod name;
 pub mod poison;
+mod printable;
 #[cfg(test)]
 pub mod property_test;
 pub mod table;

@@ -27,6 +27,9 @@ pub struct PoisonRules {
     pub max_parked_keys: usize,
 }
 
+/// The highest value of [`PoisonRules::max_parked_keys`].
+pub const MOST_PARKED_KEYS: usize = 100_000;
+
 /// The cause that is noted for an event in [`PoisonRules::skip_events`].
 pub const NAMED_BY_SKIP_EVENT: &str = "--skip-event names it";
 

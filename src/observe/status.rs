@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::model::error::Error;
 use crate::model::event::{Event, Lsn};
 use crate::model::name::SlotName;
 use crate::postgres::{Connection, PgError, RowExt};
@@ -15,7 +16,7 @@ pub struct Status {
     /// How long the slot has been behind, counting only the time that this process has watched it.
     pub behind: Option<std::time::Duration>,
     /// Why `run` would not start.
-    pub problem: Option<String>,
+    pub problem: Option<Error>,
     /// The age of the oldest undelivered event in seconds, or 0 if there is none. The error says
     /// why the age is unknown.
     pub oldest: std::result::Result<f64, String>,
@@ -182,7 +183,7 @@ impl Status {
                 "pinned_by": slot.map(|slot| &slot.pinned_by),
                 "headroom_bytes": slot.and_then(|slot| slot.headroom),
             },
-            "problem": self.problem,
+            "problem": self.problem.as_ref().map(|problem| &problem.cause),
             "oldest_undelivered_seconds": self.oldest.as_ref().ok(),
             "parked": self.parked.as_ref().map(|parked| json!({
                 "keys": parked.keys,
@@ -218,7 +219,7 @@ impl Status {
                 }
             },
         );
-        self.problem.iter().for_each(|problem| add("problem", problem.clone()));
+        self.problem.iter().for_each(|problem| add("problem", problem.cause.clone()));
         if let Some(slot) = &self.slot {
             add("lag", bytes(slot.lag));
             add(

@@ -85,7 +85,7 @@ impl StatusReader {
         };
         Ok(Status {
             name: self.pipeline.slot.to_string(),
-            problem: checked.err().map(|error| error.cause),
+            problem: checked.err(),
             behind: slot.as_ref().map(|slot| self.age_after(slot.confirmed)),
             parked: self.parked.clone(),
             partitions: self.partitions,

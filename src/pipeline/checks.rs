@@ -1,13 +1,17 @@
 //! Checks that the server, table, publication and slot are set up as a pipeline needs them. Each
 //! error says how to fix what it found.
 
+use postgres_protocol::escape::{escape_identifier, escape_literal};
+
 use super::catalog::{Catalog, NotStreamed, Server, Slot};
 use super::gap;
 use super::state::{PipelineState, SCHEMA_VERSION};
+use crate::model::advice::{Advice, Step};
 use crate::model::error::{Error, Result};
 use crate::model::name::{Pipeline, TableName};
 use crate::model::table::Table;
 use crate::source::{Layout, RelatedTables};
+use crate::postgres::server_settings::{alter_system, raise_and_restart, reload, set_and_restart};
 
 pub fn server(server: &Server) -> Result<()> {
     if server.version < 140_000 {
@@ -20,7 +24,7 @@ pub fn server(server: &Server) -> Result<()> {
             server.wal_level
         ))
         .note("On a managed service, switch on logical replication in its settings instead.")
-        .next("ALTER SYSTEM SET wal_level = logical; then restart Postgres"));
+        .next(set_and_restart("wal_level", "logical")));
     }
     Ok(())
 }
@@ -37,10 +41,8 @@ pub fn free_slots((used, most): (u32, u32), needed: u32) -> Result<()> {
         0 => "no replication slot is free".into(),
         _ => format!("it takes {needed} free replication slots"),
     };
-    Err(Error::fatal(format!("{lack}: max_replication_slots is {most}")).next(format!(
-        "ALTER SYSTEM SET max_replication_slots = {}; then restart Postgres",
-        most + 10
-    )))
+    Err(Error::fatal(format!("{lack}: max_replication_slots is {most}"))
+        .next(raise_and_restart("max_replication_slots", most)))
 }
 
 /// Postgres treats any replication client that `synchronous_standby_names` matches as a synchronous
@@ -51,9 +53,41 @@ pub fn not_synchronous(server: &Server) -> Result<()> {
     {
         return Ok(());
     }
-    Err(Error::fatal(format!("synchronous_standby_names ({list}) matches walpost's application_name {name:?}"))
-        .note("Commits would wait for Kafka, and would count as replicated with no standby having them.")
-        .next("list only the real standbys, as in ALTER SYSTEM SET synchronous_standby_names = 'ANY 1 (standby1, standby2)'; SELECT pg_reload_conf();"))
+    Err(Error::fatal(format!(
+        "synchronous_standby_names ({list}) matches walpost's application_name {name:?}"
+    ))
+    .note(
+        "Commits would wait for Kafka, and would count as replicated with no standby having them.",
+    )
+    .next(list_only_standbys(server)))
+}
+
+/// Takes walpost out of `synchronous_standby_names`. The clients that are connected now take the
+/// place of a `*`.
+fn list_only_standbys(server: &Server) -> Advice {
+    let list = &server.synchronous_standby_names;
+    let mut names = Vec::new();
+    for listed in standby_names(list) {
+        let matched = if listed == "*" { server.replication_clients.clone() } else { vec![listed] };
+        for name in
+            matched.iter().filter(|name| !name.eq_ignore_ascii_case(&server.application_name))
+        {
+            let name = escape_identifier(name);
+            if !names.contains(&name) {
+                names.push(name);
+            }
+        }
+    }
+    let method = list.split_once('(').map(|(method, _)| method).filter(|it| !it.contains('"'));
+    let (list, lead_in) = match (method, names.join(", ")) {
+        (_, none) if none.is_empty() => (none, "if no standby should be synchronous"),
+        (Some(method), names) => (format!("{method}({names})"), "if these are all the standbys"),
+        (None, names) => (names, "if these are all the standbys"),
+    };
+    let set = alter_system("synchronous_standby_names", &escape_literal(&list));
+    Advice::from(set.lead_in(format!("as a superuser, {lead_in}")))
+        .then(reload())
+        .or("list the real standbys there yourself, without * or walpost's name")
 }
 
 /// The names in `a, b`, `2 (a, b)` or `ANY 2 (a, "b")`. The server has checked the syntax.
@@ -132,7 +166,8 @@ pub fn supports(
 
 fn needs_init(cause: String) -> Error {
     Error::fatal(cause)
-        .next("walpost init, with the same --table, --publication and --slot; it adopts all three")
+        .note("init adopts the table, the publication and the slot as they are.")
+        .next(Step::walpost("init"))
 }
 
 /// Checks that the pipeline's state, if there is any, shows no gap and matches the flags.
@@ -184,7 +219,8 @@ pub fn table_faults(catalog: &Catalog, pipeline: &Pipeline) -> Vec<Error> {
     if catalog.publication.is_none() {
         faults.push(
             Error::fatal(format!("publication {name} does not exist"))
-                .next("walpost init, or name it with --publication"),
+                .next(Step::walpost("init"))
+                .or("name the publication that you have with --publication"),
         );
     }
     faults.extend(all_rows_streamed(catalog).err());
@@ -195,24 +231,24 @@ pub fn table_faults(catalog: &Catalog, pipeline: &Pipeline) -> Vec<Error> {
         faults.push(Error::fatal(format!(
             "table {table} is partitioned, and publication {name} does not publish it via its root"
         ))
-        .next(format!("ALTER PUBLICATION {name} SET (publish_via_partition_root = true);")));
+        .next(Step::sql(format!("ALTER PUBLICATION {name} SET (publish_via_partition_root = true)"))));
     }
     let unpublished = "Rows inserted until then are not in the stream.";
     if !publication.has_table {
         faults.push(
             Error::fatal(format!("publication {name} does not include table {table}"))
                 .note(unpublished)
-                .next(format!("ALTER PUBLICATION {name} ADD TABLE {table};")),
+                .next(Step::sql(format!("ALTER PUBLICATION {name} ADD TABLE {table}"))),
         );
     }
     if !publication.inserts {
         faults.push(
             Error::fatal(format!("publication {name} does not publish inserts"))
                 .note(unpublished)
-                .next(format!(
-                    "ALTER PUBLICATION {name} SET (publish = '{}');",
+                .next(Step::sql(format!(
+                    "ALTER PUBLICATION {name} SET (publish = '{}')",
                     publication.with_inserts
-                )),
+                ))),
         );
     }
     faults
@@ -235,7 +271,7 @@ pub fn all_rows_streamed(catalog: &Catalog) -> Result<()> {
     };
     Err(Error::fatal(format!("{name} {what}, so its rows are not streamed"))
         .note("Those that it holds by now must be sent from the table.")
-        .next(format!("ALTER TABLE {fix};"))
+        .next(Step::sql(format!("ALTER TABLE {fix}")))
         .into_gap())
 }
 
@@ -271,7 +307,8 @@ pub fn slot<'a>(catalog: &'a Catalog, pipeline: &Pipeline) -> Result<&'a Slot> {
     let slot = catalog.slot.as_ref().ok_or_else(|| {
         Error::fatal(format!("replication slot \"{name}\" does not exist"))
             .note("run never creates one: a new slot holds nothing that was committed before it.")
-            .next("walpost init, or name it with --slot")
+            .next(Step::walpost("init"))
+            .or("name the slot that you have with --slot")
     })?;
     is_usable(slot, pipeline)?;
     gap::check_has_wal(slot, pipeline).map(|()| slot)
@@ -300,10 +337,13 @@ pub fn is_usable(slot: &Slot, Pipeline { slot: name, .. }: &Pipeline) -> Result<
 
 /// The error for a slot that holds a change from before its publication existed.
 pub fn publication_after_slot(Pipeline { slot, publication, .. }: &Pipeline) -> Error {
-    Error::fatal(format!("slot \"{slot}\" holds changes from a time without publication {publication}"))
-        .note("Postgres cannot publish those. A publication must be made before its slot.")
-        .next("name the slot's own publication with --publication, or make a new slot: with walpost recover where the pipeline is recorded, or else walpost init --slot NAME")
-        .into_gap()
+    Error::fatal(format!(
+        "slot \"{slot}\" holds changes from a time without publication {publication}"
+    ))
+    .note("Postgres cannot publish those. A publication must be made before its slot.")
+    .next(gap::recover())
+    .or("name the slot's own publication with --publication")
+    .into_gap()
 }
 
 #[cfg(test)]

@@ -10,29 +10,33 @@ use super::catalog::{Catalog, Slot};
 use super::copy;
 use super::state::{Gap, PipelineState};
 use crate::kafka::checkpoint::{CHECKPOINT_TOPIC, CheckpointError};
+use crate::model::advice::{Advice, Step};
 use crate::model::error::{Error, Result};
 use crate::model::event::Lsn;
 use crate::model::name::Pipeline;
 
-pub const RECOVER: &str = "walpost recover --dry-run";
+/// The first step after any gap. Its report ends with the command that closes the gap.
+pub fn recover() -> Step {
+    Step::walpost("recover --dry-run")
+}
 
 /// The error for a gap with this cause.
 pub fn suspected(cause: String) -> Error {
-    Error::fatal(cause).note("Committed events may not have reached Kafka.").next(RECOVER)
+    Error::fatal(cause).note("Committed events may not have reached Kafka.").next(recover())
 }
 
 /// Adds `recover` to the error's advice. On a pipeline that once worked, fixing the table or the
 /// publication does not bring back the events that were missed meanwhile.
 pub fn then_recover(error: Error, catalog: &Catalog, pipeline: &Pipeline) -> Error {
-    let fix = match (&catalog.table, &catalog.publication) {
-        (None, _) => "restore the table, or make it as walpost init --print-sql does;".into(),
-        (Some(table), None) => format!(
-            "CREATE PUBLICATION {} FOR TABLE {table} WITH (publish = 'insert', publish_via_partition_root = true);",
+    let error = match (&catalog.table, &catalog.publication) {
+        (None, _) => error.next("restore the table, or make it as walpost init --print-sql does"),
+        (Some(table), None) => error.next(Step::sql(format!(
+            "CREATE PUBLICATION {} FOR TABLE {table} WITH (publish = 'insert', publish_via_partition_root = true)",
             pipeline.publication
-        ),
-        _ => error.next.clone().unwrap_or_default().to_string(),
+        ))),
+        _ => error,
     };
-    error.next(format!("{fix} then {RECOVER}"))
+    error.then(recover())
 }
 
 /// Checks that the table is published just as it was when `fingerprint` was taken.
@@ -85,7 +89,12 @@ pub fn check_backfilled(state: &PipelineState, Pipeline { slot, .. }: &Pipeline)
     }
     Err(Error::fatal(format!("the backfill of slot \"{slot}\" has not finished"))
         .note(format!("Its condition is: {}", state.backfill.as_deref().unwrap_or_default()))
-        .next("walpost init --backfill, as before; or, to give it up, walpost teardown --force"))
+        .next(finish_backfill(state))
+        .or(Step::walpost("teardown --force").lead_in("to give it up")))
+}
+
+pub fn finish_backfill(state: &PipelineState) -> Step {
+    Step::walpost("init").with("--backfill", state.backfill.as_deref().unwrap_or("true"))
 }
 
 /// Checks that no gap is stored, that the database is the same, and that the slot still exists.
@@ -128,13 +137,13 @@ pub fn unusable_checkpoint(what: &str, why: CheckpointError) -> Error {
         CheckpointError::Newer(version) => {
             Error::fatal(format!("{what} has version {version}, from a newer release")).next("upgrade walpost")
         }
-        CheckpointError::Unreadable => Error::fatal(format!("{what} cannot be read")).next(RECOVER),
+        CheckpointError::Unreadable => Error::fatal(format!("{what} cannot be read")).next(recover()),
         CheckpointError::OtherCluster { was, is } => suspected(format!(
             "{what} is of another Postgres cluster: the system id has changed from {was} to {is}"
         )),
         CheckpointError::Forked(position) => Error::fatal(format!("Postgres's history has forked from that of {what}"))
             .note(format!("Kafka has events up to {position}, and a failover or a restore has lost some of their commits."))
-            .next(RECOVER)
+            .next(recover())
             .into_gap(),
     }
 }
@@ -145,8 +154,13 @@ pub fn no_checkpoint(state: &PipelineState) -> Error {
         state.id
     ))
     .note("Either --brokers names another cluster, or the topic was deleted.")
-    .next(
-        "correct --brokers; or accept that the last events may be repeated, and run once \
-                 with --delivery at-least-once --until-caught-up",
-    )
+    .next("correct --brokers")
+    .or(accept_repeats())
+}
+
+/// A run in at-least-once records that mode, after which exactly-once begins a new checkpoint.
+fn accept_repeats() -> Advice {
+    let once = Step::walpost("run --until-caught-up").with("--delivery", "at-least-once");
+    Advice::from(once.lead_in("if the last events may be repeated"))
+        .then(Step::walpost("run").with("--delivery", "exactly-once"))
 }

@@ -7,6 +7,7 @@ use std::fmt;
 use super::origin::{self, Provenance};
 use super::settings::Settings;
 use crate::kafka::checkpoint::Checkpoint;
+use crate::model::advice::Step;
 use crate::model::error::{Error, Result};
 use crate::model::event::{Delivery, Lsn};
 use crate::model::name::SlotName;
@@ -101,7 +102,7 @@ pub async fn schema_version(db: &mut Connection) -> Result<Option<u32>> {
         Some(version @ ..OLDEST_SCHEMA_VERSION) => Err(Error::fatal(format!(
             "the walpost schema has version {version}, and walpost init must upgrade it first"
         ))
-        .next("walpost init, with the same --table, --publication and --slot")),
+        .next(Step::walpost("init"))),
         version => Ok(version),
     }
 }

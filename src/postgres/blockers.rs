@@ -8,6 +8,7 @@ use tracing::{debug, warn};
 use super::conninfo::ConnInfo;
 use super::dial::connect;
 use super::error::PgError;
+use crate::model::advice::Step;
 use crate::model::error::{Error, Result};
 
 struct Blocker {
@@ -32,7 +33,9 @@ pub async fn naming_blockers<T>(
         (Err(error), Some(Blocker { who, fix })) if error.code() == "55P03" => {
             Err(Error::transient(format!("gave up waiting for {who}"))
                 .note(format!("No slot was made. --lock-timeout sets how long {command} waits."))
-                .next(format!("let it finish, or end it with {fix}; then walpost {command}")))
+                .next(Step::again().lead_in("once it has ended"))
+                .or(Step::sql(fix).lead_in("to roll it back now, as a superuser"))
+                .then(Step::again()))
         }
         (result, _) => Ok(result?),
     }
@@ -45,7 +48,7 @@ async fn watch_blockers(database: &ConnInfo, pid: i32, latest: &mut Option<Block
                format('SELECT pg_terminate_backend(%s)', pid) AS fix
         FROM pg_stat_activity WHERE pid = ANY (pg_blocking_pids($1))
         UNION ALL
-        (SELECT format('the prepared transaction %L', gid), format('ROLLBACK PREPARED %L', gid)
+        (SELECT format('the prepared transaction %L (database %s)', gid, database), format('ROLLBACK PREPARED %L', gid)
          FROM pg_prepared_xacts WHERE 0 = ANY (pg_blocking_pids($1)) ORDER BY prepared LIMIT 1)";
     let watch = async {
         let mut db = connect(database).await?;

@@ -22,6 +22,9 @@ pub struct Server {
     pub synchronous_standby_names: String,
     /// The `application_name` of this session, as the server has stored it.
     pub application_name: String,
+    /// The names of the replication clients that are connected, other than walpost's. They are read
+    /// only if `synchronous_standby_names` has a `*`.
+    pub replication_clients: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -72,7 +75,11 @@ pub async fn server(db: &mut Connection) -> Result<Server> {
     let sql = "
         SELECT current_setting('server_version_num')::int AS version, current_setting('wal_level') AS wal_level,
                pg_is_in_recovery() AS is_standby, current_setting('application_name') AS application_name,
-               current_setting('synchronous_standby_names') AS synchronous_standby_names";
+               current_setting('synchronous_standby_names') AS synchronous_standby_names,
+               ARRAY(SELECT DISTINCT application_name FROM pg_stat_replication
+                     WHERE current_setting('synchronous_standby_names') LIKE '%*%'
+                       AND application_name <> '' AND application_name NOT LIKE 'walpost%'
+                     ORDER BY 1) AS replication_clients";
     let row = db.query_one(sql, &[]).await?;
     Ok(Server {
         version: row.unsigned("version")?,
@@ -80,6 +87,7 @@ pub async fn server(db: &mut Connection) -> Result<Server> {
         is_standby: row.try_get("is_standby")?,
         synchronous_standby_names: row.try_get("synchronous_standby_names")?,
         application_name: row.try_get("application_name")?,
+        replication_clients: row.try_get("replication_clients")?,
     })
 }
 
@@ -309,6 +317,14 @@ pub async fn has_standby(db: &mut Connection) -> Result<bool> {
         SELECT FROM pg_replication_slots WHERE slot_type = 'physical'
         UNION SELECT FROM pg_stat_replication JOIN pg_stat_activity USING (pid) WHERE datid IS NULL";
     db.exists(sql, &[]).await
+}
+
+/// The physical slots that a standby is using now.
+pub async fn standby_slots(db: &mut Connection) -> Result<Vec<String>> {
+    let sql = "
+        SELECT ARRAY(SELECT slot_name::text FROM pg_replication_slots
+                     WHERE slot_type = 'physical' AND active AND NOT temporary ORDER BY 1)";
+    db.value(sql, &[]).await
 }
 
 /// A setting as SHOW prints it. It is empty on a server that has no such setting.

@@ -19,6 +19,7 @@ use super::connection::Connection;
 use super::conninfo::{ConnInfo, Host, SessionKind, SslMode};
 use super::error::{PgError, ServerError};
 use super::pace::Pace;
+use super::refusal;
 use super::replication::Walsender;
 use super::session::{LoggedIn, ServerState, Session};
 use super::tls;
@@ -95,23 +96,9 @@ fn refusal(info: &ConnInfo, host: &Host, is_replication: bool, error: PgError) -
         return pooler(host).note(format!("It says: {error}"));
     }
     let cause = format!("cannot log in to Postgres at {host} as {:?}: {error}", info.user);
-    let role = postgres_protocol::escape::escape_identifier(&info.user);
-    let (class, next) = match error.code() {
-        "42501" if is_replication => {
-            (Class::Login, format!("as a superuser: ALTER ROLE {role} REPLICATION;"))
-        }
-        "42501" => {
-            let database = postgres_protocol::escape::escape_identifier(&info.database);
-            (Class::Login, format!("GRANT CONNECT ON DATABASE {database} TO {role};"))
-        }
-        "28P01" => {
-            (Class::Login, "correct the password in the URL, PGPASSWORD or ~/.pgpass".into())
-        }
-        "28000" => (Class::Login, "check that the role exists, and its line in pg_hba.conf".into()),
-        "53300" => (Class::Transient, "raise max_connections or max_wal_senders".into()),
-        code if code.starts_with(['5', 'X']) => (Class::Transient, "see the server's log".into()),
-        _ => (Class::Login, "check --database-url and the PG* variables".into()),
-    };
+    let is_passing = error.code().starts_with(['5', 'X']);
+    let class = if is_passing { Class::Transient } else { Class::Login };
+    let next = refusal::advice(info, is_replication, &error);
     Error { class, cause, ..error.into() }.next(next)
 }
 

@@ -8,6 +8,7 @@ use super::recovery_writes;
 use super::replace_slot;
 use super::table::{Selection, SnapshotScope, TableSnapshot};
 use crate::kafka::{Scanner, blocking};
+use crate::model::advice::Step;
 use crate::model::error::{Error, Result};
 use crate::pipeline::context::{CommandContext, Outbox};
 use crate::postgres::connect_walsender;
@@ -30,8 +31,16 @@ pub async fn check(outbox: &Outbox, condition: &str) -> Result<()> {
         context.db.close().await;
         let slot = &outbox.pipeline.slot;
         return is_done.then_some(()).ok_or_else(|| {
-            Error::fatal(format!("slot \"{slot}\" exists, and a backfill must come before its slot"))
-                .next("send the rows with walpost replay --where; or begin again, after walpost teardown or with another --slot")
+            Error::fatal(format!(
+                "slot \"{slot}\" exists, and a backfill must come before its slot"
+            ))
+            .next(
+                Step::walpost("replay --dry-run")
+                    .with("--where", condition)
+                    .lead_in("to send the rows after the events that Kafka has by now"),
+            )
+            .or(Step::walpost("teardown").lead_in("to begin again"))
+            .then(Step::again())
         });
     }
     let mut snapshot = TableSnapshot::open(
@@ -47,7 +56,8 @@ pub async fn check(outbox: &Outbox, condition: &str) -> Result<()> {
     // sent cannot be taken back.
     if let Some(lack) = outbox.layout.no_key_warning(context.table()?) {
         return Err(Error::usage(lack)
-            .next("name the key's column, or confirm that there is none with --key-column ''"));
+            .next("name the key's column with --key-column")
+            .or(Step::again().with("--key-column", "").lead_in("if there is none")));
     }
     context.db.close().await;
     let kafka = outbox.kafka.clone();

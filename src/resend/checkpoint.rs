@@ -76,7 +76,8 @@ pub(super) async fn read_after_fencing(
 pub(super) fn next_epoch(state: &PipelineState, last: Option<&Checkpoint>) -> Result<u16> {
     let used = last.map_or(0, |last| last.progress.delivered.position.epoch).max(state.epoch);
     used.checked_add(1).ok_or_else(|| {
-        Error::fatal("the pipeline has used its last epoch").next("walpost init --slot NAME")
+        Error::fatal("the pipeline has used its last epoch")
+            .next("begin a new pipeline under another --slot")
     })
 }
 

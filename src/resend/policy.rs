@@ -4,6 +4,7 @@
 
 use std::collections::{HashSet, VecDeque};
 
+use crate::model::advice::Step;
 use crate::model::error::{Class, Error, Result};
 use crate::model::event::{Event, Position};
 use crate::model::poison::{Defect, NAMED_BY_SKIP_EVENT, PoisonRules, Policy, UnsendablePart};
@@ -57,8 +58,9 @@ impl<'a> ResendPolicy<'a> {
             Policy::Skip if is_at_fault => Action::Skip,
             Policy::DeadLetter if is_at_fault => Action::DeadLetter,
             _ => {
-                return Err(cannot_send(&event, defect)
-                    .note("With --on-poison park it is parked, and the rest is sent."));
+                return Err(cannot_send(&event, defect).or(Step::again()
+                    .with("--on-poison", "park")
+                    .lead_in("to park it, and send the rest")));
             }
         };
         self.park(event, Some(defect.to_string()), action, is_at_fault)
@@ -105,7 +107,8 @@ pub(super) fn cannot_send(event: &Event, defect: &Defect) -> Error {
             Error::fatal(cause).next("create the topic or allow Write on it, and try again")
         }
         (false, Some(id)) => Error::new(Class::Poison, cause)
-            .next(format!("remove the cause, or add --skip-event {id}")),
+            .next("remove the cause, and try again")
+            .or(Step::again().with("--skip-event", id).lead_in("to go on without it")),
         (false, None) => Error::new(Class::Poison, cause).next("remove the cause"),
     }
 }

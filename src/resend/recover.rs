@@ -6,6 +6,7 @@ use super::recovery_plan::{Purpose, RecoveryOptions, RecoveryReport};
 use super::replace_slot;
 use crate::kafka::blocking;
 use crate::kafka::checkpoint::History;
+use crate::model::advice::{Advice, Step};
 use crate::model::error::{Error, Result};
 use crate::model::event::Delivery;
 use crate::pipeline::context::{CommandContext, Outbox};
@@ -46,7 +47,8 @@ pub async fn recover(outbox: &Outbox, options: &RecoveryOptions) -> Result<Recov
                 "slot \"{}\" has no gap to recover from",
                 outbox.pipeline.slot
             ))
-            .next("walpost run; or, to look for missing events, walpost verify")),
+            .next(Step::walpost("run"))
+            .or(Step::walpost("verify").lead_in("to look for missing events"))),
         };
     };
     replace_slot::check(&mut context, options).await?;
@@ -89,11 +91,21 @@ fn required_state(context: &CommandContext<'_>) -> Result<PipelineState> {
             "slot \"{}\" has no pipeline record, which recover needs",
             context.pipeline.slot
         ))
-        .next(
-            "check --slot; or drop the slot if it is of no more use, and then walpost init, \
-                   walpost replay --missing --since TIME and walpost run",
-        ));
+        .note("If --slot is right, the steps below begin a recorded pipeline, and send every row that Kafka lacks.")
+        .next(start_over(context)));
     };
     gap::check_backfilled(&state, context.pipeline)?;
     checks::is_recorded(&context.catalog, context.pipeline, "recover").map(|()| state)
+}
+
+fn start_over(context: &CommandContext<'_>) -> Advice {
+    let drop = format!("SELECT pg_drop_replication_slot('{}')", context.pipeline.slot);
+    let first = match context.catalog.slot {
+        Some(_) => Step::sql(drop).lead_in("if nothing else needs the slot").into(),
+        None => Advice::default(),
+    };
+    first
+        .then(Step::walpost("init"))
+        .then(Step::walpost("replay --missing"))
+        .then(Step::walpost("run"))
 }

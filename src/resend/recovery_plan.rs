@@ -9,6 +9,7 @@ use super::lost_rows;
 use super::send_queue::{SendQueue, SendQueueBuilder};
 use super::table::{Selection, SnapshotScope, TableSnapshot};
 use crate::kafka::Scanner;
+use crate::model::advice::{Advice, Step};
 use crate::model::error::{Error, Result};
 use crate::model::event::Delivery;
 use crate::model::poison::PoisonRules;
@@ -71,6 +72,14 @@ pub struct RecoveryReport {
 }
 
 impl RecoveryReport {
+    fn needs_force(&self, options: &RecoveryOptions) -> bool {
+        !self.losses.is_empty() && !options.force
+    }
+
+    fn needs_a_choice(&self, options: &RecoveryOptions) -> bool {
+        self.unsure > 0 && options.unsure == IfUnsure::Stop
+    }
+
     pub fn wraparound_note(&self) -> Option<String> {
         (self.wrapped > 0).then(|| {
             format!(
@@ -195,28 +204,37 @@ fn choose(
 
 /// Fails if the plan has a risk that the operator's flags have not accepted.
 pub(super) fn require_consent(report: &RecoveryReport, options: &RecoveryOptions) -> Result<()> {
-    let mut refusals = Vec::new();
-    if !report.losses.is_empty() && !options.force {
-        refusals.push((
-            format!("rows of the gap may be gone: {}", report.losses.join("; ")),
-            "--force",
+    let mut causes = Vec::new();
+    if report.needs_force(options) {
+        causes.push(format!("rows of the gap may be gone: {}", report.losses.join("; ")));
+    }
+    if report.needs_a_choice(options) {
+        causes.push(format!(
+            "Kafka cannot tell whether it has had {} event{} of the gap",
+            report.unsure,
+            if report.unsure == 1 { "" } else { "s" }
         ));
     }
-    if report.unsure > 0 && options.unsure == IfUnsure::Stop {
-        refusals.push((
-            format!(
-                "Kafka cannot tell whether it has had {} event{} of the gap",
-                report.unsure,
-                if report.unsure == 1 { "" } else { "s" }
-            ),
-            "--allow-duplicates",
-        ));
-    }
-    let (causes, flags): (Vec<_>, Vec<_>) = refusals.into_iter().unzip();
-    match flags.is_empty() {
+    match causes.is_empty() {
         true => Ok(()),
         false => Err(report.wraparound_note().into_iter().fold(Error::fatal(causes.join("; and ")), Error::note)
-            .note("Nothing was sent, and the slot is as it was. docs/runbook.md says what each flag costs, and when to --assume-delivered.")
-            .next(format!("with your other flags, walpost recover {}", flags.join(" ")))),
+            .note("Nothing was sent, and the slot is as it was. docs/runbook.md says what each flag costs.")
+            .next(carry_out(report, options))),
     }
+}
+
+/// The commands that carry the plan out, each with the flags that accept its risks.
+pub fn carry_out(report: &RecoveryReport, options: &RecoveryOptions) -> Advice {
+    let mut command = Step::again().without("--dry-run");
+    let mut loss = "";
+    if report.needs_force(options) {
+        command = command.flag("--force").lead_in("to give up the rows that are gone");
+        loss = "give up the rows that are gone, and ";
+    }
+    if !report.needs_a_choice(options) {
+        return command.into();
+    }
+    let choice = |flag, risk| command.clone().flag(flag).lead_in(format!("to {loss}risk {risk}"));
+    Advice::from(choice("--allow-duplicates", "duplicates"))
+        .or(choice("--assume-delivered", "a loss instead of duplicates"))
 }

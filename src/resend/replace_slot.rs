@@ -26,6 +26,7 @@ use super::sink::ResendSink;
 use super::succession::Succession;
 use super::{checkpoint, recovery_writes};
 use crate::kafka::checkpoint::History;
+use crate::model::advice::Step;
 use crate::model::error::{Error, Result};
 use crate::model::event::Delivery;
 use crate::pipeline::context::{CommandContext, Outbox};
@@ -144,7 +145,7 @@ pub(super) async fn check(
         return Err(Error::fatal(
             "only the owner of the walpost schema can give a pipeline a new slot",
         )
-        .next(format!("the same command, as role {owner}")));
+        .next(Step::again().as_role(&owner)));
     }
     checks::free_slots(catalog::slots_in_use(db).await?, if catalog.slot.is_some() { 1 } else { 2 })
 }

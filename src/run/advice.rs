@@ -1,12 +1,17 @@
 //! Tells the operator why the stream stopped, and the way on.
 
 use super::config::Config;
+use crate::kafka::tools;
+use crate::model::advice::{Advice, Step};
 use crate::model::error::{Class, Error};
 use crate::model::event::{Delivery, Label, Poison, Position};
 use crate::model::name::Pipeline;
-use crate::model::poison::{Defect, Policy, RefusedPart};
+use crate::model::poison::{Defect, MOST_PARKED_KEYS, Policy, RefusedPart};
 use crate::pipeline::{checks, gap};
 use crate::postgres::{PgError, ServerError};
+
+/// librdkafka accepts no higher `message.max.bytes`.
+const MOST_MESSAGE_BYTES: usize = 1_000_000_000;
 
 pub(super) fn halted(Poison { event, defect }: &Poison, config: &Config) -> Error {
     let position = event.position;
@@ -19,53 +24,66 @@ pub(super) fn halted(Poison { event, defect }: &Poison, config: &Config) -> Erro
         _ => ", unless it was parked or given up",
     };
     let delivered = format!("Every event before {bound} is in Kafka{others}.");
-    // The earlier flags are repeated, since their events stream again until their whole transaction is
-    // delivered.
-    let skipped = config.rules.skip_events.iter().map(|name| format!(" --skip-event {name}"));
-    let unconverted = config.unconverted.iter().map(|commit| format!(" --unconverted {commit}"));
-    let again = format!(
-        "with your other flags, walpost run{}",
-        skipped.chain(unconverted).collect::<String>()
-    );
+    // The advice keeps any earlier --skip-event and --unconverted, since their events stream again
+    // until their whole transaction is delivered.
     if let Defect::Unconvertible(reason) = defect {
         return Error::fatal(format!("Postgres cannot convert a published row to UTF-8: {reason}"))
             .note(format!("Its transaction committed at {}. {delivered}", position.commit))
             .note("Unconverted, a key that is not ASCII is another key, and loses its order.")
-            .next(format!(
-                "to send that transaction's text as it is stored: {again} --unconverted {}",
-                position.commit
-            ));
+            .next(
+                Step::again()
+                    .with("--unconverted", position.commit)
+                    .lead_in("to send that transaction's text as it is stored"),
+            );
     }
-    let remedy = remedy(defect, event).map(|remedy| format!("{remedy}; or, ")).unwrap_or_default();
     Error::new(Class::Poison, format!("halted: {event} cannot be sent: {defect}"))
         .note(format!("Its position is {position}. {delivered}"))
         .note("It and all that follow stay in the slot, which retains WAL meanwhile.")
         .note("docs/poison-events.md lists the other options.")
-        .next(format!("{remedy}to go on without it: {again} --skip-event {position}"))
+        .next(remedy(defect, event, config))
+        .or(Step::again().with("--skip-event", position).lead_in("to go on without it"))
 }
 
-fn remedy(defect: &Defect, event: &Label) -> Option<&'static str> {
-    Some(match defect {
-        Defect::RowTooLarge(_) | Defect::RowUnreadable(_) => "raise --max-buffer above that",
-        Defect::TooLargeForProducer(_) => "raise -X message.max.bytes",
-        Defect::TooLargeForTopic(_) => "raise the topic's max.message.bytes",
-        Defect::NoSuchPartition(_) => "give the topic more partitions",
-        Defect::Invalid(refusal) if refusal.part == RefusedPart::Timestamp => {
-            "raise the topic's message.timestamp.before.max.ms or message.timestamp.after.max.ms"
+/// The ways to get the event into Kafka. There are none for some defects.
+fn remedy(defect: &Defect, event: &Label, config: &Config) -> Advice {
+    const MIB: usize = 1 << 20;
+    let first = |step: Step| Advice::from(step).then(Step::again());
+    // A batch's own header counts towards these limits.
+    let room_for = |size: usize| (size + 1_024).next_multiple_of(MIB);
+    match defect {
+        Defect::RowTooLarge(size) | Defect::RowUnreadable(size) => {
+            Step::again().with("--max-buffer", format!("{}MiB", room_for(*size) / MIB)).into()
         }
+        Defect::TooLargeForProducer(size) if room_for(*size) <= MOST_MESSAGE_BYTES => {
+            Step::again().with("-X", format!("message.max.bytes={}", room_for(*size))).into()
+        }
+        Defect::TooLargeForTopic(size) => {
+            let setting = format!("max.message.bytes={}", room_for(*size));
+            first(tools::set_topic(&config.kafka, &event.topic, &setting))
+        }
+        Defect::NoSuchPartition(_) => first("give the topic more partitions".into()),
+        Defect::Invalid(refusal) if refusal.part == RefusedPart::Timestamp => first(
+            "raise the topic's message.timestamp.before.max.ms or message.timestamp.after.max.ms"
+                .into(),
+        ),
         Defect::Invalid(refusal) if refusal.part == RefusedPart::Other && event.key.is_none() => {
-            "if the topic is compacted, and so needs keys, change its cleanup.policy"
+            first("if the topic is compacted, and so needs keys, change its cleanup.policy".into())
         }
         Defect::DeadLetter(defect) if **defect == Defect::OwnTopic => {
-            "name another --dead-letter-topic"
+            "name another --dead-letter-topic".into()
         }
-        Defect::DeadLetter(_) => "let the --dead-letter-topic take it, or use --on-poison park",
-        Defect::TooManyParkedKeys(_) => {
-            "raise --max-parked-keys, or release keys with walpost parked"
+        Defect::DeadLetter(_) => first("let the --dead-letter-topic take it".into())
+            .or(Step::again().with("--on-poison", "park").lead_in("to park it")),
+        Defect::TooManyParkedKeys(_) if config.rules.max_parked_keys < MOST_PARKED_KEYS => {
+            let more = MOST_PARKED_KEYS.min(config.rules.max_parked_keys * 2);
+            Step::again().with("--max-parked-keys", more).into()
         }
-        Defect::TooLargeToPark(_) => "drain its key with walpost parked, and let its topic take it",
-        _ => return None,
-    })
+        Defect::TooManyParkedKeys(_) => first("release keys with walpost parked".into()),
+        Defect::TooLargeToPark(_) => {
+            first("drain its key with walpost parked, and let its topic take it".into())
+        }
+        _ => Advice::default(),
+    }
 }
 
 pub(super) fn undescribed(position: Position) -> Error {
@@ -73,7 +91,7 @@ pub(super) fn undescribed(position: Position) -> Error {
         .note(
             "Postgres 14 does so in a transaction that was open while the publication was altered.",
         )
-        .next(gap::RECOVER)
+        .next(gap::recover())
         .into_gap()
 }
 

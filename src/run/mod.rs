@@ -79,6 +79,8 @@ struct Process<'a> {
     should_announce: bool,
     /// The commit that the next attempt reads without conversion to UTF-8, and then stops after.
     unconverted: Option<Lsn>,
+    /// The last cause of a retry whose advice was logged.
+    advised: Option<String>,
 }
 
 impl<'a> Process<'a> {
@@ -93,6 +95,7 @@ impl<'a> Process<'a> {
             backoff: Backoff::default(),
             should_announce: true,
             unconverted: None,
+            advised: None,
         }
     }
 
@@ -185,6 +188,11 @@ impl<'a> Process<'a> {
         self.config.meters.postgres_reconnects.add(1);
         if !replace(&mut self.should_announce, true) {
             self.backoff.reset_warning();
+        }
+        // The warning of each retry has only the cause, so a command that removes it is logged once.
+        let has_command = error.next.as_ref().is_some_and(|next| !next.is_only_prose());
+        if has_command && self.advised.replace(error.cause.clone()).as_ref() != Some(&error.cause) {
+            error.warn();
         }
         Ok(Next::Retry(error.cause))
     }

@@ -349,11 +349,7 @@ impl Started<'_> {
             "streaming {table}"
         );
         layout.no_key_warning(table).inspect(|lack| warn!("{lack}"));
-        if let Some(Error { cause, next, .. }) =
-            checks::other_outboxes(&self.related_tables, table, pipeline)
-        {
-            warn!("{cause}; {}", next.unwrap_or_default());
-        }
+        checks::other_outboxes(&self.related_tables, table, pipeline).inspect(Error::warn);
         if self.has_row_filter {
             warn!(
                 "publication {} has a row filter: rows for which it is false or NULL are never sent",

@@ -4,7 +4,10 @@
 use super::postgres::PostgresFacts;
 use super::results::{CheckResults, Options};
 use crate::kafka::checkpoint::{CHECKPOINT_TOPIC, History};
-use crate::kafka::{NoTopic, Scanner, TopicDescription, uncompacted_checkpoints};
+use crate::kafka::{
+    KafkaConfig, NoTopic, Scanner, TopicDescription, tools, uncompacted_checkpoints,
+};
+use crate::model::advice::{Advice, Step};
 use crate::model::error::{Error, Result};
 use crate::model::event::{Delivery, Lsn};
 use crate::model::poison::Policy;
@@ -33,7 +36,7 @@ pub(super) fn check_all(
         topics.dedup();
         for name in &topics {
             match is_legal_topic(name) {
-                true => topic(name, scanner.describe(name)?, results),
+                true => topic(&outbox.kafka, name, scanner.describe(name)?, results),
                 false => results.warn(
                     "topics",
                     format!("recent rows have the illegal topic {name:?}"),
@@ -59,26 +62,21 @@ pub(super) fn check_all(
     results.require("brokers", checked);
 }
 
-fn topic(name: &str, found: Result<TopicDescription, NoTopic>, results: &mut CheckResults) {
-    let problem =
-        |what: &str, fix: String| Error::fatal(format!("topic {name:?} {what}")).next(fix);
-    let set = |setting| {
-        format!(
-            "kafka-configs.sh --bootstrap-server HOST:PORT --alter --topic {name} --add-config {setting}"
-        )
-    };
+fn topic(
+    kafka: &KafkaConfig,
+    name: &str,
+    found: Result<TopicDescription, NoTopic>,
+    results: &mut CheckResults,
+) {
+    let problem = |what: &str, fix: Step| Error::fatal(format!("topic {name:?} {what}")).next(fix);
     match found {
         Err(NoTopic::Forbidden) => results.problem(
             "topics",
             problem("is forbidden", "allow Write and DescribeConfigs on it".into()),
         ),
-        Err(_) => results.problem(
-            "topics",
-            problem(
-                "does not exist",
-                format!("kafka-topics.sh --bootstrap-server HOST:PORT --create --topic {name}"),
-            ),
-        ),
+        Err(_) => {
+            results.problem("topics", problem("does not exist", tools::create_topic(kafka, name)))
+        }
         Ok(TopicDescription { min_in_sync: None, .. }) => {
             results.warn(
                 "topics",
@@ -108,8 +106,13 @@ fn topic(name: &str, found: Result<TopicDescription, NoTopic>, results: &mut Che
             let cause = format!(
                 "topic {name:?} has min.insync.replicas=1, so one broker's loss can lose an acknowledged event"
             );
-            let first = if replicas < 3 { "give it three replicas; then " } else { "" };
-            results.warn("topics", cause, format!("{first}{}", set("min.insync.replicas=2")));
+            let set = tools::set_topic(kafka, name, "min.insync.replicas=2");
+            // With fewer than three replicas, the setting alone would stop writes.
+            let fix = match replicas {
+                3.. => set.into(),
+                _ => Advice::from("give it three replicas").then(set.lead_in("only after that")),
+            };
+            results.warn("topics", cause, fix);
         }
         Ok(_) => {}
     }
@@ -124,14 +127,14 @@ fn checkpoints(
     match scanner.describe(CHECKPOINT_TOPIC)? {
         Err(NoTopic::Missing) => {}
         Ok(TopicDescription { cleanup_policy: Some(policy), .. }) if policy != "compact" => {
-            results.problem("checkpoint", uncompacted_checkpoints(&policy));
+            results.problem("checkpoint", uncompacted_checkpoints(&outbox.kafka, &policy));
         }
         Err(_) => results.problem(
             "checkpoint",
             Error::fatal(format!("topic {CHECKPOINT_TOPIC:?} is forbidden"))
                 .next("allow Read and Write on it"),
         ),
-        found => topic(CHECKPOINT_TOPIC, found, results),
+        found => topic(&outbox.kafka, CHECKPOINT_TOPIC, found, results),
     }
     let (Some(state), Some(history)) = (&facts.state, &facts.history) else {
         results.skip("checkpoint", "it takes a pipeline record and a replication connection");

@@ -3,6 +3,7 @@
 use super::results::{CheckResults, Level, Options};
 use super::table;
 use crate::kafka::checkpoint::History;
+use crate::model::advice::{Advice, Step};
 use crate::model::error::Result;
 use crate::model::event::{Delivery, Lsn};
 use crate::model::poison::Policy;
@@ -10,9 +11,10 @@ use crate::observe::backlog;
 use crate::pipeline::catalog::Catalog;
 use crate::pipeline::context::Outbox;
 use crate::pipeline::history_check::HistoryCheck;
-use crate::pipeline::state::PipelineState;
+use crate::pipeline::state::{PipelineState, SCHEMA_VERSION};
 use crate::pipeline::{checks, copy, gap, related_tables};
 use crate::postgres::catalog::{self, has_standby, is_pooled, setting};
+use crate::postgres::server_settings::{alter_system, reload};
 use crate::postgres::{Connection, connect, connect_walsender};
 
 /// What the checks of Kafka need to know from Postgres.
@@ -83,7 +85,11 @@ impl Checker<'_> {
             "-1" => results.warn(
                 "WAL limit",
                 "max_slot_wal_keep_size is not set, so a long outage can fill the database's disk",
-                "ALTER SYSTEM SET max_slot_wal_keep_size = '50GB'; SELECT pg_reload_conf(); with a size that the disk can spare",
+                Advice::from(
+                    alter_system("max_slot_wal_keep_size", "'50GB'")
+                        .lead_in("as a superuser, with a size that the disk can spare"),
+                )
+                .then(reload()),
             ),
             size => results.pass("WAL limit", format!("max_slot_wal_keep_size is {size}")),
         }
@@ -216,11 +222,11 @@ impl Checker<'_> {
             .and(checks::supports(catalog, pipeline, "a safe move to a logical replica", 4))
         {
             let first = "upgrade every walpost run on this database, as an older one stops at a newer schema";
-            results.warn(
-                "record",
-                lack.cause,
-                format!("{first}; then {}", lack.next.unwrap_or_default()),
-            );
+            let fix = match catalog.schema_version {
+                Some(..SCHEMA_VERSION) => Advice::from(first),
+                _ => Advice::default(),
+            };
+            results.warn("record", lack.cause, fix.then(Step::walpost("init")));
         }
         results.pass("record", "the pipeline is recorded");
         Ok(())
@@ -238,10 +244,13 @@ impl Checker<'_> {
             );
         } else {
             if catalog.slot.as_ref().is_some_and(|slot| !slot.failover) {
-                let fix = format!(
-                    "with run stopped, on a replication connection: ALTER_REPLICATION_SLOT {} (FAILOVER true)",
-                    outbox.pipeline.slot
-                );
+                let alter =
+                    format!("ALTER_REPLICATION_SLOT \"{}\" (FAILOVER true)", outbox.pipeline.slot);
+                let meaning = "the connection string, with the setting replication=database added";
+                let fix = Step::shell(["psql"])
+                    .with_variable("-d", "REPLICATION_URL", meaning)
+                    .with("-c", alter)
+                    .lead_in("while walpost run is stopped");
                 results.warn(
                     "failover",
                     "the slot is no failover slot, so a promotion loses it",
@@ -249,7 +258,21 @@ impl Checker<'_> {
                 );
             }
             if setting(db, "synchronized_standby_slots").await?.is_empty() {
-                let fix = "ALTER SYSTEM SET synchronized_standby_slots = 'THE_STANDBYS_SLOT'; SELECT pg_reload_conf();";
+                // Naming a slot that no standby reads would stop the stream.
+                let fix = match catalog::standby_slots(db).await?.join(", ") {
+                    none if none.is_empty() => Advice::from(
+                        "connect the standby through a physical slot, and name that slot in synchronized_standby_slots",
+                    ),
+                    slots => {
+                        let set = alter_system("synchronized_standby_slots", &format!("'{slots}'"));
+                        Advice::from(
+                            set.lead_in(
+                                "as a superuser, if each of these standbys may be promoted",
+                            ),
+                        )
+                        .then(reload())
+                    }
+                };
                 results.warn("failover", "synchronized_standby_slots is empty, so Kafka can get a commit that a failover loses", fix);
             }
             results.pass(

@@ -14,7 +14,7 @@ pub(super) async fn may_upgrade(db: &mut Connection, version: u32) -> Result<()>
     Err(Error::fatal(format!(
         "the walpost schema has version {version}, and only its owner can upgrade it"
     ))
-    .next(format!("walpost init, as role {owner}")))
+    .next(Step::again().as_role(&owner)))
 }
 
 pub(super) async fn check(db: &mut Connection, catalog: &Catalog, plan: &Plan) -> Result<()> {
@@ -91,7 +91,7 @@ async fn table_name(db: &mut Connection, catalog: &Catalog, plan: &Plan) -> Resu
         && let Some((schema, role)) = catalog::missing_schema(db, name).await?
     {
         return Err(Error::fatal(format!("schema {schema} does not exist"))
-            .next(format!("CREATE SCHEMA {schema} AUTHORIZATION {role};")));
+            .next(Step::sql(format!("CREATE SCHEMA {schema} AUTHORIZATION {role}"))));
     }
     Ok(())
 }

@@ -13,6 +13,7 @@ use tracing::warn;
 
 use super::flags::{PipelineFlags, Resolved};
 use super::output::{failed, print};
+use crate::model::advice::{Advice, Step};
 use crate::model::error::{Error, Result};
 use crate::model::name::SlotName;
 use crate::model::poison::UnsendablePart;
@@ -163,7 +164,8 @@ impl OperatorSession {
             None => Err(Error::fatal(format!(
                 "slot \"{slot}\" has no place for parked events in this database"
             ))
-            .next("check --database-url and --slot; walpost init makes that place")),
+            .next("check --database-url and --slot")
+            .or(Step::walpost("init").lead_in("to make that place"))),
             Some(false) => Err(forbidden(&database.user)),
             Some(true) => Ok(Self { db, slot, json: *json }),
         }
@@ -196,7 +198,7 @@ impl OperatorSession {
                 "no parked event of slot \"{}\" has the id or position {name:?}",
                 self.slot
             ))
-            .next("walpost parked list")
+            .next(list_them())
         };
         let position = match &operator::positions_of(&mut self.db, &self.slot, name).await?[..] {
             [] => return Err(unknown()),
@@ -240,7 +242,7 @@ impl OperatorSession {
                     "topic {topic:?} has no parked event to {decision}"
                 ))
                 .note("That leaves out what is released already, and for retry what can never be sent.")
-                .next("walpost parked list"));
+                .next(list_them()));
             }
             _ => {}
         }
@@ -254,6 +256,10 @@ impl OperatorSession {
     }
 }
 
+fn list_them() -> Step {
+    Step::walpost("parked list")
+}
+
 fn forbidden(role: &str) -> Error {
     let quoted = escape_identifier(role);
     Error::fatal(format!("role {role:?} may not work with parked events")).next(format!(
@@ -265,10 +271,12 @@ fn forbidden(role: &str) -> Error {
 /// Explains why a decision did not apply to an event.
 fn refusal(decision: &Decision, parked: &ParkedEvent, queue: &ParkedQueue) -> Error {
     let (event, position) = (parked.event.label(), parked.event.position);
-    let others = format!("walpost parked skip --event-id {position}, or dead-letter");
+    let dead_letter = Step::walpost("parked dead-letter").with("--event-id", position);
+    let others = Advice::from(dead_letter.lead_in("to send it to the dead-letter topic"))
+        .or(Step::walpost("parked skip").with("--event-id", position).lead_in("to discard it"));
     let (why, next) = match (parked.unsendable, decision) {
         _ if !queue.is_stuck || position < queue.event.position => {
-            ("it is released already".into(), "walpost parked list".into())
+            ("it is released already".into(), list_them().into())
         }
         (Some(UnsendablePart::Topic), _) => ("no topic can have that name".into(), others),
         (Some(_), Decision::Retry) => (
@@ -276,13 +284,16 @@ fn refusal(decision: &Decision, parked: &ParkedEvent, queue: &ParkedQueue) -> Er
                 "as it is stored it can never be sent: {}",
                 parked.cause.as_deref().unwrap_or_default()
             ),
-            format!("{others}, or replace"),
+            others.or(Step::walpost("parked replace")
+                .with("--event-id", position)
+                .with_variable("--payload-file", "PAYLOAD", "a file with the new payload")
+                .lead_in("to send it with another payload")),
         ),
         _ if position > queue.event.position => (
             format!("it waits behind {}", queue.event),
-            format!("walpost parked show --event-id {}", queue.event.position),
+            Step::walpost("parked show").with("--event-id", queue.event.position).into(),
         ),
-        _ => ("it has just been released".into(), "walpost parked list".into()),
+        _ => ("it has just been released".into(), list_them().into()),
     };
     Error::fatal(format!("cannot {decision} {event}: {why}")).next(next)
 }

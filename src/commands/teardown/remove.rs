@@ -1,6 +1,7 @@
 //! Decides which parts of a pipeline `walpost teardown` may drop, and drops them. The table always
 //! stays.
 
+use crate::model::advice::{Advice, Step};
 use crate::model::error::{Error, Result};
 use crate::model::name::Pipeline;
 use crate::observe::backlog;
@@ -8,8 +9,7 @@ use crate::parking::store::operator;
 use crate::pipeline::context::CommandContext;
 use crate::pipeline::horizon::Horizon;
 use crate::pipeline::lifecycle::{self, Parts};
-use crate::pipeline::state::{self, PipelineState};
-use crate::pipeline::{checks, copy};
+use crate::pipeline::{checks, copy, gap, state};
 use crate::postgres::ConnInfo;
 use crate::postgres::catalog::{has_other_slot, publishes_other_tables};
 
@@ -61,14 +61,15 @@ pub async fn teardown(
         && let Some(owner) = state::missing_owner(&mut context.db).await?
     {
         return Err(Error::fatal("only the owner of the walpost schema can remove a pipeline")
-            .next(format!("walpost teardown, as role {owner}")));
+            .next(Step::again().as_role(&owner)));
     }
     let risks = risks(&mut context, keeps_slot).await?;
     if let Some((_, next)) = risks.first().filter(|_| !force) {
         let causes: Vec<_> = risks.iter().map(|(cause, _)| cause.as_str()).collect();
         let error = Error::fatal(causes.join("; and "))
             .note("Nothing was dropped.")
-            .next(format!("{next}; or, to give those events up, walpost teardown --force"));
+            .next(next.clone())
+            .or(Step::again().flag("--force").lead_in("to give those events up"));
         return Err(match context.gap() {
             Some(_) => copy::or_start_fresh(error, &context.catalog, pipeline),
             None => error,
@@ -96,18 +97,19 @@ pub async fn teardown(
 async fn risks(
     context: &mut CommandContext<'_>,
     keeps_slot: bool,
-) -> Result<Vec<(String, &'static str)>> {
+) -> Result<Vec<(String, Advice)>> {
     let (name, mut found) = (&context.pipeline.slot, Vec::new());
     if let Some(gap) = context.gap() {
-        let awaits_backfill =
-            context.catalog.state.as_ref().is_some_and(PipelineState::awaits_backfill);
-        let next = if awaits_backfill { "walpost init --backfill" } else { "walpost recover" };
-        found.push((format!("events may be undelivered, as {gap}"), next));
+        let next = match context.catalog.state.as_ref().filter(|state| state.awaits_backfill()) {
+            Some(state) => gap::finish_backfill(state),
+            None => gap::recover(),
+        };
+        found.push((format!("events may be undelivered, as {gap}"), next.into()));
     } else if context.catalog.slot.is_some() {
         match checks::pipeline(&context.catalog, context.pipeline).map(drop) {
             Err(error) => found.push((
                 format!("events may be undelivered, as {}", error.cause),
-                "check the flags",
+                error.next.unwrap_or_default(),
             )),
             Ok(()) if keeps_slot => {}
             Ok(()) => found.extend(backlog_risk(context).await?),
@@ -116,29 +118,35 @@ async fn risks(
     if context.catalog.state.is_some()
         && !operator::queue_ids(&mut context.db, name).await?.is_empty()
     {
-        found.push((format!("slot \"{name}\" has parked events"), "walpost parked list"));
+        let list = Step::walpost("parked list");
+        found.push((format!("slot \"{name}\" has parked events"), list.into()));
     }
     Ok(found)
 }
 
-async fn backlog_risk(context: &mut CommandContext<'_>) -> Result<Option<(String, &'static str)>> {
+async fn backlog_risk(context: &mut CommandContext<'_>) -> Result<Option<(String, Advice)>> {
     Horizon::flushed(&mut context.db, context.database.connect_timeout).await?;
-    let (name, next) = (&context.pipeline.slot, "walpost run --until-caught-up");
-    let cause = match backlog::first_event_of_idle_slot(
+    let name = &context.pipeline.slot;
+    let risk = match backlog::first_event_of_idle_slot(
         context.database,
         context.pipeline,
         context.table()?,
     )
     .await?
     {
-        Ok(first) => first.map(|_| format!("slot \"{name}\" holds events that are not confirmed")),
+        Ok(first) => first.map(|_| {
+            let next = Advice::from(Step::walpost("run --until-caught-up")).then(Step::again());
+            (format!("slot \"{name}\" holds events that are not confirmed"), next)
+        }),
         // This is not an error, because --force must be able to drop a slot that cannot be
         // decoded.
         Err(error) => {
-            Some(format!("events may be undelivered, as slot \"{name}\" cannot be read: {error}"))
+            let cause =
+                format!("events may be undelivered, as slot \"{name}\" cannot be read: {error}");
+            Some((cause, "remove that cause, and try again".into()))
         }
     };
-    Ok(cause.map(|cause| (cause, next)))
+    Ok(risk)
 }
 
 async fn publication_removal(context: &mut CommandContext<'_>) -> Result<Removal> {

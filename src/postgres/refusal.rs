@@ -1,0 +1,56 @@
+//! Advice for a server that has refused a login.
+//!
+//! One SQLSTATE stands for several causes, which only the message tells apart. A server that
+//! answers in another language gets the advice that covers them all.
+
+use postgres_protocol::escape::escape_identifier;
+
+use super::conninfo::ConnInfo;
+use super::error::PgError;
+use super::server_settings::{raise_and_restart, reload};
+use crate::model::advice::{Advice, Step};
+
+pub(super) fn advice(info: &ConnInfo, is_replication: bool, error: &PgError) -> Advice {
+    let (role, database) = (escape_identifier(&info.user), escape_identifier(&info.database));
+    let as_superuser = |sql: String| Advice::from(Step::sql(sql).lead_in("as a superuser"));
+    let message = match error {
+        PgError::Server(server) => server.message.as_str(),
+        _ => "",
+    };
+    match error.code() {
+        "42501" if is_replication => as_superuser(format!("ALTER ROLE {role} REPLICATION"))
+            .or(Step::sql(format!("GRANT rds_replication TO {role}")).lead_in("on Amazon RDS")),
+        "42501" => as_superuser(format!("GRANT CONNECT ON DATABASE {database} TO {role}")),
+        "28P01" => "correct the password in the URL, PGPASSWORD or ~/.pgpass".into(),
+        "28000" if message.ends_with("is not permitted to log in") => {
+            as_superuser(format!("ALTER ROLE {role} LOGIN"))
+        }
+        "28000" if message.ends_with("does not exist") => {
+            "correct the role's name in --database-url or PGUSER, or create that role".into()
+        }
+        "28000" if message.contains("pg_hba.conf") => Advice::from(format!(
+            "allow role {role} to reach database {database} from this host in pg_hba.conf, where \
+             the keyword replication does not cover walpost's connections"
+        ))
+        .then(reload()),
+        "28000" => "check that the role exists, and its line in pg_hba.conf".into(),
+        "53300" if message.starts_with("too many connections for role") => {
+            as_superuser(format!("ALTER ROLE {role} CONNECTION LIMIT -1"))
+        }
+        "53300" if message.starts_with("too many connections for database") => {
+            as_superuser(format!("ALTER DATABASE {database} CONNECTION LIMIT -1"))
+        }
+        "53300" => match wal_senders_in(message) {
+            Some(most) => raise_and_restart("max_wal_senders", most),
+            None => "close other connections, or raise max_connections".into(),
+        },
+        code if code.starts_with(['5', 'X']) => "see the server's log".into(),
+        _ => "check --database-url and the PG* variables".into(),
+    }
+}
+
+/// The limit in a message such as "... exceeds max_wal_senders (currently 10)".
+fn wal_senders_in(message: &str) -> Option<u32> {
+    let (_, rest) = message.split_once("max_wal_senders")?;
+    rest.trim_matches(|c: char| !c.is_ascii_digit()).parse().ok()
+}
