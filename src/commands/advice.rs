@@ -4,6 +4,8 @@
 //! repeated, because the advised command will find them there too. `model/advice.rs` says how to
 //! write advice.
 
+use std::sync::Mutex;
+
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
@@ -17,6 +19,35 @@ const SHARED_FLAGS: [&str; 3] = ["--delivery", "--on-poison", "--dead-letter-top
 /// A Kafka property may hold a secret if its name has one of these in it.
 const SECRET_NAMES: [&str; 8] =
     ["password", "passphrase", "secret", "pem", "ssl_", "jaas", "oauthbearer.config", "extensions"];
+
+/// The flags that describe the pipeline which this command has found in the pipeline record.
+static RECORDED: Mutex<Vec<Argument>> = Mutex::new(Vec::new());
+
+/// `run` takes nothing from the pipeline record, so it is advised with these flags.
+pub(super) fn note_recorded(flags: Vec<(String, String)>) {
+    let defaults = [
+        ("--table", "outbox"),
+        ("--publication", "walpost"),
+        ("--slot", "walpost"),
+        ("--delivery", "at-least-once"),
+    ];
+    let is_needed = |(flag, value): &(String, String)| {
+        let is_overridden = flag == "--delivery" && std::env::var_os("WALPOST_DELIVERY").is_some();
+        !is_overridden && !defaults.contains(&(flag, value))
+    };
+    let argument = |(flag, value)| Argument::new(Some(flag), Some(value));
+    if let Ok(mut recorded) = RECORDED.lock() {
+        *recorded = flags.into_iter().filter(is_needed).map(argument).collect();
+    }
+}
+
+/// Leaves out the record flags among those noted, because the command line's own replace them all.
+pub(super) fn forget_recorded_layout() {
+    let is_kept = |flag: &str| ["--table", "--publication", "--slot", "--delivery"].contains(&flag);
+    if let Ok(mut recorded) = RECORDED.lock() {
+        recorded.retain(|argument| argument.flag.as_deref().is_some_and(is_kept));
+    }
+}
 
 /// The command line that this process was started with.
 pub(super) struct CommandLine {
@@ -69,22 +100,29 @@ impl CommandLine {
                     && !advised.arguments.iter().any(|new| replaces(command, new, arg))
             })
         });
-        let arguments: Vec<_> = match is_again {
-            true => kept.chain(&advised.arguments).collect(),
-            false => advised.arguments.iter().chain(kept).collect(),
+        let mut arguments: Vec<_> = match is_again {
+            true => kept.chain(&advised.arguments).cloned().collect(),
+            false => advised.arguments.iter().chain(kept).cloned().collect(),
         };
+        // A backfill may follow a teardown, which removes the pipeline record.
+        if is_run || has_flag(&arguments, "--backfill") {
+            let mut recorded = RECORDED.lock().map(|recorded| recorded.clone()).unwrap_or_default();
+            recorded.retain(|it| arguments.iter().all(|given| given.flag != it.flag));
+            arguments.extend(recorded);
+        }
+        let arguments: Vec<_> =
+            arguments.into_iter().filter_map(|it| without_value_if_switch(command, it)).collect();
         let mut notes = Vec::new();
         let mut words = vec![format!("walpost {}", name.join(" "))];
         // -X on the command line would hide all the properties in the environment.
-        let has_property = |all: &[Argument]| all.iter().any(|it| it.flag.as_deref() == Some("-X"));
-        if has_property(&advised.arguments)
-            && !has_property(&self.arguments)
+        if has_flag(&advised.arguments, "-X")
+            && !has_flag(&self.arguments, "-X")
             && std::env::var_os("WALPOST_KAFKA_PROPERTY").is_some()
         {
             words.push("-X \"$WALPOST_KAFKA_PROPERTY\"".into());
         }
         words.extend(arguments.iter().map(|argument| print_argument(argument, &mut notes)));
-        let has_kafka = self.has_kafka_in_environment || arguments.iter().any(|it| gives_kafka(it));
+        let has_kafka = self.has_kafka_in_environment || arguments.iter().any(gives_kafka);
         if !has_kafka && needs_kafka(name, &arguments) {
             words.push(format!("--brokers {}", brokers_variable(&mut notes)));
         }
@@ -126,8 +164,22 @@ fn replaces(command: &Command, new: &Argument, old: &Arg) -> bool {
     }
 }
 
-fn needs_kafka(name: &[String], arguments: &[&Argument]) -> bool {
-    let has = |flag| arguments.iter().any(|argument| argument.flag.as_deref() == Some(flag));
+fn has_flag(arguments: &[Argument], flag: &str) -> bool {
+    arguments.iter().any(|argument| argument.flag.as_deref() == Some(flag))
+}
+
+/// The pipeline record has "true" or "false" for a flag that takes no value.
+fn without_value_if_switch(command: &Command, argument: Argument) -> Option<Argument> {
+    let arg = argument.flag.as_ref().and_then(|flag| find(command, flag));
+    match (arg.is_some_and(|arg| !arg.get_action().takes_values()), argument.value.as_deref()) {
+        (true, Some("false")) => None,
+        (true, _) => Some(Argument::new(argument.flag, None)),
+        (false, _) => Some(argument),
+    }
+}
+
+fn needs_kafka(name: &[String], arguments: &[Argument]) -> bool {
+    let has = |flag| has_flag(arguments, flag);
     match name.first().map(String::as_str) {
         Some("run" | "recover" | "replay" | "verify") => true,
         Some("doctor") => !has("--sample"),

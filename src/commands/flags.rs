@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
 
+use super::advice::note_recorded;
 use super::record_flags::{self, GivenRecordFlags};
 use crate::kafka::KafkaConfig;
 use crate::kafka::checkpoint::CHECKPOINT_TOPIC;
@@ -80,7 +81,7 @@ impl PipelineFlags {
         let Some(RecordedPipeline { pipeline, record_flags, delivery, .. }) = recorded? else {
             return Ok(given);
         };
-        Ok(Resolved {
+        let resolved = Resolved {
             database: given.database,
             pipeline: Pipeline {
                 table: table.clone().unwrap_or(pipeline.table),
@@ -89,7 +90,9 @@ impl PipelineFlags {
             },
             record_flags: self.record.over(&record_flags),
             delivery: Some(delivery),
-        })
+        };
+        note_recorded(recorded::run_flags(&resolved.pipeline, &resolved.record_flags, delivery));
+        Ok(resolved)
     }
 
     /// For a command that needs Kafka. A mistake in the flags is reported before anything connects.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use clap::Args;
 use serde_json::json;
 
+use super::advice::forget_recorded_layout;
 use super::flags::{PipelineFlags, PolicyFlags, duration};
 use super::output::print;
 use super::signals::exit_on_signal;
@@ -76,6 +77,7 @@ pub async fn execute(flags: Flags) -> Result<()> {
     };
     let mut outbox = flags.pipeline.outbox().await?;
     if flags.other_layout {
+        forget_recorded_layout();
         outbox.layout = flags.pipeline.as_given()?.layout()?;
     }
     let report = recover::recover(&outbox, &options).await?;

@@ -27,7 +27,7 @@
 //! A walpost command is changed with `.with("--slot", name)`, `.flag("--force")`,
 //! `.without("--dry-run")` and `.argument(id)`. `with` replaces the flag's present value, unless
 //! the flag can be repeated. `.with_variable(..)` is for a value that only the operator knows, and
-//! `.as_role(owner)` for a command that another role must run. Values are quoted for the shell, and secrets are left out, by
+//! `.run_by(owner)` for a command that another role must run. Values are quoted for the shell, and secrets are left out, by
 //! `commands/advice.rs`.
 //!
 //! A test follows the advice as printed with `exit.advice().follow(&db)`, which is described in
@@ -148,7 +148,7 @@ impl Step {
 
     /// Another role must run the command. walpost does not know how that role logs in.
     #[must_use]
-    pub fn as_role(self, role: &str) -> Self {
+    pub fn run_by(self, role: &str) -> Self {
         let meaning = format!("a connection string for role {role}");
         let step = self.without("--database-url-file").lead_in(format!("as role {role}"));
         step.with_variable("--database-url", "OWNER_URL", meaning)

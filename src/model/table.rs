@@ -30,6 +30,8 @@ pub struct TableColumn {
     pub modifier: i32,
     pub kind: Kind,
     pub published: bool,
+    /// The SQL that would publish a column that is not published, if this server can publish it.
+    pub to_publish: Option<String>,
 }
 
 impl Table {

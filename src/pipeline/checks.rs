@@ -8,10 +8,10 @@ use super::gap;
 use super::state::{PipelineState, SCHEMA_VERSION};
 use crate::model::advice::{Advice, Step};
 use crate::model::error::{Error, Result};
-use crate::model::name::{Pipeline, TableName};
+use crate::model::name::{Name, Pipeline, TableName};
 use crate::model::table::Table;
-use crate::source::{Layout, RelatedTables};
 use crate::postgres::server_settings::{alter_system, raise_and_restart, reload, set_and_restart};
+use crate::source::{Layout, RelatedTables};
 
 pub fn server(server: &Server) -> Result<()> {
     if server.version < 140_000 {
@@ -192,7 +192,12 @@ pub fn matches_flags(catalog: &Catalog, state: &PipelineState, pipeline: &Pipeli
             state.table, state.publication
         ))
         .note("To read it for another table would pass over their events.")
-        .next("give those to --table and --publication, or use another --slot"));
+        .next(
+            Step::again()
+                .with("--table", &state.table)
+                .with("--publication", Name::exact(&state.publication)),
+        )
+        .or("name another pipeline with --slot"));
     }
     Ok(())
 }
@@ -200,7 +205,8 @@ pub fn matches_flags(catalog: &Catalog, state: &PipelineState, pipeline: &Pipeli
 pub fn table_exists<'a>(catalog: &'a Catalog, pipeline: &Pipeline) -> Result<&'a Table> {
     catalog.table.as_ref().ok_or_else(|| {
         Error::fatal(format!("table {} does not exist", pipeline.table))
-            .next("walpost init, or name the outbox with --table")
+            .next(Step::walpost("init").lead_in("to create it"))
+            .or("name the outbox that you have with --table")
     })
 }
 
@@ -296,9 +302,11 @@ pub fn other_outboxes(
         pipeline.publication,
         names[..names.len().min(MAX_NAMED)].join(", ")
     );
-    Some(Error::fatal(cause).next(
-        "if those rows are events, give each table a pipeline of its own, with walpost init --table, --slot and --backfill",
-    ))
+    let init = Step::walpost("init --backfill")
+        .with("--table", names.first()?)
+        .with_variable("--slot", "NEW_SLOT", "a name for the new pipeline's slot")
+        .lead_in("if those rows are events, give each table a pipeline of its own");
+    Some(Error::fatal(cause).next(init))
 }
 
 /// Checks that the slot exists, is usable and still has its WAL.
@@ -318,7 +326,12 @@ pub fn slot<'a>(catalog: &'a Catalog, pipeline: &Pipeline) -> Result<&'a Slot> {
 pub fn is_usable(slot: &Slot, Pipeline { slot: name, .. }: &Pipeline) -> Result<()> {
     let unusable = |why: String| {
         Err(Error::fatal(format!("replication slot \"{name}\" {why}"))
-            .next("choose another name with --slot, and make it with walpost init"))
+            .next(Step::walpost("init").with_variable(
+                "--slot",
+                "NEW_SLOT",
+                "a name that no slot has",
+            ))
+            .then("give walpost run the same --slot"))
     };
     match (slot.plugin.as_deref(), &slot.database) {
         (None, _) => unusable("is a physical slot".into()),

@@ -1,7 +1,10 @@
 //! Lists the pipelines that a database has, and picks the one that a command means.
 
+use std::fmt::Display;
+use std::str::FromStr;
+
 use super::settings::{RecordFlags, Settings, parse_layout_text};
-use crate::model::advice::Step;
+use crate::model::advice::{Advice, Step};
 use crate::model::error::{Error, Result};
 use crate::model::event::Delivery;
 use crate::model::name::{Name, Pipeline, SlotName, TableName};
@@ -16,6 +19,53 @@ pub struct RecordedPipeline {
     table_oid: u32,
     /// The table's qualified name, when a leader last saw it.
     table_name: String,
+}
+
+/// The flags that make `walpost run` read a pipeline. One that takes no value has "true" or "false".
+pub fn run_flags(
+    Pipeline { table, publication, slot }: &Pipeline,
+    record_flags: &RecordFlags,
+    delivery: Delivery,
+) -> Vec<(String, String)> {
+    let own = [
+        ("table", unquoted_if_plain(table)),
+        ("publication", unquoted_if_plain(publication)),
+        ("slot", slot.to_string()),
+        ("delivery", delivery.name().into()),
+    ];
+    let record = (record_flags.iter())
+        .flat_map(|(name, values)| values.iter().map(|value| (name.as_str(), value.clone())));
+    own.into_iter().chain(record).map(|(name, value)| (format!("--{name}"), value)).collect()
+}
+
+fn unquoted_if_plain<T: Display + FromStr>(name: &T) -> String {
+    let (quoted, bare) = (name.to_string(), name.to_string().replace('"', ""));
+    let is_plain = bare.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'.'));
+    match bare.parse::<T>() {
+        Ok(read) if is_plain && read.to_string() == quoted => bare,
+        _ => quoted,
+    }
+}
+
+/// Gives new advice for `error`, which says that `pipeline` is not set up, if the database has another
+/// pipeline. More likely than not, `run` lacks that pipeline's flags.
+pub async fn suggest_another(db: &mut Connection, error: Error, pipeline: &Pipeline) -> Error {
+    let others = list(db).await.unwrap_or_default();
+    if others.is_empty() {
+        return error;
+    }
+    let with_flags = |step: Step, flags: Vec<(String, String)>| {
+        flags.iter().fold(step, |step, (flag, value)| step.with(flag, value))
+    };
+    let run = |other: &RecordedPipeline| {
+        with_flags(Step::again(), run_flags(&other.pipeline, &other.record_flags, other.delivery))
+            .lead_in(format!("if you mean the pipeline of table {}", other.table_name))
+    };
+    // Without these names, `init` would take the recorded pipeline's.
+    let mut names = run_flags(pipeline, &RecordFlags::new(), Delivery::AtLeastOnce);
+    names.retain(|(flag, _)| flag != "--delivery");
+    let init = with_flags(Step::walpost("init"), names).lead_in("to begin another pipeline");
+    error.next(others.iter().map(run).fold(Advice::default(), Advice::or)).or(init)
 }
 
 /// What a command's flags say about its pipeline.

@@ -198,8 +198,23 @@ pub async fn columns(
         15..=17 => format!("{listed} attgenerated = '')"),
         18.. => format!("{listed} attgenerated = '' OR attgenerated = p.pubgencols)"),
     };
+    // A column list can only be removed together with the table's entry in the publication.
+    let without_list = "
+        (SELECT format('BEGIN; ALTER PUBLICATION %1$I DROP TABLE %2$s; ALTER PUBLICATION %1$I ADD TABLE %2$s%3$s; COMMIT;',
+                       pubname, prrelid::regclass, ' WHERE (' || pg_get_expr(prqual, prrelid) || ')')
+         FROM pg_publication_rel r WHERE r.prpubid = p.oid AND r.prrelid = attrelid AND prattrs IS NOT NULL)";
+    let to_publish = match server.version / 10_000 {
+        ..=14 => "NULL::text".to_owned(),
+        15..=17 => format!("CASE attgenerated WHEN '' THEN {without_list} END"),
+        18.. => format!(
+            "CASE WHEN attgenerated = '' THEN {without_list}
+                  WHEN attgenerated = 's' AND p.oid IS NOT NULL THEN concat_ws(' ', {without_list},
+                       format('ALTER PUBLICATION %I SET (publish_generated_columns = stored)', pubname)) END"
+        ),
+    };
     let sql = format!(
         "SELECT attisdropped, attname, atttypid, atttypmod, {published} AS published,
+                CASE WHEN ({published}) IS NOT TRUE AND NOT attisdropped THEN {to_publish} END AS to_publish,
                 format_type(atttypid, atttypmod) AS type_name, t.typcategory::text,
                 (SELECT proname || CASE WHEN element.oid IS NULL THEN '' ELSE '[]' END FROM pg_proc
                  WHERE oid = coalesce(element.typoutput, t.typoutput)) AS output_function
@@ -218,6 +233,7 @@ pub async fn columns(
             type_name: row.try_get("type_name")?,
             category: row.try_get::<_, &str>("typcategory")?.chars().next().unwrap_or_default(),
             published: row.is_true("published")?,
+            to_publish: row.try_get("to_publish")?,
             modifier: row.try_get("atttypmod")?,
             kind: Kind::printed_by(row.try_get("output_function")?),
         }))

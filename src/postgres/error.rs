@@ -73,6 +73,11 @@ impl PgError {
         matches!(self.code(), "55P03" | "57014")
     }
 
+    /// Whether decoding has met a change from a time at which the publication did not exist.
+    pub fn lacks_publication(&self) -> bool {
+        matches!(self.code(), "42704" | "55000") && self.to_string().contains("publication")
+    }
+
     /// The SQLSTATE, or the empty string if the error did not come from the server.
     pub fn code(&self) -> &str {
         match self {

@@ -57,7 +57,8 @@ pub async fn recover(outbox: &Outbox, options: &RecoveryOptions) -> Result<Recov
         context.layout_difference(&outbox.layout).filter(|_| !options.other_layout)
     {
         return Err(Error::fatal(difference)
-            .next("give recover the same, or add --other-layout if that is meant"));
+            .next("leave out the record flags that differ")
+            .or(Step::again().flag("--other-layout").lead_in("if the given flags are meant")));
     }
     let purpose = Purpose::Recover(gap.clone());
     if options.dry_run {

@@ -145,7 +145,7 @@ pub(super) async fn check(
         return Err(Error::fatal(
             "only the owner of the walpost schema can give a pipeline a new slot",
         )
-        .next(Step::again().as_role(&owner)));
+        .next(Step::again().run_by(&owner)));
     }
     checks::free_slots(catalog::slots_in_use(db).await?, if catalog.slot.is_some() { 1 } else { 2 })
 }

@@ -20,6 +20,7 @@ use crate::observe::meters::State;
 use crate::pipeline::catalog::{self, Catalog, Slot};
 use crate::pipeline::history_check::{Checked, HistoryCheck};
 use crate::pipeline::horizon::Horizon;
+use crate::pipeline::recorded::suggest_another;
 use crate::pipeline::state::PipelineState;
 use crate::pipeline::{checks, column_values, copy, gap, related_tables};
 use crate::postgres::{Connection, Stream, StreamOptions, connect_walsender};
@@ -146,7 +147,13 @@ impl<'a> Starter<'a> {
         self.has_logged_in = true;
         let history = config.within_lease(walsender.history()).await?;
         let catalog = config.within_lease(Catalog::read(db, pipeline)).await?;
-        let (table, slot) = check_catalog(config, &catalog, db)?;
+        let (table, slot) = match check_catalog(config, &catalog, db) {
+            Err(error) if is_not_set_up(&catalog) => {
+                let suggest = async { Ok::<_, Error>(suggest_another(db, error, pipeline).await) };
+                return Err(config.within_lease(suggest).await?);
+            }
+            checked => checked?,
+        };
         let server = state.check_server(config, &history, &catalog, table)?;
         if !self.has_checked_values {
             config.within_lease(column_values::check(db, &catalog, &config.layout)).await?;
@@ -307,6 +314,12 @@ impl<'a> Starter<'a> {
 /// Identifies the server, if the pipeline is recorded.
 fn server_of(catalog: &Catalog) -> Option<i64> {
     catalog.state.as_ref().map(|state| state.provenance.server)
+}
+
+/// Whether the server is fit to stream, and only lacks a pipeline of this name.
+fn is_not_set_up(Catalog { server, slot, state, schema_version, .. }: &Catalog) -> bool {
+    let is_fit = checks::not_synchronous(server).and(checks::schema(*schema_version)).is_ok();
+    is_fit && !server.is_standby && slot.is_none() && state.is_none()
 }
 
 /// Checks that this server can stream the pipeline as the flags ask.

@@ -10,6 +10,7 @@ use super::layout_column::LayoutColumn;
 use super::template::{Part, Template};
 use super::time_reading::TimeReading;
 use super::value::{Format, Spelling};
+use crate::model::advice::Step;
 use crate::model::error::{Error, Result};
 use crate::model::event::Partitioner;
 use crate::model::header;
@@ -250,13 +251,18 @@ impl Layout {
     }
 
     fn unpublished(&self, table: &Table) -> impl Iterator<Item = Error> {
-        let left_out = self
-            .columns()
-            .filter(|column| table.column(&column.name).is_some_and(|(_, found)| !found.published));
-        left_out.map(move |LayoutColumn { name: column, flag, .. }| {
-            Error::fatal(format!("column {column} of {table} is not published"))
-                .note("It is generated, or left out of the publication's column list.")
-                .next(format!("publish it, or name another with {flag}"))
+        self.columns().filter_map(move |LayoutColumn { name: column, flag, .. }| {
+            let (_, found) = table.column(column).filter(|(_, found)| !found.published)?;
+            let error = Error::fatal(format!("column {column} of {table} is not published"));
+            Some(match &found.to_publish {
+                Some(sql) => error
+                    .note("It is generated, or left out of the publication's column list.")
+                    .next(Step::sql(sql).lead_in("to publish it, and every other column like it"))
+                    .or(format!("name another with {flag}")),
+                None => error
+                    .note("It is generated. Postgres publishes such a column only from version 18, and only if it is stored.")
+                    .next(format!("name another with {flag}, or have a trigger fill an ordinary column")),
+            })
         })
     }
 }

@@ -29,6 +29,7 @@ fn table(columns: &str) -> Table {
         modifier: -1,
         kind: crate::model::column_type::Types::built_in().kind(type_of(name)),
         published: true,
+        to_publish: None,
     };
     Table {
         oid: OUTBOX,

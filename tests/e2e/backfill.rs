@@ -90,8 +90,9 @@ fn poison_halts_a_backfill_or_is_parked_and_a_forced_teardown_cancels_the_backfi
     init(&[]).exits(3, &["too large", "The backfill has not finished"]);
     let teardown =
         |flags| Walpost::new(&["teardown", "--database-url", &outbox.db.url]).args(flags).finish();
-    teardown(&[]).exits(4, &["walpost init --backfill"]);
-    teardown(&["--force"]).succeeds();
+    let refused = teardown(&[]);
+    let advice = refused.exits(4, &["walpost init --backfill"]).advice();
+    advice.choosing("to give those events up").follow(&outbox.db).succeeds();
     outbox.sql("DELETE FROM outbox WHERE id < 3");
 
     assert!(init(PARK).succeeds().stdout.ends_with("sent    1 of 3 rows; 2 parked\n"));

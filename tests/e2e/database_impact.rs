@@ -46,9 +46,7 @@ fn it_refuses_to_be_a_synchronous_standby() {
     };
     let walpost = outbox.stream(&[]);
     set("*");
-    walpost
-        .wait()
-        .exits(4, &["synchronous_standby_names (*) matches", "list only the real standbys"]);
+    walpost.wait().exits(4, &["synchronous_standby_names (*) matches", "list the real standbys"]);
     set("ANY 1 (other, WalPost)");
     outbox.catch_up(&[]).exits(4, &["synchronous_standby_names"]);
 

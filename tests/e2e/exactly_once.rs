@@ -86,8 +86,7 @@ fn poison_halts_with_all_before_its_transaction_committed_and_nothing_of_it() {
         halted.exits(3, &[cause, "Every event before its transaction is in Kafka"]);
         outbox.assert_delivered(EXACTLY_ONCE, 100);
 
-        let position = halted.next().rsplit(' ').next().unwrap();
-        outbox.catch_up(&[EXACTLY_ONCE, &["--skip-event", position]].concat()).succeeds();
+        halted.advice().choosing("to go on without it").follow(&outbox.db).succeeds();
         outbox.assert_delivered(EXACTLY_ONCE, 400);
     }
 }
@@ -126,12 +125,12 @@ fn a_mismatched_checkpoint_is_refused_until_recover_replaces_it() {
 fn it_needs_init_and_refuses_to_start_when_its_checkpoint_is_missing() {
     let outbox = Outbox::unrecorded_on(Postgres::start(""), Kafka::shared());
     outbox.insert(1..=10, 1);
-    outbox.catch_up(EXACTLY_ONCE).exits(4, &["needs a pipeline record", "walpost init"]);
-    outbox.init(&[]).succeeds();
+    let refused = outbox.catch_up(EXACTLY_ONCE);
+    refused.exits(4, &["needs a pipeline record"]).advice().follow(&outbox.db).succeeds();
     outbox.sql("UPDATE walpost.pipelines SET delivery = 'exactly-once'");
-    outbox.catch_up(EXACTLY_ONCE).exits(4, &["has no checkpoint", "--delivery at-least-once"]);
-    outbox.catch_up(AT_LEAST_ONCE).succeeds();
-    outbox.catch_up(EXACTLY_ONCE).succeeds();
+    let refused = outbox.catch_up(EXACTLY_ONCE);
+    let advice = refused.exits(4, &["has no checkpoint"]).advice().choosing("may be repeated");
+    advice.follow(&outbox.db).exits(0, &["the pipeline is now exactly-once"]);
     outbox.assert_delivered(EXACTLY_ONCE, 10);
 }
 
@@ -214,11 +213,14 @@ fn each_missing_acl_is_named_and_waited_for() {
     kafka.tool("AclCommand", &ids.split(' ').collect::<Vec<_>>(), "");
     walpost.wait_for_log("topic \"walpost.checkpoints\" is forbidden");
     kafka.allow("relay", "Write", CHECKPOINTS);
-    walpost.wait().exits(4, &["cannot create topic", "kafka-topics.sh", "cleanup.policy=compact"]);
+    let advice = walpost.wait().exits(4, &["cannot create topic", "ADMIN_CONFIG"]).advice();
+    kafka.allow("relay", "Create", CHECKPOINTS);
+    advice.env("ADMIN_CONFIG", &kafka.java_client_properties()).follow(&outbox.db).succeeds();
+    assert_eq!(kafka.topic_setting(CHECKPOINTS, "cleanup.policy"), "compact");
 
-    kafka.create_topic_named(CHECKPOINTS, 1, &[]);
-    outbox.catch_up(EXACTLY_ONCE).exits(4, &["cleanup.policy=delete", "kafka-configs.sh"]);
-    kafka.set_topic(CHECKPOINTS, "cleanup.policy", "compact");
+    kafka.set_topic(CHECKPOINTS, "cleanup.policy", "delete");
+    let refused = outbox.catch_up(EXACTLY_ONCE);
+    refused.exits(4, &["cleanup.policy=delete"]).advice().follow(&outbox.db).succeeds();
     let mut walpost = run();
     walpost.wait_for_log("allows Read");
     kafka.allow("relay", "Read", CHECKPOINTS);

@@ -256,10 +256,9 @@ fn a_child_table_whose_rows_are_not_streamed_stops_walpost() {
         let walpost = outbox.stream(&[]);
         outbox.sql(child);
         let stopped = walpost.wait();
-        outbox.sql(stopped.exits(4, &[says]).next().split(';').next().unwrap());
+        let plan = stopped.exits(4, &[says]).advice().follow(&outbox.db);
         outbox.catch_up(&[]).exits(4, &["is not closed", says]);
-        outbox.recover(&[]).succeeds();
-        outbox.catch_up(&[]).succeeds();
+        plan.succeeds().advice().follow_to_the_end(&outbox.db).exits(0, &["caught up"]);
     }
 }
 

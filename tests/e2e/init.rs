@@ -143,7 +143,8 @@ fn an_open_writing_transaction_is_named_and_no_slot_is_left() {
     outbox.sql("CREATE DATABASE other");
     let other = outbox.postgres.connect("other");
     let pid = other.value("BEGIN; CREATE TABLE t (); SELECT pg_backend_pid()");
-    outbox.init(&["--lock-timeout", "3s"]).exits(
+    let blocked = outbox.init(&["--lock-timeout", "3s"]);
+    blocked.exits(
         5,
         &[&format!("pid {pid} "), &format!("pg_terminate_backend({pid})"), "The table was made"],
     );
@@ -155,8 +156,7 @@ fn an_open_writing_transaction_is_named_and_no_slot_is_left() {
     killed.signal(Signal::SIGKILL);
     outbox.db.wait_until("count(*) = 0 FROM pg_replication_slots");
 
-    other.execute("COMMIT");
-    outbox.init(&[]).succeeds();
+    blocked.advice().choosing("roll it back").follow(&outbox.db).succeeds();
     assert_eq!(outbox.db.slots(), ["walpost"]);
 }
 
@@ -207,9 +207,7 @@ fn the_advice_for_a_wrong_wal_level_works() {
         Walpost::new(&["init", "--database-url", &postgres.url("postgres", "postgres")]).finish()
     };
     let refused = init();
-    postgres
-        .connect("postgres")
-        .execute(refused.exits(4, &["restart"]).next().split(';').next().unwrap());
+    refused.exits(4, &["restart"]).advice().follow(&postgres.connect("postgres"));
     postgres.stop("fast");
     postgres.server.start().unwrap();
     init().succeeds();
@@ -236,7 +234,7 @@ fn the_advice_for_missing_privileges_is_enough_for_an_ordinary_role() {
     let run = || {
         Walpost::new(&flags).env("DATABASE_URL", &outbox.postgres.url("relay", "postgres")).finish()
     };
-    outbox.db.execute(run().exits(4, &[]).next().strip_prefix("as a superuser: ").unwrap());
+    run().exits(4, &[]).advice().follow(&outbox.db);
     run().succeeds();
     assert!(outbox.records()[0].position().starts_with("0001-"));
 }
@@ -251,7 +249,7 @@ fn an_unusable_table_or_slot_is_refused_and_the_advice_works() {
         [("fast", "a", "is unlogged"), ("app.outbox", "b", "schema app does not exist")]
     {
         let flags = ["--table", table, "--slot", slot, "--publication", slot];
-        outbox.db.execute(outbox.init(&flags).exits(4, &[cause]).next());
+        outbox.init(&flags).exits(4, &[cause]).advice().follow(&outbox.db);
         outbox.init(&flags).succeeds();
     }
     outbox.sql("SELECT pg_create_logical_replication_slot('walpost', 'test_decoding')");

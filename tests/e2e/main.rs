@@ -1,6 +1,7 @@
 //! The real binary, on real Postgres and real Apache Kafka. `./dev test` installs both.
 
 mod added_partitions;
+mod advice;
 mod applications;
 mod architecture;
 mod backfill;

@@ -29,7 +29,8 @@ fn list_and_show_print_users_text_as_text() {
     let waiting = show(3, &["--json"]).json();
     let fields = [&waiting["state"], &waiting["payload"], &waiting["blocked"]["event_id"]];
     assert_eq!(json!(fields), json!(["waiting", "3", event_id("k", 2)]));
-    show(1, &[]).exits(2, &["no parked event", "walpost parked list"]);
+    let advice = show(1, &[]).exits(2, &["no parked event"]).advice();
+    assert_eq!(advice.follow(&outbox.db).succeeds().stdout.lines().count(), 3);
 }
 
 #[test]
@@ -40,7 +41,8 @@ fn no_command_lets_an_event_pass_the_one_before_it() {
     outbox.db.wait_for_slot();
     let decide =
         |command, version| outbox.parked(&[command, "--event-id", &event_id("k", version)]);
-    decide("retry", 3).exits(4, &["it waits behind", &event_id("k", 2)]);
+    let advice = decide("retry", 3).exits(4, &["it waits behind", &event_id("k", 2)]).advice();
+    assert!(advice.follow(&outbox.db).succeeds().stdout.contains(&event_id("k", 2)));
     decide("skip", 3).succeeds();
     decide("skip", 4).succeeds();
     decide("retry", 4).succeeds();
@@ -73,12 +75,12 @@ fn an_event_that_can_never_be_sent_can_be_replaced_or_dead_lettered() {
     let replace = |position, file| {
         outbox.parked(&["replace", "--event-id", position, "--payload-file", file])
     };
-    replace(&positions[0], "/dev/null").exits(4, &["no topic can have that name"]);
+    let no_topic = replace(&positions[0], "/dev/null");
+    no_topic.exits(4, &["no topic can have that name"]);
     replace(&positions[1], "/nonexistent").exits(2, &["cannot read /nonexistent"]);
     replace(&positions[1], "/dev/zero").exits(2, &["larger than 128 MiB"]);
-    outbox
-        .parked(&["retry", "--event-id", &positions[1]])
-        .exits(4, &["its headers cannot be read", "replace"]);
+    let unsendable = outbox.parked(&["retry", "--event-id", &positions[1]]);
+    unsendable.exits(4, &["its headers cannot be read", "replace"]);
     assert_eq!(
         outbox.parked(&["retry", "--all", "--json"]).json(),
         json!({"action": "retry", "events": 0, "blocked_keys": 3})
@@ -87,7 +89,9 @@ fn an_event_that_can_never_be_sent_can_be_replaced_or_dead_lettered() {
     outbox.parked(&["skip", "--topic", "other"]).exits(2, &["has no parked event"]);
     outbox.parked(&["list", "--slot", "other"]).exits(4, &["--slot"]);
 
-    replace(&positions[1], "/dev/null").succeeds();
+    let advice = unsendable.advice().choosing("another payload").env("PAYLOAD", "/dev/null");
+    advice.follow(&outbox.db).succeeds();
+    no_topic.advice().choosing("dead-letter topic").follow(&outbox.db).succeeds();
     outbox.parked(&["dead-letter", "--topic", "a b"]).succeeds();
     outbox.catch_up(&["--dead-letter-topic", &dead_letters]).succeeds();
     let [replaced] = &outbox.records()[..] else { panic!("not one record") };

@@ -36,14 +36,13 @@ fn only_the_oversized_event_among_small_ones_is_poison() {
     let mut outbox = Outbox::new();
     outbox.topic = outbox.kafka.create_topic(1, &[("max.message.bytes", "5000")]);
     insert_events_around(&outbox, "$topic, 'k0', rpad('0', 6000)::json, NULL");
-    halts_after_200(
+    let halted = halts_after_200(
         &outbox,
         &[],
         &["key \"k0\"", &outbox.topic, "too large for its topic", "max.message.bytes"],
     );
 
-    outbox.kafka.set_topic(&outbox.topic, "max.message.bytes", "10000");
-    outbox.catch_up(&[]).succeeds();
+    halted.advice().follow(&outbox.db).succeeds();
     let numbers: Vec<_> =
         outbox.records().iter().map(Record::number).skip_while(|&number| number != 0).collect();
     assert_eq!(numbers, [0].into_iter().chain(201..=400).collect::<Vec<_>>());
@@ -56,8 +55,11 @@ fn an_event_that_the_broker_refuses_is_found_in_its_batch() {
     insert_events_around(&outbox, "$topic, NULL, '0', NULL");
     let halted = halts_after_200(&outbox, &[], &["no key", "the broker refuses it"]);
 
-    let position = halted.next().rsplit(' ').next().unwrap();
-    outbox.catch_up(&["--skip-event", position]).exits(0, &["skipping", BAD_ID]);
+    halted
+        .advice()
+        .choosing("to go on without it")
+        .follow(&outbox.db)
+        .exits(0, &["skipping", BAD_ID]);
     assert_complete_and_ordered(&outbox.records(), 400);
 }
 
@@ -135,8 +137,7 @@ fn the_advice_gets_past_two_poison_events_in_one_transaction() {
          VALUES ('{BAD_ID}', 'a b', '0'), (DEFAULT, 'c d', '0'), (DEFAULT, $topic, '1')"
     ));
     let halted = outbox.catch_up(&["--skip-event", &BAD_ID.to_uppercase()]);
-    let (_, flags) = halted.exits(3, &["c d"]).next().split_once("walpost run ").unwrap();
-    outbox.catch_up(&flags.split(' ').collect::<Vec<_>>()).succeeds();
+    halted.exits(3, &["c d"]).advice().follow(&outbox.db).succeeds();
     assert_eq!(outbox.values(), ["1"]);
 }
 
@@ -160,8 +161,7 @@ fn bytes_that_cannot_be_converted_stop_it_and_can_be_sent_as_they_are() {
         }
         let stopped = outbox.catch_up(mode);
         stopped.exits(4, &["cannot convert", "0x98"]);
-        let (_, flags) = stopped.next().split_once("walpost run ").unwrap();
-        outbox.catch_up(&[mode, &flags.split(' ').collect::<Vec<_>>()].concat()).succeeds();
+        stopped.advice().follow(&outbox.db).succeeds();
         let values: Vec<_> =
             outbox.records().into_iter().map(|record| record.value.unwrap()).collect();
         let repeated = usize::from(mode == AT_LEAST_ONCE && values.len() == 4);
@@ -191,8 +191,7 @@ fn what_comes_before_a_walsenders_error_is_parked_and_the_error_is_reported() {
         assert!(!stopped.stderr.contains("does not hold the slot"), "{stopped:?}");
         assert_eq!(outbox.blocked(&["key", "events"]), json!([["bad", 1]]));
 
-        let (_, more) = stopped.next().split_once("walpost run ").unwrap();
-        outbox.catch_up(&[flags, more.split(' ').collect()].concat()).succeeds();
+        stopped.advice().follow(&outbox.db).succeeds();
         assert_eq!(outbox.blocked(&["key", "events"]), json!([["bad", 1]]));
         let values: Vec<_> = outbox.records().into_iter().map(|record| record.value).collect();
         assert_eq!(values, [Some(vec![0x98])]);

@@ -53,7 +53,7 @@ fn sends_a_backlog_that_names_partitions(publication: &str) {
     outbox.sql("INSERT INTO outbox SELECT $topic, 'k', to_json(n), n FROM generate_series(1, 3) n");
     outbox.sql("DROP TABLE outbox_p1; ALTER TABLE outbox DETACH PARTITION outbox_p2");
     let refused = outbox.catch_up(&[]);
-    outbox.db.execute(refused.exits(4, &["via its root"]).next());
+    refused.exits(4, &["via its root"]).advice().follow(&outbox.db);
     outbox.sql("INSERT INTO outbox VALUES ($topic, 'k', '4', 3)");
     outbox.catch_up(&[]).exits(0, &["former partition"]);
     assert_eq!(outbox.values(), ["1", "2", "3", "4"]);
@@ -265,7 +265,7 @@ fn a_publication_that_would_lose_events_is_refused_and_the_advice_works() {
     let outbox = with_user_made_slot(PLAIN, "WITH (publish = 'update')");
     outbox.catch_up(&["--publication", "absent"]).exits(4, &["\"absent\" does not exist"]);
     for cause in ["does not include table", "does not publish inserts"] {
-        outbox.db.execute(outbox.catch_up(&[]).exits(4, &[cause]).next());
+        outbox.catch_up(&[]).exits(4, &[cause]).advice().follow(&outbox.db);
     }
     outbox.catch_up(&[]).succeeds();
     outbox.sql("ALTER TABLE outbox ADD tenant text GENERATED ALWAYS AS (left(key, 2)) STORED");

@@ -175,11 +175,13 @@ fn a_poison_event_in_the_gap_gets_the_policy() {
         outbox.insert_versions("bad", 5..=6, 0);
         outbox.insert_versions("good", 51..=60, 0);
         let zstd = ["-X", "compression.type=zstd"];
-        outbox.recover(&zstd).exits(3, &["too large for its topic", "--on-poison park"]);
-        assert_eq!(
-            outbox.recover(&[&zstd[..], &["--json", "--on-poison", policy]].concat()).json()["queued"],
-            3
-        );
+        let halted = outbox.recover(&[&zstd[..], &["--json"]].concat());
+        let advice = halted.exits(3, &["too large for its topic"]).advice().choosing("to park it");
+        let recovered = match policy {
+            "park" => advice.follow(&outbox.db),
+            _ => outbox.recover(&[&zstd[..], &["--json", "--on-poison", policy]].concat()),
+        };
+        assert_eq!(recovered.json()["queued"], 3);
         outbox.insert_versions("bad", 7..=7, 0);
         outbox.raise_limit();
         outbox.parked(&["retry", "--all"]).succeeds();
@@ -208,12 +210,10 @@ fn old_rows_that_kafka_has_deleted_stay_unsent_and_uncertain_ones_need_allow_dup
 
     let slot = "SELECT confirmed_flush_lsn FROM pg_replication_slots WHERE slot_name = 'walpost'";
     let before = outbox.db.value(slot);
-    assert!(
-        outbox.recover(&["--dry-run"]).succeeds().stdout.ends_with("recover --allow-duplicates\n")
-    );
+    let plan = outbox.recover(&["--dry-run"]);
     outbox.recover(&["--force"]).exits(4, &["20 events", "--allow-duplicates"]);
     assert_eq!((outbox.db.value(slot), outbox.records()), (before, vec![]));
-    outbox.recover(&["--allow-duplicates"]).succeeds();
+    plan.succeeds().advice().choosing("risk duplicates").follow(&outbox.db).succeeds();
     assert!(outbox.records().iter().map(Record::number).eq(11..=30));
 }
 
@@ -238,8 +238,8 @@ fn it_reads_detached_partitions_and_needs_force_where_rows_are_gone() {
         wait_until("the loss shows", || {
             outbox.recover(&["--dry-run"]).succeeds().stdout.contains(says)
         });
-        outbox.recover(&["--allow-duplicates"]).exits(4, &[says, "--force"]);
-        outbox.recover(&["--force"]).succeeds();
+        let refused = outbox.recover(&["--allow-duplicates"]);
+        refused.exits(4, &[says, "--force"]).advice().follow(&outbox.db).succeeds();
         outbox.assert_delivered(EXACTLY_ONCE, 20);
     }
 }
@@ -278,8 +278,8 @@ fn it_does_not_resend_records_that_compaction_has_removed() {
     outbox.compact_until(2);
     outbox.insert_versions("k", 3..=3, 0);
     outbox.drop_slot();
-    outbox.recover(&[]).exits(4, &["had 1 event of the gap", "--assume-delivered"]);
-    let report = outbox.recover(&["--json", "--assume-delivered"]).json();
+    let advice = outbox.recover(&["--json"]).exits(4, &["had 1 event of the gap"]).advice();
+    let report = advice.choosing("risk a loss").follow(&outbox.db).json();
     assert_eq!(fields(&report, &["rows", "in_kafka", "unsure", "sent"]), json!([5, 3, 1, 1]));
 }
 
@@ -385,18 +385,18 @@ fn a_row_is_sent_once_however_many_tables_lead_to_it() {
 #[test]
 fn it_names_each_missing_prerequisite() {
     let unrecorded = Outbox::unrecorded_on(Postgres::start(""), Kafka::shared());
-    unrecorded.recover(&[]).exits(4, &["no pipeline record", "replay --missing"]);
+    unrecorded.recover(&[]).exits(4, &["no pipeline record", "walpost init"]);
 
     let mut outbox =
         Outbox::plain_on(Postgres::start("max_replication_slots = 2"), Kafka::shared());
     outbox.sql("DROP PUBLICATION walpost; CREATE ROLE relay LOGIN REPLICATION; SELECT pg_create_physical_replication_slot('other')");
     outbox.insert(1..=10, 1);
-    outbox.sql(outbox.recover(&[]).exits(4, &["does not exist"]).next().split(';').next().unwrap());
-    outbox.recover(&[]).exits(4, &["max_replication_slots"]);
-    outbox.sql("SELECT pg_drop_replication_slot('other')");
+    let plan = outbox.recover(&[]).exits(4, &["does not exist"]).advice().follow(&outbox.db);
+    let refused = plan.succeeds().advice().follow(&outbox.db);
+    refused.exits(4, &["max_replication_slots"]).advice().follow(&outbox.db);
+    outbox.restart_postgres("fast");
     let owner = std::mem::replace(&mut outbox.db.url, outbox.postgres.url("relay", "postgres"));
-    outbox.recover(&[]).exits(4, &["as role postgres"]);
-    outbox.db.url = owner;
-    outbox.recover(&[]).succeeds();
+    let advice = outbox.recover(&[]).exits(4, &["as role postgres"]).advice();
+    advice.env("OWNER_URL", &owner).follow(&outbox.db).succeeds();
     outbox.assert_delivered(EXACTLY_ONCE, 10);
 }

@@ -153,9 +153,11 @@ fn a_missing_event_follows_later_ones_only_when_asked_and_then_counts_as_repaire
     outbox
         .replay(&["--missing", "--event-id", &event_id("middle", 3)])
         .exits(4, &["--out-of-order"]);
-    outbox.replay(&["--missing"]).exits(4, &["2 missing events held back", "--out-of-order"]);
+    let plan = outbox.verify(&[]).exits(1, &[]).advice().follow(&outbox.db);
+    let held_back = plan.succeeds().advice().follow(&outbox.db);
+    held_back.exits(4, &["2 missing events held back", "--out-of-order"]);
     assert_eq!(replayed(&outbox).len(), 2);
-    outbox.replay(&["--missing", "--out-of-order"]).succeeds();
+    held_back.advice().follow(&outbox.db).succeeds();
     let versions =
         ["tail", "middle", "later"].map(|key| versions_of(key, &outbox.records(), EXACTLY_ONCE));
     assert_eq!(versions, [vec![1, 2, 3], vec![1, 4, 2, 3], vec![]]);
@@ -171,7 +173,9 @@ fn it_overtakes_no_parked_event_and_sends_no_skipped_one() {
     outbox.parked(&["skip", "--event-id", &event_id("free", 1)]).succeeds();
     outbox.catch_up(PARK).succeeds();
     outbox.insert_versions("stuck", 3..=3, 0);
-    let report = outbox.replay(&["--all", "--json"]).exits(4, &["parked"]).report();
+    let held_back = outbox.replay(&["--all", "--json"]);
+    assert!(held_back.advice().follow(&outbox.db).succeeds().stdout.contains("stuck"));
+    let report = held_back.exits(4, &["parked"]).report();
     assert_eq!([&report["sent"], &report["behind_parked"], &report["given_up"]], [1, 3, 1]);
     assert_eq!(
         replayed(&outbox).iter().map(|record| record.header("id").unwrap()).collect::<Vec<_>>(),
@@ -193,7 +197,8 @@ fn it_stops_at_an_event_that_the_broker_refuses_with_all_before_it_sent_once() {
         .replay(&["--all"])
         .exits(3, &[&event_id("nokey", 1), "150 events were sent", "--skip-event"]);
     outbox.assert_delivered(EXACTLY_ONCE, 150);
-    outbox.replay(&["--where", "id > 150", "--skip-event", &event_id("nokey", 1)]).succeeds();
+    let advice = outbox.replay(&["--where", "id > 150"]).exits(3, &[]).advice();
+    advice.choosing("to go on without it").follow(&outbox.db).succeeds();
     outbox.assert_delivered(EXACTLY_ONCE, 300);
     outbox.replay(&["--all", "--to-topic", "absent"]).exits(4, &["does not exist"]);
 }

@@ -20,7 +20,8 @@ fn it_refuses_until_every_event_is_delivered_and_keeps_the_table() {
     outbox.db.wait_for_slot();
     teardown(&outbox, &["--force"]).exits(4, &["is in use"]);
     walpost.terminate().succeeds();
-    teardown(&outbox, &[]).exits(4, &["has parked events"]);
+    let advice = teardown(&outbox, &[]).exits(4, &["has parked events"]).advice();
+    assert!(advice.follow(&outbox.db).succeeds().stdout.contains("a b"));
     outbox.parked(&["skip", "--topic", "a b"]).succeeds();
     outbox.catch_up(&[]).succeeds();
 

@@ -188,10 +188,7 @@ impl Checker<'_> {
         }
         if let (Ok((table, _)), true) = (checks::pipeline(catalog, pipeline), may_peek) {
             match backlog::first_event(database, pipeline, table).await? {
-                Err(error)
-                    if matches!(error.code(), "42704" | "55000")
-                        && error.to_string().contains("publication") =>
-                {
+                Err(error) if error.lacks_publication() => {
                     results.problem("slot", checks::publication_after_slot(pipeline));
                 }
                 Err(error) if error.is_timeout() => {

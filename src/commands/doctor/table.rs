@@ -3,6 +3,7 @@
 use postgres_protocol::escape::escape_identifier;
 
 use super::results::{CheckResults, Level};
+use crate::model::advice::Step;
 use crate::model::column_type::Kind;
 use crate::model::error::{Error, Result};
 use crate::model::table::Table;
@@ -162,7 +163,10 @@ pub(super) async fn topics(
             results.warn(
                 "role",
                 format!("it may not read {table}, as verify and replay must"),
-                format!("GRANT SELECT ON {table} TO {};", escape_identifier(&database.user)),
+                Step::sql(format!(
+                    "GRANT SELECT ON {table} TO {}",
+                    escape_identifier(&database.user)
+                )),
             );
             Ok(None)
         }

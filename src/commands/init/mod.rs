@@ -3,6 +3,7 @@
 pub(super) mod command;
 mod fresh;
 mod preflight;
+mod readiness;
 mod script;
 
 use tracing::{debug, info, warn};
@@ -30,6 +31,7 @@ pub async fn init(database: &ConnInfo, plan: &Plan) -> Result<Vec<Object>> {
     let mut db = open(database, &script).await?;
     let before = Catalog::read(&mut db, pipeline).await?;
     preflight::check(&mut db, &before, plan).await?;
+    preflight::can_decode(database, &before, plan).await?;
     let script = Script::new(&with_exact_table(&mut db, &before, plan).await?)?;
     execute(&mut db, database, &script.objects).await?;
     let create_slot = async {
@@ -49,6 +51,7 @@ pub async fn init(database: &ConnInfo, plan: &Plan) -> Result<Vec<Object>> {
     if plan.detach_after.is_some() || matches!(plan.drop_after, Some(DropAfter::Age(_))) {
         warn_if_not_partitioned(&mut db, &table).await?;
     }
+    readiness::warn(database, &db, &before, plan, &table).await;
     db.close().await;
 
     let object = |kind, name: &str, created| Object { kind, name: name.into(), created };
@@ -65,6 +68,7 @@ async fn open(database: &ConnInfo, script: &Script) -> Result<Connection> {
     let mut db = connect(database).await?;
     let server = catalog::server(&mut db).await?;
     checks::server(&server)?;
+    checks::not_synchronous(&server)?;
     db.cancel_when_disconnected().await;
     lifecycle::lock_for_init(&mut db).await?;
 

@@ -3,10 +3,11 @@
 use super::script::Plan;
 use crate::model::advice::Step;
 use crate::model::error::{Error, Result};
+use crate::observe::backlog;
 use crate::pipeline::catalog::Catalog;
 use crate::pipeline::state::{self, PipelineState};
 use crate::pipeline::{checks, column_values, lifecycle};
-use crate::postgres::{Connection, Partman, catalog, privileges};
+use crate::postgres::{ConnInfo, Connection, Partman, catalog, privileges};
 use crate::source::Layout;
 
 pub(super) async fn may_upgrade(db: &mut Connection, version: u32) -> Result<()> {
@@ -14,7 +15,7 @@ pub(super) async fn may_upgrade(db: &mut Connection, version: u32) -> Result<()>
     Err(Error::fatal(format!(
         "the walpost schema has version {version}, and only its owner can upgrade it"
     ))
-    .next(Step::again().as_role(&owner)))
+    .next(Step::again().run_by(&owner)))
 }
 
 pub(super) async fn check(db: &mut Connection, catalog: &Catalog, plan: &Plan) -> Result<()> {
@@ -144,4 +145,17 @@ async fn partman(db: &mut Connection, catalog: &Catalog, plan: &Plan) -> Result<
             .next(format!("choose another name, {plain}")));
     }
     Ok(partman.missing_privileges())
+}
+
+/// Checks that a slot which is about to be adopted is not older than its publication.
+pub(super) async fn can_decode(database: &ConnInfo, catalog: &Catalog, plan: &Plan) -> Result<()> {
+    let (None, Ok((table, _))) = (&catalog.state, checks::pipeline(catalog, &plan.pipeline)) else {
+        return Ok(());
+    };
+    match backlog::first_event(database, &plan.pipeline, table).await? {
+        Err(error) if error.lacks_publication() => {
+            Err(checks::publication_after_slot(&plan.pipeline))
+        }
+        _ => Ok(()),
+    }
 }

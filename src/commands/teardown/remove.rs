@@ -61,7 +61,7 @@ pub async fn teardown(
         && let Some(owner) = state::missing_owner(&mut context.db).await?
     {
         return Err(Error::fatal("only the owner of the walpost schema can remove a pipeline")
-            .next(Step::again().as_role(&owner)));
+            .next(Step::again().run_by(&owner)));
     }
     let risks = risks(&mut context, keeps_slot).await?;
     if let Some((_, next)) = risks.first().filter(|_| !force) {

@@ -3,6 +3,7 @@
 //! ```text
 //! refused.advice().follow(&db).succeeds();
 //! refused.advice().choosing("is a copy").env("BROKERS", &brokers).follow(&db).succeeds();
+//! refused.advice().follow_to_the_end(&db);
 //! let running = refused.advice().spawn(&db);
 //! doctor.advice_about("has no primary key").follow(&db);
 //! ```
@@ -12,13 +13,22 @@
 //! it first.
 
 use std::ffi::OsString;
-use std::os::unix::fs::symlink;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
 
 use crate::database::Database;
+use crate::environment::installed;
+use crate::kafka::java_command;
 use crate::process::{Exit, Running, Walpost, binary};
 
 /// A line's command begins with one of these, at its start or after a lead-in.
-const PROGRAMS: [&str; 4] = ["walpost ", "chmod ", "kafka-topics.sh ", "kafka-configs.sh "];
+const PROGRAMS: [&str; 4] = ["walpost ", "psql ", "kafka-topics.sh ", "kafka-configs.sh "];
+
+/// Kafka's jars come without the scripts that start these classes.
+const KAFKA_TOOLS: [(&str, &str); 2] = [
+    ("kafka-topics.sh", "org.apache.kafka.tools.TopicCommand"),
+    ("kafka-configs.sh", "kafka.admin.ConfigCommand"),
+];
 
 const UNTIL_CAUGHT_UP: &str = "WALPOST_UNTIL_CAUGHT_UP";
 
@@ -97,6 +107,20 @@ impl Advice {
         }
     }
 
+    /// Follows this advice, and then any that the last step prints, until a step prints none. That one
+    /// must succeed.
+    #[track_caller]
+    pub fn follow_to_the_end(self, db: &Database) -> Exit {
+        let mut exit = self.follow(db);
+        for _ in 0..8 {
+            if !exit.stdout.contains("Next: ") && exit.code == Some(0) {
+                return exit;
+            }
+            exit = exit.advice().follow(db);
+        }
+        panic!("the advice goes round in circles: {exit:?}");
+    }
+
     /// Takes every step, and leaves the last one running.
     #[track_caller]
     pub fn spawn(self, db: &Database) -> Running {
@@ -127,7 +151,15 @@ impl Advice {
         eprintln!("following the advice: {line}");
         let shell = Walpost::at("/bin/sh", &["-c", &format!("exec {line}")]);
         symlink(binary(), shell.home().join("walpost")).unwrap();
-        let path = format!("{}:{}", shell.home().display(), std::env::var("PATH").unwrap());
+        for (name, class) in KAFKA_TOOLS.iter().filter(|(name, _)| line.starts_with(name)) {
+            let java: Vec<_> =
+                java_command(class, &[]).iter().map(|word| format!("'{word}'")).collect();
+            let script = shell.home().join(name);
+            fs::write(&script, format!("#!/bin/sh\nexec {} \"$@\"\n", java.join(" "))).unwrap();
+            fs::set_permissions(script, Permissions::from_mode(0o755)).unwrap();
+        }
+        let (home, postgres) = (shell.home().display(), installed("WALPOST_PG_BIN"));
+        let path = format!("{home}:{}:{}", postgres.display(), std::env::var("PATH").unwrap());
         let shell = self.environment.iter().fold(shell, |shell, (name, value)| {
             shell.env(name.to_str().unwrap(), value.to_str().unwrap())
         });
@@ -153,7 +185,7 @@ fn execute(db: &Database, sql: &str) {
 fn step(line: &str) -> Option<Step> {
     let starts = [0].into_iter().chain(line.match_indices(": ").map(|(at, _)| at + 2));
     starts.map(|start| &line[start..]).find_map(|rest| {
-        let keyword = rest.split(' ').next().unwrap();
+        let keyword = rest.split([' ', ';']).next().unwrap();
         if PROGRAMS.iter().any(|program| rest.starts_with(program)) {
             Some(Step::Command(rest.into()))
         } else if keyword.bytes().all(|b| b.is_ascii_uppercase()) && rest.ends_with(';') {

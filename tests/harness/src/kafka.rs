@@ -204,6 +204,22 @@ impl Kafka {
         format!("{}/root.crt", self.dir.display())
     }
 
+    /// Writes a file with which Kafka's own tools log in as `relay`, and gives its path.
+    pub fn java_client_properties(&self) -> String {
+        let module = "org.apache.kafka.common.security.plain.PlainLoginModule";
+        let properties = format!(
+            "security.protocol=SASL_SSL
+             ssl.truststore.type=PEM
+             ssl.truststore.location={}
+             sasl.mechanism=PLAIN
+             sasl.jaas.config={module} required username=\"relay\" password=\"{PASSWORD}\";",
+            self.root_certificate()
+        );
+        let path = format!("{}/client.properties", self.dir.display());
+        fs::write(&path, properties).unwrap();
+        path
+    }
+
     pub fn client_config(&self) -> ClientConfig {
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", self.brokers()).set("allow.auto.create.topics", "false");
@@ -403,7 +419,7 @@ impl Drop for Kafka {
 /// Leaves out the optimising compiler, which costs more than it gives in a short test.
 const NO_OPTIMIZING_COMPILER: &str = "-XX:TieredStopAtLevel=1";
 
-fn java_command(class: &str, arguments: &[&str]) -> Vec<String> {
+pub(crate) fn java_command(class: &str, arguments: &[&str]) -> Vec<String> {
     let jars = format!("{}/*", installed("WALPOST_TEST_KAFKA").display());
     let quiet = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn";
     let java = [

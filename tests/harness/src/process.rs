@@ -2,6 +2,7 @@
 
 use std::env;
 use std::ffi::{OsStr, OsString};
+use std::fmt;
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -156,13 +157,20 @@ impl Drop for Running {
     }
 }
 
-#[derive(Debug)]
 pub struct Exit {
     pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
     /// The variables that the test set, which a command that is advised gets too.
     pub(crate) environment: Vec<(OsString, OsString)>,
+}
+
+/// Leaves the environment out, because tests look for secrets in this text.
+impl fmt::Debug for Exit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { code, stdout, stderr, .. } = self;
+        write!(f, "Exit {{ code: {code:?}, stdout: {stdout:?}, stderr: {stderr:?} }}")
+    }
 }
 
 impl Exit {
