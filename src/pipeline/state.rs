@@ -121,7 +121,7 @@ pub async fn stored_schema_version(db: &mut Connection) -> Result<Option<u32>, P
 pub async fn missing_owner(db: &mut Connection) -> Result<Option<String>, PgError> {
     let sql = "
         SELECT relowner::regrole::text FROM pg_class
-        WHERE oid = 'walpost.pipelines'::regclass AND NOT pg_hrun_by(relowner, 'USAGE')";
+        WHERE oid = 'walpost.pipelines'::regclass AND NOT pg_has_role(relowner, 'USAGE')";
     db.value_opt(sql, &[]).await
 }
 

@@ -15,7 +15,7 @@ pub async fn to_replicate(db: &mut Connection) -> Result<Option<String>> {
                     ELSE format('GRANT %s TO %I;', rds, rolname) END
         FROM pg_roles, to_regrole('rds_replication') rds
         WHERE rolname = current_user
-          AND NOT (rolsuper OR rolreplication OR coalesce(pg_hrun_by(rds, 'USAGE'), false))";
+          AND NOT (rolsuper OR rolreplication OR coalesce(pg_has_role(rds, 'USAGE'), false))";
     db.value_opt(sql, &[]).await
 }
 
@@ -48,7 +48,7 @@ pub async fn to_publish(
     let sql = "
         SELECT format('CREATE PUBLICATION %I FOR TABLE %s WITH (publish = ''insert'', \
                        publish_via_partition_root = true);', $2, $1)
-        FROM pg_class WHERE oid = $1::regclass AND NOT pg_hrun_by(relowner, 'USAGE')";
+        FROM pg_class WHERE oid = $1::regclass AND NOT pg_has_role(relowner, 'USAGE')";
     db.value_opt(sql, &[&table.sql_name, &publication.text]).await
 }
 
