@@ -41,5 +41,7 @@ fn shell(script: &str) -> Command {
         }
     }
     command.args(["-euo", "pipefail", "-c", script]).env("PATH", path);
+    // A script that names no server must not reach one that the machine happens to have.
+    command.env("PGHOST", concat!(env!("CARGO_TARGET_TMPDIR"), "/no-server"));
     command
 }

@@ -18,17 +18,18 @@ fn staging_is_made_from_a_dump_and_production_never_notices() {
     staging.kafka.create_topic_named(&staging_topic, 1, &[]);
     let commands = commands_under("Staging from a dump");
     let (restore, run) = commands.trim_end().rsplit_once('\n').unwrap();
-    let on_staging = |script: &str| {
-        succeeds(shell(script).current_dir(&staging.postgres.server.dir).envs([
-            ("PRODUCTION_URL", &production.db.url),
-            ("STAGING_URL", &staging.db.url),
-            ("WALPOST_BROKERS", &staging.kafka.brokers()),
-        ]))
-    };
-    on_staging(restore);
-    assert_eq!(staging.db.value("SELECT count(*) FROM outbox"), "3");
-    staging.insert(101..=101, 1);
-    on_staging(&format!("timeout 90 {run} --delivery exactly-once --until-caught-up"));
+    let insert = staging.with_topic("INSERT INTO outbox (topic, payload) VALUES ($topic, '101')");
+    let script = format!(
+        r#"{restore}
+           psql -X "$STAGING_URL" -c "{insert}"
+           timeout 90 {run} --delivery exactly-once --until-caught-up"#
+    );
+    succeeds(shell(&script).current_dir(&staging.postgres.server.dir).envs([
+        ("PRODUCTION_URL", &production.db.url),
+        ("STAGING_URL", &staging.db.url),
+        ("WALPOST_BROKERS", &staging.kafka.brokers()),
+    ]));
+    assert_eq!(staging.db.value("SELECT count(*) FROM outbox"), "4");
 
     production.insert(4..=4, 1);
     production.db.wait_for_slot();

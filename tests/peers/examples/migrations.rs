@@ -113,8 +113,10 @@ fn an_unsafe_migration_stops_run_and_its_advice_brings_the_later_events() {
                 Some(leader) => leader.wait(),
                 None => migrated.outbox.catch_up(&[]),
             };
-            let followed = refused.exits(4, &["recover"]).advice().follow(&migrated.outbox.db);
-            followed.succeeds();
+            // The first advice ends with a dry run, whose own advice is to recover.
+            let db = &migrated.outbox.db;
+            let dry_run = refused.exits(4, &["recover --dry-run"]).advice().follow(db);
+            dry_run.advice().follow(db).succeeds();
             migrated.insert(4);
             migrated.outbox.catch_up(&[]).succeeds();
             let delivered = assert_ordered(&migrated.outbox.records());

@@ -54,7 +54,8 @@ impl Example {
         let (postgres, kafka) = (server(""), Kafka::shared());
         TOPIC.call_once(|| kafka.create_topic_named("orders", 3, &[]));
         self.run(migrate, &postgres, "owner");
-        self.run(commands_under("Deploy"), &postgres, "postgres");
+        postgres.connect("shop").execute("ALTER ROLE owner REPLICATION");
+        self.run(commands_under("Deploy"), &postgres, "owner");
         postgres.connect("shop").execute("GRANT INSERT ON orders TO app");
 
         self.run(&format!("ID={}; {place_order}", self.name), &postgres, "app");
@@ -72,6 +73,7 @@ fn server(settings: &str) -> Postgres {
     let postgres = Postgres::start(settings);
     let admin = postgres.connect("postgres");
     admin.execute("CREATE ROLE owner LOGIN CREATEDB; CREATE ROLE app LOGIN");
+    admin.execute("CREATE ROLE relay LOGIN REPLICATION");
     admin.execute("CREATE DATABASE shop OWNER owner");
     postgres
 }
