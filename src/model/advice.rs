@@ -27,11 +27,12 @@
 //! A walpost command is changed with `.with("--slot", name)`, `.flag("--force")`,
 //! `.without("--dry-run")` and `.argument(id)`. `with` replaces the flag's present value, unless
 //! the flag can be repeated. `.with_variable(..)` is for a value that only the operator knows, and
-//! `.run_by(owner)` for a command that another role must run. Values are quoted for the shell, and secrets are left out, by
-//! `commands/advice.rs`.
+//! `.run_by(owner)` for a command that another role must run. Values are quoted for the shell, and
+//! secrets are left out, by `commands/advice.rs`.
 //!
 //! A test follows the advice as printed with `exit.advice().follow(&db)`, which is described in
-//! `tests/harness/src/advice.rs`. Every step that is not prose needs such a test.
+//! `tests/harness/src/advice.rs`. Every step that is not prose needs such a test, and a place in
+//! `tests/e2e/advice_sites.txt`.
 
 use std::fmt;
 use std::sync::OnceLock;

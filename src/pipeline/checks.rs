@@ -240,7 +240,7 @@ pub fn table_faults(catalog: &Catalog, pipeline: &Pipeline) -> Vec<Error> {
         .next(Step::sql(format!("ALTER PUBLICATION {name} SET (publish_via_partition_root = true)"))));
     }
     let unpublished = "Rows inserted until then are not in the stream.";
-    if !publication.has_table {
+    if !publication.has_table && !matches!(catalog.not_streamed, Some((_, NotStreamed::NoTable))) {
         faults.push(
             Error::fatal(format!("publication {name} does not include table {table}"))
                 .note(unpublished)
@@ -266,6 +266,10 @@ pub fn all_rows_streamed(catalog: &Catalog) -> Result<()> {
         return Ok(());
     };
     let (what, fix) = match kind {
+        NotStreamed::NoTable => {
+            let error = Error::fatal(format!("{table} is not a table"));
+            return Err(error.next("name the outbox with --table"));
+        }
         NotStreamed::Unlogged => ("is unlogged".into(), format!("{name} SET LOGGED")),
         NotStreamed::Foreign => {
             ("is a foreign table".into(), format!("{table} DETACH PARTITION {name}"))

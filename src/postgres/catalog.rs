@@ -64,6 +64,8 @@ pub struct Publication {
 /// Why the stream would lack the rows of a table or of one of its descendants.
 #[derive(Clone, Copy, Debug)]
 pub enum NotStreamed {
+    /// It is a view or the like, which no publication can include.
+    NoTable,
     Unlogged,
     Foreign,
     /// The table was made with INHERITS. Postgres neither adds a new child to the publication nor
@@ -164,12 +166,14 @@ pub async fn descendants(
     let sql = "
         WITH RECURSIVE tree(id) AS (
             SELECT $1::oid UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = id)
-        SELECT id, id::regclass::text AS sql_name, id <> $1 AND NOT relispartition AS inherits,
+        SELECT id, id::regclass::text AS sql_name, id = $1 AND relkind NOT IN ('r', 'p') AS is_no_table,
+               id <> $1 AND NOT relispartition AS inherits,
                id <> $1 AND relkind = 'f' AS is_foreign, (relkind, relpersistence) = ('r', 'u') AS is_unlogged
         FROM tree JOIN pg_class ON oid = id ORDER BY id <> $1";
     let rows = db.query(sql, &[&table]).await?;
     let oids = rows.iter().skip(1).map(|row| row.try_get("id")).collect::<Result<_, _>>()?;
     let kinds = [
+        ("is_no_table", NotStreamed::NoTable),
         ("inherits", NotStreamed::Inherits),
         ("is_foreign", NotStreamed::Foreign),
         ("is_unlogged", NotStreamed::Unlogged),
@@ -357,9 +361,12 @@ pub async fn is_pooled(db: &mut Connection) -> Result<bool> {
     Ok(db.value::<i32>("SELECT pg_backend_pid()", &[]).await? != db.backend_pid())
 }
 
-/// Whether the relation is a plain or partitioned table, and not a view or the like.
-pub async fn is_table(db: &mut Connection, oid: u32) -> Result<bool> {
-    db.exists("SELECT FROM pg_class WHERE oid = $1 AND relkind IN ('r', 'p')", &[&oid]).await
+/// The owner of the publication, unless this role has that owner's rights.
+pub async fn missing_publication_owner(db: &mut Connection, name: &Name) -> Result<Option<String>> {
+    let sql = "
+        SELECT pubowner::regrole::text FROM pg_publication
+        WHERE pubname = $1 AND NOT pg_has_role(pubowner, 'USAGE')";
+    db.value_opt(sql, &[&name.text]).await
 }
 
 /// If there is no such schema, gives its name and the current role's, both as SQL names.

@@ -137,6 +137,11 @@ impl From<PgError> for Error {
             _ => Class::Transient,
         };
         let mut converted = Error::new(class, format!("Postgres: {error}"));
+        converted.next = match error.code() {
+            "25006" => Some("connect to the primary; if this is the primary, turn default_transaction_read_only off for this role and database".into()),
+            "53100" => Some("make room on the disk of the Postgres server".into()),
+            _ => None,
+        };
         if let PgError::Server(server) = error {
             converted.notes.extend(server.detail.into_iter().chain(server.hint));
         }

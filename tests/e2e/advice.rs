@@ -290,6 +290,8 @@ fn each_refused_login_gets_the_advice_for_its_own_cause() {
     let doctor = shop.command("doctor", &[]).finish();
     doctor.advice_about("it may not read").follow(&shop.db);
     assert!(!shop.command("doctor", &[]).finish().stdout.contains("it may not read"));
+    shop.verify(&[]).exits(4, &["which events are parked"]).advice().follow(&shop.db);
+    shop.verify(&[]).succeeds();
 }
 
 #[test]
@@ -400,4 +402,21 @@ fn advice_has_no_secret_and_runs_once_its_variables_are_set() {
         });
     }
     shop.assert_flows();
+}
+
+#[test]
+fn states_that_walpost_can_recognise_get_advice_and_not_only_the_servers_error() {
+    let mut outbox = Outbox::unrecorded_on(Postgres::start(""), Kafka::shared());
+    outbox.sql("CREATE ROLE app LOGIN; CREATE VIEW seen AS TABLE outbox");
+    outbox.catch_up(&["--table", "seen"]).exits(4, &["is not a table", "--table"]);
+    let read_only = Walpost::new(&["init", "--database-url", &outbox.db.url]);
+    let read_only = read_only.env("PGOPTIONS", "-c default_transaction_read_only=on").finish();
+    read_only.exits(5, &["turn default_transaction_read_only off"]);
+
+    let owner = std::mem::replace(&mut outbox.db.url, outbox.postgres.url("app", "postgres"));
+    let refused = outbox.command("teardown", &[]).finish();
+    let refused = refused.exits(4, &["may not drop a slot"]).advice().follow(&outbox.db);
+    let advice = refused.exits(4, &["only the owner of publication"]).advice();
+    advice.env("OWNER_URL", &owner).follow(&outbox.db).succeeds();
+    assert!(outbox.db.slots().is_empty());
 }

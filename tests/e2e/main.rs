@@ -2,6 +2,7 @@
 
 mod added_partitions;
 mod advice;
+mod advice_sites;
 mod applications;
 mod architecture;
 mod backfill;

@@ -41,7 +41,7 @@ pub(super) async fn check(db: &mut Connection, catalog: &Catalog, plan: &Plan) -
     }
     column_values::check(db, catalog, &plan.layout).await?;
     checks::all_rows_streamed(catalog)?;
-    table_name(db, catalog, plan).await?;
+    table_schema(db, catalog, plan).await?;
     match catalog.slot {
         Some(_) => drop(checks::slot(catalog, &plan.pipeline)?),
         // A backfill also needs a temporary slot, which it copies.
@@ -81,14 +81,10 @@ async fn no_table_is_meant(db: &mut Connection, plan: &Plan) -> Result<()> {
         .next(Step::again().with("--table", first)))
 }
 
-/// Checks that `--table` names a table, or else that the schema for a new table exists.
-async fn table_name(db: &mut Connection, catalog: &Catalog, plan: &Plan) -> Result<()> {
-    if let Some(table) = &catalog.table {
-        if !catalog::is_table(db, table.oid).await? {
-            return Err(Error::fatal(format!("{table} is not a table"))
-                .next("name the outbox with --table"));
-        }
-    } else if let Some(name) = &plan.pipeline.table.schema
+/// Checks that the schema for a new table exists.
+async fn table_schema(db: &mut Connection, catalog: &Catalog, plan: &Plan) -> Result<()> {
+    if catalog.table.is_none()
+        && let Some(name) = &plan.pipeline.table.schema
         && let Some((schema, role)) = catalog::missing_schema(db, name).await?
     {
         return Err(Error::fatal(format!("schema {schema} does not exist"))

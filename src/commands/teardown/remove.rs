@@ -10,8 +10,8 @@ use crate::pipeline::context::CommandContext;
 use crate::pipeline::horizon::Horizon;
 use crate::pipeline::lifecycle::{self, Parts};
 use crate::pipeline::{checks, copy, gap, state};
-use crate::postgres::ConnInfo;
-use crate::postgres::catalog::{has_other_slot, publishes_other_tables};
+use crate::postgres::catalog::{has_other_slot, missing_publication_owner, publishes_other_tables};
+use crate::postgres::{ConnInfo, privileges};
 
 #[derive(Debug)]
 pub enum Removal {
@@ -63,6 +63,14 @@ pub async fn teardown(
         return Err(Error::fatal("only the owner of the walpost schema can remove a pipeline")
             .next(Step::again().run_by(&owner)));
     }
+    if context.catalog.slot.is_some()
+        && !keeps_slot
+        && let Some(grant) = privileges::to_replicate(&mut context.db).await?
+    {
+        return Err(Error::fatal(format!("role {:?} may not drop a slot", database.user))
+            .next(Step::sql(grant).lead_in("as a superuser"))
+            .then(Step::again()));
+    }
     let risks = risks(&mut context, keeps_slot).await?;
     if let Some((_, next)) = risks.first().filter(|_| !force) {
         let causes: Vec<_> = risks.iter().map(|(cause, _)| cause.as_str()).collect();
@@ -87,6 +95,13 @@ pub async fn teardown(
         state: has_state,
         slot: matches!(slot, Removal::Dropped),
     };
+    if parts.publication
+        && let Some(owner) =
+            missing_publication_owner(&mut context.db, &pipeline.publication).await?
+    {
+        let cause = format!("only the owner of publication {} can drop it", pipeline.publication);
+        return Err(Error::fatal(cause).next(Step::again().run_by(&owner)));
+    }
     lifecycle::drop_parts(&mut context.db, pipeline, parts).await?;
     context.db.close().await;
     let risks = risks.into_iter().map(|(cause, _)| cause).collect();

@@ -12,10 +12,13 @@ use std::time::{Duration, Instant};
 
 use tracing::warn;
 
+use postgres_protocol::escape::escape_identifier;
+
 use super::digest::{IdHash, RecordDigest, RowDigest, Trace, hash_name};
 use super::status::DeliveryStatus;
 use super::topic_scan::TopicScan;
 use crate::kafka::{NoTopic, Scanner, blocking};
+use crate::model::advice::Step;
 use crate::model::error::{Error, Result};
 use crate::parking::store::operator;
 use crate::pipeline::catalog;
@@ -163,7 +166,10 @@ impl ComparisonInput {
         read.await.map_err(|error| match error.code() {
             "42501" => {
                 Error::fatal(format!("cannot see which events are parked or given up: {error}"))
-                    .next("GRANT SELECT ON walpost.parked, walpost.outcomes TO this role")
+                    .next(Step::sql(format!(
+                        "GRANT SELECT ON walpost.parked, walpost.outcomes TO {}",
+                        escape_identifier(&context.database.user)
+                    )))
             }
             _ => error.into(),
         })?
