@@ -409,6 +409,9 @@ fn states_that_walpost_can_recognise_get_advice_and_not_only_the_servers_error()
     let mut outbox = Outbox::unrecorded_on(Postgres::start(""), Kafka::shared());
     outbox.sql("CREATE ROLE app LOGIN; CREATE VIEW seen AS TABLE outbox");
     outbox.catch_up(&["--table", "seen"]).exits(4, &["is not a table", "--table"]);
+    let refused = outbox.init(&["--print-sql=table", "--role", "app"]);
+    let printed = refused.exits(2, &["prints no roles"]).advice().follow(&outbox.db);
+    assert!(printed.succeeds().stdout.contains("CREATE TABLE"));
     let read_only = Walpost::new(&["init", "--database-url", &outbox.db.url]);
     let read_only = read_only.env("PGOPTIONS", "-c default_transaction_read_only=on").finish();
     read_only.exits(5, &["turn default_transaction_read_only off"]);

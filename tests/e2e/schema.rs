@@ -238,6 +238,8 @@ fn every_command_but_init_refuses_versions_1_and_2_and_says_to_run_init() {
         let doctor = outbox.command("doctor", &[]).finish().exits(1, &[]).stdout.clone();
         assert!(says.iter().all(|text| doctor.contains(text)), "{doctor}");
         assert_eq!(outbox.db.slots(), ["walpost"]);
+        outbox.catch_up(&[]).advice().follow(&outbox.db).succeeds();
+        outbox.catch_up(&[]).succeeds();
     }
 }
 

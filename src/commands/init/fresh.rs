@@ -62,7 +62,7 @@ impl Fresh<'_> {
         catalog.slot.iter().try_for_each(|slot| checks::is_usable(slot, wanted))?;
         if let Some(owner) = state::missing_owner(self.db).await? {
             return Err(Error::fatal("only the owner of the walpost schema can forget a pipeline")
-                .next(Step::again().lead_in(format!("as role {owner}"))));
+                .next(Step::again().run_by(&owner)));
         }
 
         // A slot of the wanted name holds the rows that the restore wrote, so it must go too.
