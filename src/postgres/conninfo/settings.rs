@@ -48,13 +48,13 @@ impl Settings {
     }
 
     /// Adds the settings that have no value yet. If `pairs` has a key twice, its last value counts.
-    fn add_missing(&mut self, pairs: syntax::Pairs, source: &str) -> Result<()> {
+    fn add_missing(&mut self, mut pairs: syntax::Pairs, source: &str) -> Result<()> {
         check_names(&pairs, source)?;
-        for (key, value) in pairs.into_iter().rev() {
+        pairs.retain(|(key, value)| {
             let is_unset = value.is_empty() && NEVER_EMPTY.contains(&key.as_str());
-            if is_unset || self.values.contains_key(&key) {
-                continue;
-            }
+            !is_unset && !self.values.contains_key(key)
+        });
+        for (key, value) in pairs {
             if value.contains('\0') {
                 return Err(invalid(&key, "text without a zero byte"));
             }

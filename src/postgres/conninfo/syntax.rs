@@ -64,7 +64,9 @@ pub(super) fn can_show_key(pairs: &Pairs, index: usize) -> bool {
 /// none belongs may be the one that was meant to end the password.
 pub(super) fn may_have_split_a_password(pairs: &Pairs) -> bool {
     pairs.iter().any(|(key, value)| {
-        let may_have_at = keywords::is_secret(key) || key.to_ascii_lowercase().starts_with("user");
+        let may_have_at = ["password", "sslpassword", "pwd", "user", "username", "user id"]
+            .iter()
+            .any(|name| key.eq_ignore_ascii_case(name));
         key.contains('@')
             || (value.contains('@') && !may_have_at)
             || has_swallowed_a_password(key, value)

@@ -81,6 +81,8 @@ fn a_mistyped_string_is_refused_without_its_password() {
         assert!(!error.contains("hunter2"), "{text}: {error}");
     }
     assert!(!format!("{:?}", parse("user=u password=hunter2", &[]).unwrap()).contains("hunter2"));
+    let error = parse("postgres://u:1/x?Secret=y@h/d", &[]).unwrap_err().to_string();
+    assert!(!error.contains("Secret"), "{error}");
     assert!(parse("sslmod=require", &[]).unwrap_err().cause.contains("\"sslmod\""));
 }
 
@@ -138,6 +140,12 @@ fn the_password_file_gives_its_first_matching_line() {
     assert_eq!(find("h", "3"), "last");
 }
 
+/// A password of these pieces, and of the punctuation that psql takes unescaped in a URL.
+fn made_of(pieces: &[&'static str]) -> impl Strategy<Value = String> + use<> {
+    let pieces = [pieces, &[":", "?", "&", "=", ",", ";", "#", "[", "]", "'"]].concat();
+    prop::collection::vec(prop::sample::select(pieces), 1..8).prop_map(|pieces| pieces.concat())
+}
+
 proptest! {
     #![proptest_config(seeded(5_000))]
 
@@ -149,7 +157,7 @@ proptest! {
     /// The password is pasted in with no quotes or escapes. Each of its words has a Q or a 9.
     #[test]
     fn no_part_of_a_password_is_printed(
-        password in "(Qx|9|[:@/?&=,;%#\\[\\]'\"\\\\ ]){1,8}",
+        password in made_of(&["Qx", "QxSecret=", "9", "9/", "/", "%", "@", "\"", "\\", " "]),
         form in prop::sample::select(vec![
             "postgres://u:{}@h/d",
             "postgres://u:{}@h:1",
@@ -176,7 +184,7 @@ proptest! {
     }
 
     #[test]
-    fn a_password_that_psql_takes_unescaped_is_read_as_in_psql(password in "(user|Qx|9|[:?&=,;#\\[\\]'])+") {
+    fn a_password_that_psql_takes_unescaped_is_read_as_in_psql(password in made_of(&["user", "Qx", "9"])) {
         let text = format!("postgres://u:{password}@h/d");
         prop_assert_eq!(summary(&text, &[]), format!("u|{password}|h:5432|d"));
     }
