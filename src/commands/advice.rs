@@ -108,6 +108,9 @@ impl CommandLine {
         if is_run || has_flag(&arguments, "--backfill") {
             let mut recorded = RECORDED.lock().map(|recorded| recorded.clone()).unwrap_or_default();
             recorded.retain(|it| arguments.iter().all(|given| given.flag != it.flag));
+            if advised.is_for_a_copy || has_flag(&arguments, "--fresh") {
+                leave_out_topics(&mut recorded, &arguments);
+            }
             arguments.extend(recorded);
         }
         let arguments: Vec<_> =
@@ -162,6 +165,17 @@ fn replaces(command: &Command, new: &Argument, old: &Arg) -> bool {
         true => !matches!(old.get_action(), ArgAction::Append),
         false => conflicts(new, old) || conflicts(old, new),
     }
+}
+
+/// Removes the flags that name the original's topics. Behind a prefix of the copy's own, its template is harmless.
+fn leave_out_topics(recorded: &mut Vec<Argument>, given: &[Argument]) {
+    let has_prefix =
+        has_flag(given, "--topic-prefix") || std::env::var_os("WALPOST_TOPIC_PREFIX").is_some();
+    recorded.retain(|argument| match argument.flag.as_deref() {
+        Some("--topic-prefix") => false,
+        Some("--topic-template") => has_prefix,
+        _ => true,
+    });
 }
 
 fn has_flag(arguments: &[Argument], flag: &str) -> bool {

@@ -62,6 +62,8 @@ pub struct WalpostCommand {
     pub arguments: Vec<Argument>,
     /// The flags of the present command line that are left out.
     pub removed: Vec<String>,
+    /// The command is for a copy's new pipeline, which must not be given the recorded pipeline's topics.
+    pub is_for_a_copy: bool,
 }
 
 /// A flag with or without a value, or a value that stands alone.
@@ -169,6 +171,14 @@ impl Step {
     pub fn without(mut self, flag: &str) -> Self {
         if let Action::Walpost(command) = &mut self.action {
             command.removed.push(flag.into());
+        }
+        self
+    }
+
+    #[must_use]
+    pub fn for_a_copy(mut self) -> Self {
+        if let Action::Walpost(command) = &mut self.action {
+            command.is_for_a_copy = true;
         }
         self
     }

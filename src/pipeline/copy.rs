@@ -184,7 +184,7 @@ pub fn start_fresh(state: &PipelineState, pipeline: &Pipeline, drops_slot: bool)
         true => Advice::from(drop_slot.lead_in(IF_COPY)).then(step("init --fresh")),
         false => step("init --fresh").lead_in(IF_COPY).into(),
     }
-    .then(step("run"))
+    .then(step("run").for_a_copy().lead_in("with brokers or topics that are the copy's own"))
 }
 
 #[cfg(test)]

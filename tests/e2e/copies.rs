@@ -207,7 +207,12 @@ fn a_dump_on_another_server_and_a_base_backup_leave_the_original_alone() {
 #[test]
 fn copies_on_the_same_server_get_slots_of_their_own() {
     let mut outbox = plain();
+    outbox.catch_up(&[EXACTLY_ONCE, &["--topic-template", &outbox.topic]].concat()).succeeds();
+    outbox.db.wait_for_inactive_slot();
     let template = copy_as_template(&mut outbox, "Template-1");
+    let refused = Walpost::new(&["init", "--database-url", &template.url]).finish();
+    refused.exits(4, &["walpost run"]);
+    assert!(!refused.stderr.contains(&outbox.topic), "{}", refused.stderr);
     let production = Production::start(&outbox);
     let oid = template.value("SELECT oid FROM pg_database WHERE datname = current_database()");
     let copies = [
