@@ -119,7 +119,8 @@ impl Defect {
 }
 
 /// What keeps a parked event from ever being sent as it is stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum UnsendablePart {
     Topic,
     /// Its headers could not be read, or the payload in its envelope.
@@ -139,18 +140,6 @@ impl UnsendablePart {
             Defect::RowTooLarge(_) | Defect::RowUnreadable(_) => Some(Self::Size),
             _ => None,
         }
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Topic => "topic",
-            Self::Headers => "headers",
-            Self::Size => "size",
-        }
-    }
-
-    pub fn named(name: &str) -> Option<Self> {
-        [Self::Topic, Self::Headers, Self::Size].into_iter().find(|part| part.name() == name)
     }
 }
 

@@ -50,25 +50,13 @@ impl FromStr for ParkedQueueId {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What is done with a parked event when it is released.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Action {
     Send,
     Skip,
     DeadLetter,
-}
-
-impl Action {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Send => "send",
-            Self::Skip => "skip",
-            Self::DeadLetter => "dead-letter",
-        }
-    }
-
-    pub fn named(name: &str) -> Option<Self> {
-        [Self::Send, Self::Skip, Self::DeadLetter].into_iter().find(|action| action.name() == name)
-    }
 }
 
 #[derive(Clone, Debug)]

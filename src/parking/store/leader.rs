@@ -50,8 +50,8 @@ impl Store {
             ..StoredParking::default()
         };
         for row in rows {
-            let (kind, position) = (row.try_get("kind")?, row.try_get("at_position")?);
-            match (row.try_get("unit")?, Action::named(kind)) {
+            let (kind, position): (&str, _) = (row.try_get("kind")?, row.try_get("at_position")?);
+            match (row.try_get("unit")?, Action::try_from(kind).ok()) {
                 (Some(queue), _) => stored.queues.push((queue, position)),
                 (None, Some(action)) => {
                     stored.outcomes.push((position, action, row.try_get("cause")?))

@@ -42,8 +42,10 @@ pub fn read(row: &Row) -> Result<ParkedEvent, PgError> {
         event,
         queue: row.try_get("unit")?,
         cause: row.try_get("cause")?,
-        unsendable: row.try_get::<_, Option<&str>>("flaw")?.and_then(UnsendablePart::named),
-        action: Action::named(row.try_get("action")?).ok_or_else(damaged)?,
+        unsendable: row
+            .try_get::<_, Option<&str>>("flaw")?
+            .and_then(|part| UnsendablePart::try_from(part).ok()),
+        action: Action::try_from(row.try_get::<_, &str>("action")?).map_err(|_| damaged())?,
     })
 }
 
@@ -110,14 +112,14 @@ impl<'a> JsonEvent<'a> {
             headers: Hex(pack_headers(event)),
             payload: event.get(&event.payload).map(Hex),
             cause: cause.as_deref().map(ascii),
-            flaw: unsendable.map(UnsendablePart::name),
-            action: action.name(),
+            flaw: unsendable.map(Into::into),
+            action: action.into(),
         };
         Self::new(event, details)
     }
 
     pub fn outcome(Outcome { event, action, cause }: &'a Outcome) -> Self {
-        Self::new(event, Details::Outcome { outcome: action.name(), cause: ascii(cause) })
+        Self::new(event, Details::Outcome { outcome: action.into(), cause: ascii(cause) })
     }
 
     /// The event's key moves from its topic's queue to a queue of its own.
