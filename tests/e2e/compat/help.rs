@@ -4,6 +4,8 @@ use std::path::Path;
 
 use harness::Walpost;
 
+const LAST_RESORTS: [&str; 3] = ["outbox", "walpost", "at-least-once"];
+
 /// Gives lines for this command and for every command below it.
 pub fn describe(binary: &Path, command: &[&str]) -> Vec<String> {
     let help = Walpost::at(binary, command).args(&["--help"]).finish().succeeds().stdout.clone();
@@ -72,6 +74,12 @@ fn describe_values(entry: &str) -> Vec<String> {
         // clap prints the real default after the variable. One before the variable is prose.
         facts.extend(in_brackets(rest, "[default: ").map(|value| format!("defaults to {value}")));
     }
+    // A flag that can come from the pipeline record has its last resort only in prose. The tests of
+    // `init`, `run` and `doctor` that give no such flag show that the prose is true.
+    let (prose, _) = text.split_once("[env: ").unwrap_or_default();
+    let in_prose = in_brackets(prose, "[default: ").unwrap_or_default();
+    let last_resort = in_prose.rsplit(' ').next().filter(|word| LAST_RESORTS.contains(word));
+    facts.extend(last_resort.map(|value| format!("defaults to {value}")));
     let on_one_line = in_brackets(&text, "[possible values: ").unwrap_or_default();
     let listed = entry.lines().filter_map(|line| line.strip_prefix("- ")?.split(':').next());
     let values = on_one_line.split_terminator(", ").chain(listed);
