@@ -43,7 +43,11 @@ BEGIN
 
         {{>schema/retention/partitions.sql}}
 
+        {{>schema/retention/partman.sql}}
+
         {{>schema/retention/drop.sql}}
+
+        {{>schema/retention/delete.sql}}
 
         {{>schema/retention/default_partition.sql}}
 

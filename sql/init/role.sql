@@ -35,7 +35,7 @@ BEGIN
     LOOP
         EXECUTE format('SELECT has_%1$s_privilege($2, $3 || '' WITH GRANT OPTION''), has_%1$s_privilege($1, $2, $3)', wanted.kind)
         INTO may_grant, has_it USING wanted.role_oid, wanted.object, wanted.privilege;
-        command := format('GRANT %s ON %s %s TO %I;', wanted.privilege, wanted.kind, wanted.identity, wanted.role);
+        command := format('GRANT %s ON %s %s TO %I;', wanted.privilege, replace(wanted.kind, 'FUNCTION', 'ROUTINE'), wanted.identity, wanted.role);
         IF may_grant AND cardinality(refused) = 0 THEN
             EXECUTE command;
         ELSIF NOT (may_grant OR has_it OR wanted.is_optional) THEN

@@ -12,3 +12,16 @@ SET database_oid = (SELECT datoid FROM pg_replication_slots WHERE slot_name = sl
     server_started_at = CASE WHEN created_at > started THEN started END,
     claimed_on = CASE WHEN created_at > started THEN started END
 FROM pg_control_system(), pg_postmaster_start_time() started WHERE system_id = system_identifier;
+
+-- schema/retention/tables.sql says what these columns hold.
+IF old_version = 3 THEN
+    ALTER TABLE walpost.retention ALTER detach_after DROP NOT NULL,
+        ADD partman_name text, ADD delete_after interval, ADD time_column text, ADD time_unit text, ADD column_zone text,
+        ADD safe_horizon xid8, ADD next_horizon xid8, ADD next_waits_for text COLLATE "C", ADD horizons_of text,
+        ADD next_leaf oid, ADD next_block bigint, ADD is_long_pass boolean NOT NULL DEFAULT false, ADD scanned_at timestamptz,
+        ADD own_deletes jsonb NOT NULL DEFAULT '{}', ADD counted_in text;
+    -- The outbox may have been renamed already. Its first pipeline has kept the name that pg_partman knows.
+    UPDATE walpost.retention SET partman_name = (
+        SELECT array_to_string(parse_ident(table_name), '.') FROM walpost.pipelines
+        WHERE table_oid = outbox ORDER BY created_at LIMIT 1);
+END IF;

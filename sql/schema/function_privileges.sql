@@ -7,7 +7,7 @@ DECLARE
     public_functions name[] := ARRAY[
         'note_progress', 'note_gap', 'note_server', 'note_settings',
         'take_parking', 'read_parked', 'write_parking',
-        'maintain', 'maintain_as_owner',
+        'maintain', 'maintain_as_owner', 'maintain_until_done',
         'parked_figures', 'partition_figures'];
     new_function record;
 BEGIN
@@ -16,9 +16,9 @@ BEGIN
         FROM pg_proc WHERE pronamespace = to_regnamespace('walpost') AND oid <> ALL (old_functions)
     LOOP
         IF new_function.is_public THEN
-            EXECUTE format('GRANT EXECUTE ON FUNCTION %s TO PUBLIC', new_function.signature);
+            EXECUTE format('GRANT EXECUTE ON ROUTINE %s TO PUBLIC', new_function.signature);
         ELSE
-            EXECUTE format('REVOKE ALL ON FUNCTION %s FROM PUBLIC', new_function.signature);
+            EXECUTE format('REVOKE ALL ON ROUTINE %s FROM PUBLIC', new_function.signature);
         END IF;
     END LOOP;
 END;

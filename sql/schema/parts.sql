@@ -21,11 +21,15 @@ WITH tables (name, since, is_public, own_column) AS (VALUES
     -- before it changes anything or shows an event.
     ('{note_progress, note_gap, take_parking, read_parked, write_parking, maintain, maintain_as_owner,
        parked_figures, partition_figures}'::name[], 3, true),
+    ('{maintain_until_done}', 4, true),
     -- The others are for the schema's owner, and for roles that the owner grants them to.
     ('{is_trusted, require_trust, complete_record, publication_entry, next_version, decide, require_leader,
        first_parked, ranges, is_uncovered, note_left, note_partitions, lock_outbox, share_readers, pipelines_of,
        reason_to_hold, drop_delivered, days_in, columns_of, move_day, set_aside, table_for, move_days,
        drop_if_empty, rotate, rearrange}', 3, false),
+    ('{end_of, uncovered_part, partition_key, share_owner, attach_day, name_for_partman, follow_in_partman,
+       partman_settings, make_partition, require_no_obstacle, delivered_below, old_row_condition, delete_among,
+       has_index_on, delete_batch, delete_delivered}', 4, false),
     ('{forget_horizon, require_grant}', 4, false)
 ), triggers (table_name, name, since, firing) AS (VALUES
     -- `pg_restore --disable-triggers` leaves a replica trigger firing as an ordinary one.

@@ -29,12 +29,12 @@ $function$;
 CREATE OR REPLACE FUNCTION walpost.partition_figures(parent regclass)
 RETURNS TABLE (ahead bigint, default_rows bigint, detached bigint, detached_bytes bigint)
 LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp SET lock_timeout = '1s' SET DateStyle = 'ISO' AS $function$
+SET search_path = pg_catalog, pg_temp SET lock_timeout = '1s' SET DateStyle = 'ISO' SET quote_all_identifiers = off AS $function$
 DECLARE
     default_partition regclass := (SELECT nullif(partdefid, 0) FROM pg_partitioned_table WHERE partrelid = parent);
     counted           bigint := 0;
 BEGIN
-    IF NOT EXISTS (SELECT FROM walpost.retention WHERE outbox = parent) THEN
+    IF NOT EXISTS (SELECT FROM walpost.retention WHERE outbox = parent AND detach_after IS NOT NULL) THEN
         RETURN;
     END IF;
     IF default_partition IS NOT NULL THEN

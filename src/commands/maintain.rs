@@ -10,7 +10,7 @@ use crate::model::advice::Step;
 use crate::model::error::{Error, Printable, Result};
 use crate::pipeline::context::CommandContext;
 use crate::pipeline::retention::{self, MaintenanceAction, MaintenanceStep};
-use crate::pipeline::{copy, gap, state};
+use crate::pipeline::{checks, copy, gap, state};
 
 #[derive(Args)]
 pub struct Flags {
@@ -27,7 +27,7 @@ pub async fn execute(flags: Flags) -> Result<()> {
     let mut context = CommandContext::connect(&database, &pipeline).await?;
     let table = context.table()?.clone();
     let steps = match context.catalog.schema_version {
-        Some(_) => retention::maintain(&mut context.db, table.oid).await?,
+        Some(_) => retention::maintain(&mut context.db, table.oid, usize::MAX).await?,
         None => {
             let detail = format!("{table} is left alone, as init did not partition it");
             vec![MaintenanceStep { action: MaintenanceAction::Unmanaged, detail }]
@@ -35,16 +35,17 @@ pub async fn execute(flags: Flags) -> Result<()> {
     };
     let failure = match steps.iter().find(|step| step.is_put_off()) {
         Some(MaintenanceStep { action: MaintenanceAction::Busy, detail }) => {
-            Some(Error::transient(detail).next("try again later"))
+            Some(Error::transient(detail).next(Step::again().lead_in("try again later")))
         }
         Some(held) => {
             let is_recorded = state::has_pipeline(&mut context.db, &table).await?;
             let next = if is_recorded { gap::recover() } else { Step::walpost("init") };
-            Some(copy::with_both_ways(
-                Error::fatal(&held.detail).next(next),
-                &context.catalog,
-                &pipeline,
-            ))
+            let error = Error::fatal(&held.detail);
+            let error = match checks::all_rows_streamed(&context.catalog) {
+                Err(Error { next: Some(fix), .. }) => error.next(fix).then(next),
+                _ => error.next(next),
+            };
+            Some(copy::with_both_ways(error, &context.catalog, &pipeline))
         }
         None => None,
     };

@@ -120,7 +120,7 @@ enum Command {
     /// application can keep writing meanwhile. Start with --dry-run.
     #[command(after_help = "Example:\n  walpost recover --brokers localhost:9092 --dry-run")]
     Recover(Box<recover::Flags>),
-    /// Create, detach and drop the outbox's daily partitions, once.
+    /// Create, detach and drop the outbox's daily partitions, or delete its old rows, once.
     ///
     /// `walpost run` does this by itself, every ten minutes by default. A partition that holds
     /// undelivered rows is never dropped.

@@ -56,7 +56,7 @@ pub struct Flags {
     #[arg(long, env = "WALPOST_LEADER_TIMEOUT", value_name = "TIME", default_value = "15s")]
     #[arg(value_parser = leader_timeout)]
     leader_timeout: Duration,
-    /// Create, detach and drop the outbox's partitions this often, or `never`.
+    /// Maintain the outbox's partitions, or delete its old rows, this often, or `never`.
     #[arg(long, env = "WALPOST_MAINTAIN_EVERY", value_name = "TIME", default_value = "10m")]
     #[arg(value_parser = duration_or_never::<1>)]
     // The full path keeps clap from treating this as an optional flag. `None` here means `never`.

@@ -10,7 +10,7 @@
 //!   database may be a copy: `copy` has the refusals, and `history_check` asks the checkpoint in Kafka.
 //! - `column_values` checks what the types of the outbox's columns leave open.
 //! - `horizon` ties transaction ids to the WAL, so that a gap's rows can be found in the table.
-//! - `retention` runs the maintenance of the outbox's partitions.
+//! - `retention` runs the outbox's maintenance, and `obstacles` finds what would make that fail.
 //! - `lifecycle` holds the statements of `init` and `teardown`.
 //! - `context` holds what the commands that work on a pipeline begin with.
 
@@ -24,6 +24,7 @@ pub mod history_check;
 pub mod horizon;
 pub mod lifecycle;
 mod locate;
+pub mod obstacles;
 pub mod origin;
 pub mod recorded;
 pub mod related_tables;

@@ -1,16 +1,19 @@
 //! Calls `walpost.maintain`, the SQL function that creates, detaches and drops an outbox's
-//! partitions. It is defined in sql/schema/retention/maintain.sql. One call is a round.
+//! partitions, or deletes its old rows. It is defined in sql/schema/retention/maintain.sql. One call
+//! is a round.
 
 use std::time::Duration;
 
+use super::obstacles::{self, Job};
 use super::state;
-use crate::model::error::Result;
-use crate::model::table::Table;
+use crate::model::advice::Step;
+use crate::model::error::{Error, Result};
 use crate::postgres::{ConnInfo, Connection, PgError, connect};
 
 /// This pause lets through the inserts that a round has held up.
 const PAUSE_BETWEEN_ROUNDS: Duration = Duration::from_millis(250);
-const MAX_ROUNDS: usize = 1_000;
+/// The leader reports what it has done after this many rounds, and then goes on.
+const LEADERS_ROUNDS: usize = 100;
 
 /// The `action` column of `walpost.maintain`.
 #[derive(Clone, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
@@ -20,9 +23,11 @@ pub enum MaintenanceAction {
     /// function's word for the change, which walpost only prints.
     #[strum(default)]
     Changed(String),
-    /// A partition is old enough to be dropped, but must stay.
+    /// Rows were deleted. The detail begins with their number.
+    Deleted,
+    /// A partition or a row is old enough to go, but must stay.
     Kept,
-    /// `init` did not partition the table.
+    /// `init` did not partition the table, and was not asked to delete its rows.
     Unmanaged,
     /// Another session had locked the table. A later round may succeed.
     Busy,
@@ -46,32 +51,88 @@ impl MaintenanceStep {
     }
 }
 
-/// Whether `init` partitioned the table, so that [`maintain`] looks after it.
-pub async fn is_managed(db: &mut Connection, table: &Table) -> Result<bool, PgError> {
-    db.exists("SELECT FROM walpost.retention WHERE outbox = $1", &[&table.oid]).await
+/// What the rounds so far have done, with nothing said twice.
+#[derive(Default)]
+struct Report {
+    steps: Vec<MaintenanceStep>,
+    deleted: u64,
+    /// The table that rows were deleted from.
+    deleted_from: String,
 }
 
-/// Runs rounds for as long as each changes something and leaves work for the next.
-pub async fn maintain(db: &mut Connection, table: u32) -> Result<Vec<MaintenanceStep>, PgError> {
+impl Report {
+    /// Says whether the step shows progress. A round that deletes always makes some, even if it has
+    /// only read past rows that stay.
+    fn add(&mut self, step: MaintenanceStep) -> bool {
+        if step.action == MaintenanceAction::Deleted {
+            let (rows, table) = step.detail.split_once(" from ").unwrap_or_default();
+            self.deleted += rows.split(' ').next().and_then(|n| n.parse().ok()).unwrap_or(0);
+            self.deleted_from = table.into();
+            return true;
+        }
+        let is_new = !self.steps.contains(&step);
+        self.steps.extend(is_new.then_some(step));
+        is_new
+    }
+
+    fn finish(mut self) -> Vec<MaintenanceStep> {
+        if self.deleted > 0 {
+            let rows = if self.deleted == 1 { "row" } else { "rows" };
+            let detail = format!("{} {rows} from {}", self.deleted, self.deleted_from);
+            self.steps.insert(0, MaintenanceStep { action: MaintenanceAction::Deleted, detail });
+        }
+        self.steps
+    }
+}
+
+/// Runs rounds for as long as each makes progress and leaves work for the next. If work is left after
+/// `most_rounds`, the last step is [`MaintenanceAction::More`].
+pub async fn maintain(
+    db: &mut Connection,
+    table: u32,
+    most_rounds: usize,
+) -> Result<Vec<MaintenanceStep>> {
     let sql = "SELECT action, detail FROM walpost.maintain($1::regclass)";
-    let mut steps = Vec::new();
-    for _ in 0..MAX_ROUNDS {
-        let (known, mut has_more) = (steps.len(), false);
-        for row in db.write("", sql, &[&table]).await? {
+    let mut report = Report::default();
+    for round in 1.. {
+        let rows = match db.write("", sql, &[&table]).await {
+            Ok(rows) => rows,
+            Err(error) => return Err(explain(db, table, error).await),
+        };
+        let (mut has_progress, mut more) = (false, None);
+        for row in rows {
             let action = MaintenanceAction::from(row.try_get::<_, &str>("action")?);
             let step = MaintenanceStep { action, detail: row.try_get("detail")? };
-            if step.action == MaintenanceAction::More {
-                has_more = true;
-            } else if !steps.contains(&step) {
-                steps.push(step);
+            match step.action {
+                MaintenanceAction::More => more = Some(step),
+                _ => has_progress |= report.add(step),
             }
         }
-        if !has_more || steps.len() == known {
+        let Some(more) = more.filter(|_| has_progress) else { break };
+        if round >= most_rounds {
+            report.add(more);
             break;
         }
         tokio::time::sleep(PAUSE_BETWEEN_ROUNDS).await;
     }
-    Ok(steps)
+    Ok(report.finish())
+}
+
+/// Gives the cause and the fix of a round's failure, if the catalog shows them.
+async fn explain(db: &mut Connection, table: u32, error: PgError) -> Error {
+    if let Ok(Some(job)) = Job::stored(db, table).await {
+        let (init, retry) = (Step::walpost("init"), Step::walpost("maintain"));
+        if let Ok(Some(obstacle)) = obstacles::find(db, table, &job, init, retry).await {
+            return obstacle;
+        }
+    }
+    // In version 3 of the schema, this is how a round fails for a table that was renamed.
+    if error.code() == "P0002" {
+        return Error::fatal("pg_partman does not know the table, so no partition is made")
+            .next(Step::walpost("init").lead_in("to upgrade the walpost schema"))
+            .then(Step::walpost("maintain"));
+    }
+    error.into()
 }
 
 /// The leader calls this on a timer. It does nothing on a Postgres standby, or before `init` has
@@ -80,7 +141,7 @@ pub async fn maintain_if_primary(database: &ConnInfo, table: u32) -> Result<Vec<
     let mut db = connect(database).await?;
     let is_primary = db.value("SELECT NOT pg_is_in_recovery()", &[]).await?;
     let steps = match state::schema_version(&mut db).await? {
-        Some(_) if is_primary => maintain(&mut db, table).await?,
+        Some(_) if is_primary => maintain(&mut db, table, LEADERS_ROUNDS).await?,
         _ => Vec::new(),
     };
     db.close().await;

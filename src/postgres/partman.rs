@@ -16,6 +16,10 @@ pub struct Partman {
     /// The current role, as an SQL name.
     role: String,
     is_usable: bool,
+    /// Whether it takes a superuser to create the extension, as it did before version 5.2.
+    needs_superuser: bool,
+    /// The grants that creating the extension still takes, if it needs no superuser.
+    grants_to_create: String,
 }
 
 /// A table's row in pg_partman's `part_config`.
@@ -35,7 +39,17 @@ impl Partman {
                        SELECT has_schema_privilege(e.extnamespace, 'USAGE')
                               AND has_schema_privilege(e.extnamespace, 'CREATE')
                               AND has_table_privilege(c.oid, 'INSERT') AND has_table_privilege(c.oid, 'UPDATE')
-                       FROM pg_class c WHERE relnamespace = e.extnamespace AND relname = 'part_config') AS is_usable
+                              AND has_table_privilege(c.oid, 'SELECT') AND has_table_privilege(c.oid, 'DELETE')
+                       FROM pg_class c WHERE relnamespace = e.extnamespace AND relname = 'part_config') AS is_usable,
+                   (SELECT superuser AND NOT trusted FROM pg_available_extension_versions v
+                    WHERE (v.name, v.version) = (a.name, a.default_version)) AS needs_superuser,
+                   concat_ws(' ',
+                       (SELECT format('GRANT CREATE ON DATABASE %I TO %I;', current_database(), current_user)
+                        WHERE NOT has_database_privilege(current_database(), 'CREATE')),
+                       (SELECT format('GRANT USAGE, CREATE ON SCHEMA partman TO %I;', current_user) FROM pg_namespace
+                        WHERE nspname = 'partman'
+                          AND NOT (has_schema_privilege(oid, 'USAGE') AND has_schema_privilege(oid, 'CREATE')))
+                   ) AS grants_to_create
             FROM pg_available_extensions a LEFT JOIN pg_extension e ON extname = a.name
             WHERE a.name = 'pg_partman'";
         let Some(row) = db.query_opt(sql, &[]).await? else { return Ok(None) };
@@ -44,6 +58,8 @@ impl Partman {
             version: row.try_get("extversion")?,
             role: row.try_get("role")?,
             is_usable: row.is_true("is_usable")?,
+            needs_superuser: row.is_true("needs_superuser")?,
+            grants_to_create: row.try_get("grants_to_create")?,
         }))
     }
 
@@ -51,6 +67,9 @@ impl Partman {
     pub fn missing_privileges(&self) -> Option<String> {
         let Self { schema, role, .. } = self;
         let create = match self.version {
+            None if !self.needs_superuser => {
+                return Some(self.grants_to_create.clone()).filter(|grants| !grants.is_empty());
+            }
             None => {
                 "CREATE SCHEMA IF NOT EXISTS partman; CREATE EXTENSION pg_partman SCHEMA partman; "
             }

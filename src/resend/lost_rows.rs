@@ -26,13 +26,25 @@ pub(super) async fn signs(
     context: &mut CommandContext<'_>,
     horizon: Option<u64>,
 ) -> Result<Vec<String>> {
+    let known_partitions = include_str!("../../sql/known_partitions.sql");
+    let statistics_reset = include_str!("../../sql/statistics_reset.sql");
+    // Maintenance deletes only delivered rows, and counts them in `own_deletes`. That count is void if
+    // the statistics have been reset since, and now show fewer deletes. Version 3 of the schema lacks
+    // those columns, so they are read through JSON.
     let sql = format!("
         WITH undelivered AS (
-            SELECT *, to_regclass(name) = relation AS is_there FROM walpost.partitions
+            SELECT *, present_name IS NOT NULL AS is_there FROM ({known_partitions}) known
             WHERE outbox::oid IN ($1, $2) AND (left_by < $3) IS NOT TRUE
+        ), own_deletes AS (
+            SELECT key::oid AS leaf, max(value::bigint) AS own
+            FROM walpost.retention r, jsonb_each(to_jsonb(r) -> 'own_deletes')
+            WHERE outbox::oid IN ($1, $2) AND (value::bigint <= pg_stat_get_tuples_deleted(key::oid)
+                OR to_jsonb(r) ->> 'counted_in' = ({statistics_reset}))
+            GROUP BY key
         ), leaves AS (
-            SELECT c.oid, c.xmin, relfilenode, pg_stat_get_tuples_deleted(c.oid) - coalesce(moved, 0) AS deleted
-            FROM pg_class c LEFT JOIN undelivered ON relation = c.oid
+            SELECT c.oid, c.xmin, relfilenode,
+                   pg_stat_get_tuples_deleted(c.oid) - coalesce(moved, 0) - coalesce(own, 0) AS deleted
+            FROM pg_class c LEFT JOIN undelivered ON relation = c.oid LEFT JOIN own_deletes ON leaf = c.oid
             WHERE relkind = 'r' AND (is_there OR c.oid IN ($1, $2) OR c.oid IN (
                 SELECT relid FROM pg_partition_tree($1) UNION SELECT relid FROM pg_partition_tree($2)))
         )

@@ -1,4 +1,4 @@
-//! The leader's timer for partition maintenance, which runs beside the stream on a connection of its own.
+//! The leader's timer for maintenance, which runs beside the stream on a connection of its own.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -17,8 +17,8 @@ const RETRY_AFTER: Duration = Duration::from_secs(30);
 #[derive(Default)]
 pub(super) struct MaintenanceTimer {
     due_at: Option<Instant>,
-    /// The running round, which says at its end whether it has done its work.
-    round: JoinSet<bool>,
+    /// The running round, which says at its end how soon the next must follow, unless its work is done.
+    round: JoinSet<Option<Duration>>,
 }
 
 impl MaintenanceTimer {
@@ -26,7 +26,7 @@ impl MaintenanceTimer {
     pub fn handle_time(&mut self, config: &Config, table: u32, now: Instant) {
         let Some(every) = config.maintain_every else { return };
         if let Some(ended) = self.round.try_join_next() {
-            let wait = if ended.unwrap_or(false) { every } else { every.min(RETRY_AFTER) };
+            let wait = ended.unwrap_or(Some(RETRY_AFTER)).map_or(every, |soon| every.min(soon));
             self.due_at = Some(now + wait);
         }
         if self.round.is_empty() && self.due_at.is_none_or(|at| now >= at) {
@@ -42,24 +42,26 @@ impl MaintenanceTimer {
     }
 }
 
-/// Says whether the round has done its work.
-fn log_round(round: Result<Vec<MaintenanceStep>>, meters: &Meters) -> bool {
-    let Ok(steps) =
-        round.inspect_err(|error| warn!("partition maintenance has failed: {}", error.cause))
-    else {
+/// Says how soon the next round must follow, unless this one has done its work.
+fn log_round(round: Result<Vec<MaintenanceStep>>, meters: &Meters) -> Option<Duration> {
+    let Ok(steps) = round.inspect_err(|error| warn!("maintenance has failed: {error}")) else {
         meters.maintenance_failed.add(1);
-        return false;
+        return Some(RETRY_AFTER);
     };
     for MaintenanceStep { action, detail } in &steps {
         match action {
             MaintenanceAction::Unmanaged | MaintenanceAction::Kept => debug!("{action}: {detail}"),
             MaintenanceAction::Held => warn!("{detail}"),
-            MaintenanceAction::Busy => info!("partition maintenance is put off: {detail}"),
-            MaintenanceAction::Changed(_) | MaintenanceAction::More => info!("{action} {detail}"),
+            MaintenanceAction::Busy => info!("maintenance is put off: {detail}"),
+            MaintenanceAction::More => debug!("{detail}"),
+            MaintenanceAction::Changed(_) | MaintenanceAction::Deleted => {
+                info!("{action} {detail}")
+            }
         }
     }
     let is_put_off = steps.iter().any(MaintenanceStep::is_put_off);
     let count = if is_put_off { &meters.maintenance_put_off } else { &meters.maintenance_done };
     count.add(1);
-    !is_put_off
+    let has_more = steps.iter().any(|step| step.action == MaintenanceAction::More);
+    is_put_off.then_some(RETRY_AFTER).or(has_more.then_some(Duration::ZERO))
 }

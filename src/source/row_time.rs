@@ -27,7 +27,7 @@ pub struct RowTime {
 
 impl RowTime {
     /// `session_zone` is the `TimeZone` of a new session, before walpost changes it.
-    pub(super) fn new(column: &TableColumn, reading: TimeReading, session_zone: &str) -> Self {
+    pub fn new(column: &TableColumn, reading: TimeReading, session_zone: &str) -> Self {
         let zones = match reading.zone {
             Some(zone) => vec![zone.name().into()],
             None if ["UTC", "Etc/UTC", "GMT"].contains(&session_zone) => vec!["UTC".into()],

@@ -255,7 +255,7 @@ fn pg_cron_can_call_maintain() {
     let mut outbox = Outbox::on(postgres, Kafka::shared());
     let old = outbox.old_partition(9);
     outbox.sql(
-        "CREATE EXTENSION pg_cron; SELECT cron.schedule('@reboot', 'SELECT walpost.maintain()')",
+        "CREATE EXTENSION pg_cron; SELECT cron.schedule('@reboot', 'CALL walpost.maintain_until_done()')",
     );
     outbox.restart_postgres("fast");
     outbox.db.wait_until("bool_or(status = 'succeeded') FROM cron.job_run_details");

@@ -296,13 +296,14 @@ fn public_has_only_what_the_docs_say_and_every_function_pins_its_search_path() {
         functions(
             "(proconfig && ARRAY['search_path=pg_catalog, pg_temp', 'search_path=pg_temp']) IS NOT TRUE"
         ),
-        functions("proname = 'maintain' AND NOT prosecdef")
+        functions("proname IN ('maintain', 'maintain_until_done') AND NOT prosecdef")
     );
     assert_eq!(
         functions("has_function_privilege('public', oid, 'EXECUTE')"),
         [
             "maintain",
             "maintain_as_owner",
+            "maintain_until_done",
             "note_gap",
             "note_progress",
             "note_server",

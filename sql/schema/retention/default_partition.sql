@@ -13,9 +13,11 @@ DECLARE
     source regclass;
 BEGIN
     FOREACH source IN ARRAY array_remove(sources, NULL) LOOP
+        -- Where the clocks show midnight twice, a day begins at the second one.
         RETURN QUERY EXECUTE format(
-            'SELECT DISTINCT date_trunc(''day'', created_at) FROM %s WHERE created_at BETWEEN ''1000-01-01'' AND ''9999-01-01''',
-            source);
+            'SELECT DISTINCT date_trunc(''day'', CASE WHEN date_trunc(''day'', at) > at THEN at - interval ''12 hours'' ELSE at END)
+             FROM (SELECT %I FROM %s) times(at) WHERE at BETWEEN ''1000-01-01'' AND ''9999-01-01''',
+            walpost.partition_key(source), source);
     END LOOP;
 END
 $function$;
@@ -38,9 +40,9 @@ DECLARE
     moved bigint;
 BEGIN
     EXECUTE format(
-        'WITH moved AS (DELETE FROM %s WHERE created_at >= %L AND created_at < %L AND clock_timestamp() < %L RETURNING %s)
-         INSERT INTO %s (%5$s) TABLE moved',
-        source, day, day + interval '1 day', deadline, walpost.columns_of(source), target);
+        'WITH moved AS (DELETE FROM %s WHERE %7$I >= %2$L AND %7$I < %3$L AND clock_timestamp() < %4$L RETURNING %5$s)
+         INSERT INTO %6$s (%5$s) TABLE moved',
+        source, day, walpost.end_of(day), deadline, walpost.columns_of(source), target, walpost.partition_key(source));
     GET DIAGNOSTICS moved = ROW_COUNT;
     IF clock_timestamp() >= deadline THEN
         RAISE lock_not_available USING MESSAGE = 'too many rows have come to move them while inserts wait';
@@ -55,12 +57,14 @@ CREATE OR REPLACE FUNCTION walpost.set_aside(parent regclass, fallback regclass)
 RETURNS text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $function$
 DECLARE
-    old_name text := fallback::text;
+    new_name text := (SELECT format('%s.%I', p.relnamespace::regnamespace, f.relname)
+                      FROM pg_class p, pg_class f WHERE (p.oid, f.oid) = (parent, fallback));
 BEGIN
     PERFORM walpost.lock_outbox(parent, ARRAY[fallback]);
     EXECUTE format('ALTER TABLE %s DETACH PARTITION %s', parent, fallback);
     EXECUTE format('ALTER TABLE %s RENAME TO %I', fallback, 'walpost_aside_' || fallback::oid);
-    EXECUTE format('CREATE TABLE %s PARTITION OF %s DEFAULT; ALTER TABLE %1$s REPLICA IDENTITY FULL', old_name, parent);
+    EXECUTE format('CREATE TABLE %s PARTITION OF %s DEFAULT; ALTER TABLE %1$s REPLICA IDENTITY FULL', new_name, parent);
+    PERFORM walpost.share_owner(parent, new_name::regclass);
     PERFORM walpost.note_left(parent, fallback, 'aside', NULL), walpost.share_readers(parent, fallback);
     RETURN fallback::text;
 END
@@ -70,36 +74,52 @@ $function$;
 --
 -- Usually pg_partman's name for that day is free, and a new table is made under it, to be attached. If
 -- the name belongs to a partition that walpost has detached, and the columns still match, the rows go
--- there. Otherwise a number is added to the name, and that table stays detached.
+-- there. Otherwise a number is added to the name, and that table stays detached if its day is over.
 CREATE OR REPLACE FUNCTION walpost.table_for(
     parent regclass, day timestamptz, partman text, OUT target regclass, OUT is_joining boolean)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $function$
 DECLARE
+    settings  record := walpost.partman_settings(parent, partman);
+    uncovered tstzrange := walpost.uncovered_part(parent, day);
+    outbox    record;
+    new_name  text;
     full_name text;
 BEGIN
+    SELECT nspname, relname INTO outbox FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = parent;
     FOR attempt IN 1..1000 LOOP
-        EXECUTE format(
-            'SELECT format(''%%I.%%I'', nspname,
-                           %1$s.check_name_length(relname::text, to_char(%L::timestamptz, datetime_string) || %L, true))
-             FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-             JOIN %1$s.part_config ON parent_table = nspname || ''.'' || relname
-             WHERE c.oid = %4$s',
-            partman, day, CASE attempt WHEN 1 THEN '' ELSE '_' || attempt END, parent::oid)
-        INTO STRICT full_name;
+        EXECUTE format('SELECT %s.check_name_length($1, $2, true)', partman) INTO STRICT new_name
+        USING outbox.relname::text, to_char(day, settings.date_format) || CASE attempt WHEN 1 THEN '' ELSE '_' || attempt END;
+        full_name := format('%I.%I', outbox.nspname, new_name);
         target := to_regclass(full_name);
         is_joining := target IS NULL AND attempt = 1;
         EXIT WHEN target IS NULL;
-        IF walpost.columns_of(target) = walpost.columns_of(parent)
-           AND EXISTS (SELECT FROM walpost.partitions WHERE (relation, name, state) = (target, full_name, 'detached')) THEN
+        IF walpost.columns_of(target) = walpost.columns_of(parent) AND walpost.end_of(day) < now()
+           AND EXISTS (SELECT FROM walpost.partitions p
+                       WHERE (p.relation, p.name, p.outbox, p.state) = (target, full_name, parent, 'detached')) THEN
             RETURN;
         END IF;
     END LOOP;
     EXECUTE format('CREATE TABLE %s (LIKE %s INCLUDING ALL EXCLUDING IDENTITY)', full_name, parent);
     target := full_name::regclass;
+    is_joining := is_joining OR walpost.end_of(day) >= now();
     -- With this constraint, the ATTACH does not have to scan the table.
     EXECUTE format(
-        'ALTER TABLE %s ADD CONSTRAINT walpost_day CHECK (created_at IS NOT NULL AND created_at >= %L AND created_at < %L)',
-        target, day, day + interval '1 day');
+        'ALTER TABLE %s ADD CONSTRAINT walpost_day CHECK (%I IS NOT NULL AND %2$I >= %3$L AND %2$I < %4$L)',
+        target, walpost.partition_key(parent), lower(uncovered), upper(uncovered));
+    PERFORM walpost.share_owner(parent, target);
+END
+$function$;
+
+-- Attaches a table that walpost.table_for() has made.
+CREATE OR REPLACE FUNCTION walpost.attach_day(parent regclass, child regclass, day timestamptz)
+RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $function$
+DECLARE
+    uncovered tstzrange := walpost.uncovered_part(parent, day);
+BEGIN
+    EXECUTE format(
+        'ALTER TABLE %s ATTACH PARTITION %s FOR VALUES FROM (%L) TO (%L); ALTER TABLE %2$s DROP CONSTRAINT walpost_day',
+        parent, child, lower(uncovered), upper(uncovered));
 END
 $function$;
 
@@ -139,12 +159,9 @@ BEGIN
     END LOOP;
     FOR i IN 1..cardinality(days) LOOP
         IF should_attach[i] THEN
-            EXECUTE format(
-                'ALTER TABLE %s ATTACH PARTITION %s FOR VALUES FROM (%L) TO (%L);
-                 ALTER TABLE %2$s DROP CONSTRAINT walpost_day',
-                parent, targets[i], days[i], days[i] + interval '1 day');
+            PERFORM walpost.attach_day(parent, targets[i], days[i]);
         ELSE
-            PERFORM walpost.note_left(parent, targets[i], 'detached', days[i] + interval '1 day'),
+            PERFORM walpost.note_left(parent, targets[i], 'detached', walpost.end_of(days[i])),
                     walpost.share_readers(parent, targets[i]);
         END IF;
         RETURN QUERY

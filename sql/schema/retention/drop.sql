@@ -39,7 +39,7 @@ BEGIN
         ELSIF item.gap IS NOT NULL
            OR item.system_id <> (SELECT system_identifier FROM pg_control_system())
            OR item.database_oid <> item.datoid
-           OR item.fingerprint IS DISTINCT FROM walpost.publication_entry(item.publication, parent::text)
+           OR item.fingerprint IS DISTINCT FROM walpost.publication_entry_by_oid(item.publication, parent)
            -- The ceiling is read after the slot, because a leader raises it before it moves the slot.
            OR item.confirmed_flush_lsn > (SELECT ceiling FROM walpost.progress WHERE pipeline = item.id) THEN
             RETURN format('slot "%s" has a gap', item.slot);

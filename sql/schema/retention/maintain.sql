@@ -1,4 +1,4 @@
--- One round of partition maintenance. Start reading at walpost.maintain(), at the end of this file.
+-- One round of maintenance. Start reading at walpost.maintain(), near the end of this file.
 -- Each function returns a row of `action` and `detail` for each thing that it did or could not do.
 -- `rule` is the outbox's row in walpost.retention.
 --
@@ -6,27 +6,21 @@
 -- for the work done under the lock. That work is bounded too: moving the last rows may take 200 ms, and
 -- no further partition is made or detached after another 100 ms.
 
--- Has pg_partman make the coming days' partitions and detach the old ones, one at a time. It makes none
--- for the days in `taken`, whose rows must first be moved out of the default partition.
---
--- pg_partman puts pg_temp in front of its caller's search path. This function therefore leaves pg_catalog
--- out of its path, which makes Postgres search pg_catalog first.
+-- Makes the coming days' partitions and detaches the old ones, one at a time. It makes none for the days
+-- in `taken`, whose rows must first be moved out of the default partition.
 CREATE OR REPLACE FUNCTION walpost.rotate(
     rule walpost.retention, fallback regclass, taken timestamptz[], may_detach boolean, partman text)
 RETURNS TABLE (action text, detail text)
-LANGUAGE plpgsql SET search_path = pg_temp AS $function$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $function$
 DECLARE
-    parent         text := (SELECT nspname || '.' || relname
-                            FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = rule.outbox);
-    days_ahead     int;
     missing_days   timestamptz[];
     old_partitions regclass[];
     deadline       timestamptz;
     item           record;
 BEGIN
-    EXECUTE format('SELECT premake FROM %s.part_config WHERE parent_table = %L', partman, parent) INTO STRICT days_ahead;
     missing_days := ARRAY(
-        SELECT day FROM generate_series(date_trunc('day', now()), now() + days_ahead * interval '1 day', '1 day') day
+        SELECT day FROM walpost.partman_settings(rule.outbox, partman), generate_series(0, days_ahead) n,
+                        CAST(now()::date + n AS timestamptz) day
         WHERE walpost.is_uncovered(rule.outbox, day) AND day <> ALL (taken));
     old_partitions := ARRAY(
         SELECT child FROM walpost.ranges(rule.outbox)
@@ -41,26 +35,18 @@ BEGIN
     deadline := clock_timestamp() + interval '100 ms';
     FOR item IN SELECT unnest(missing_days) AS day EXCEPT SELECT walpost.days_in(ARRAY[fallback]) ORDER BY 1 LOOP
         EXIT WHEN clock_timestamp() > deadline;
-        EXECUTE format(
-            'SELECT %s.create_partition_time(%L, ARRAY[%L::timestamptz]%s)', partman, parent, item.day,
-            (SELECT ', p_analyze => false' FROM pg_extension WHERE extname = 'pg_partman' AND extversion LIKE '4.%'));
-        RETURN QUERY SELECT 'made', child::text FROM walpost.ranges(rule.outbox) WHERE span @> item.day;
+        RETURN QUERY SELECT 'made', walpost.make_partition(rule.outbox, item.day, partman)::text;
     END LOOP;
     FOR item IN
         SELECT child, upper(span) AS ends FROM walpost.ranges(rule.outbox)
         WHERE may_detach AND child = ANY (old_partitions) ORDER BY span
     LOOP
         EXIT WHEN clock_timestamp() > deadline;
-        -- Despite its name, this only detaches, because of p_keep_table.
-        EXECUTE format(
-            'SELECT %s.drop_partition_time(%L, p_retention => ''0'', p_keep_table => true, p_keep_index => true,
-                                           p_reference_timestamp => %L)',
-            partman, parent, item.ends + interval '1 s');
-        IF NOT (SELECT relispartition FROM pg_class WHERE oid = item.child) THEN
-            PERFORM walpost.note_left(rule.outbox, item.child, 'detached', item.ends),
-                    walpost.share_readers(rule.outbox, item.child);
-            RETURN QUERY SELECT 'detached', item.child::text;
-        END IF;
+        -- pg_partman is not asked to do this, because it takes every partition for exactly one day long.
+        EXECUTE format('ALTER TABLE %s DETACH PARTITION %s', rule.outbox, item.child);
+        PERFORM walpost.note_left(rule.outbox, item.child, 'detached', item.ends),
+                walpost.share_readers(rule.outbox, item.child);
+        RETURN QUERY SELECT 'detached', item.child::text;
     END LOOP;
     RETURN QUERY SELECT 'more', 'partitions are left for the next round' WHERE clock_timestamp() > deadline;
 END
@@ -79,6 +65,7 @@ DECLARE
                                           WHERE outbox = rule.outbox AND state = 'aside' AND relation::text = name);
     days              timestamptz[];
 BEGIN
+    PERFORM walpost.follow_in_partman(rule, partman);
     -- A default partition of over 16 MiB is too slow to scan while inserts wait.
     IF pg_relation_size(default_partition) > 16 << 20 THEN
         RETURN QUERY SELECT 'set aside', walpost.set_aside(rule.outbox, default_partition) WHERE NOT is_held;
@@ -102,12 +89,37 @@ BEGIN
 END
 $function$;
 
--- Runs the round with the privileges of the schema's owner, who must also own the outbox. For an outbox
--- that `init` did not partition, it only keeps walpost.partitions up to date.
+-- Raises an error if something would make the round fail. The error's hint has the statements that mend it.
+CREATE OR REPLACE FUNCTION walpost.require_no_obstacle(rule walpost.retention)
+RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $function$
+DECLARE
+    causes text;
+    fixes  text;
+BEGIN
+    EXECUTE $query$
+        SELECT string_agg(cause, '; and '), string_agg(fix, ' ') FROM (
+            {{>maintenance_obstacles.sql}}
+        ) obstacles
+    $query$ INTO causes, fixes
+    USING rule.outbox::oid, rule.time_column,
+          ARRAY(SELECT relation::oid FROM walpost.partitions
+                WHERE outbox = rule.outbox AND state IN ('detached', 'aside') AND relation::text = name AND rule.time_column IS NULL);
+    IF causes IS NOT NULL THEN
+        RAISE object_not_in_prerequisite_state USING MESSAGE = causes, HINT = 'As a superuser: ' || fixes;
+    END IF;
+END
+$function$;
+
+-- Runs the round with the privileges of the schema's owner. For an outbox that has no retention, it only
+-- keeps walpost.partitions up to date. It pins each setting that changes how a name, a time or a string
+-- is written or read, for pg_partman's functions too.
 CREATE OR REPLACE FUNCTION walpost.maintain_as_owner(parent regclass)
 RETURNS TABLE (action text, detail text)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
-SET lock_timeout = '400ms' SET TimeZone = 'UTC' SET DateStyle = 'ISO' SET jit = off AS $function$
+SET lock_timeout = '400ms' SET jit = off SET TimeZone = 'UTC' SET DateStyle = 'ISO, MDY' SET IntervalStyle = postgres
+SET standard_conforming_strings = on SET quote_all_identifiers = off SET array_nulls = on SET transform_null_equals = off
+AS $function$
 DECLARE
     rule           walpost.retention;
     hold_reason    text;
@@ -119,9 +131,16 @@ BEGIN
         RETURN QUERY SELECT 'busy', 'another walpost command is using the table';
         RETURN;
     END IF;
-    SELECT * INTO rule FROM walpost.retention WHERE outbox = parent;
+    -- Forget the outboxes that were dropped, because their oids may one day be other tables'.
+    DELETE FROM walpost.retention WHERE outbox IN (
+        SELECT outbox FROM walpost.retention WHERE NOT EXISTS (SELECT FROM pg_class WHERE oid = outbox) FOR UPDATE SKIP LOCKED);
+    DELETE FROM walpost.partitions WHERE relation IN (
+        SELECT relation FROM walpost.partitions
+        WHERE NOT EXISTS (SELECT FROM pg_class WHERE oid IN (outbox, relation))
+          AND outbox NOT IN (SELECT table_oid FROM walpost.pipelines) FOR UPDATE SKIP LOCKED);
+    SELECT * INTO rule FROM walpost.retention WHERE outbox = parent AND coalesce(detach_after, delete_after) IS NOT NULL;
     IF NOT FOUND THEN
-        RETURN QUERY SELECT 'unmanaged', format('%s is left alone, as init did not partition it', parent);
+        RETURN QUERY SELECT 'unmanaged', format('%s is left alone, as init did not partition it and no --delete-after is set', parent);
         IF NOT EXISTS (SELECT FROM walpost.pipelines_of(parent)) THEN
             RETURN;
         END IF;
@@ -130,14 +149,20 @@ BEGIN
     -- The commit must not wait for a standby, because it would keep the outbox locked while it waited.
     PERFORM set_config('synchronous_commit', 'local', true), set_config('TimeZone', coalesce(rule.time_zone, 'UTC'), true);
     PERFORM walpost.note_partitions(parent);
+    PERFORM walpost.require_no_obstacle(rule) WHERE rule.outbox IS NOT NULL;
     hold_reason := walpost.reason_to_hold(parent);
     IF hold_reason IS NULL THEN
         RETURN QUERY SELECT * FROM walpost.drop_delivered(parent, rule.drop_after);
+        IF rule.delete_after IS NOT NULL THEN
+            RETURN QUERY SELECT * FROM walpost.delete_delivered(rule);
+        END IF;
+    ELSIF rule.delete_after IS NOT NULL THEN
+        RETURN QUERY SELECT 'held', 'no row is deleted while ' || hold_reason;
     ELSIF rule.outbox IS NOT NULL THEN
         RETURN QUERY SELECT 'held', 'nothing is detached, dropped or moved while ' || hold_reason;
     END IF;
 
-    IF rule.outbox IS NOT NULL THEN
+    IF rule.detach_after IS NOT NULL THEN
         deletes_before := (SELECT jsonb_object_agg(relation::oid, pg_stat_get_xact_tuples_deleted(relation))
                            FROM walpost.partitions WHERE outbox = parent);
         BEGIN
@@ -154,8 +179,9 @@ BEGIN
 END
 $function$;
 
--- The function that the leader, `walpost maintain` and pg_cron call, in a transaction of its own. The
--- argument may be left out if `init` has partitioned only one outbox.
+-- The function that the leader, `walpost maintain` and pg_cron call, in a transaction of its own. Without
+-- an argument it serves every outbox that has --delete-after, and then the one that `init` has partitioned.
+-- That one comes last, and there must not be two, because its lock is held until the commit.
 --
 -- pg_partman overwrites the session's search path. This function sets no path of its own, so that it can
 -- read the caller's and put it back.
@@ -163,14 +189,39 @@ CREATE OR REPLACE FUNCTION walpost.maintain(outbox regclass DEFAULT NULL)
 RETURNS TABLE (action text, detail text)
 LANGUAGE plpgsql AS $function$
 DECLARE
-    callers_path text := pg_catalog.current_setting('search_path');
-    outboxes     regclass[] := ARRAY(SELECT r.outbox FROM walpost.retention r JOIN pg_catalog.pg_class c ON c.oid = r.outbox);
+    callers_path pg_catalog.text := pg_catalog.current_setting('search_path');
+    outboxes     pg_catalog.regclass[] := ARRAY[outbox];
+    partitioned  bigint;
 BEGIN
-    IF outbox IS NULL AND pg_catalog.cardinality(outboxes) <> 1 THEN
-        RAISE 'init has partitioned % outboxes here: name one, as in walpost.maintain(''outbox'')',
-            pg_catalog.cardinality(outboxes);
+    IF outbox IS NULL THEN
+        SELECT pg_catalog.array_agg(r.outbox ORDER BY r.detach_after NULLS FIRST), pg_catalog.count(r.detach_after)
+        INTO outboxes, partitioned
+        FROM walpost.retention r JOIN pg_catalog.pg_class c ON c.oid = r.outbox;
+        IF outboxes IS NULL OR partitioned > 1 THEN
+            RAISE 'init has partitioned % outboxes here: name one, as in walpost.maintain(''outbox'')', partitioned;
+        END IF;
     END IF;
-    RETURN QUERY SELECT * FROM walpost.maintain_as_owner(coalesce(outbox, outboxes[1]));
+    FOREACH outbox IN ARRAY outboxes LOOP
+        RETURN QUERY SELECT * FROM walpost.maintain_as_owner(outbox);
+    END LOOP;
     PERFORM pg_catalog.set_config('search_path', callers_path, false);
+END
+$function$;
+
+-- Runs rounds for as long as each does something and leaves work for the next, as `walpost maintain` does.
+-- Each round is a transaction of its own. A procedure that commits cannot set a search path. Its commits
+-- are spelled out, so that a tool can still split the printed script at its one plain commit.
+CREATE OR REPLACE PROCEDURE walpost.maintain_until_done(outbox regclass DEFAULT NULL)
+LANGUAGE plpgsql AS $function$
+DECLARE
+    actions pg_catalog.text[];
+BEGIN
+    LOOP
+        actions := ARRAY(SELECT action FROM walpost.maintain(outbox));
+        COMMIT AND NO CHAIN;
+        EXIT WHEN NOT 'more' = ANY (actions) OR actions <@ '{more,kept,held,busy,unmanaged}';
+        PERFORM pg_catalog.pg_sleep(0.25);
+        COMMIT AND NO CHAIN;
+    END LOOP;
 END
 $function$;

@@ -7,15 +7,42 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $function$
     SELECT oid, tstzrange(nullif(btrim(bounds[1], ''''), 'MINVALUE')::timestamptz,
                           nullif(btrim(bounds[2], ''''), 'MAXVALUE')::timestamptz)
     FROM pg_inherits JOIN pg_class ON oid = inhrelid,
-         regexp_match(pg_get_expr(relpartbound, oid), 'FROM \((.*)\) TO \((.*)\)') bounds
+         regexp_match(pg_get_expr(relpartbound, oid), 'FROM [(](.*)[)] TO [(](.*)[)]') bounds
     WHERE inhparent = parent AND bounds IS NOT NULL
 $function$;
 
--- Whether no attached partition covers any part of the day.
+-- When the next day begins. A day that has no midnight, because the clocks skip it, begins an hour later.
+-- So this is not always `day + interval '1 day'`.
+CREATE OR REPLACE FUNCTION walpost.end_of(day timestamptz)
+RETURNS timestamptz
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $function$
+    SELECT (day::date + 1)::timestamptz
+$function$;
+
+-- The part of a day that no attached partition covers. It is NULL if there is none, or several.
+CREATE OR REPLACE FUNCTION walpost.uncovered_part(parent regclass, day timestamptz)
+RETURNS tstzrange
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $function$
+    SELECT range_merge(parts)
+    FROM (SELECT multirange(tstzrange(day, walpost.end_of(day))) - coalesce(range_agg(span), '{}')
+          FROM walpost.ranges(parent)) uncovered(parts)
+    WHERE NOT isempty(parts) AND parts @> range_merge(parts)
+$function$;
+
+-- Whether the day needs a partition.
 CREATE OR REPLACE FUNCTION walpost.is_uncovered(parent regclass, day timestamptz)
 RETURNS boolean
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $function$
-    SELECT NOT EXISTS (SELECT FROM walpost.ranges(parent) WHERE span && tstzrange(day, day + interval '1 day'))
+    SELECT walpost.uncovered_part(parent, day) IS NOT NULL
+$function$;
+
+-- The name of the column by which an outbox is partitioned. The argument is the outbox, or one of its
+-- tables in walpost.partitions.
+CREATE OR REPLACE FUNCTION walpost.partition_key(member regclass)
+RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $function$
+    SELECT attname::text FROM pg_partitioned_table JOIN pg_attribute ON (attrelid, attnum) = (partrelid, partattrs[0])
+    WHERE partrelid = coalesce((SELECT outbox FROM walpost.partitions WHERE relation = member), member)
 $function$;
 
 -- Notes in walpost.partitions that a table is out of the outbox as of this transaction.
@@ -33,6 +60,11 @@ $function$;
 CREATE OR REPLACE FUNCTION walpost.note_partitions(parent regclass)
 RETURNS void
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $function$
+    UPDATE walpost.partitions stored SET name = present_name FROM (
+        {{>known_partitions.sql}}
+    ) known
+    WHERE known.relation = stored.relation AND known.outbox = parent AND present_name <> known.name;
+
     INSERT INTO walpost.partitions (relation, name, outbox, state)
     SELECT relid, relid::text, parent, 'attached'
     FROM pg_partition_tree(parent) JOIN pg_class ON oid = relid WHERE relkind = 'r' AND level > 0
@@ -77,5 +109,17 @@ BEGIN
     LOOP
         EXECUTE format('GRANT SELECT ON %s TO %s', child, reader);
     END LOOP;
+END
+$function$;
+
+-- Gives a table that maintenance has made to the outbox's owner, who could otherwise not alter the outbox.
+-- Postgres refuses that if the owner may not create tables in the schema, and the table then stays as it is.
+CREATE OR REPLACE FUNCTION walpost.share_owner(parent regclass, child regclass)
+RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $function$
+BEGIN
+    EXECUTE format('ALTER TABLE %s OWNER TO %s', child, (SELECT relowner::regrole FROM pg_class WHERE oid = parent));
+EXCEPTION WHEN insufficient_privilege THEN
+    RETURN;
 END
 $function$;

@@ -5,6 +5,7 @@ pub(super) mod command;
 mod kafka;
 mod postgres;
 mod results;
+mod retention;
 mod sample;
 mod table;
 

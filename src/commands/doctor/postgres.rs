@@ -54,7 +54,7 @@ pub(super) async fn check_all(
             checker.history(options, history).await;
         }
         table::columns(&mut checker.db, &checker.catalog, &outbox.layout, checker.results).await?;
-        table::partitions(&mut checker.db, &checker.catalog, checker.results).await?;
+        super::retention::check(&mut checker.db, &checker.catalog, checker.results).await?;
         checker.failover().await?;
         let topics =
             table::topics(&mut checker.db, &checker.catalog, outbox, checker.results).await?;

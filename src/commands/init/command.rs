@@ -7,7 +7,7 @@ use clap::builder::BoolishValueParser;
 use serde_json::{Map, Value, json};
 
 use super::fresh::Fresh;
-use super::{DropAfter, Object, PayloadType, Plan, Script};
+use super::{Age, Object, PayloadType, Plan, Script};
 use crate::commands::flags::{PipelineFlags, PolicyFlags, Resolved, duration, duration_or_never};
 use crate::commands::output::print;
 use crate::commands::record_flags;
@@ -60,7 +60,7 @@ pub struct Flags {
     app_role: Option<Name>,
     /// Create a plain table instead of one that is partitioned by day.
     ///
-    /// A plain table needs no pg_partman, but walpost never removes its old rows.
+    /// A plain table needs no pg_partman. Its old rows stay unless you give --delete-after.
     #[arg(long, env = "WALPOST_NO_PARTITIONS", value_parser = BoolishValueParser::new())]
     no_partitions: bool,
     /// Detach a partition this long after its day has ended [default: 3d, or the age that was last
@@ -75,8 +75,15 @@ pub struct Flags {
     ///
     /// A partition is dropped only once all its rows are delivered. They can then no longer be
     /// verified or replayed.
-    #[arg(long, env = "WALPOST_DROP_AFTER", value_name = "AGE", value_parser = drop_after)]
-    drop_after: Option<DropAfter>,
+    #[arg(long, env = "WALPOST_DROP_AFTER", value_name = "AGE", value_parser = age)]
+    drop_after: Option<Age>,
+    /// Delete delivered rows once they are this old, from a table that `init` did not partition
+    /// [default: never, or the age that was last given]
+    ///
+    /// Maintenance deletes them in small batches, by --time-column. They can then no longer be
+    /// verified or replayed.
+    #[arg(long, env = "WALPOST_DELETE_AFTER", value_name = "AGE", value_parser = age)]
+    delete_after: Option<Age>,
     /// Give the new table's payload column this type.
     ///
     /// Unlike `jsonb`, `json` keeps the bytes exactly as your application wrote them.
@@ -114,8 +121,8 @@ enum Part {
     Table,
 }
 
-fn drop_after(text: &str) -> Result<DropAfter, String> {
-    Ok(duration_or_never::<36_500>(text)?.map_or(DropAfter::Never, DropAfter::Age))
+fn age(text: &str) -> Result<Age, String> {
+    Ok(duration_or_never::<36_500>(text)?.map_or(Age::Never, Age::After))
 }
 
 /// Refuses an empty condition, which is more likely an unset shell variable than a wish to send
@@ -147,6 +154,9 @@ pub async fn execute(flags: Flags) -> Result<()> {
         is_partitioned: !flags.no_partitions,
         detach_after: flags.detach_after,
         drop_after: flags.drop_after,
+        delete_after: flags.delete_after,
+        time_column: layout.time.clone(),
+        time: layout.style.time,
         lock_timeout: flags.lock_timeout,
         failover: !flags.no_failover,
         role: flags.role,

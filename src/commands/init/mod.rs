@@ -4,17 +4,18 @@ pub(super) mod command;
 mod fresh;
 mod preflight;
 mod readiness;
+mod retention;
 mod script;
 
-use tracing::{debug, info, warn};
+use tracing::{debug, info};
 
-pub use self::script::{DropAfter, PayloadType, Plan, Script};
+pub use self::script::{Age, PayloadType, Plan, Script};
 use crate::model::error::Result;
 use crate::model::table::Table;
 use crate::pipeline::catalog::Catalog;
 use crate::pipeline::settings::Settings;
 use crate::pipeline::state::{self, SCHEMA_VERSION};
-use crate::pipeline::{checks, lifecycle, retention};
+use crate::pipeline::{checks, lifecycle};
 use crate::postgres::{ConnInfo, Connection, catalog, connect, naming_blockers};
 
 /// One of the pipeline's objects, after `init`.
@@ -32,7 +33,9 @@ pub async fn init(database: &ConnInfo, plan: &Plan) -> Result<Vec<Object>> {
     let before = Catalog::read(&mut db, pipeline).await?;
     preflight::check(&mut db, &before, plan).await?;
     preflight::can_decode(database, &before, plan).await?;
-    let script = Script::new(&with_exact_table(&mut db, &before, plan).await?)?;
+    let exact = with_exact_table(&mut db, &before, plan).await?;
+    retention::check_before(&mut db, &before, &exact).await?;
+    let script = Script::new(&exact)?;
     execute(&mut db, database, &script.objects).await?;
     let create_slot = async {
         let after = Catalog::read(&mut db, pipeline).await?;
@@ -48,9 +51,7 @@ pub async fn init(database: &ConnInfo, plan: &Plan) -> Result<Vec<Object>> {
     if before.state.is_none() {
         remember_flags(&mut db, plan, &table).await?;
     }
-    if plan.detach_after.is_some() || matches!(plan.drop_after, Some(DropAfter::Age(_))) {
-        warn_if_not_partitioned(&mut db, &table).await?;
-    }
+    retention::check_after(&mut db, &table, plan).await?;
     readiness::warn(database, &db, &before, plan, &table).await;
     db.close().await;
 
@@ -112,13 +113,4 @@ async fn remember_flags(db: &mut Connection, plan: &Plan, table: &Table) -> Resu
 
 async fn execute(db: &mut Connection, database: &ConnInfo, sql: &str) -> Result<()> {
     naming_blockers(database, db.backend_pid(), "init", db.batch_execute(sql)).await
-}
-
-async fn warn_if_not_partitioned(db: &mut Connection, table: &Table) -> Result<()> {
-    if !retention::is_managed(db, table).await? {
-        warn!(
-            "--detach-after and --drop-after do nothing for {table}, as init did not partition it"
-        );
-    }
-    Ok(())
 }

@@ -111,7 +111,8 @@ async fn missing_privileges(
         let tables = vec!["walpost.pipelines", "walpost.progress"];
         fixes.extend(privileges::to_insert(db, "INSERT", tables).await?);
     }
-    if has_schema && catalog.table.is_none() && plan.is_partitioned {
+    if has_schema && (catalog.table.is_none() && plan.is_partitioned || plan.delete_after.is_some())
+    {
         let tables = vec!["walpost.retention", "walpost.partitions"];
         fixes.extend(privileges::to_insert(db, "INSERT, UPDATE", tables).await?);
     }

@@ -5,13 +5,14 @@
 
 use std::time::Duration;
 
+use clap::ValueEnum;
 use postgres_protocol::escape::escape_literal;
 
 use crate::model::error::{Error, Result};
 use crate::model::name::{Name, Pipeline};
 use crate::pipeline::settings::RecordFlags;
 use crate::pipeline::state::{SCHEMA_VERSION, UNFINISHED_BACKFILL};
-use crate::source::Layout;
+use crate::source::{Layout, TimeReading};
 
 /// Pairs each path under `sql/` with the text of its file.
 macro_rules! templates {
@@ -29,9 +30,12 @@ const TEMPLATES: &[(&str, &str)] = templates![
     "init/step_2_backfill.sql",
     "init/step_2_slot.sql",
     "init/upgrade.sql",
+    "known_partitions.sql",
+    "maintenance_obstacles.sql",
     "migrations/to_version_2.sql",
     "migrations/to_version_3.sql",
     "migrations/to_version_4.sql",
+    "outbox/delete_after.sql",
     "outbox/partitions.sql",
     "outbox/publication.sql",
     "outbox/retention_ages.sql",
@@ -46,16 +50,19 @@ const TEMPLATES: &[(&str, &str)] = templates![
     "schema/parts.sql",
     "schema/pipeline.sql",
     "schema/retention/default_partition.sql",
+    "schema/retention/delete.sql",
     "schema/retention/drop.sql",
     "schema/retention/maintain.sql",
     "schema/retention/partitions.sql",
+    "schema/retention/partman.sql",
     "schema/retention/tables.sql",
     "schema/status.sql",
     "schema/trust.sql",
     "schema/version.sql",
+    "statistics_reset.sql",
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum PayloadType {
     Json,
     Jsonb,
@@ -63,9 +70,10 @@ pub enum PayloadType {
     Bytea,
 }
 
+/// When partitions are dropped, or rows deleted.
 #[derive(Clone, Copy, Debug)]
-pub enum DropAfter {
-    Age(Duration),
+pub enum Age {
+    After(Duration),
     Never,
 }
 
@@ -75,9 +83,13 @@ pub struct Plan {
     pub pipeline: Pipeline,
     pub payload_type: PayloadType,
     pub is_partitioned: bool,
-    /// For this and `drop_after`, `None` keeps the age that is stored.
+    /// For this and the next two, `None` keeps the age that is stored.
     pub detach_after: Option<Duration>,
-    pub drop_after: Option<DropAfter>,
+    pub drop_after: Option<Age>,
+    pub delete_after: Option<Age>,
+    /// The column that gives a row's age for `delete_after`, and how it is read.
+    pub time_column: Option<Name>,
+    pub time: TimeReading,
     pub lock_timeout: Duration,
     /// Whether a new slot is synchronized to standbys, on a server that can.
     pub failover: bool,
@@ -109,8 +121,9 @@ impl Script {
     pub fn new(plan: &Plan) -> Result<Self> {
         let Pipeline { table, publication, .. } = &plan.pipeline;
         // The names appear inside a block that is quoted with this tag, and must not end it.
-        let (role, app_role) = (role_name(&plan.role), role_name(&plan.app_role));
-        if format!("{table} {publication} {role} {app_role}").contains("$walpost$") {
+        let (role, app_role) = (text_of(&plan.role), text_of(&plan.app_role));
+        let time_column = text_of(&plan.time_column);
+        if format!("{table} {publication} {role} {app_role} {time_column}").contains("$walpost$") {
             return Err(Error::usage("a name cannot contain $walpost$").next("choose another"));
         }
         if !role.is_empty() && role == app_role {
@@ -144,8 +157,8 @@ impl Script {
     }
 }
 
-fn role_name(role: &Option<Name>) -> &str {
-    role.as_ref().map_or("", |role| &role.text)
+fn text_of(name: &Option<Name>) -> &str {
+    name.as_ref().map_or("", |name| &name.text)
 }
 
 /// The SQL that each `{{name}}` stands for.
@@ -161,26 +174,32 @@ fn values(plan: &Plan) -> Vec<(&'static str, String)> {
         if plan.is_partitioned { " PARTITION BY RANGE (created_at)" } else { "" };
     // An age that was not given becomes the name of its column, so that the column keeps its value.
     let detach_after = plan.detach_after.map_or("detach_after".into(), interval);
-    let drop_after = match plan.drop_after {
-        Some(DropAfter::Age(age)) => interval(age),
-        Some(DropAfter::Never) => "NULL::interval".into(),
-        None => "drop_after".into(),
+    let age = |age, stored: &str| match age {
+        Some(Age::After(age)) => interval(age),
+        Some(Age::Never) => "NULL::interval".into(),
+        None => stored.into(),
     };
+    let text = |text: Option<&str>| text.map_or("NULL::text".into(), escape_literal);
+    let time_unit = plan.time.unit.and_then(|unit| unit.to_possible_value());
     vec![
         ("schema_version", SCHEMA_VERSION.to_string()),
         ("table", table.to_string()),
         ("table_literal", escape_literal(&table.to_string())),
         ("publication", publication.to_string()),
         ("publication_literal", escape_literal(&publication.text)),
-        ("role_literal", escape_literal(role_name(&plan.role))),
-        ("app_role_literal", escape_literal(role_name(&plan.app_role))),
+        ("role_literal", escape_literal(text_of(&plan.role))),
+        ("app_role_literal", escape_literal(text_of(&plan.app_role))),
         ("slot", escape_literal(slot.as_str())),
         ("payload_type", payload_type.into()),
         ("empty_payload", empty_payload.into()),
         ("primary_key", String::new()),
         ("partition_clause", partition_clause.into()),
         ("detach_after", detach_after),
-        ("drop_after", drop_after),
+        ("drop_after", age(plan.drop_after, "drop_after")),
+        ("delete_after", age(plan.delete_after, "rule.delete_after")),
+        ("time_column", text(plan.time_column.as_ref().map(|name| name.text.as_str()))),
+        ("time_unit", text(time_unit.as_ref().map(|unit| unit.get_name()))),
+        ("time_zone", text(plan.time.zone.map(|zone| zone.name()))),
         ("backfill", escape_literal(plan.backfill.as_deref().unwrap_or_default())),
         ("unfinished", escape_literal(UNFINISHED_BACKFILL)),
         ("is_fresh", plan.is_fresh.to_string()),

@@ -26,9 +26,11 @@ pub(super) async fn retained_tables(
     delivered: Option<u64>,
 ) -> Result<Vec<RetainedTable>> {
     let table = context.table()?;
-    let detached = "
-        UNION SELECT relation::oid FROM walpost.partitions
-        WHERE outbox::oid IN ($1, $2) AND to_regclass(name) = relation AND (left_by < $3) IS NOT TRUE";
+    let detached = concat!(
+        "UNION SELECT relation::oid FROM (",
+        include_str!("../../../sql/known_partitions.sql"),
+        ") known WHERE outbox::oid IN ($1, $2) AND present_name IS NOT NULL AND (left_by < $3) IS NOT TRUE"
+    );
     let sql = format!(
         "SELECT format('%I.%I', nspname, relname) AS name, relkind = 'p' AS is_partitioned,
                 (SELECT string_agg(format(', NULL::%s AS %I', format_type(atttypid, atttypmod), attname), '')

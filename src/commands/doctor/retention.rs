@@ -1,0 +1,107 @@
+//! The doctor's checks of retention: the partitions that `init` has made, or the deleting of old rows.
+
+use super::results::CheckResults;
+use crate::model::advice::Step;
+use crate::model::error::{Error, Result};
+use crate::model::table::Table;
+use crate::observe::status;
+use crate::pipeline::catalog::Catalog;
+use crate::pipeline::obstacles::{self, Job};
+use crate::pipeline::state::SCHEMA_VERSION;
+use crate::postgres::{Connection, Partman};
+
+const CHECK: &str = "partitions";
+
+pub(super) async fn check(
+    db: &mut Connection,
+    catalog: &Catalog,
+    results: &mut CheckResults,
+) -> Result<()> {
+    let found = match (&catalog.table, catalog.schema_version) {
+        (Some(table), Some(..=SCHEMA_VERSION)) => {
+            Job::stored(db, table.oid).await?.zip(Some(table))
+        }
+        _ => None,
+    };
+    let Some((job, table)) = found else {
+        results.pass(CHECK, "walpost manages none");
+        return Ok(());
+    };
+    let (init, retry) = (Step::walpost("init"), Step::walpost("maintain"));
+    let obstacle = obstacles::find(db, table.oid, &job, init, retry).await?;
+    match (job, obstacle) {
+        (Job::Partitions, Some(error)) => results.problem(CHECK, error),
+        (Job::Partitions, None) => partitions(db, catalog, table, results).await?,
+        (Job::Deletes { time_column }, obstacle) => {
+            results.pass(CHECK, "walpost manages none");
+            obstacle.into_iter().for_each(|error| results.problem("retention", error));
+            results.pass("retention", format!("old rows are deleted, by column {time_column:?}"));
+        }
+    }
+    Ok(())
+}
+
+async fn partitions(
+    db: &mut Connection,
+    catalog: &Catalog,
+    table: &Table,
+    results: &mut CheckResults,
+) -> Result<()> {
+    let figures = match status::partitions(db, table.oid).await {
+        Err(error) if error.is_timeout() => {
+            let cause = format!("another transaction has locked {table}");
+            results.warn(CHECK, cause, Step::again().lead_in("when it has ended"));
+            return Ok(());
+        }
+        figures => figures?,
+    };
+    let (Some(figures), Some(partman)) = (figures, Partman::find(db).await?) else { return Ok(()) };
+    part_config(db, &partman, catalog, table, results).await?;
+    if figures.ahead < 2 {
+        let cause = format!("only {} are made ahead", figures.ahead);
+        results.warn(CHECK, cause, Step::walpost("maintain"));
+    }
+    if figures.default_rows > 0 {
+        let cause = format!("the default partition has rows: {}", figures.default_rows);
+        results.warn(CHECK, cause, Step::walpost("maintain"));
+    }
+    let version = partman.version.unwrap_or_default();
+    results.pass(CHECK, format!("{} ahead, by pg_partman {version}", figures.ahead));
+    Ok(())
+}
+
+/// pg_partman must leave the table's maintenance to walpost.
+async fn part_config(
+    db: &mut Connection,
+    partman: &Partman,
+    catalog: &Catalog,
+    table: &Table,
+    results: &mut CheckResults,
+) -> Result<()> {
+    match partman.config(db, table).await {
+        Ok(Some(config)) if config.has_retention => results.problem(
+            CHECK,
+            Error::fatal("pg_partman has a retention of its own, and can remove undelivered rows")
+                .next(Step::sql(config.switch_off)),
+        ),
+        Ok(Some(config)) if config.has_automatic_maintenance => results.warn(
+            CHECK,
+            "pg_partman's own maintenance is on, and may hold up inserts",
+            Step::sql(config.switch_off),
+        ),
+        // From version 4 of the schema, each round of maintenance tells pg_partman of the table.
+        Ok(None) if catalog.schema_version < Some(4) => results.problem(
+            CHECK,
+            Error::fatal(format!("pg_partman does not know {table}, so no partition is made"))
+                .next(Step::walpost("init"))
+                .then(Step::walpost("maintain")),
+        ),
+        Ok(_) => {}
+        Err(error) if error.code() == "42501" => results.skip(
+            "pg_partman",
+            "this role may not read part_config; walpost init --role grants that",
+        ),
+        Err(error) => return Err(error.into()),
+    }
+    Ok(())
+}

@@ -1,0 +1,132 @@
+//! What `init` checks about retention: before it changes anything, that maintenance can do what the
+//! flags ask for, and afterwards, that it can do what is stored.
+
+use postgres_protocol::escape::escape_identifier;
+use tracing::warn;
+
+use super::script::{Age, Plan};
+use crate::model::advice::Step;
+use crate::model::column_type::Kind;
+use crate::model::error::{Error, Result};
+use crate::model::name::TableName;
+use crate::model::table::Table;
+use crate::pipeline::catalog::Catalog;
+use crate::pipeline::obstacles::{self, Job};
+use crate::postgres::{Connection, RowExt};
+use crate::source::RowTime;
+
+pub(super) async fn check_before(
+    db: &mut Connection,
+    catalog: &Catalog,
+    plan: &Plan,
+) -> Result<()> {
+    let Some(table) = &catalog.table else {
+        return match plan.delete_after {
+            Some(Age::After(_)) if plan.is_partitioned => Err(has_partitions(plan)
+                .or(Step::again().flag("--no-partitions").lead_in("for a plain table"))),
+            _ if plan.is_partitioned => partition_names_are_free(db, &plan.pipeline.table).await,
+            _ => Ok(()),
+        };
+    };
+    let stored = match catalog.schema_version {
+        Some(_) => Job::stored(db, table.oid).await?,
+        None => None,
+    };
+    let stored_column = match (stored, plan.delete_after) {
+        (Some(Job::Partitions), Some(Age::After(_))) => return Err(has_partitions(plan)),
+        (Some(Job::Deletes { time_column }), Some(Age::After(_))) => time_column,
+        (Some(Job::Deletes { time_column }), None) if plan.time_column.is_some() => time_column,
+        (None, Some(Age::After(_))) => "created_at".into(),
+        _ => return Ok(()),
+    };
+    let time_column = plan.time_column.as_ref().map_or(stored_column, |name| {
+        table.column(name).map_or(&name.text, |(_, column)| &column.name).clone()
+    });
+    let job = Job::Deletes { time_column: time_column.clone() };
+    match obstacles::find(db, table.oid, &job, Step::again(), Step::again()).await? {
+        Some(error) => Err(error),
+        None => numbers_are_times(db, table, &time_column, plan).await,
+    }
+}
+
+/// Warns of flags that do nothing, and of what is in the way of the stored retention.
+pub(super) async fn check_after(db: &mut Connection, table: &Table, plan: &Plan) -> Result<()> {
+    let job = Job::stored(db, table.oid).await?;
+    if job != Some(Job::Partitions)
+        && (plan.detach_after.is_some() || matches!(plan.drop_after, Some(Age::After(_))))
+    {
+        warn!(
+            "--detach-after and --drop-after do nothing for {table}, as init did not partition it; \
+             --delete-after deletes its old rows"
+        );
+    }
+    let Some(job) = job else { return Ok(()) };
+    let retry = Step::walpost("maintain");
+    if let Some(error) = obstacles::find(db, table.oid, &job, Step::again(), retry).await? {
+        warn!("maintenance will fail, because {error}");
+    }
+    Ok(())
+}
+
+fn has_partitions(plan: &Plan) -> Error {
+    let mut drop_after = Step::again().without("--delete-after");
+    if let Some(Age::After(age)) = plan.delete_after {
+        let age = match age.as_secs() {
+            seconds if seconds % 86_400 == 0 => format!("{}d", seconds / 86_400),
+            seconds => format!("{seconds}s"),
+        };
+        drop_after = drop_after.with("--drop-after", age);
+    }
+    Error::usage("--delete-after is for a table that init does not partition")
+        .note("The old rows of a partitioned outbox go with their partition.")
+        .next(drop_after)
+}
+
+/// An outbox that was renamed leaves its partitions under their names, which pg_partman would need.
+async fn partition_names_are_free(db: &mut Connection, table: &TableName) -> Result<()> {
+    let sql = "
+        SELECT min(format('%I.%I', nspname, relname)) AS example,
+               string_agg(format('ALTER TABLE %I.%I RENAME TO %I;', nspname, relname,
+                                 left(relname, 40) || '_' || c.oid), ' ' ORDER BY relname) AS renames
+        FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+        WHERE nspname = coalesce($1, current_schema()) AND relkind = 'r' AND relname IN (
+            SELECT left($2, 63 - length(suffix)) || suffix
+            FROM (SELECT '_p' || to_char(current_date + day, style)
+                  FROM generate_series(0, 7) day, unnest(ARRAY['YYYYMMDD', 'YYYY_MM_DD']) style
+                  UNION SELECT '_default') suffixes(suffix))
+        HAVING count(*) > 0";
+    let Some(row) = db.query_opt(sql, &[&table.schema, &table.name]).await? else { return Ok(()) };
+    let (example, renames): (&str, &str) = (row.try_get("example")?, row.try_get("renames")?);
+    Err(Error::fatal(format!(
+        "the new outbox's partitions need names that are taken, such as {example}"
+    ))
+    .next(Step::sql(renames))
+    .then(Step::again()))
+}
+
+/// Refuses a column of numbers whose unit is neither given nor recognised, as no row would ever be old.
+async fn numbers_are_times(
+    db: &mut Connection,
+    table: &Table,
+    column_name: &str,
+    plan: &Plan,
+) -> Result<()> {
+    let column = table.columns.iter().flatten().find(|column| {
+        column.name == column_name && matches!(column.kind, Kind::Integer | Kind::Decimal)
+    });
+    let Some(column) = column.filter(|_| plan.time.unit.is_none()) else { return Ok(()) };
+    let sql = format!(
+        "SELECT count({}) > 0 AND count({}) = 0 AS is_no_time FROM (SELECT {0} FROM {table} LIMIT 1000) sample",
+        escape_identifier(column_name),
+        RowTime::new(column, plan.time, "UTC").latest()
+    );
+    match db.query_one(&sql, &[]).await {
+        Ok(row) if row.is_true("is_no_time")? => Err(Error::usage(format!(
+            "the numbers in column {column_name:?} of {table} are not times since 1970 in any usual unit"
+        ))
+        .next("name the column that says when a row was written with --time-column, or give --time-unit")),
+        // The role of `init` need not be able to read the table.
+        Err(error) if error.code() != "42501" => Err(error.into()),
+        _ => Ok(()),
+    }
+}
