@@ -8,7 +8,7 @@ use super::{OUTBOX_SQL, commands_under, shell};
 fn staging_is_made_from_a_dump_and_production_never_notices() {
     let production = Outbox::bare();
     production.sql(OUTBOX_SQL);
-    production.init(&[]).succeeds();
+    production.init(&["--delete-after", "7d"]).succeeds();
     let mut leader = production.stream(EXACTLY_ONCE);
     production.insert(1..=3, 1);
     production.db.wait_for_slot();

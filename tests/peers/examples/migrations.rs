@@ -30,7 +30,7 @@ impl Migrated {
         outbox.sql(OUTBOX_SQL);
         outbox
             .sql("ALTER TABLE outbox ADD note text; CREATE SCHEMA messaging; CREATE ROLE migrator");
-        outbox.init(&[]).succeeds();
+        outbox.init(&["--delete-after", "7d"]).succeeds();
         let table_oid = outbox.db.value("SELECT 'outbox'::regclass::oid");
         let leader = Some(outbox.stream(&[]));
         let mut migrated = Self { outbox, leader, table_oid };
