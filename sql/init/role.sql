@@ -4,6 +4,7 @@ DECLARE
     relay        name := nullif({{role_literal}}, '');
     application  name := nullif({{app_role_literal}}, '');
     outbox_table regclass := {{table_literal}}::regclass;
+    role_changes text[];
     -- The statements that the current role may not run.
     refused      text[] := '{}';
     command      text;
@@ -11,8 +12,7 @@ DECLARE
     may_grant    boolean;
     has_it       boolean;
 BEGIN
-    -- Who may make a role or let it replicate differs between versions and services, so this just tries.
-    FOREACH command IN ARRAY ARRAY(
+    role_changes := ARRAY(
         SELECT format('CREATE ROLE %I LOGIN;', given) FROM unnest(ARRAY[relay, application]) given
         WHERE given IS NOT NULL AND given NOT IN (SELECT rolname FROM pg_roles)
     ) || ARRAY(
@@ -22,7 +22,9 @@ BEGIN
         FROM to_regrole('rds_replication') rds
         WHERE relay IS NOT NULL AND NOT EXISTS (
             SELECT FROM pg_roles WHERE rolname = relay AND (rolsuper OR rolreplication OR pg_has_role(oid, rds, 'USAGE')))
-    ) LOOP
+    );
+    -- Who may make a role or let it replicate differs between versions and services, so this just tries.
+    FOREACH command IN ARRAY role_changes LOOP
         BEGIN
             EXECUTE command;
         EXCEPTION WHEN insufficient_privilege OR undefined_object THEN
@@ -43,7 +45,9 @@ BEGIN
         END IF;
     END LOOP;
 
+    -- The error also undoes the roles that were made, so the hint has all of them.
     IF cardinality(refused) > 0 THEN
+        refused := role_changes || ARRAY(SELECT one FROM unnest(refused) one WHERE one <> ALL (role_changes));
         RAISE 'role "%" may not set up the other roles', current_user
         USING ERRCODE = 'WP001', DETAIL = 'A superuser must first run the statements in the hint.',
               HINT = array_to_string(refused, ' ');

@@ -54,6 +54,8 @@ BEGIN
         SELECT id, CASE WHEN is_new_slot THEN confirmed_flush_lsn END,
                (pg_current_xact_id()::text::bigint + age(pg_current_xact_id()::xid) - age(p.xmin))::text::xid8
         FROM walpost.pipelines p JOIN pg_replication_slots ON slot_name = slot WHERE slot = {{slot}};
+
+        {{>mending/lost_record.sql}}
     EXCEPTION WHEN OTHERS OR query_canceled THEN
         -- A rollback does not undo a slot, and a slot that nobody reads fills the disk with WAL.
         IF is_new_slot THEN

@@ -1,7 +1,7 @@
 -- Version numbers for applications, which put them in the outbox's aggregate_version column.
 
 -- The last version given to each aggregate.
-IF old_version < 2 THEN
+IF 'aggregate_versions' = ANY (new_tables) THEN
     CREATE TABLE walpost.aggregate_versions (
         aggregate text PRIMARY KEY,
         version   bigint NOT NULL
@@ -13,6 +13,8 @@ END IF;
 CREATE OR REPLACE FUNCTION walpost.next_version(aggregate text)
 RETURNS bigint
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $function$
+    SELECT walpost.require_grant('walpost.next_version(text)', or_writes_events => true);
+
     INSERT INTO walpost.aggregate_versions AS v VALUES (next_version.aggregate, 1)
     ON CONFLICT (aggregate) DO UPDATE SET version = v.version + 1
     RETURNING version

@@ -1,24 +1,24 @@
--- Who may call the functions. Every role may call those listed here, so that `walpost run` needs
--- no grant. Each of them checks its caller before it changes anything or shows an event.
--- Every other function is for the schema's owner, and for roles that the owner grants it to.
---
--- A function that existed before this upgrade keeps its privileges, which a user may have changed.
-DECLARE
-    public_functions name[] := ARRAY[
-        'note_progress', 'note_gap', 'note_server', 'note_settings',
-        'take_parking', 'read_parked', 'write_parking',
-        'maintain', 'maintain_as_owner', 'maintain_until_done',
-        'parked_figures', 'partition_figures'];
-    new_function record;
-BEGIN
-    FOR new_function IN
-        SELECT oid::regprocedure AS signature, proname = ANY (public_functions) AS is_public
-        FROM pg_proc WHERE pronamespace = to_regnamespace('walpost') AND oid <> ALL (old_functions)
-    LOOP
-        IF new_function.is_public THEN
-            EXECUTE format('GRANT EXECUTE ON ROUTINE %s TO PUBLIC', new_function.signature);
-        ELSE
-            EXECUTE format('REVOKE ALL ON ROUTINE %s FROM PUBLIC', new_function.signature);
-        END IF;
-    END LOOP;
-END;
+-- Who owns what is new, and who may call the functions. parts.sql lists those that every role may call.
+-- A table or function that existed keeps its privileges, which a user may have changed, unless a restore
+-- has lost them all.
+FOR command IN
+    WITH functions AS (
+        SELECT oid::regprocedure AS signature, proname = ANY (before.public_names) AS is_public, oid <> ALL (old_functions) AS is_new
+        FROM pg_proc WHERE pronamespace = to_regnamespace('walpost')
+          AND (oid <> ALL (old_functions) OR before.has_lost_grants AND proname = ANY (before.function_names))
+    )
+    -- The functions call each other as their owner. So they must all have one owner, even if a superuser runs this.
+    SELECT format('ALTER %s OWNER TO %s', object, before.owner_name)
+    FROM (SELECT 'TABLE walpost.' || unnest(new_tables) UNION ALL SELECT 'ROUTINE ' || signature FROM functions WHERE is_new) new (object)
+    WHERE before.is_present AND before.owner_name <> quote_ident(current_user)
+    UNION ALL
+    SELECT format(CASE WHEN is_public THEN 'GRANT EXECUTE ON ROUTINE %s TO PUBLIC' ELSE 'REVOKE ALL ON ROUTINE %s FROM PUBLIC' END, signature)
+    FROM functions
+    UNION ALL
+    SELECT format('GRANT SELECT ON walpost.%I TO PUBLIC', name) FROM unnest(before.public_names) name
+    WHERE before.has_lost_grants AND name <> ALL (before.function_names)
+    UNION ALL
+    SELECT 'GRANT USAGE ON SCHEMA walpost TO PUBLIC' WHERE before.has_lost_grants
+LOOP
+    EXECUTE command;
+END LOOP;

@@ -21,7 +21,7 @@ WITH tables (name, since, is_public, own_column) AS (VALUES
     -- before it changes anything or shows an event.
     ('{note_progress, note_gap, take_parking, read_parked, write_parking, maintain, maintain_as_owner,
        parked_figures, partition_figures}'::name[], 3, true),
-    ('{maintain_until_done}', 4, true),
+    ('{note_server, note_settings, maintain_until_done}', 4, true),
     -- The others are for the schema's owner, and for roles that the owner grants them to.
     ('{is_trusted, require_trust, complete_record, publication_entry, next_version, decide, require_leader,
        first_parked, ranges, is_uncovered, note_left, note_partitions, lock_outbox, share_readers, pipelines_of,
@@ -30,7 +30,7 @@ WITH tables (name, since, is_public, own_column) AS (VALUES
     ('{end_of, uncovered_part, partition_key, share_owner, attach_day, name_for_partman, follow_in_partman,
        partman_settings, make_partition, require_no_obstacle, delivered_below, old_row_condition, delete_among,
        has_index_on, delete_batch, delete_delivered}', 4, false),
-    ('{forget_horizon, require_grant}', 4, false)
+    ('{forget_horizon, require_grant, publication_entry_by_oid}', 4, false)
 ), triggers (table_name, name, since, firing) AS (VALUES
     -- `pg_restore --disable-triggers` leaves a replica trigger firing as an ordinary one.
     ('pipelines', 'complete',   3, 'O'),
@@ -42,7 +42,8 @@ WITH tables (name, since, is_public, own_column) AS (VALUES
     ('pipelines', 'pipelines_delivery_check', 1, $$CHECK (delivery IN ('at-least-once', 'exactly-once'))$$),
     ('pipelines', 'pipelines_epoch_check',    1, 'CHECK (epoch BETWEEN 1 AND 65535)'),
     ('progress',  'progress_pkey',            1, 'PRIMARY KEY (pipeline)'),
-    ('progress',  'progress_pipeline_fkey',   1, 'FOREIGN KEY (pipeline) REFERENCES walpost.pipelines (id) ON DELETE CASCADE'),
+    -- mending/lost_tables.sql adds this foreign key, once both of its tables exist.
+    ('progress',  'progress_pipeline_fkey',   1, NULL),
     ('aggregate_versions', 'aggregate_versions_pkey', 2, 'PRIMARY KEY (aggregate)'),
     ('parking',    'parking_pkey',           2, 'PRIMARY KEY (pipeline)'),
     ('parking',    'parking_slot_key',       2, 'UNIQUE (slot)'),
@@ -55,12 +56,12 @@ WITH tables (name, since, is_public, own_column) AS (VALUES
     ('retention',  'retention_pkey',         3, 'PRIMARY KEY (outbox)'),
     ('partitions', 'partitions_pkey',        3, 'PRIMARY KEY (relation)'),
     ('partitions', 'partitions_state_check', 3, $$CHECK (state IN ('attached', 'detached', 'left', 'aside'))$$)
-), relations (kind, name, since, repair) AS (VALUES
-    ('index', 'parked_pipeline_unit_position_idx', 2,
+), relations (kind, table_name, name, since, repair) AS (VALUES
+    ('index', 'parked', 'parked_pipeline_unit_position_idx', 2,
      'CREATE INDEX parked_pipeline_unit_position_idx ON walpost.parked (pipeline, unit, position)'),
-    ('index', 'parked_pipeline_unit_position_idx1', 2,
+    ('index', 'parked', 'parked_pipeline_unit_position_idx1', 2,
      'CREATE INDEX parked_pipeline_unit_position_idx1 ON walpost.parked (pipeline, unit, position) WHERE is_stuck'),
-    ('sequence', 'actions_id_seq', 2, 'ALTER TABLE walpost.actions ALTER id ADD GENERATED ALWAYS AS IDENTITY')
+    ('sequence', 'actions', 'actions_id_seq', 2, 'ALTER TABLE walpost.actions ALTER id ADD GENERATED ALWAYS AS IDENTITY')
 ), found_tables AS MATERIALIZED (
     SELECT tables.*, c.oid, relowner, relacl FROM tables
     LEFT JOIN pg_class c ON relname = name::name AND relnamespace = to_regnamespace('walpost')
@@ -80,9 +81,10 @@ FROM triggers g JOIN found_tables t ON t.name = table_name
 UNION ALL
 SELECT 'constraint', k.name, k.since, false,
        (SELECT oid FROM pg_constraint WHERE conrelid = t.oid AND conname = k.name::name), NULL, NULL,
-       format('ALTER TABLE walpost.%s ADD CONSTRAINT %s %s', table_name, k.name, definition)
+       CASE WHEN t.oid IS NOT NULL THEN format('ALTER TABLE walpost.%s ADD CONSTRAINT %s ', table_name, k.name) || definition END
 FROM constraints k JOIN found_tables t ON t.name = table_name
 UNION ALL
-SELECT kind, name, since, false,
-       (SELECT oid FROM pg_class WHERE relname = name::name AND relnamespace = to_regnamespace('walpost')), NULL, NULL, repair
-FROM relations
+SELECT kind, r.name, r.since, false,
+       (SELECT oid FROM pg_class WHERE relname = r.name::name AND relnamespace = to_regnamespace('walpost')), NULL, NULL,
+       CASE WHEN t.oid IS NOT NULL THEN repair END
+FROM relations r JOIN found_tables t ON t.name = table_name

@@ -5,7 +5,7 @@
 -- never deliver, for example because it was dropped, or the table left the publication for a time.
 
 -- One row for each pipeline. It holds no event, so every role may read it.
-IF old_version < 1 THEN
+IF 'pipelines' = ANY (new_tables) THEN
     CREATE TABLE walpost.pipelines (
         slot        text PRIMARY KEY,
         id          uuid NOT NULL UNIQUE DEFAULT gen_random_uuid(),
@@ -56,7 +56,7 @@ END IF;
 
 -- The part of a pipeline's state that its leader keeps updating. The WAL of one update must fit the
 -- margin in walpost.note_progress(), so do not add a column, an index or a trigger to this table.
-IF old_version < 1 THEN
+IF 'progress' = ANY (new_tables) THEN
     CREATE TABLE walpost.progress (
         pipeline uuid PRIMARY KEY REFERENCES walpost.pipelines (id) ON DELETE CASCADE,
         -- The furthest WAL position that walpost may have confirmed. The leader raises it before it

@@ -157,6 +157,13 @@ impl Step {
         step.with_variable("--database-url", "OWNER_URL", meaning)
     }
 
+    /// As [`Self::run_by`], for any superuser.
+    #[must_use]
+    pub fn run_by_a_superuser(self) -> Self {
+        let step = self.without("--database-url-file").lead_in("as a superuser");
+        step.with_variable("--database-url", "OWNER_URL", "a connection string for a superuser")
+    }
+
     #[must_use]
     pub fn flag(self, flag: &str) -> Self {
         self.push(Argument::new(Some(flag.into()), None))

@@ -3,7 +3,8 @@
 //! [`Catalog::read`] runs every second beside the stream, so it takes no lock on any user's table.
 
 use super::locate;
-use super::state::{self, PipelineState, SCHEMA_VERSION};
+use super::schema::{self, SCHEMA_VERSION};
+use super::state::{self, PipelineState};
 use crate::model::error::Result;
 use crate::model::name::Pipeline;
 use crate::model::table::Table;
@@ -33,7 +34,7 @@ impl Catalog {
         // The slot is read before the state, because a leader raises the ceiling before it moves
         // the slot. In the other order, the slot could seem to have moved past the ceiling.
         let slot = slot(db, &pipeline.slot).await?;
-        let schema_version = state::schema_version(db).await?;
+        let schema_version = schema::usable_version(db, Some(&pipeline.slot)).await?;
         let state = match schema_version {
             Some(version @ ..=SCHEMA_VERSION) => state::read(db, &pipeline.slot, version).await?,
             _ => None,

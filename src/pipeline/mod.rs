@@ -1,5 +1,6 @@
 //! What Postgres knows about a pipeline, and the checks that find a gap in it.
 //!
+//! - `schema` finds the version of the `walpost` schema, and what a restore has left out of it.
 //! - `state` reads and writes the pipeline's row in the `walpost` schema. Messages and docs call
 //!   that row the "pipeline record".
 //! - `catalog` reads that state together with the server, table, publication and slot.
@@ -29,5 +30,6 @@ pub mod origin;
 pub mod recorded;
 pub mod related_tables;
 pub mod retention;
+pub mod schema;
 pub mod settings;
 pub mod state;

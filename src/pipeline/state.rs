@@ -5,20 +5,17 @@
 use std::fmt;
 
 use super::origin::{self, Provenance};
+use super::schema;
+pub use super::schema::SCHEMA_VERSION;
 use super::settings::Settings;
 use crate::kafka::checkpoint::Checkpoint;
-use crate::model::advice::Step;
-use crate::model::error::{Error, Result};
+use crate::model::error::Result;
 use crate::model::event::{Delivery, Lsn};
 use crate::model::name::SlotName;
 use crate::model::table::Table;
 use crate::parking::store::row::ascii;
 use crate::postgres::{Connection, Params, PgError, RowExt, Xid8};
 
-/// The newest format of the `walpost` schema that this release reads.
-pub const SCHEMA_VERSION: u32 = 4;
-/// Only `init` works on a schema that is older than this, by upgrading it.
-const OLDEST_SCHEMA_VERSION: u32 = 3;
 /// How the `gap` column stores [`Gap::UnfinishedBackfill`]. Other releases read and write the same
 /// text, so it must never change.
 pub const UNFINISHED_BACKFILL: &str = "its backfill has not finished";
@@ -94,27 +91,9 @@ pub struct ProgressUpdate {
     pub layout: String,
 }
 
-/// The version of the `walpost` schema, or `None` if `init` has not made it.
-///
-/// Every command but `init` passes through here, and so refuses a schema that is too old.
+/// [`schema::usable_version`], for work that reads no pipeline's progress.
 pub async fn schema_version(db: &mut Connection) -> Result<Option<u32>> {
-    match stored_schema_version(db).await? {
-        Some(version @ ..OLDEST_SCHEMA_VERSION) => Err(Error::fatal(format!(
-            "the walpost schema has version {version}, and walpost init must upgrade it first"
-        ))
-        .next(Step::walpost("init"))),
-        version => Ok(version),
-    }
-}
-
-/// [`schema_version`], however old the schema is.
-pub async fn stored_schema_version(db: &mut Connection) -> Result<Option<u32>, PgError> {
-    let sql = "SELECT FROM pg_tables WHERE schemaname = 'walpost' AND tablename = 'schema_version'";
-    if !db.exists(sql, &[]).await? {
-        return Ok(None);
-    }
-    let row = db.query_one("SELECT version FROM walpost.schema_version", &[]).await?;
-    row.unsigned_opt("version")
+    schema::usable_version(db, None).await
 }
 
 /// The owner of the `walpost` schema's tables, unless this role has that owner's rights.

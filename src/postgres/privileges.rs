@@ -63,3 +63,29 @@ pub async fn to_insert(
         WHERE EXISTS (SELECT FROM unnest($2) name WHERE NOT has_table_privilege(name, 'INSERT'))";
     db.value_opt(sql, &[&privileges, &tables]).await
 }
+
+/// The owner of the `walpost` schema's tables, or else of the outbox, if the current role owns neither. Before
+/// either exists, it is the database's owner, unless that is only the superuser who made the database.
+pub async fn other_owner(db: &mut Connection, table: Option<&Table>) -> Result<Option<String>> {
+    let sql = "
+        WITH of_tables AS (
+            SELECT relowner AS owner, oid = $1 AS is_outbox FROM pg_class
+            WHERE oid = $1 OR (relname = 'pipelines' AND relnamespace = to_regnamespace('walpost'))
+        ), owners AS (
+            TABLE of_tables UNION ALL
+            SELECT datdba, false FROM pg_database JOIN pg_roles r ON r.oid = datdba
+            WHERE datname = current_database() AND NOT rolsuper AND NOT EXISTS (TABLE of_tables)
+              AND NOT has_database_privilege(datname, 'CREATE')
+        )
+        SELECT pg_get_userbyid(owner)::text FROM owners
+        WHERE NOT EXISTS (SELECT FROM owners WHERE pg_has_role(owner, 'USAGE')) ORDER BY is_outbox LIMIT 1";
+    db.value_opt(sql, &[&table.map(|table| table.oid)]).await
+}
+
+/// The role to log in as for the rights of `role`. That is the role itself, unless it is a group.
+pub async fn login_for(db: &mut Connection, role: &str) -> Result<String> {
+    let sql = "
+        SELECT rolname::text FROM pg_roles WHERE rolcanlogin AND pg_has_role(oid, $1::name, 'USAGE')
+        ORDER BY rolname <> $1, rolsuper, NOT rolreplication, rolname LIMIT 1";
+    Ok(db.value_opt(sql, &[&role]).await?.unwrap_or_else(|| role.into()))
+}

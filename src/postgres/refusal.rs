@@ -19,7 +19,8 @@ pub(super) fn advice(info: &ConnInfo, is_replication: bool, error: &PgError) -> 
     };
     match error.code() {
         "42501" if is_replication => as_superuser(format!("ALTER ROLE {role} REPLICATION"))
-            .or(Step::sql(format!("GRANT rds_replication TO {role}")).lead_in("on Amazon RDS")),
+            .or(Step::sql(format!("GRANT rds_replication TO {role}")).lead_in("on Amazon RDS"))
+            .or("if this is your application's role, connect instead as one that walpost init --role has set up"),
         "42501" => as_superuser(format!("GRANT CONNECT ON DATABASE {database} TO {role}")),
         "28P01" => "correct the password in the URL, PGPASSWORD or ~/.pgpass".into(),
         "28000" if message.ends_with("is not permitted to log in") => {

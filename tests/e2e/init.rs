@@ -224,8 +224,7 @@ fn the_advice_for_missing_privileges_is_enough_for_an_ordinary_role() {
         4,
         &["ALTER ROLE \"App\" REPLICATION;", "GRANT CREATE ON DATABASE postgres TO \"App\";"],
     );
-    outbox.db.execute(refused.next().strip_prefix("as a superuser: ").unwrap());
-    init().succeeds();
+    refused.advice().follow(&outbox.db).succeeds();
 
     // An application needs only INSERT, and the relay only REPLICATION.
     outbox.sql("CREATE ROLE writer; CREATE ROLE relay LOGIN; GRANT INSERT ON outbox TO writer");

@@ -20,7 +20,7 @@ fn run_script(outbox: &Outbox, script: &str) {
     outbox.db.execute(slot);
 }
 
-fn at_version(version: u32) -> Outbox<'static> {
+pub fn at_version(version: u32) -> Outbox<'static> {
     let outbox = Outbox::bare();
     run_script(&outbox, frozen_script(version));
     assert_eq!(outbox.db.value("SELECT version FROM walpost.schema_version"), version.to_string());
@@ -34,9 +34,10 @@ fn upgrade(outbox: &Outbox, from: u32) {
 
 /// Every object of the schema as `pg_dump` writes it. That includes columns, defaults, constraints,
 /// indexes, triggers, function bodies and settings, owners, grants and comments.
-fn definitions(outbox: &Outbox) -> Vec<String> {
+pub fn definitions(outbox: &Outbox) -> Vec<String> {
+    let url = outbox.postgres.url("postgres", &outbox.db.value("SELECT current_database()"));
     let mut pg_dump = outbox.postgres.program("pg_dump");
-    let dump = succeeds(pg_dump.args(["--schema-only", "--schema=walpost", &outbox.db.url]));
+    let dump = succeeds(pg_dump.args(["--schema-only", "--schema=walpost", &url]));
     assert!(dump.contains("CREATE FUNCTION walpost.note_progress"), "{dump}");
     // The psql commands \restrict and \unrestrict carry a random key.
     let lines: Vec<_> = dump.lines().filter(|line| !line.starts_with('\\')).collect();
@@ -45,15 +46,19 @@ fn definitions(outbox: &Outbox) -> Vec<String> {
 
 #[track_caller]
 fn assert_same_schema(upgraded: &Outbox, new: &Outbox) {
-    let (upgraded, new) = (definitions(upgraded), definitions(new));
+    assert_same_definitions(&definitions(upgraded), &definitions(new));
+}
+
+#[track_caller]
+pub fn assert_same_definitions(upgraded: &[String], new: &[String]) {
     let only_in = |these: &[String], others: &[String]| -> String {
         these.iter().filter(|object| !others.contains(object)).cloned().collect()
     };
     assert!(
         upgraded == new,
         "only in the upgraded schema:\n{}\nonly in the new schema:\n{}",
-        only_in(&upgraded, &new),
-        only_in(&new, &upgraded)
+        only_in(upgraded, new),
+        only_in(new, upgraded)
     );
 }
 

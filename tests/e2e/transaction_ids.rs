@@ -55,7 +55,8 @@ fn after_a_dump_and_restore_every_row_is_compared() {
 
 #[test]
 fn on_a_clone_that_logical_replication_has_kept_up_every_row_is_compared() {
-    let as_in_version_3 = "DROP TRIGGER IF EXISTS replicated ON walpost.progress";
+    let as_in_version_3 = "CREATE OR REPLACE FUNCTION walpost.forget_horizon() RETURNS trigger
+                           LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END'";
     for (before, after) in [(as_in_version_3, ""), ("", SAME_ID_BY_CHANCE)] {
         let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
         outbox.sql(&format!("{before}; CREATE PUBLICATION clone FOR ALL TABLES"));

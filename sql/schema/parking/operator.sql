@@ -7,6 +7,8 @@ CREATE OR REPLACE FUNCTION walpost.decide(
     slot_name text, verdict text, at_position text, of_topic bytea, new_payload bytea, who text)
 RETURNS bigint
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $function$
+    SELECT walpost.require_grant('walpost.decide(text, text, text, bytea, bytea, text)');
+
     UPDATE walpost.parking SET decisions = decisions + 1 WHERE slot = slot_name;
 
     -- The rows before a queue's first stuck row are left alone, because the leader may be sending them.

@@ -6,7 +6,7 @@
 
 -- One row for each slot. A change to the slot's parked events locks this row first. The row is kept
 -- when its pipeline is deleted, so that the next pipeline on the slot inherits the parked events.
-IF old_version < 2 THEN
+IF 'parking' = ANY (new_tables) THEN
     CREATE TABLE walpost.parking (
         pipeline  uuid PRIMARY KEY,
         slot      text NOT NULL UNIQUE,
@@ -30,7 +30,7 @@ IF old_version < 2 THEN
 END IF;
 
 -- One row for each parked event.
-IF old_version < 2 THEN
+IF 'parked' = ANY (new_tables) THEN
     CREATE TABLE walpost.parked (
         pipeline    uuid,
         position    text COLLATE "C",
@@ -65,7 +65,7 @@ END IF;
 
 -- The events that did not reach their topic as they were written, because they were skipped,
 -- dead-lettered or sent with a replacement payload.
-IF old_version < 2 THEN
+IF 'outcomes' = ANY (new_tables) THEN
     CREATE TABLE walpost.outcomes (
         pipeline uuid,
         position text COLLATE "C",
@@ -80,7 +80,7 @@ IF old_version < 2 THEN
 END IF;
 
 -- The audit log of operators' decisions, with one row for each event that a decision changed.
-IF old_version < 2 THEN
+IF 'actions' = ANY (new_tables) THEN
     CREATE TABLE walpost.actions (
         id             bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
         pipeline       uuid NOT NULL,

@@ -7,7 +7,7 @@
 
 -- One row for each outbox that `init` has partitioned, or has given a --delete-after. A partition's age
 -- counts from the end of its day.
-IF old_version < 3 THEN
+IF 'retention' = ANY (new_tables) THEN
     CREATE TABLE walpost.retention (
         outbox         regclass PRIMARY KEY,
         -- NULL means that `init` did not partition the outbox.
@@ -49,7 +49,7 @@ END IF;
 -- One row for each table that holds or has held an outbox's rows. The row stays until the table is gone
 -- and its events are known to be delivered. A table counts as gone unless both its oid and its name
 -- match, so that walpost never mistakes another table for it. known_partitions.sql has the one exception.
-IF old_version < 3 THEN
+IF 'partitions' = ANY (new_tables) THEN
     CREATE TABLE walpost.partitions (
         relation regclass PRIMARY KEY,
         name     text NOT NULL,

@@ -11,7 +11,8 @@ use crate::observe::backlog;
 use crate::pipeline::catalog::Catalog;
 use crate::pipeline::context::Outbox;
 use crate::pipeline::history_check::HistoryCheck;
-use crate::pipeline::state::{PipelineState, SCHEMA_VERSION};
+use crate::pipeline::schema::{SCHEMA_VERSION, Schema};
+use crate::pipeline::state::PipelineState;
 use crate::pipeline::{checks, copy, gap, related_tables};
 use crate::postgres::catalog::{self, has_standby, is_pooled, setting};
 use crate::postgres::server_settings::{alter_system, reload};
@@ -205,6 +206,12 @@ impl Checker<'_> {
         results.pass("slot", format!("\"{}\" uses pgoutput, and has its WAL", pipeline.slot));
 
         results.require("record", checks::schema(catalog.schema_version));
+        if let Some(schema) = Schema::read(db).await? {
+            for fault in schema.faults() {
+                let init = schema.as_owner(db, Step::walpost("init")).await?;
+                results.warn("record", format!("the walpost schema {fault}"), init);
+            }
+        }
         if let Some(state) = &catalog.state {
             results.require("record", checks::matches_flags(catalog, state, pipeline));
         }

@@ -228,7 +228,7 @@ async fn forget_copies(flags: &PipelineFlags, database: &ConnInfo, plan: &mut Pl
 }
 
 fn table_alone(plan: &Plan) -> Result<String> {
-    if plan.role.is_some() || plan.app_role.is_some() {
+    if plan.has_roles() {
         return Err(Error::usage("--print-sql=table prints no roles and no grants")
             .note("Give --role and --app-role to the walpost init that runs at deploy time.")
             .next(Step::again().without("--role").without("--app-role")));

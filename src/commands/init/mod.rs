@@ -1,22 +1,26 @@
 //! `walpost init`: creates what a pipeline lacks, and adopts what it has.
 
 pub(super) mod command;
+mod execute;
 mod fresh;
 mod preflight;
 mod readiness;
 mod retention;
+mod roles;
 mod script;
+mod upgrade;
 
-use tracing::{debug, info};
+use tracing::debug;
 
+use self::execute::execute;
 pub use self::script::{Age, PayloadType, Plan, Script};
 use crate::model::error::Result;
 use crate::model::table::Table;
 use crate::pipeline::catalog::Catalog;
 use crate::pipeline::settings::Settings;
-use crate::pipeline::state::{self, SCHEMA_VERSION};
+use crate::pipeline::state::Gap;
 use crate::pipeline::{checks, lifecycle};
-use crate::postgres::{ConnInfo, Connection, catalog, connect, naming_blockers};
+use crate::postgres::{ConnInfo, Connection, catalog, connect};
 
 /// One of the pipeline's objects, after `init`.
 #[derive(Debug)]
@@ -31,12 +35,17 @@ pub async fn init(database: &ConnInfo, plan: &Plan) -> Result<Vec<Object>> {
     let pipeline = &plan.pipeline;
     let mut db = open(database, &script).await?;
     let before = Catalog::read(&mut db, pipeline).await?;
+    let exact = with_exact_table(&mut db, &before, plan).await?;
+    let script = Script::new(&exact)?;
+    let is_recorded_table =
+        |state| before.table.is_some() && checks::matches_flags(&before, state, pipeline).is_ok();
+    if plan.has_roles() && before.state.as_ref().is_some_and(is_recorded_table) {
+        roles::execute(&mut db, database, &before, &script.roles).await?;
+    }
     preflight::check(&mut db, &before, plan).await?;
     preflight::can_decode(database, &before, plan).await?;
-    let exact = with_exact_table(&mut db, &before, plan).await?;
     retention::check_before(&mut db, &before, &exact).await?;
-    let script = Script::new(&exact)?;
-    execute(&mut db, database, &script.objects).await?;
+    roles::execute(&mut db, database, &before, &script.objects).await?;
     let create_slot = async {
         let after = Catalog::read(&mut db, pipeline).await?;
         let table = checks::table(&after, pipeline)?.clone();
@@ -50,6 +59,7 @@ pub async fn init(database: &ConnInfo, plan: &Plan) -> Result<Vec<Object>> {
     })?;
     if before.state.is_none() {
         remember_flags(&mut db, plan, &table).await?;
+        report_a_lost_record(&mut db, plan).await?;
     }
     retention::check_after(&mut db, &table, plan).await?;
     readiness::warn(database, &db, &before, plan, &table).await;
@@ -76,13 +86,7 @@ async fn open(database: &ConnInfo, script: &Script) -> Result<Connection> {
     if server.is_standby {
         return Err(checks::on_a_standby(&db.server()));
     }
-    // The upgrade comes before the checks that refuse a gap, because `recover` needs an upgraded
-    // schema.
-    if let Some(version @ ..SCHEMA_VERSION) = state::stored_schema_version(&mut db).await? {
-        preflight::may_upgrade(&mut db, version).await?;
-        execute(&mut db, database, &script.upgrade).await?;
-        info!("upgraded the walpost schema from version {version} to {SCHEMA_VERSION}");
-    }
+    upgrade::upgrade_or_mend(&mut db, database, &script.upgrade).await?;
     Ok(db)
 }
 
@@ -111,6 +115,11 @@ async fn remember_flags(db: &mut Connection, plan: &Plan, table: &Table) -> Resu
     Ok(())
 }
 
-async fn execute(db: &mut Connection, database: &ConnInfo, sql: &str) -> Result<()> {
-    naming_blockers(database, db.backend_pid(), "init", db.batch_execute(sql)).await
+/// The script starts a pipeline with a gap if it finds the remains of a record that was lost.
+async fn report_a_lost_record(db: &mut Connection, plan: &Plan) -> Result<()> {
+    let catalog = Catalog::read(db, &plan.pipeline).await?;
+    match catalog.state.as_ref().and_then(|state| state.gap.as_ref()) {
+        Some(Gap::Noted(_)) => checks::state(&catalog, &plan.pipeline),
+        _ => Ok(()),
+    }
 }

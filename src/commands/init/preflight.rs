@@ -1,22 +1,15 @@
 //! Finds what would make `init` fail before it changes anything, and gives the exact fix.
 
+use super::roles;
 use super::script::Plan;
 use crate::model::advice::Step;
 use crate::model::error::{Error, Result};
 use crate::observe::backlog;
 use crate::pipeline::catalog::Catalog;
-use crate::pipeline::state::{self, PipelineState};
+use crate::pipeline::state::PipelineState;
 use crate::pipeline::{checks, column_values, lifecycle};
 use crate::postgres::{ConnInfo, Connection, Partman, catalog, privileges};
 use crate::source::Layout;
-
-pub(super) async fn may_upgrade(db: &mut Connection, version: u32) -> Result<()> {
-    let Some(owner) = state::missing_owner(db).await? else { return Ok(()) };
-    Err(Error::fatal(format!(
-        "the walpost schema has version {version}, and only its owner can upgrade it"
-    ))
-    .next(Step::again().run_by(&owner)))
-}
 
 pub(super) async fn check(db: &mut Connection, catalog: &Catalog, plan: &Plan) -> Result<()> {
     checks::schema(catalog.schema_version)?;
@@ -55,10 +48,7 @@ pub(super) async fn check(db: &mut Connection, catalog: &Catalog, plan: &Plan) -
         fixes.extend(partman(db, catalog, plan).await?);
     }
     if !fixes.is_empty() {
-        let role = catalog::current_role(db).await?;
-        return Err(Error::fatal(format!("role {role:?} lacks privileges that init needs"))
-            .note("A superuser can instead run what walpost init --print-sql prints.")
-            .next(format!("as a superuser: {}", fixes.join(" "))));
+        return Err(roles::lacks_privileges(db, catalog, plan, &fixes).await?);
     }
     if catalog.slot.is_some()
         && catalog.publication.is_none()

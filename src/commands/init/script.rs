@@ -10,8 +10,9 @@ use postgres_protocol::escape::escape_literal;
 
 use crate::model::error::{Error, Result};
 use crate::model::name::{Name, Pipeline};
+use crate::pipeline::schema::SCHEMA_VERSION;
 use crate::pipeline::settings::RecordFlags;
-use crate::pipeline::state::{SCHEMA_VERSION, UNFINISHED_BACKFILL};
+use crate::pipeline::state::UNFINISHED_BACKFILL;
 use crate::source::{Layout, TimeReading};
 
 /// Pairs each path under `sql/` with the text of its file.
@@ -22,6 +23,7 @@ macro_rules! templates {
 }
 
 const TEMPLATES: &[(&str, &str)] = templates![
+    "init/grant_roles.sql",
     "init/install_schema.sql",
     "init/role.sql",
     "init/role_privileges.sql",
@@ -32,6 +34,10 @@ const TEMPLATES: &[(&str, &str)] = templates![
     "init/upgrade.sql",
     "known_partitions.sql",
     "maintenance_obstacles.sql",
+    "mending/constraints.sql",
+    "mending/lost_record.sql",
+    "mending/lost_tables.sql",
+    "mending/rows.sql",
     "migrations/to_version_2.sql",
     "migrations/to_version_3.sql",
     "migrations/to_version_4.sql",
@@ -42,6 +48,7 @@ const TEMPLATES: &[(&str, &str)] = templates![
     "outbox/table.sql",
     "publication_entry.sql",
     "schema/aggregate_versions.sql",
+    "schema/condition.sql",
     "schema/function_privileges.sql",
     "schema/horizon.sql",
     "schema/parking/leader.sql",
@@ -108,9 +115,17 @@ pub struct Plan {
     pub needs_a_table: bool,
 }
 
+impl Plan {
+    pub fn has_roles(&self) -> bool {
+        self.role.is_some() || self.app_role.is_some()
+    }
+}
+
 pub struct Script {
-    /// The part of `objects` that upgrades the `walpost` schema, to be run by itself.
+    /// The part of `objects` that upgrades or mends the `walpost` schema, to be run by itself.
     pub upgrade: String,
+    /// The part of `objects` that sets up the roles, to be run by itself.
+    pub roles: String,
     /// Step 1: the table, the publication and the `walpost` schema.
     pub objects: String,
     /// Step 2: the slot and the pipeline's state. It needs a transaction of its own.
@@ -135,6 +150,7 @@ impl Script {
         let render = |path| fill(&expand_includes(path, plan), &values);
         Ok(Self {
             upgrade: render("init/upgrade.sql"),
+            roles: render("init/grant_roles.sql"),
             objects: render("init/step_1_objects.sql"),
             slot: render(match plan.backfill {
                 Some(_) => "init/step_2_backfill.sql",
@@ -221,7 +237,7 @@ fn template(path: &str, plan: &Plan) -> &'static str {
         "outbox/partitions.sql" if !plan.is_partitioned => {
             "NULL; -- A plain table has no partitions."
         }
-        "init/role.sql" if plan.role.is_none() && plan.app_role.is_none() => "",
+        "init/role.sql" if !plan.has_roles() => "",
         _ => TEMPLATES.iter().find(|(known, _)| *known == path).expect("a path in TEMPLATES").1,
     }
 }

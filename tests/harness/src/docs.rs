@@ -10,3 +10,11 @@ pub fn from_migration_guide(text: &str) -> String {
     assert_eq!(found.len(), 1, "passages that have {text:?}");
     found[0].replace("\\\"", "\"")
 }
+
+/// The code blocks under this heading of docs/setup.md, in their order.
+pub fn from_setup_page(heading: &str) -> Vec<String> {
+    let page = include_str!("../../../docs/setup.md");
+    let (_, rest) = page.split_once(&format!("\n## {heading}\n")).expect("the heading");
+    let blocks = rest.split("\n## ").next().unwrap().split("```").skip(1).step_by(2);
+    blocks.map(|block| block.split_once('\n').unwrap().1.trim().into()).collect()
+}
