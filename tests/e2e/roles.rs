@@ -53,6 +53,8 @@ fn the_documented_roles_can_do_their_own_work_and_no_more() {
     let [owner, app, relay] =
         ["shop_owner", "shop_app", "shop_relay"].map(|role| outbox.postgres.url(role, "shop"));
 
+    // Before Postgres 15 a database's owner does not own this schema, and so cannot grant its use.
+    outbox.sql("ALTER SCHEMA public OWNER TO shop_owner");
     outbox.sql("SET ROLE shop_owner; ALTER TABLE outbox ADD number serial; RESET ROLE");
     init(&owner, &["--app-role", "shop_app"]).succeeds();
     run_as(&app, &outbox.with_topic("INSERT INTO outbox (topic) VALUES ($topic) RETURNING *"))
