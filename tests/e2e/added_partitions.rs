@@ -67,8 +67,11 @@ fn partition_counts_are_refreshed_in_the_background_in_one_request() {
     let mut walpost = outbox.stream(&["--log-level", "debug", "-X", "debug=metadata"]);
     outbox.sql(&insert);
     walpost.wait_for_log_times("Request metadata for 5 topic(s): describe topics", 3);
+    // The very first look-up is made twice if librdkafka leaves the bootstrap connection just then.
+    let lookups = || walpost.log().matches("topic(s): application requested").count();
+    let for_first_events = lookups();
+    assert!(for_first_events >= 5, "{for_first_events}");
     outbox.sql(&insert);
     outbox.db.wait_for_slot();
-    let lookups = walpost.log().matches("topic(s): application requested").count();
-    assert_eq!(lookups, 5, "only a topic's first event waits for a look-up");
+    assert_eq!(lookups(), for_first_events, "only a topic's first event waits for a look-up");
 }

@@ -126,7 +126,7 @@ fn each_kind_of_poison_is_parked_and_one_with_no_key_parks_alone() {
         let causes = [
             ("NULL", 1),
             ("not a legal", 1),
-            ("JSON object", 2),
+            ("headers cannot be read", 2),
             ("too large to read", 2),
             ("refuses", 1),
             ("too large for its topic", 1),

@@ -290,7 +290,7 @@ fn it_refuses_other_record_flags_than_the_leader_had() {
     outbox.catch_up(&flags).succeeds();
     outbox.drop_slot();
     outbox
-        .recover(&flags[2..])
+        .recover(&["--header", "other=key"])
         .exits(4, &[&format!("--topic-template '{}'", outbox.topic), "--other-layout"]);
     outbox.recover(&[&flags[..], &["--dry-run"]].concat()).succeeds();
     outbox.recover(&["--other-layout"]).succeeds();

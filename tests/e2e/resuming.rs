@@ -99,5 +99,5 @@ fn a_renamed_key_column_is_still_followed_after_a_reconnect() {
     outbox.sql("ALTER TABLE outbox DROP aggregate; INSERT INTO outbox (topic) VALUES ($topic)");
     outbox.db.wait_for_slot();
     walpost.terminate().exits(0, &["without its key column"]);
-    outbox.catch_up(&[]).exits(0, &["absent_columns=\"key\""]);
+    outbox.catch_up(&[]).exits(4, &["has been dropped", "--key-column ''"]);
 }
