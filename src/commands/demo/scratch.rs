@@ -28,6 +28,37 @@ impl ScratchPostgres {
     /// Makes the cluster, with `settings` as its last lines of configuration. It listens only on
     /// a socket in [`Self::dir`], and trusts whoever reaches that.
     pub fn create(bin: Option<PathBuf>, settings: &str) -> Result<Self> {
+        let postgres = Self::empty(bin)?;
+        let arguments = [
+            "-D",
+            "data",
+            "-U",
+            "postgres",
+            "-A",
+            "trust",
+            "-E",
+            "UTF8",
+            "--locale=C",
+            "--no-sync",
+        ];
+        postgres
+            .run("initdb", &arguments)
+            .and_then(|()| postgres.configure(settings))
+            .map_err(failed)?;
+        Ok(postgres)
+    }
+
+    /// Like [`Self::create`], but much faster: it copies this cluster, which must not be running. The copy
+    /// has the same system id.
+    pub fn copy(&self, settings: &str) -> Result<Self> {
+        let copy = Self::empty(Some(self.bin.clone()))?;
+        let mut command = copy.command(Path::new("cp"));
+        let copied = run_to_end(command.arg("-pR").arg(self.dir.join("data")).arg("data"), "cp");
+        copied.and_then(|()| copy.configure(settings)).map_err(failed)?;
+        Ok(copy)
+    }
+
+    fn empty(bin: Option<PathBuf>) -> Result<Self> {
         let bin =
             bin.or_else(installed).filter(|bin| bin.join("initdb").exists()).ok_or_else(|| {
                 Error::fatal("Postgres's server programs (initdb, pg_ctl) were not found")
@@ -44,33 +75,21 @@ impl ScratchPostgres {
         let dir = tempfile::Builder::new().prefix("walpost-").tempdir().map_err(failed)?.keep();
         let bin = std::path::absolute(bin).map_err(failed)?;
         let mut postgres = Self { bin, dir, account, cleanup: None };
-        postgres.prepare(settings).map_err(failed)?;
+        postgres.prepare().map_err(failed)?;
         Ok(postgres)
     }
 
-    fn prepare(&mut self, settings: &str) -> io::Result<()> {
+    fn prepare(&mut self) -> io::Result<()> {
         fs::set_permissions(&self.dir, std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
         self.give(&self.dir)?;
         let mut cleanup = self.command(Path::new("sh"));
         cleanup.args(["-c", CLEANUP_SCRIPT, "cleanup"]).arg(self.bin.join("pg_ctl")).arg(&self.dir);
         cleanup.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
         self.cleanup = Some(cleanup.spawn()?);
+        Ok(())
+    }
 
-        self.run(
-            "initdb",
-            &[
-                "-D",
-                "data",
-                "-U",
-                "postgres",
-                "-A",
-                "trust",
-                "-E",
-                "UTF8",
-                "--locale=C",
-                "--no-sync",
-            ],
-        )?;
+    fn configure(&self, settings: &str) -> io::Result<()> {
         let socket = self.dir.display().to_string().replace('\'', "''");
         let ours = format!(
             "listen_addresses = ''\nunix_socket_directories = '{socket}'\nport = 5432\nwal_level = logical"
@@ -93,14 +112,7 @@ impl ScratchPostgres {
 
     /// Runs one of Postgres's programs in [`Self::dir`].
     pub fn run(&self, program: &str, arguments: &[&str]) -> io::Result<()> {
-        let output = self.command(&self.bin.join(program)).args(arguments).output()?;
-        // pg_upgrade, for one, explains a failure on its standard output.
-        let printed = [output.stdout, output.stderr].concat();
-        let printed = String::from_utf8_lossy(&printed);
-        match output.status.success() {
-            true => Ok(()),
-            false => Err(io::Error::other(format!("{program}: {}", printed.trim()))),
-        }
+        run_to_end(self.command(&self.bin.join(program)).args(arguments), program)
     }
 
     /// The program runs in a process group of its own, so that Ctrl-C does not reach it, and
@@ -121,6 +133,18 @@ impl Drop for ScratchPostgres {
         // the directory, so that is tried again here.
         let _ = self.cleanup.as_mut().map(Child::wait);
         let _ = fs::remove_dir_all(&self.dir);
+    }
+}
+
+/// Runs the command. If it fails, the error has what it printed.
+fn run_to_end(command: &mut Command, program: &str) -> io::Result<()> {
+    let output = command.output()?;
+    // pg_upgrade, for one, explains a failure on its standard output.
+    let printed = [output.stdout, output.stderr].concat();
+    let printed = String::from_utf8_lossy(&printed);
+    match output.status.success() {
+        true => Ok(()),
+        false => Err(io::Error::other(format!("{program}: {}", printed.trim()))),
     }
 }
 

@@ -1,10 +1,12 @@
 //! A Postgres for one test, and connections to it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::{Arc, Mutex};
 
 use postgres::{Client, NoTls, SimpleQueryMessage};
 use walpost::commands::demo::ScratchPostgres;
@@ -15,6 +17,19 @@ use crate::wait::wait_until;
 pub struct Postgres {
     pub server: ScratchPostgres,
     pub port: u16,
+}
+
+/// Copies a cluster that `initdb` has made once, because `initdb` would take much of a test's time. The first
+/// server of each test is a copy of one template, the second of another, and so on. So the servers of one
+/// test have different system ids, as separate clusters do.
+fn new_cluster(bin: PathBuf, settings: &str) -> ScratchPostgres {
+    static TEMPLATES: Mutex<BTreeMap<(PathBuf, usize), Arc<ScratchPostgres>>> =
+        Mutex::new(BTreeMap::new());
+    thread_local!(static MADE: Cell<usize> = const { Cell::new(0) });
+    let key = (bin.clone(), MADE.replace(MADE.get() + 1));
+    let create = || ScratchPostgres::create(Some(bin), "").unwrap().into();
+    let template = Arc::clone(TEMPLATES.lock().unwrap().entry(key).or_insert_with(create));
+    template.copy(settings).unwrap()
 }
 
 impl Postgres {
@@ -80,7 +95,7 @@ impl Postgres {
         let port = free_port();
         let settings =
             format!("listen_addresses = '127.0.0.1'\nport = {port}\nfsync = off\n{settings}");
-        Self { server: ScratchPostgres::create(Some(bin), &settings).unwrap(), port }
+        Self { server: new_cluster(bin, &settings), port }
     }
 
     pub fn started(self) -> Self {
