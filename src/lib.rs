@@ -9,6 +9,7 @@ mod observe;
 mod parking;
 mod pipeline;
 mod postgres;
+mod registry;
 mod relay;
 mod resend;
 mod run;

@@ -16,7 +16,7 @@ use crate::model::advice::{
 use crate::postgres::without_password;
 
 /// Another command takes over the flags under these headings, and the flags with these names.
-const SHARED_HEADINGS: [&str; 4] = ["Postgres", "Kafka", "Record", "Rows"];
+const SHARED_HEADINGS: [&str; 5] = ["Postgres", "Kafka", "Record", "Schema registry", "Rows"];
 const SHARED_FLAGS: [&str; 3] = ["--delivery", "--on-poison", "--dead-letter-topic"];
 
 /// A Kafka property may hold a secret if its name has one of these in it.
@@ -218,7 +218,7 @@ fn leave_out_topics(recorded: &mut Vec<Argument>, given: &[Argument]) {
         has_flag(given, "--topic-prefix") || std::env::var_os("WALPOST_TOPIC_PREFIX").is_some();
     recorded.retain(|argument| match argument.flag.as_deref() {
         Some("--topic-prefix") => false,
-        Some("--topic-template") => has_prefix,
+        Some("--topic-template" | "--topic-regex" | "--topic-replacement") => has_prefix,
         _ => true,
     });
 }
@@ -267,7 +267,7 @@ fn print_argument(argument: &Argument, notes: &mut Vec<String>) -> String {
     let word = match flag.as_str() {
         "--database-url" => database_url(value, notes),
         "--brokers" if value.contains('@') => brokers_variable(notes),
-        "--database-password-command" | "--kafka-token-command" => {
+        _ if flag.ends_with("-command") => {
             let name = flag.trim_start_matches('-').to_ascii_uppercase().replace('-', "_");
             shell_variable(&name, &format!("what you gave after {flag}"), notes)
         }

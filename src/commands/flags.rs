@@ -9,6 +9,7 @@ use clap::{Args, ValueEnum};
 
 use super::advice::{note_narrowed, note_recorded};
 use super::record_flags::{self, GivenRecordFlags};
+use super::registry_flags::RegistryFlags;
 use crate::credentials::{Aws, SecretCommand};
 use crate::kafka::checkpoint::CHECKPOINT_TOPIC;
 use crate::kafka::{KafkaConfig, KafkaSources, TokenFlag};
@@ -23,6 +24,7 @@ use crate::pipeline::recorded::{self, RecordedPipeline, Wanted};
 use crate::pipeline::redirects::Redirects;
 use crate::pipeline::settings::RecordFlags;
 use crate::postgres::{ConnInfo, PasswordSource, connect};
+use crate::registry::RegistryLogin;
 use crate::source::{Layout, is_legal_topic};
 
 /// The connection and record flags. Every command that works on a pipeline takes all of them, so that one set
@@ -36,6 +38,8 @@ pub struct PipelineFlags {
     pub kafka: KafkaFlags,
     #[command(flatten)]
     pub record: GivenRecordFlags,
+    #[command(flatten)]
+    pub registry: RegistryFlags,
 }
 
 /// A pipeline as a command's flags and the pipeline record together describe it.
@@ -46,6 +50,7 @@ pub struct Resolved {
     /// The mode of the last leader, if the pipeline is recorded.
     pub delivery: Option<Delivery>,
     pub redirects: Redirects,
+    pub registry: RegistryLogin,
     /// When `init --fresh` began the pipeline, if it did.
     pub fresh_since: Option<SystemTime>,
 }
@@ -62,6 +67,7 @@ impl Resolved {
             layout: self.layout()?,
             database: self.database,
             pipeline: self.pipeline,
+            registry: self.registry,
             kafka,
         })
     }
@@ -77,6 +83,7 @@ impl PipelineFlags {
             record_flags: self.record.alone(),
             delivery: None,
             redirects: Redirects::default(),
+            registry: self.registry.login()?,
             fresh_since: None,
         })
     }
@@ -109,6 +116,7 @@ impl PipelineFlags {
         };
         let resolved = Resolved {
             database: given.database,
+            registry: given.registry,
             pipeline: Pipeline {
                 tables: match (pipeline.tables, part) {
                     (Tables::Set(set), Some(only)) => Tables::Set(TableSet { only, ..set }),
@@ -242,7 +250,7 @@ impl PostgresFlags {
 
     fn password_source(&self) -> Result<Option<PasswordSource>> {
         let command =
-            secret_command("--database-password-command", &self.database_password_command);
+            SecretCommand::of_flag("--database-password-command", &self.database_password_command);
         let aws_iam =
             self.database_auth.map(|CloudAuth::AwsIam| PasswordSource::AwsIam(Aws::default()));
         let file = self.database_password_file.clone().map(PasswordSource::file).transpose()?;
@@ -317,7 +325,7 @@ impl KafkaFlags {
     }
 
     pub fn config(&self) -> Result<KafkaConfig> {
-        let command = secret_command("--kafka-token-command", &self.kafka_token_command);
+        let command = SecretCommand::of_flag("--kafka-token-command", &self.kafka_token_command);
         KafkaConfig::read(KafkaSources {
             brokers: self.brokers.clone(),
             file: self.kafka_config.clone(),
@@ -327,11 +335,6 @@ impl KafkaFlags {
                 .or(self.kafka_auth.map(|CloudAuth::AwsIam| TokenFlag::AwsIam)),
         })
     }
-}
-
-fn secret_command(flag: &'static str, line: &Option<String>) -> Option<SecretCommand> {
-    let line = line.as_deref().filter(|line| !line.trim().is_empty())?;
-    Some(SecretCommand { flag, line: line.into() })
 }
 
 /// Splits the value of `-X` into properties. Each has a line, except that a PEM value spans

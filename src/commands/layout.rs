@@ -5,13 +5,15 @@ use std::str::FromStr;
 use clap::builder::BoolishValueParser;
 use clap::{Args, ValueEnum};
 
+use super::schema_flags::SchemaFlags;
 use crate::model::error::{Error, Result};
 use crate::model::event::Partitioner;
 use crate::model::header;
 use crate::model::name::Name;
 use crate::source::{
-    Format, HeaderColumn, HeaderTemplate, Layout, LayoutColumn, Spelling, Template, TimeReading,
-    TimeUnit, TimeZone, is_legal_topic,
+    CloudEvents, CloudEventsSource, Format, HeaderTemplate, Layout, LayoutColumn, NamedColumn,
+    OmittedMember, Spelling, Template, TimeReading, TimeUnit, TimeZone, TopicRewrite,
+    is_legal_topic,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -51,11 +53,20 @@ pub struct LayoutFlags {
     topic_column: Option<Name>,
     /// Send to this topic instead of reading the topic from a column.
     ///
-    /// A column's name in braces stands for its value, as in `orders.{event_type}`. `{@schema}` and
-    /// `{@table}` stand for the schema and the name of the row's table.
+    /// A column's name in braces stands for its value, as in `orders.{event_type}`, and
+    /// `{payload->customer->id}` stands for a member of a JSON column. `{@schema}` and `{@table}` stand for
+    /// the schema and the name of the row's table. If a value is NULL or missing, the event is poison.
     #[arg(long, env = "WALPOST_TOPIC_TEMPLATE", value_name = "TEMPLATE")]
     #[arg(conflicts_with = "topic_column")]
     topic_template: Option<Template>,
+    /// Rewrite each topic that this regular expression matches as a whole.
+    ///
+    /// It applies before --topic-prefix. Any other topic stays as it is.
+    #[arg(long, env = "WALPOST_TOPIC_REGEX", value_name = "REGEX", requires = "topic_replacement")]
+    topic_regex: Option<String>,
+    /// Replace the match of --topic-regex with this text, in which `$1` or `${name}` stands for a group.
+    #[arg(long, env = "WALPOST_TOPIC_REPLACEMENT", value_name = "TEXT", requires = "topic_regex")]
+    topic_replacement: Option<String>,
     /// Put this text before the name of every topic, including the dead-letter topic.
     #[arg(long, env = "WALPOST_TOPIC_PREFIX", value_name = "TEXT", value_parser = prefix)]
     topic_prefix: Option<String>,
@@ -65,8 +76,21 @@ pub struct LayoutFlags {
     #[arg(long, env = "WALPOST_PAYLOAD_COLUMN", value_name = "COLUMN")]
     payload_column: Option<Name>,
     /// Write the record's value in this format [default: text]
+    ///
+    /// With a schema, the payload must be JSON that fits it exactly, or the event is poison.
     #[arg(long, env = "WALPOST_PAYLOAD_FORMAT", value_name = "FORMAT")]
     payload_format: Option<Format>,
+    /// With `--payload-format expanded-json`, leave these members out of each object, as Debezium does
+    /// by default.
+    #[arg(long, env = "WALPOST_OMIT_MEMBERS", value_name = "KINDS", value_delimiter = ',')]
+    omit_members: Vec<OmittedMember>,
+    /// Make the record's value a JSON object, with the member "payload" and with this column as another member.
+    ///
+    /// That is Debezium's `envelope` placement. It needs --payload-format json or expanded-json. You can
+    /// repeat the flag. The variable takes one member on each line.
+    #[arg(long, env = "WALPOST_VALUE_MEMBER", value_name = "NAME=COLUMN", value_delimiter = '\n')]
+    #[arg(value_parser = |text: &str| NamedColumn::parse(text, "--value-member"))]
+    value_member: Vec<NamedColumn>,
     /// Send a tombstone if the payload is NULL, or is empty or blank text.
     #[arg(long, env = "WALPOST_TOMBSTONE_IF_EMPTY", value_parser = BoolishValueParser::new())]
     tombstone_if_empty: bool,
@@ -80,7 +104,14 @@ pub struct LayoutFlags {
     #[arg(long, env = "WALPOST_KEY_HEADER", value_name = "NAME", value_parser = header_name)]
     #[arg(conflicts_with_all = ["key_column", "key_format"])]
     key_header: Option<String>,
-    /// Write the key column in this format [default: text]
+    /// Make the record's key from this template, such as `{tenant_id}:{order_id}`.
+    ///
+    /// It is filled in as --topic-template is. A template that begins with `{{` gives a JSON object, as
+    /// `{{"id": {order_id}}}` does.
+    #[arg(long, env = "WALPOST_KEY_TEMPLATE", value_name = "TEMPLATE", value_parser = Template::for_key)]
+    #[arg(conflicts_with_all = ["key_column", "key_header"])]
+    key_template: Option<Template>,
+    /// Write the record's key in this format [default: text]
     ///
     /// Another format can put a key in another partition, where its new events are not ordered
     /// after its old ones.
@@ -127,13 +158,16 @@ pub struct LayoutFlags {
     version_column: Option<OptionalColumn>,
     /// Send a column as a header with this name.
     ///
-    /// You can repeat the flag. The variable takes one header on each line.
+    /// For the name `traceparent`, the column may also hold a trace context as Quarkus stores it. You can
+    /// repeat the flag. The variable takes one header on each line.
     #[arg(long, env = "WALPOST_HEADER", value_name = "NAME=COLUMN", value_delimiter = '\n')]
-    header: Vec<HeaderColumn>,
+    #[arg(value_parser = |text: &str| NamedColumn::parse(text, "--header"))]
+    header: Vec<NamedColumn>,
     /// Send a header with this name, whose value is filled in as --topic-template is.
     ///
-    /// For example, `tenant={@schema}` tells tenants apart. The value is null if one of its columns is
-    /// NULL. You can repeat the flag. The variable takes one header on each line.
+    /// For example, `tenant={@schema}` tells tenants apart, and a template with no braces is a constant.
+    /// Write `{note?}` if a NULL should give a null header, and not a poison event. You can repeat the
+    /// flag. The variable takes one header on each line.
     #[arg(
         long,
         env = "WALPOST_HEADER_TEMPLATE",
@@ -141,13 +175,26 @@ pub struct LayoutFlags {
         value_delimiter = '\n'
     )]
     header_template: Vec<HeaderTemplate>,
+    /// Add the headers of a CloudEvent in binary mode, with this URI or path as its source.
+    ///
+    /// Its id is the event's id, and its time is from --timestamp-column or else from --time-column.
+    #[arg(long, env = "WALPOST_CLOUDEVENTS_SOURCE", value_name = "SOURCE")]
+    cloudevents_source: Option<CloudEventsSource>,
+    /// Take the CloudEvent's type from this column [default: type, and the topic if there is no such column]
+    #[arg(
+        long,
+        env = "WALPOST_TYPE_COLUMN",
+        value_name = "COLUMN",
+        requires = "cloudevents_source"
+    )]
+    type_column: Option<OptionalColumn>,
     /// Write booleans, dates and times in keys and headers as this program does [default: postgres]
     #[arg(long, env = "WALPOST_SPELLING", value_name = "WHOSE")]
     spelling: Option<Spelling>,
     /// Take the time at which a row was written from this column [default: created_at]
     ///
-    /// It may hold timestamps, dates, or numbers that count from 1970. Only commands that read the
-    /// table use it, for example for --since and --until.
+    /// It may hold timestamps, dates, or numbers that count from 1970. Commands that read the
+    /// table use it, for example for --since and --until, and so does --cloudevents-source.
     #[arg(long, env = "WALPOST_TIME_COLUMN", value_name = "COLUMN")]
     time_column: Option<Name>,
     /// Read times that have no zone as times of this zone, such as UTC or Europe/Berlin.
@@ -169,6 +216,8 @@ pub struct LayoutFlags {
     /// always sends in commit order.
     #[arg(long, env = "WALPOST_ORDER_COLUMN", value_name = "COLUMN")]
     order_column: Option<Name>,
+    #[command(flatten)]
+    schemas: SchemaFlags,
 }
 
 fn prefix(text: &str) -> Result<String, &'static str> {
@@ -205,7 +254,8 @@ impl LayoutFlags {
         if let Some(column) = self.payload_column {
             layout.payload.name = column;
         }
-        let no_column = self.key_header.as_ref().map(|_| OptionalColumn(None));
+        let has_other_key = self.key_header.is_some() || self.key_template.is_some();
+        let no_column = has_other_key.then_some(OptionalColumn(None));
         for (setting, given, flag) in [
             (&mut layout.key, self.key_column.or(no_column), "--key-column"),
             (&mut layout.id, self.event_id_column, "--event-id-column"),
@@ -219,10 +269,17 @@ impl LayoutFlags {
             }
         }
         (layout.header_columns, layout.header_templates) = (self.header, self.header_template);
+        (layout.key_template, layout.value_members) = (self.key_template, self.value_member);
         (layout.time, layout.order) = (self.time_column, self.order_column);
+        layout.cloud_events =
+            self.cloudevents_source.map(|it| cloud_events(it, self.type_column, &layout));
+        self.schemas.apply(&mut layout);
 
         let style = &mut layout.style;
         style.topic_prefix = self.topic_prefix.unwrap_or_default();
+        style.topic_rewrite =
+            self.topic_regex.zip(self.topic_replacement).map(topic_rewrite).transpose()?;
+        style.omitted_members = self.omit_members;
         style.id_header = self.id_header.unwrap_or(style.id_header.clone());
         style.key_header = self.key_header;
         style.key_format = self.key_format.unwrap_or_default();
@@ -231,13 +288,60 @@ impl LayoutFlags {
         style.tombstones_if_empty = self.tombstone_if_empty;
         style.partitioner = self.partitioner.unwrap_or(style.partitioner);
         style.time = TimeReading { unit: self.time_unit, zone: self.time_zone };
-        if style.has_envelope && (style.tombstones_if_empty || style.payload_format != Format::Text)
-        {
-            return Err(Error::usage(
-                "--layout watermill sends each payload as its envelope has it",
-            )
-            .next("remove --payload-format and --tombstone-if-empty"));
-        }
+        check_combination(&layout)?;
         Ok(layout)
     }
+}
+
+fn topic_rewrite((pattern, replacement): (String, String)) -> Result<TopicRewrite> {
+    TopicRewrite::new(pattern.trim(), replacement.trim())
+        .map_err(|why| Error::usage(why).next("correct --topic-regex or --topic-replacement"))
+}
+
+fn cloud_events(
+    source: CloudEventsSource,
+    type_column: Option<OptionalColumn>,
+    layout: &Layout,
+) -> CloudEvents {
+    let event_type = match type_column {
+        Some(OptionalColumn(name)) => {
+            name.map(|name| LayoutColumn::required(name, "--type-column"))
+        }
+        None => Some(LayoutColumn::optional("type", "--type-column")),
+    };
+    let time = match layout.time.clone() {
+        Some(name) => LayoutColumn::required(name, "--time-column"),
+        None => LayoutColumn::optional("created_at", "--time-column"),
+    };
+    CloudEvents { source, event_type, time: layout.timestamp.clone().or(Some(time)) }
+}
+
+fn check_combination(Layout { style, value_members, .. }: &Layout) -> Result<()> {
+    let (format, mut names) = (style.payload_format, vec!["payload"]);
+    names.extend(value_members.iter().map(|member| member.name.as_str()));
+    let (cause, fix) =
+        if style.has_envelope && (style.tombstones_if_empty || format.is_connect_json()) {
+            (
+                "--layout watermill sends each payload as its envelope has it",
+                "remove --payload-format and --tombstone-if-empty",
+            )
+        } else if !value_members.is_empty() && !format.is_connect_json() {
+            (
+                "--value-member needs a payload that is written as JSON",
+                "add --payload-format expanded-json, or json to have the payload as a string",
+            )
+        } else if (1..names.len()).any(|index| names[..index].contains(&names[index])) {
+            (
+                "two members of the value would have the same name",
+                "give each --value-member a name of its own, other than payload",
+            )
+        } else if !style.omitted_members.is_empty() && !format.is_connect_json() {
+            (
+                "--omit-members applies only to expanded JSON",
+                "add --payload-format expanded-json, or remove --omit-members",
+            )
+        } else {
+            return Ok(());
+        };
+    Err(Error::usage(cause).next(fix))
 }

@@ -16,9 +16,11 @@ mod recover;
 mod redirect;
 #[cfg(test)]
 mod reference;
+mod registry_flags;
 mod replay;
 mod rows;
 mod run;
+mod schema_flags;
 mod signals;
 mod status;
 mod teardown;

@@ -66,14 +66,19 @@ fn page() -> String {
     let mut shared = BTreeMap::<String, (Vec<String>, Vec<String>)>::new();
     for (name, command) in leaves(&Cli::command(), "") {
         let is_shared = |arg: &&Arg| {
-            matches!(arg.get_help_heading(), Some("Postgres" | "Kafka" | "Record" | "Rows"))
+            matches!(
+                arg.get_help_heading(),
+                Some("Postgres" | "Kafka" | "Record" | "Schema registry" | "Rows")
+            )
         };
         let (common, own): (Vec<_>, Vec<_>) = command.get_arguments().partition(is_shared);
         let mut groups: Vec<_> = common.iter().map(|arg| arg.get_help_heading().unwrap()).collect();
         groups.sort();
         groups.dedup();
-        let links: Vec<_> =
-            groups.iter().map(|group| format!("[{group}](#{})", group.to_lowercase())).collect();
+        let links: Vec<_> = groups
+            .iter()
+            .map(|group| format!("[{group}](#{})", group.to_lowercase().replace(' ', "-")))
+            .collect();
         let also = if links.is_empty() {
             String::new()
         } else {

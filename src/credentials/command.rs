@@ -31,6 +31,12 @@ const SUPERVISOR: &str = r#"
     kill $!; wait; exit $status"#;
 
 impl SecretCommand {
+    /// A blank value, such as an empty variable, gives no command.
+    pub fn of_flag(flag: &'static str, line: &Option<String>) -> Option<Self> {
+        let line = line.as_deref().filter(|line| !line.trim().is_empty())?;
+        Some(Self { flag, line: line.into() })
+    }
+
     /// Gives what the command has printed on stdout.
     pub async fn run(&self) -> Result<SecretString> {
         self.run_within(TIME_LIMIT).await

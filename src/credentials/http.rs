@@ -1,4 +1,4 @@
-//! The HTTP client with which issuers are asked.
+//! The HTTP client with which issuers and schema registries are asked.
 
 use std::error::Error as StdError;
 use std::path::PathBuf;
@@ -39,14 +39,12 @@ impl TrustedRoots {
 
 /// A redirect is not followed, and a request in the clear passes through no proxy, because either would show its
 /// secret to another server.
-pub(super) fn client(uses_tls: bool) -> ClientBuilder {
+pub fn client(uses_tls: bool) -> ClientBuilder {
     let client = Client::builder().timeout(TIMEOUT).redirect(Policy::none()).user_agent("walpost");
     if uses_tls { client } else { client.no_proxy() }
 }
 
-pub(super) async fn body(
-    mut response: Response,
-) -> Result<Vec<u8>, Box<dyn StdError + Send + Sync>> {
+pub async fn body(mut response: Response) -> Result<Vec<u8>, Box<dyn StdError + Send + Sync>> {
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
         if body.len() + chunk.len() > MAX_BODY_BYTES {
@@ -58,13 +56,13 @@ pub(super) async fn body(
 }
 
 /// An error and its causes, in one line.
-pub(super) fn describe(error: &(dyn StdError + 'static)) -> String {
+pub fn describe(error: &(dyn StdError + 'static)) -> String {
     let causes = std::iter::successors(Some(error), |&error| error.source());
     let mut texts: Vec<_> = causes.map(ToString::to_string).collect();
     texts.dedup_by(|cause, effect| effect.contains(&**cause));
     shorten(&texts.join(": "))
 }
 
-pub(super) fn shorten(text: &str) -> String {
+pub fn shorten(text: &str) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(MAX_QUOTED_CHARS).collect()
 }

@@ -10,7 +10,7 @@
 mod aws;
 mod background;
 mod command;
-mod http;
+pub mod http;
 mod oidc;
 mod reloaded;
 mod renewal;
@@ -18,11 +18,11 @@ mod secret;
 mod source;
 
 pub use aws::{Aws, AwsIdentity};
-pub use background::in_background;
+pub use background::{in_background, spawn_detached, wait_in_background};
 pub use command::SecretCommand;
 pub use http::TrustedRoots;
 pub use oidc::OidcClient;
 pub use reloaded::{ReadFiles, Reloaded};
 pub use renewal::{RenewedToken, TokenUser};
-pub use secret::{TIME_LIMIT, Token, password_in};
+pub use secret::{TIME_LIMIT, Token, password_in, secret_file};
 pub use source::TokenSource;

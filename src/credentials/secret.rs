@@ -1,12 +1,15 @@
 //! Finds the password or token in what a file holds or a command has printed.
 
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use secrecy::{ExposeSecret, SecretString};
 
+use super::reloaded::{ReadFiles, Reloaded};
 use crate::model::error::{Class, Error, Result};
+use crate::model::text_file;
 
 /// How long a command or AWS's chain of credentials may take.
 pub const TIME_LIMIT: Duration = Duration::from_secs(20);
@@ -21,7 +24,7 @@ pub struct Token {
 
 impl Token {
     /// `origin` names the file, command or issuer, for a message.
-    pub(super) fn parse(text: &str, origin: &str) -> Result<Self> {
+    pub fn parse(text: &str, origin: &str) -> Result<Self> {
         let text = password_in(text.trim(), origin)?;
         if !text.expose_secret().bytes().all(|byte| byte.is_ascii_graphic()) {
             let cause =
@@ -53,6 +56,15 @@ pub fn password_in(text: &str, origin: &str) -> Result<SecretString> {
         }
         line => Ok(line.into()),
     }
+}
+
+/// The secret that a file holds, on its one line.
+pub fn secret_file(path: PathBuf) -> Result<Reloaded<SecretString>> {
+    Reloaded::new(move |files: &mut ReadFiles| {
+        files.add(&path);
+        let secret = password_in(&text_file::read(&path)?, &path.display().to_string());
+        secret.map_err(|error| Error { class: Class::Usage, ..error })
+    })
 }
 
 /// The `exp` claim. The signature is not checked, because that is the broker's job.

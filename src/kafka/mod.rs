@@ -57,6 +57,7 @@ pub use config::KafkaConfig;
 pub use errors::{NoTopic, Notice, login_refused};
 pub use follower::TopicFollower;
 pub use heartbeat::Heartbeats;
+pub use java::read_java_properties;
 pub use login::{Login, TokenFlag};
 pub use login_trial::try_login;
 pub use producer::{Producer, Unsent};

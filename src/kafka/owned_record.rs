@@ -6,6 +6,7 @@
 use std::iter::from_fn;
 use std::rc::Rc;
 
+use crate::model::encoding::RecordPart;
 use crate::model::event::Event;
 
 /// In place of a length.
@@ -23,7 +24,7 @@ impl OwnedRecord {
         let count = 2 + 2 * event.headers().len();
         let mut fields = Vec::with_capacity(event.bare_size() + count * size_of::<usize>());
         let headers = event.headers().flat_map(|(name, value)| [Some(name.as_bytes()), value]);
-        for field in [event.get(&event.key), event.get(&event.payload)].into_iter().chain(headers) {
+        for field in RecordPart::BOTH.map(|part| event.in_record(part)).into_iter().chain(headers) {
             fields.extend_from_slice(&field.map_or(NULL, <[u8]>::len).to_ne_bytes());
             fields.extend_from_slice(field.unwrap_or_default());
         }

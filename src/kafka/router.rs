@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
+use crate::model::encoding::RecordPart;
 use crate::model::event::{
     Event, FoundTopic, Partitioner, Placement, RecordRules, Refresh, TopicInfo,
 };
@@ -193,7 +194,7 @@ impl Router {
 /// The event's partition is this number modulo the partition count. It is `None` if the event has
 /// no key, and so can go to any partition.
 pub fn partition_hash(event: &Event) -> Option<u32> {
-    let key = event.get(&event.key);
+    let key = event.in_record(RecordPart::Key);
     Some(match event.placement {
         Placement::Partition(partition) => partition,
         Placement::ByKey(Partitioner::Murmur2) => murmur2(key?) & 0x7fff_ffff,

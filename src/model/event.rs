@@ -7,6 +7,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::encoding::{Encoding, PerPart, RecordPart};
 use super::poison::{Defect, Refusal};
 
 /// A byte position in the WAL.
@@ -145,6 +146,7 @@ pub struct Event {
     pub defect: Option<Defect>,
     /// The SQL name of the row's table, if the row is from the stream of a set of tables.
     pub table: Option<Arc<str>>,
+    pub encoding: Encoding,
     header_names: String,
     headers: Vec<(Range<usize>, Span)>,
 }
@@ -157,7 +159,8 @@ impl Event {
     const HEADER_FRAMING: usize = 10;
 
     pub fn reset(&mut self, position: Position) {
-        if self.bytes.capacity().max(self.header_names.capacity()) > Self::KEEP_BYTES {
+        let largest = self.bytes.capacity().max(self.header_names.capacity());
+        if largest.max(self.encoding.capacity()) > Self::KEEP_BYTES {
             *self = Self::default();
         }
         self.position = position;
@@ -166,6 +169,8 @@ impl Event {
         self.clear_headers();
         (self.id, self.key, self.payload, self.version) = (None, None, None, None);
         (self.placement, self.timestamp, self.defect, self.table) = Default::default();
+        self.encoding.forget();
+        self.encoding.subjects = PerPart::default();
     }
 
     /// A copy that has only its position, topic, id and key.
@@ -185,6 +190,28 @@ impl Event {
 
     pub fn get(&self, span: &Span) -> Option<&[u8]> {
         span.clone().map(|range| &self.bytes[range])
+    }
+
+    pub fn span(&self, part: RecordPart) -> &Span {
+        match part {
+            RecordPart::Key => &self.key,
+            RecordPart::Value => &self.payload,
+        }
+    }
+
+    /// The key or the payload, before any encoding against a schema.
+    pub fn unencoded(&self, part: RecordPart) -> Option<&[u8]> {
+        self.get(self.span(part))
+    }
+
+    /// The key or the value, as Kafka gets it.
+    pub fn in_record(&self, part: RecordPart) -> Option<&[u8]> {
+        self.encoding.get(part).or_else(|| self.unencoded(part))
+    }
+
+    /// The value of the last header of this name, unless it is null.
+    pub fn header(&self, name: &str) -> Option<&[u8]> {
+        self.headers().filter(|(own, _)| *own == name).last()?.1
     }
 
     pub fn push_header(&mut self, name: &str, value: Span) {
@@ -213,6 +240,17 @@ impl Event {
 
     /// An upper bound on the uncompressed batch that holds only this event.
     pub fn size(&self) -> usize {
+        RecordPart::BOTH.into_iter().fold(self.unencoded_size(), |size, part| {
+            let length = |bytes: Option<&[u8]>| bytes.map_or(0, <[u8]>::len);
+            match self.encoding.get(part) {
+                Some(encoded) => size - length(self.unencoded(part)) + encoded.len(),
+                None => size,
+            }
+        })
+    }
+
+    /// The same for the event as it is parked, which is before any encoding.
+    pub fn unencoded_size(&self) -> usize {
         Self::RECORD_FRAMING
             + self.bytes.len()
             + self.header_names.len()
@@ -221,8 +259,9 @@ impl Event {
 
     /// A lower bound on the same batch: the bytes of the key, the payload and the headers.
     pub fn bare_size(&self) -> usize {
-        let spans = self.headers.iter().map(|(_, value)| value).chain([&self.key, &self.payload]);
-        self.header_names.len() + spans.flatten().map(Range::len).sum::<usize>()
+        let headers = self.headers.iter().filter_map(|(_, value)| value.as_ref().map(Range::len));
+        let parts = RecordPart::BOTH.into_iter().filter_map(|part| self.in_record(part));
+        self.header_names.len() + headers.chain(parts.map(<[u8]>::len)).sum::<usize>()
     }
 
     /// Whether `name` is its id or its position. Hex digits may be in either case.

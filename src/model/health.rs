@@ -45,6 +45,8 @@ pub enum Awaited {
     Postgres,
     Kafka,
     Topic(String),
+    /// The schema registry is unavailable, or lacks a schema.
+    Registry,
     /// No process holds the slot.
     Leader,
     /// A table that matches `--table` is not in the stream yet. The events of the other tables flow.
@@ -52,13 +54,15 @@ pub enum Awaited {
 }
 
 impl Awaited {
-    pub const NAMES: [&str; 5] = ["postgres", "kafka", "topic", "leader", "publication"];
+    pub const NAMES: [&str; 6] =
+        ["postgres", "kafka", "topic", "registry", "leader", "publication"];
 
     pub fn name(&self) -> &'static str {
         match self {
             Self::Postgres => "postgres",
             Self::Kafka => "kafka",
             Self::Topic(_) => "topic",
+            Self::Registry => "registry",
             Self::Leader => "leader",
             Self::Publication => "publication",
         }
@@ -95,6 +99,7 @@ impl fmt::Display for TroubleKind {
             Self::Waiting(Awaited::Postgres) => f.write_str("waiting for Postgres"),
             Self::Waiting(Awaited::Kafka) => f.write_str("waiting for Kafka"),
             Self::Waiting(Awaited::Topic(topic)) => write!(f, "waiting for topic {topic:?}"),
+            Self::Waiting(Awaited::Registry) => f.write_str("waiting for the schema registry"),
             Self::Waiting(Awaited::Leader) => f.write_str("waiting for a leader"),
             Self::Waiting(Awaited::Publication) => {
                 f.write_str("waiting for a table to be published")

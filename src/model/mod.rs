@@ -2,6 +2,7 @@
 
 pub mod advice;
 pub mod column_type;
+pub mod encoding;
 pub mod error;
 pub mod event;
 pub mod header;

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
+use super::encoding::RecordPart;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Policy {
     /// Stop at the event, and exit with code 3. Nothing is lost, and all later events wait
@@ -66,6 +68,16 @@ pub enum RefusedPart {
 pub enum Defect {
     /// The topic is taken from this column, which is NULL.
     NullTopic(String),
+    /// The template of its topic, of its key or of its subject cannot be filled in, for this reason.
+    Topic(String),
+    Key(String),
+    Subject(String),
+    /// This says which header cannot be made, and why.
+    Header(String),
+    /// This part does not fit its schema. The text names the schema and the member at fault.
+    Misfit(RecordPart, String),
+    /// This says why the registry has no usable schema for it. As with a missing topic, that makes no event poison.
+    NoSchema(String),
     IllegalTopic,
     /// The topic's name is legal, but the broker refuses it.
     RefusedTopic,
@@ -123,7 +135,7 @@ impl Defect {
     pub fn is_about_topic(&self) -> bool {
         match self {
             Self::DeadLetter(defect) => defect.is_about_topic(),
-            _ => matches!(self, Self::MissingTopic | Self::ForbiddenTopic),
+            _ => matches!(self, Self::MissingTopic | Self::ForbiddenTopic | Self::NoSchema(_)),
         }
     }
 }
@@ -132,8 +144,9 @@ impl Defect {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 pub enum UnsendablePart {
+    /// Its topic, or the key that a template was to give. Without them it has no place in any order.
     Topic,
-    /// Its headers could not be read, or the payload in its envelope.
+    /// Its headers could not be read or made, or the payload in its envelope.
     Headers,
     /// Its payload was not kept.
     Size,
@@ -143,11 +156,13 @@ impl UnsendablePart {
     pub fn of(defect: &Defect) -> Option<Self> {
         match defect {
             Defect::NullTopic(_)
+            | Defect::Topic(_)
+            | Defect::Key(_)
             | Defect::IllegalTopic
             | Defect::ReservedTopic
             | Defect::Message(_)
             | Defect::Envelope(_) => Some(Self::Topic),
-            Defect::Headers(_) | Defect::NotBase64 => Some(Self::Headers),
+            Defect::Headers(_) | Defect::Header(_) | Defect::NotBase64 => Some(Self::Headers),
             Defect::RowTooLarge(_) | Defect::RowUnreadable(_) => Some(Self::Size),
             _ => None,
         }
@@ -160,6 +175,11 @@ impl fmt::Display for Defect {
             Self::NullTopic(column) => {
                 write!(f, "its topic comes from column {column:?}, which is NULL")
             }
+            Self::Topic(why) => write!(f, "its topic cannot be made: {why}"),
+            Self::Key(why) => write!(f, "its key cannot be made: {why}"),
+            Self::Subject(why) => write!(f, "the name of its schema cannot be made: {why}"),
+            Self::Header(why) | Self::NoSchema(why) => f.write_str(why),
+            Self::Misfit(part, why) => write!(f, "its {part} does not fit {why}"),
             Self::IllegalTopic => f.write_str("its topic is not a legal name for Kafka"),
             Self::RefusedTopic => f.write_str(
                 "the broker refuses its topic, as it does one that differs from another only in . and _",

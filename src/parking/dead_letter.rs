@@ -59,6 +59,7 @@ impl DeadLetters {
         record.add_header(header::ORIGINAL_TOPIC, event.label().topic.as_bytes());
         record.add_header(header::CAUSE, cause.as_bytes());
         record.topic.clone_from(&self.topic);
+        record.encoding.forget();
         // The partition or the timestamp may be what is wrong with the event.
         (record.placement, record.timestamp, record.defect) = (Placement::default(), None, None);
         record
@@ -76,7 +77,7 @@ impl DeadLetters {
             record.push_header(header::ID, record.id.clone());
         }
         for name in [header::AGGREGATE_VERSION, header::POSITION] {
-            if let Some((_, Some(value))) = event.headers().filter(|(own, _)| *own == name).last() {
+            if let Some(value) = event.header(name) {
                 record.add_header(name, value);
             }
         }

@@ -71,7 +71,8 @@ pub struct ParkedEvent {
 
 impl ParkedEvent {
     /// `defect` is `None` for an event that only waits behind another.
-    pub fn new(event: Event, queue: ParkedQueueId, defect: Option<&Defect>) -> Self {
+    pub fn new(mut event: Event, queue: ParkedQueueId, defect: Option<&Defect>) -> Self {
+        event.encoding.forget();
         let (cause, unsendable) =
             (defect.map(Defect::to_string), defect.and_then(UnsendablePart::of));
         Self { event, queue, cause, unsendable, action: Action::Send }

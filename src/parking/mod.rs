@@ -35,7 +35,7 @@ use self::job::{Job, Outcome, StoredParking, WriteResult};
 use self::policy::{Decision, StreamPolicy};
 use self::release::Release;
 use self::slot_hold::SlotHold;
-use self::topic_waits::TopicWaits;
+pub use self::topic_waits::TopicWaits;
 use self::writes::ParkingWrites;
 use crate::kafka::Unsent;
 use crate::model::event::{Event, Lsn, Position};
@@ -308,6 +308,11 @@ impl Parking {
             page.map_or(Ok(()), |page| page.send(relay, &mut self.blocks, policy, produce, now));
         self.release.ask_for_commit(relay);
         sent
+    }
+
+    /// The released event at which [`Self::advance`] has stopped.
+    pub fn next_released(&mut self) -> Option<&mut Event> {
+        self.release.page_mut()?.next_event()
     }
 
     /// When [`Self::advance`] or [`Self::poll_job`] is next needed.

@@ -71,7 +71,7 @@ impl Page {
                 Some(defect) => Err(NotSent::Rejected(defect.clone())),
                 None => relay.send_from_table(record, kind, produce, now).inspect_err(|why| {
                     if let NotSent::Rejected(defect) = why
-                        && defect.is_about_topic()
+                        && matches!(defect, Defect::MissingTopic | Defect::ForbiddenTopic)
                     {
                         self.unusable_topics.insert(topic.into(), defect.clone());
                     }
@@ -105,6 +105,10 @@ impl Page {
             self.unsent.pop_front();
         }
         Ok(())
+    }
+
+    pub fn next_event(&mut self) -> Option<&mut Event> {
+        self.unsent.front_mut().map(|row| &mut row.event)
     }
 
     /// The row stays parked. If it is at fault itself, its key gets a queue of its own in `blocks`, so that

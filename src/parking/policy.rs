@@ -88,8 +88,8 @@ impl StreamPolicy {
             // Without its key, nobody knows which later events must wait behind it.
             Some(defect @ Defect::RowUnreadable(_)) => Decision::Halt(defect),
             Some(defect) if is_full => Decision::Halt(Defect::TooManyParkedKeys(defect.into())),
-            _ if event.size() > MAX_PARKED_BYTES => {
-                Decision::Halt(Defect::TooLargeToPark(event.size()))
+            _ if event.unencoded_size() > MAX_PARKED_BYTES => {
+                Decision::Halt(Defect::TooLargeToPark(event.unencoded_size()))
             }
             defect => Decision::Park(queue, defect),
         }

@@ -1,10 +1,10 @@
-//! For how long the stream has waited for each missing or forbidden topic, under `park`.
+//! For how long the stream has waited for each missing or forbidden topic or subject, under `park`.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct TopicWaits {
+pub struct TopicWaits {
     began_at: BTreeMap<String, Instant>,
     /// When the latest wait began, and when Postgres had committed its event.
     latest: Option<(Instant, i64)>,

@@ -8,7 +8,8 @@ use crate::kafka::KafkaConfig;
 use crate::model::error::{Error, Result};
 use crate::model::pipeline::Pipeline;
 use crate::postgres::{ConnInfo, Connection, NO_TIME_LIMITS, SqlState, connect};
-use crate::source::Layout;
+use crate::registry::{Encoder, RegistryLogin};
+use crate::source::{Layout, layout_text};
 
 /// An outbox, how its rows become records, and the Kafka cluster that they go to.
 #[derive(Clone)]
@@ -17,6 +18,14 @@ pub struct Outbox {
     pub pipeline: Pipeline,
     pub layout: Layout,
     pub kafka: KafkaConfig,
+    pub registry: RegistryLogin,
+}
+
+impl Outbox {
+    /// Gives `None` unless the layout needs registered schemas.
+    pub fn encoder(&self) -> Result<Option<Encoder>> {
+        Encoder::new(&self.layout, &self.registry)
+    }
 }
 
 pub struct CommandContext<'a> {
@@ -74,7 +83,7 @@ impl<'a> CommandContext<'a> {
     /// Describes the difference if the last leader used another layout.
     pub fn layout_difference(&self, layout: &Layout) -> Option<String> {
         let noted = self.catalog.state.as_ref()?.layout.as_ref()?;
-        (*noted != layout.flags())
+        (*noted != layout_text(layout))
             .then(|| format!("the pipeline was last run with other record flags: {noted}"))
     }
 

@@ -13,7 +13,7 @@ use crate::model::advice::{Advice, Step, TopicFlags};
 use crate::model::error::{Class, Error, Result};
 use crate::model::event::Delivery;
 use crate::model::pipeline::Pipeline;
-use crate::source::Layout;
+use crate::source::{Layout, layout_text};
 
 const IF_REPLACEMENT: &str = "if this database replaces the old one";
 const IF_COPY: &str = "if this database is a copy";
@@ -92,8 +92,15 @@ pub fn check_same_topics(
     layout: &Layout,
 ) -> Result<()> {
     let Some(error) = other_topics(state, layout) else { return Ok(()) };
-    let topic_flags =
-        ["--other-layout", "--layout", "--topic-prefix", "--topic-template", "--topic-column"];
+    let topic_flags = [
+        "--other-layout",
+        "--layout",
+        "--topic-prefix",
+        "--topic-template",
+        "--topic-column",
+        "--topic-regex",
+        "--topic-replacement",
+    ];
     let as_recorded = topic_flags.into_iter().fold(Step::again(), Step::without);
     Err(error
         .note("To recover it would send the original's rows to the new topics. To change the topics of a real replacement, recover it first.")
@@ -119,7 +126,7 @@ pub fn check_leader_topics(catalog: &Catalog, pipeline: &Pipeline, layout: &Layo
 fn other_topics(state: &PipelineState, layout: &Layout) -> Option<Error> {
     let recorded =
         state.layout.as_ref().filter(|_| state.provenance.origin != Origin::ThisServer)?;
-    (topics(recorded) != topics(&layout.flags())).then(|| {
+    (topics(recorded) != topics(&layout_text(layout))).then(|| {
         Error::fatal(
             "this database may be a copy, and the flags name other topics than the pipeline has",
         )
@@ -146,10 +153,13 @@ pub fn warn_if_possible(catalog: &Catalog, pipeline: &Pipeline, consequence: &st
 }
 
 /// The parts of a layout's flags that decide its topics.
-fn topics(flags: &str) -> [Option<Vec<String>>; 2] {
+fn topics(flags: &str) -> [Option<Vec<String>>; 4] {
     let mut flags = parse_layout_text(flags);
     let preset = flags.remove("layout").filter(|preset| preset != &["native"]);
-    [flags.remove("topic-template").or(preset), flags.remove("topic-prefix")]
+    let [template, prefix, regex, replacement] =
+        ["topic-template", "topic-prefix", "topic-regex", "topic-replacement"]
+            .map(|it| flags.remove(it));
+    [template.or(preset), prefix, regex, replacement]
 }
 
 /// The error for a database whose pipeline has a leader elsewhere. `has_slot` says that the slot was copied too.
@@ -225,7 +235,12 @@ mod tests {
             topics("--topic-template 't'"),
             topics("--layout debezium --topic-template 't'")
         );
-        for other in ["--layout debezium", "--topic-prefix 'staging.'", "--topic-template 't'"] {
+        for other in [
+            "--layout debezium",
+            "--topic-prefix 'staging.'",
+            "--topic-template 't'",
+            "--topic-regex '.*' --topic-replacement 't'",
+        ] {
             assert_ne!(topics("--layout native"), topics(other));
         }
     }

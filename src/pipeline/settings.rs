@@ -117,7 +117,7 @@ impl Settings {
     }
 }
 
-/// Reads the flags out of the text that [`Layout::flags`] writes. A schema of version 3 has only that text.
+/// Reads the flags out of the text that [`crate::source::layout_text`] writes. A schema of version 3 has only that text.
 pub(super) fn parse_layout_text(mut text: &str) -> RecordFlags {
     let mut flags = RecordFlags::new();
     while let Some((_, rest)) = text.split_once("--") {

@@ -73,6 +73,7 @@ pub async fn read(
         ("waiting", Some("topic")) => {
             TroubleKind::Waiting(Awaited::Topic(topic.unwrap_or("…".into())))
         }
+        ("waiting", Some("registry")) => TroubleKind::Waiting(Awaited::Registry),
         ("waiting", _) => TroubleKind::Waiting(Awaited::Kafka),
         ("halted", _) => TroubleKind::Halted,
         _ => TroubleKind::Broken,

@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::credentials::{Aws, ReadFiles, Reloaded, SecretCommand, in_background, password_in};
-use crate::model::error::{Class, Error, Result};
-use crate::model::text_file;
+use crate::credentials::{Aws, Reloaded, SecretCommand, in_background, password_in, secret_file};
+use crate::model::error::Result;
 
 #[derive(Debug)]
 pub enum PasswordSource {
@@ -19,12 +18,7 @@ pub enum PasswordSource {
 
 impl PasswordSource {
     pub fn file(path: PathBuf) -> Result<Self> {
-        let load = move |files: &mut ReadFiles| {
-            files.add(&path);
-            let password = password_in(&text_file::read(&path)?, &path.display().to_string());
-            password.map_err(|error| Error { class: Class::Usage, ..error })
-        };
-        Reloaded::new(load).map(Self::File)
+        secret_file(path).map(Self::File)
     }
 
     pub(super) fn flag(&self) -> &'static str {

@@ -396,7 +396,16 @@ impl Relay {
         }
     }
 
-    /// After such an abort, the whole Postgres transaction waits for the topic.
+    /// The stream's next event has a long wait ahead, during which an open transaction would hold consumers up. Says
+    /// whether the attempt ends to abort that transaction, because it has a part of the event's Postgres transaction.
+    pub fn abort_to_wait(&mut self) -> bool {
+        let must_abort =
+            self.cursor.next().is_some_and(|next| self.transactions.handle_long_wait(next));
+        self.ending.must_restart |= must_abort;
+        must_abort
+    }
+
+    /// After an abort for a topic, the whole Postgres transaction waits for the topic.
     fn check_required_topic(&self, record: &Event, id: RecordId) -> Result<(), Wait> {
         match self.transactions.required_topic(id.position.commit) {
             Some(topic)

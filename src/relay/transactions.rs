@@ -301,6 +301,15 @@ impl KafkaTransactions {
         must_abort
     }
 
+    /// The same for a wait whose cause the caller keeps track of.
+    pub(super) fn handle_long_wait(&mut self, next: Position) -> bool {
+        let must_abort = self.would_split(Some(next));
+        if must_abort {
+            self.barrier = Some(Barrier { commit: next.commit, topic: None });
+        }
+        must_abort
+    }
+
     /// The topic that must exist before any event of this Postgres transaction is sent.
     pub fn required_topic(&self, commit: Lsn) -> Option<&str> {
         self.barrier.as_ref().filter(|barrier| barrier.commit == commit)?.topic.as_deref()

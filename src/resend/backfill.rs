@@ -12,6 +12,7 @@ use crate::model::advice::Step;
 use crate::model::error::{Error, Result};
 use crate::pipeline::context::{CommandContext, Outbox};
 use crate::postgres::connect_walsender;
+use crate::source::layout_text;
 
 fn selection(condition: &str) -> Selection {
     Selection {
@@ -87,7 +88,7 @@ pub async fn backfill(
         &mut context.db,
         &outbox.pipeline.slot,
         delivery,
-        &outbox.layout.flags(),
+        &layout_text(&outbox.layout),
     )
     .await?;
     context.refresh().await?;

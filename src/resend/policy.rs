@@ -93,6 +93,7 @@ impl<'a> ResendPolicy<'a> {
             self.newly_blocked.insert(queue);
         }
         let mut unsendable = event.defect.as_ref().and_then(UnsendablePart::of);
+        event.encoding.forget();
         if event.size() > MAX_PARKED_BYTES {
             cause = Some(Defect::RowTooLarge(event.size()).to_string());
             (unsendable, event.payload) = (unsendable.or(Some(UnsendablePart::Size)), None);

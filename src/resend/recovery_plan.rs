@@ -179,7 +179,7 @@ pub(super) async fn plan(
     let mut snapshot =
         TableSnapshot::open(context, &outbox.layout, selection, scope, limits).await?;
     snapshot.warn_if_unordered();
-    let mut input = ComparisonInput::read_rows(&mut snapshot).await?;
+    let mut input = ComparisonInput::read_rows(&mut snapshot, outbox.encoder()?).await?;
     report.rows = input.row_count();
     if report.gap.is_some() {
         report.losses = lost_rows::signs(context, report.horizon).await?;

@@ -71,8 +71,11 @@ pub(super) async fn run(
     let succession = Succession::begin(&mut context, &outbox.kafka, state, delivery).await?;
     let new_id = succession.as_ref().map(Succession::id);
     let id = new_id.unwrap_or(&state.id);
-    let mut sink =
-        ResendSink::new(&outbox.kafka, (delivery == Delivery::ExactlyOnce).then_some(id));
+    let mut sink = ResendSink::new(
+        &outbox.kafka,
+        outbox.encoder()?,
+        (delivery == Delivery::ExactlyOnce).then_some(id),
+    );
     let last = match (sink.transactions().await?, &succession) {
         (None, _) => None,
         (Some(transactions), None) => {

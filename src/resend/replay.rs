@@ -14,7 +14,7 @@ use super::{progress, verify};
 use crate::model::error::Result;
 use crate::model::event::{Event, Label};
 use crate::model::header;
-use crate::model::poison::UnsendablePart;
+use crate::model::poison::{Defect, UnsendablePart};
 use crate::parking::Blocks;
 use crate::parking::store::operator;
 use crate::pipeline::context::{CommandContext, Outbox};
@@ -70,7 +70,7 @@ pub async fn replay(
             let mut snapshot =
                 TableSnapshot::open(&context, &outbox.layout, selection, scope, limits).await?;
             snapshot.check_time_zone().await?;
-            let mut input = ComparisonInput::read_rows(&mut snapshot).await?;
+            let mut input = ComparisonInput::read_rows(&mut snapshot, None).await?;
             input.read_schema(&mut context).await?;
             (snapshot, input)
         }
@@ -82,7 +82,7 @@ pub async fn replay(
         ..ReplayReport::default()
     };
     let queue = choose(input, selection, options, &mut report)?;
-    let mut sink = ResendSink::new(&outbox.kafka, None);
+    let mut sink = ResendSink::new(&outbox.kafka, outbox.encoder()?, None);
     let sent = send(&mut context, &mut snapshot, queue, &mut sink, options, &mut report).await;
     sent.map_err(|error| {
         error.note(format!("{} events were sent before that.", sink.delivered()))
@@ -183,6 +183,9 @@ fn address(event: &mut Event, options: &ReplayOptions) {
     event.add_header(header::REPLAY, if options.only_missing { b"missing" } else { b"replay" });
     if let Some(topic) = &options.to_topic {
         topic.clone_into(&mut event.topic);
-        event.defect.take_if(|defect| UnsendablePart::of(defect) == Some(UnsendablePart::Topic));
+        event.defect.take_if(|defect| {
+            UnsendablePart::of(defect) == Some(UnsendablePart::Topic)
+                && !matches!(defect, Defect::Key(_))
+        });
     }
 }

@@ -6,9 +6,11 @@ use std::time::Instant;
 use super::table::{Selection, SnapshotScope, TableSnapshot, ValueLimits};
 use crate::kafka::router::{Router, partition_hash};
 use crate::kafka::{KafkaConfig, Scanner};
+use crate::model::encoding::RecordPart;
 use crate::model::error::Result;
 use crate::model::event::{Event, Placement, TopicInfo};
 use crate::pipeline::context::CommandContext;
+use crate::registry::Encoder;
 use crate::source::{Layout, is_legal_topic};
 
 pub struct Sample {
@@ -31,12 +33,19 @@ pub async fn newest(
     Ok(events)
 }
 
-/// Works out each event's partition.
-pub fn place(events: Vec<Event>, kafka: Option<&KafkaConfig>) -> Result<Vec<Sample>> {
+/// Encodes each event, and works out its partition. It blocks.
+pub fn place(
+    events: Vec<Event>,
+    mut encoder: Option<Encoder>,
+    kafka: Option<&KafkaConfig>,
+) -> Result<Vec<Sample>> {
     let (scanner, mut router) = (kafka.map(Scanner::new).transpose()?, Router::default());
     // The same instant is used throughout, so that no partition count expires.
     let now = Instant::now();
     let place = |mut event: Event| {
+        if let Some(encoder) = &mut encoder {
+            encoder.encode_blocking(&mut event, &RecordPart::BOTH)?;
+        }
         if let Some(scanner) =
             scanner.as_ref().filter(|_| !router.knows(&event.topic) && is_legal_topic(&event.topic))
             && let Ok(description) = scanner.describe(&event.topic)?

@@ -13,9 +13,11 @@ use crate::kafka::{
     redirect, tools,
 };
 use crate::model::advice::Step;
+use crate::model::encoding::RecordPart;
 use crate::model::error::{Class, Error, Result};
 use crate::model::event::Event;
 use crate::model::poison::Defect;
+use crate::registry::Encoder;
 use crate::relay::sender::{Outgoing, RecordNumber, Wait};
 
 /// A topic that the broker creates on demand takes a moment, so it is looked up this many times.
@@ -29,6 +31,7 @@ pub(super) struct ResendSink<'a> {
     /// With a pipeline's uuid, each list is sent in that pipeline's transactions.
     pipeline: Option<&'a str>,
     list: ListSender,
+    encoder: Option<Encoder>,
     producer: Option<Producer>,
     /// The latest connection failure, which may explain why Kafka is silent.
     connection_failure: Option<String>,
@@ -37,7 +40,11 @@ pub(super) struct ResendSink<'a> {
 }
 
 impl<'a> ResendSink<'a> {
-    pub fn new(kafka: &'a KafkaConfig, pipeline: Option<&'a str>) -> Self {
+    pub fn new(
+        kafka: &'a KafkaConfig,
+        encoder: Option<Encoder>,
+        pipeline: Option<&'a str>,
+    ) -> Self {
         let list = ListSender::new(
             kafka.batch_bytes(),
             kafka.response_timeout(),
@@ -48,6 +55,7 @@ impl<'a> ResendSink<'a> {
             kafka,
             pipeline,
             list,
+            encoder,
             producer: None,
             connection_failure: None,
             dropped_request: None,
@@ -92,6 +100,7 @@ impl<'a> ResendSink<'a> {
                     tries = if looked_up.as_ref() == Some(&topic) { tries + 1 } else { 1 };
                     self.look_up(last_topic.insert(topic), tries).await?;
                 }
+                ListStep::Wait(Wait::ForEncoding) => self.encode(events)?,
                 ListStep::Commit => {
                     if let Some(transactions) = &producer.transactions {
                         transactions.commit().await?;
@@ -108,11 +117,21 @@ impl<'a> ResendSink<'a> {
         Ok(None)
     }
 
-    /// If the defect is a missing or forbidden topic, this puts its fix before the error's other advice.
+    fn encode(&mut self, events: &mut VecDeque<Event>) -> Result<()> {
+        let encoder =
+            self.encoder.as_mut().expect("a layout that asks for encodings has an encoder");
+        let mut due = events.iter_mut().filter(|event| event.encoding.is_due());
+        due.try_for_each(|event| encoder.encode_blocking(event, &RecordPart::BOTH))
+    }
+
+    /// If the defect is a missing or forbidden topic or subject, this puts its fix before the error's other advice.
     pub fn with_topic_fix(&self, mut error: Error, topic: &str, defect: &Defect) -> Error {
         let fix = match defect {
             Defect::MissingTopic => tools::create_topic(self.kafka, topic),
             Defect::ForbiddenTopic => tools::allow(self.kafka, topic, &["Write"]),
+            Defect::NoSchema(_) => {
+                "register the schema, or correct the flags that choose it".into()
+            }
             _ => return error,
         };
         let other_ways = error.next.take().unwrap_or_default();

@@ -87,7 +87,7 @@ impl<'a> Succession<'a> {
         if self.state.provenance.origin != Origin::OtherDatabase
             && self.state.delivery == Delivery::ExactlyOnce
         {
-            ResendSink::new(kafka, Some(&self.state.id)).transactions().await?;
+            ResendSink::new(kafka, None, Some(&self.state.id)).transactions().await?;
         }
         Ok(checkpoint::parse(reader.committed().await?.checkpoint)?.and_then(Result::ok))
     }

@@ -100,7 +100,7 @@ pub(super) async fn read_rows_and_traces(
         .next("name one that is unique with --event-id-column, for run too"));
     }
     snapshot.warn_if_undated();
-    let mut input = ComparisonInput::read_rows(&mut snapshot).await?;
+    let mut input = ComparisonInput::read_rows(&mut snapshot, outbox.encoder()?).await?;
     if input.row_count() > 0 {
         input.wait_for_delivery(context).await?;
         input.read_schema(context).await?;

@@ -78,6 +78,10 @@ fn remedy(defect: &Defect, event: &Label, config: &Config) -> Advice {
         }
         Defect::TooLargeForBroker(_) => first(RAISE_REQUEST_LIMIT.into()),
         Defect::RefusedTopic => first(redirect(&event.topic, None)),
+        Defect::Misfit(..) => first("if the event is right, register a schema that it fits".into()),
+        Defect::Topic(_) | Defect::Key(_) | Defect::Header(_) | Defect::Subject(_) => {
+            "if such rows are right, change the flag; {name?} makes a value of a key or a header optional".into()
+        }
         Defect::NoSuchPartition(_) => first("give the topic more partitions".into()),
         Defect::Invalid(refusal) if refusal.part == RefusedPart::Timestamp => first(
             "raise the topic's message.timestamp.before.max.ms or message.timestamp.after.max.ms"

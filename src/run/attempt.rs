@@ -19,6 +19,7 @@ use super::health::{HealthTracker, Progress};
 use super::maintenance::MaintenanceTimer;
 use super::parking::{FinishedJob, ParkingWorker};
 use super::retry_state::RetryState;
+use super::schemas::StreamEncoder;
 use super::shutdown::Shutdown;
 use super::sink::{KafkaState, Sink};
 use super::source::Source;
@@ -28,6 +29,7 @@ use crate::kafka::checkpoint::{Checkpoint, History};
 use crate::model::error::{Class, Error, Result};
 use crate::model::event::Delivery;
 use crate::observe::meters::Role;
+use crate::relay::sender::Wait;
 use crate::relay::{AttemptEnd, Relay};
 use crate::source::{Capture, MessageCapture, SetCapture, TableCapture};
 
@@ -46,6 +48,8 @@ pub(super) struct Attempt<'a> {
     sink: Sink<'a>,
     guards: Guards<'a>,
     parking: Option<ParkingWorker<'a>>,
+    /// Present if the layout needs registered schemas.
+    encoder: Option<&'a mut StreamEncoder>,
     /// The relay has not taken the source's event yet. Nothing more is read until it has, which is how a
     /// slow Kafka holds Postgres back.
     has_waiting_event: bool,
@@ -57,6 +61,7 @@ impl<'a> Attempt<'a> {
         started: Started<'a>,
         state: &'a mut RetryState,
         kafka: &'a mut KafkaState,
+        mut encoder: Option<&'a mut StreamEncoder>,
         health: &'a mut HealthTracker,
     ) -> Result<Self> {
         let table_names = started.table_names(&config.pipeline).unwrap_or_default();
@@ -89,6 +94,7 @@ impl<'a> Attempt<'a> {
             .redirects
             .keys()
             .for_each(|topic| relay.transactions_mut().stop_requiring(topic));
+        encoder.iter_mut().for_each(|encoder| encoder.handle_start(&layout.style.redirects));
         let parking =
             ParkingWorker::start(config, table_names, parking, state.parking(), &mut relay);
         state.versions().handle_start(relay.cursor().start());
@@ -116,6 +122,7 @@ impl<'a> Attempt<'a> {
             relay,
             sink,
             parking,
+            encoder,
         })
     }
 
@@ -213,6 +220,7 @@ impl<'a> Attempt<'a> {
                     parking.handle_finished(job?, &mut self.relay, self.state.parking_log());
                 }
                 answer = self.sink.next_answer() => self.sink.handle_answer(answer, &mut self.relay)?,
+                Some(()) = answered_lookup(&self.encoder) => {}
                 read = self.source.read(), if is_reading => read?,
                 () = sleep_until(wake_at.into()) => {}
             }
@@ -227,14 +235,9 @@ impl<'a> Attempt<'a> {
         self.sink.take_reports(&mut self.relay, waiting_event, now)?;
         self.relay.handle_time(now);
         self.source.set_held(self.guards.should_pause());
+        self.encoder.iter_mut().for_each(|encoder| encoder.handle_turn());
         self.send_events(now)?;
-        if let Some(parking) = self.parking.as_mut().map(ParkingWorker::parking) {
-            if self.guards.poll_decision() {
-                parking.handle_decision();
-            }
-            self.sink
-                .send(&mut self.relay, now, |relay, produce| parking.advance(relay, produce, now));
-        }
+        self.send_released_events(now);
         if !self.has_waiting_event && self.relay.handle_idle_stream(now) {
             warn!(
                 "Postgres is slow with a transaction, so the events that have come are committed without the rest: see transaction.timeout.ms"
@@ -258,21 +261,49 @@ impl<'a> Attempt<'a> {
     /// Offers the events that have been read to the relay, until none is left or one has to wait.
     fn send_events(&mut self, now: Instant) -> Result<()> {
         while self.has_waiting_event || self.source.next_event(&mut self.relay)? {
-            let event = self.source.event();
             if !self.has_waiting_event {
-                self.state.versions().handle_event(event, now);
+                self.state.versions().handle_event(self.source.event(), now);
             }
-            let is_taken =
-                self.sink.send(&mut self.relay, now, |relay, produce| match &mut self.parking {
-                    None => relay.offer(event, produce, now),
-                    Some(worker) => worker.parking().offer(event, relay, produce, now),
-                });
-            self.has_waiting_event = !is_taken;
-            if !is_taken {
+            self.has_waiting_event = !self.offer_event(now);
+            if self.has_waiting_event {
                 break;
             }
         }
         Ok(())
+    }
+
+    /// Says whether the source's event was taken. It is encoded only once the sender asks for that, so an event that
+    /// is passed over, skipped or parked behind another needs no schema.
+    fn offer_event(&mut self, now: Instant) -> bool {
+        let Self { source, relay, sink, parking, encoder, .. } = self;
+        if encoder.as_mut().is_some_and(|it| it.holds_up(source.event(), relay, now)) {
+            return false;
+        }
+        loop {
+            let (event, read_at) = source.event_mut();
+            let offered = sink.send(relay, now, |relay, produce| match parking {
+                None => relay.offer(event, produce, now),
+                Some(worker) => worker.parking().offer(event, relay, produce, now),
+            });
+            let (Err(Wait::ForEncoding), Some(encoder)) = (&offered, &mut *encoder) else {
+                return offered.is_ok();
+            };
+            if !encoder.encode_streamed(event, read_at, relay, now) {
+                return false;
+            }
+        }
+    }
+
+    fn send_released_events(&mut self, now: Instant) {
+        let Self { relay, sink, guards, parking: Some(worker), encoder, .. } = self else { return };
+        if guards.poll_decision() {
+            worker.parking().handle_decision();
+        }
+        while sink.send(relay, now, |relay, produce| worker.parking().advance(relay, produce, now))
+            == Err(Wait::ForEncoding)
+            && let (Some(encoder), Some((event, read_at))) = (&mut *encoder, worker.next_released())
+            && encoder.encode_released(event, read_at, now)
+        {}
     }
 
     async fn confirm_if_due(&mut self, now: Instant) -> Result<()> {
@@ -299,7 +330,8 @@ impl<'a> Attempt<'a> {
 
     fn wake_at(&self, give_up_at: Option<Instant>) -> Instant {
         let parking = self.parking.as_ref().and_then(|parking| parking.wake_at(&self.relay));
-        let timers = [give_up_at, self.relay.wake_at(), self.sink.wake_at(), parking];
+        let encoder = self.encoder.as_deref().and_then(StreamEncoder::wake_at);
+        let timers = [give_up_at, self.relay.wake_at(), self.sink.wake_at(), parking, encoder];
         let latest = self.guards.wake_at().min(self.source.status_due_at(self.guards.checked()));
         timers.into_iter().flatten().fold(latest, Instant::min)
     }
@@ -323,6 +355,7 @@ impl<'a> Attempt<'a> {
         });
         let wait = self.sink.wait().or(self.guards.wait()).or(self.source.wait());
         let wait = wait.or(self.parking.as_ref().and_then(ParkingWorker::wait));
+        let wait = wait.or(self.encoder.as_deref().and_then(StreamEncoder::wait));
         let wait = wait.or(self.guards.left_out());
         // A run that ends once it has caught up cannot wait for its producer to prove itself.
         let counts = !self.sink.is_in_doubt() || self.config.until_caught_up;
@@ -391,4 +424,10 @@ async fn finished_job<'p, 'a>(
     let parking = parking.as_mut()?;
     let job = parking.finished().await;
     Some((parking, job))
+}
+
+/// Gives `None` at once if there is no encoder.
+async fn answered_lookup(encoder: &Option<&mut StreamEncoder>) -> Option<()> {
+    encoder.as_ref()?.answered().await;
+    Some(())
 }

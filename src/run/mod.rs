@@ -16,6 +16,7 @@ mod maintenance;
 mod parking;
 mod retry_state;
 mod rotation;
+mod schemas;
 mod shutdown;
 mod sink;
 mod source;
@@ -37,6 +38,7 @@ use self::health::{HealthTracker, record_alone};
 use self::maintenance::MaintenanceTimer;
 use self::retry_state::RetryState;
 use self::rotation::replaced_login;
+use self::schemas::StreamEncoder;
 pub use self::shutdown::Shutdown;
 use self::sink::KafkaState;
 use self::start::{Started, Starter};
@@ -49,13 +51,15 @@ use crate::observe::meters::{Count, Meters, Role};
 use crate::pipeline::gap;
 use crate::pipeline::state::{self, PipelineState};
 use crate::postgres::connect;
+use crate::registry::Encoder;
 use crate::relay::AttemptEnd;
 
 /// How often a process whose attempts keep failing records that.
 const RECORD_EVERY: Duration = Duration::from_secs(60);
 
-pub async fn run(config: &Config, shutdown: &Shutdown) -> Result<()> {
-    let mut process = Process::new(config, shutdown);
+/// `encoder` is present if the layout needs registered schemas.
+pub async fn run(config: &Config, encoder: Option<Encoder>, shutdown: &Shutdown) -> Result<()> {
+    let mut process = Process::new(config, encoder, shutdown);
     let ended = process.keep_trying().await;
     match &ended {
         Ok(()) => tokio::select! {
@@ -84,6 +88,7 @@ struct Process<'a> {
     starter: Starter<'a>,
     state: RetryState,
     kafka: KafkaState,
+    encoder: Option<StreamEncoder>,
     maintenance: MaintenanceTimer,
     backoff: Backoff,
     /// Whether the next attempt logs what it streams. It does unless only the producer is new.
@@ -100,13 +105,14 @@ struct Process<'a> {
 }
 
 impl<'a> Process<'a> {
-    fn new(config: &'a Config, shutdown: &'a Shutdown) -> Self {
+    fn new(config: &'a Config, encoder: Option<Encoder>, shutdown: &'a Shutdown) -> Self {
         Self {
             config,
             shutdown,
             starter: Starter::new(config),
             state: RetryState::new(config),
             kafka: KafkaState::new(config),
+            encoder: encoder.map(|encoder| StreamEncoder::new(encoder, &config.rules)),
             maintenance: MaintenanceTimer::default(),
             backoff: Backoff::default(),
             should_announce: true,
@@ -164,10 +170,19 @@ impl<'a> Process<'a> {
         self.walsender = can_record.then_some(started.walsender);
         let rotation =
             replaced_login(self.config, self.starter.login().clone(), self.config.kafka.login());
-        let Self { config, shutdown, state, kafka, health, maintenance, has_made_producer, .. } =
-            self;
+        let Self {
+            config,
+            shutdown,
+            state,
+            kafka,
+            encoder,
+            health,
+            maintenance,
+            has_made_producer,
+            ..
+        } = self;
         let ended = async {
-            let attempt = Attempt::new(config, started, state, kafka, health)?;
+            let attempt = Attempt::new(config, started, state, kafka, encoder.as_mut(), health)?;
             *has_made_producer = true;
             Ok(attempt.run(maintenance, shutdown, rotation).await)
         };

@@ -37,6 +37,8 @@ pub(super) struct Source<'a> {
     is_behind: bool,
     should_pause: bool,
     last_read_bytes: usize,
+    /// Every event that is in the buffer had come by this time.
+    read_at: Instant,
     /// No further transaction is begun.
     is_held: bool,
     status_sent_at: Instant,
@@ -69,6 +71,7 @@ impl<'a> Source<'a> {
             is_behind: false,
             should_pause: false,
             last_read_bytes: 0,
+            read_at: Instant::now(),
             is_held: false,
             status_sent_at: Instant::now(),
             owes_reply: false,
@@ -92,7 +95,7 @@ impl<'a> Source<'a> {
     /// Waits for more of the stream. Cancelling it loses nothing.
     pub async fn read(&mut self) -> Result<()> {
         self.last_read_bytes = self.stream.read().await?;
-        self.silent_since = None;
+        (self.silent_since, self.read_at) = (None, Instant::now());
         Ok(())
     }
 
@@ -122,6 +125,11 @@ impl<'a> Source<'a> {
     /// The event at which [`Self::next_event`] has stopped.
     pub fn event(&self) -> &Event {
         &self.event
+    }
+
+    /// The same event, to be encoded, and a time by which it had been read.
+    pub fn event_mut(&mut self) -> (&mut Event, Instant) {
+        (&mut self.event, self.read_at)
     }
 
     /// Goes through the messages that have been read, for as long as the relay wants events. Says whether

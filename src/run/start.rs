@@ -475,6 +475,7 @@ impl Started<'_> {
             layout.no_key_warning(table).inspect(|lack| warn!("{lack}"));
             checks::other_outboxes(&self.related_tables, table, pipeline).inspect(Error::warn);
         }
+        layout.unpinned_key_warning().inspect(Error::warn);
         if self.has_row_filter {
             warn!(
                 "publication {} has a row filter: rows for which it is false or NULL are never sent",

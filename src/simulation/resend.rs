@@ -48,6 +48,7 @@ impl Command {
             let mut produce = |outgoing: Outgoing<'_>| self.producer.send(outgoing, world);
             match self.list.poll(events, &mut produce, world.now) {
                 ListStep::Wait(Wait::ForTurn) => self.let_kafka_work(world),
+                ListStep::Wait(Wait::ForEncoding) => unreachable!("the simulation has no schemas"),
                 ListStep::Wait(Wait::ForTopic { topic, .. }) => {
                     let (sender, now) = (self.list.sender_mut(), world.now);
                     match world.kafka.look_up(&topic, now) {

@@ -7,40 +7,40 @@
 
 use tracing::warn;
 
+use super::cloud_events::CloudEvents;
 use super::column_check;
+use super::filling::BoundTemplate;
 use super::layout::{Layout, Style};
-use super::layout_column::LayoutColumn;
+use super::layout_column::{LayoutColumn, NamedColumn};
 use super::membership::RelationKind;
 use super::pgoutput::{Column, Relation};
-use super::template::{Part, Template};
+use super::row::Field;
+use super::template::Template;
 use crate::model::column_type::{Kind, Types};
+use crate::model::encoding::RecordPart;
 use crate::model::error::{Error, Result};
 use crate::model::table::{Table, TableColumn};
-
-/// A column's index in the relation, and its type.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Field {
-    pub index: usize,
-    pub kind: Kind,
-    pub modifier: i32,
-}
 
 /// A layout in which each column is resolved to a [`Field`].
 #[derive(Debug)]
 pub(super) struct Binding {
     /// The number of columns in the relation.
     pub width: usize,
-    /// Each column comes with its name, for the error when it is NULL.
-    pub topic: Vec<Part<(Field, String)>>,
+    pub topic: BoundTemplate,
     pub payload: Field,
     pub id: Option<Field>,
     pub key: Option<Field>,
+    pub key_template: Option<BoundTemplate>,
     pub headers: Option<Field>,
     pub version: Option<Field>,
     pub partition: Option<Field>,
     pub timestamp: Option<Field>,
     pub header_columns: Vec<(String, Option<Field>)>,
-    pub header_templates: Vec<(String, Vec<Part<Option<Field>>>)>,
+    pub header_templates: Vec<(String, BoundTemplate)>,
+    pub value_members: Vec<(String, Option<Field>)>,
+    pub cloud_events: Option<CloudEvents<Option<Field>>>,
+    /// For each encoded part whose schema depends on the row: the templates of its subject and its message.
+    pub subjects: Vec<(RecordPart, Vec<BoundTemplate>)>,
     pub style: Style,
 }
 
@@ -50,15 +50,9 @@ impl Binding {
         let name = self.style.key_header.as_ref();
         let named = self.header_columns.iter().filter(move |(known, _)| Some(known) == name);
         let templates = self.header_templates.iter().filter(move |(known, _)| Some(known) == name);
-        let in_templates = templates.flat_map(|(_, parts)| parts).map(|part| match part {
-            Part::Text(_) => None,
-            Part::Value(field) => *field,
-        });
-        named
-            .map(|(_, field)| *field)
-            .chain(in_templates)
-            .chain([self.key, name.and(self.headers)])
-            .flatten()
+        let templates = templates.map(|(_, template)| template).chain(&self.key_template);
+        (named.map(|(_, field)| *field).chain([self.key, name.and(self.headers)]).flatten())
+            .chain(templates.flat_map(BoundTemplate::fields))
     }
 }
 
@@ -73,44 +67,51 @@ impl Binder<'_> {
     pub fn bind(&self, layout: &Layout) -> Result<Binding> {
         let optional =
             |wanted: &Option<LayoutColumn>| wanted.as_ref().map_or(Ok(None), |s| self.field(s));
-        let topic = self
-            .template(&layout.topic, |it| Ok((self.required_field(it)?, it.name.text.clone())))?;
-        let header_templates = (layout.header_templates.iter()).map(|header| {
-            Ok((header.name.clone(), self.template(&header.value, |it| self.field(it))?))
+        let template = |template| self.template(template, |it| self.field(it));
+        let named = |columns: &[NamedColumn]| {
+            let fields = columns.iter().map(|it| Ok((it.name.clone(), self.field(&it.column)?)));
+            fields.collect::<Result<Vec<_>>>()
+        };
+        let header_templates = (layout.header_templates.iter())
+            .map(|header| Ok((header.name.clone(), template(&header.value)?)));
+        let cloud_events = layout.cloud_events.as_ref().map(|it| {
+            let (event_type, time) = (optional(&it.event_type)?, optional(&it.time)?);
+            Ok::<_, Error>(CloudEvents { source: it.source.clone(), event_type, time })
         });
-        let header_columns =
-            layout.header_columns.iter().map(|h| Ok((h.name.clone(), self.field(&h.column)?)));
+        let by_row = layout.encoded_parts().filter(|(_, _, it)| it.fixed_pattern().is_none());
+        let subjects = by_row
+            .map(|(part, _, it)| Ok((part, it.templates().map(template).collect::<Result<_>>()?)));
         Ok(Binding {
             width: self.relation.columns.len(),
-            topic,
+            topic: self.template(&layout.topic, |it| self.required_field(it).map(Some))?,
             payload: self.required_field(&layout.payload)?,
             id: optional(&layout.id)?,
             key: optional(&layout.key)?,
+            key_template: layout.key_template.as_ref().map(template).transpose()?,
             headers: optional(&layout.headers)?,
             version: optional(&layout.version)?,
             partition: optional(&layout.partition)?,
             timestamp: optional(&layout.timestamp)?,
-            header_columns: header_columns.collect::<Result<_>>()?,
+            header_columns: named(&layout.header_columns)?,
             header_templates: header_templates.collect::<Result<_>>()?,
+            value_members: named(&layout.value_members)?,
+            cloud_events: cloud_events.transpose()?,
+            subjects: subjects.collect::<Result<_>>()?,
             style: layout.style.clone(),
         })
     }
 
     /// A row of the outbox has the names that the outbox had when the row was written. A partition has other names.
-    fn template<V>(
+    fn template(
         &self,
         template: &Template,
-        find: impl Fn(&LayoutColumn) -> Result<V>,
-    ) -> Result<Vec<Part<V>>> {
-        let (schema, table) = match self.relation_kind {
+        find: impl Fn(&LayoutColumn) -> Result<Option<Field>>,
+    ) -> Result<BoundTemplate> {
+        let names = match self.relation_kind {
             RelationKind::Outbox => (self.relation.schema, self.relation.name),
             _ => (&*self.table.schema, &*self.table.name),
         };
-        let bind = |part| match part {
-            Part::Text(text) => Ok(Part::Text(text)),
-            Part::Value(column) => find(column).map(Part::Value),
-        };
-        template.for_table(schema, table).map(bind).collect()
+        BoundTemplate::new(template, names, |value| find(&value.column))
     }
 
     fn required_field(&self, wanted: &LayoutColumn) -> Result<Field> {

@@ -15,6 +15,8 @@ pub(super) enum Role {
     Topic,
     Payload,
     Envelope,
+    /// A template takes something from inside it.
+    Json,
     Headers,
     Partition,
     Timestamp,
@@ -32,7 +34,9 @@ impl Role {
                     && ![ARRAY, COMPOSITE].contains(category),
                 "a type that can name a topic",
             ),
-            Self::Envelope => (holds_text || *kind == Kind::Bytes, "JSON, text or bytea"),
+            Self::Envelope | Self::Json => {
+                (holds_text || *kind == Kind::Bytes, "JSON, text or bytea")
+            }
             Self::Headers => (
                 holds_text || matches!(kind, Kind::Bytes | Kind::Hstore),
                 "JSON, text, bytea or hstore",

@@ -2,16 +2,21 @@
 //! are written. The presets are defined here, and the record flags adjust them.
 
 use std::collections::BTreeMap;
-use std::str::FromStr;
 
-use clap::ValueEnum;
+use reqwest::Url;
 
+use super::cloud_events::CloudEvents;
 use super::column_check::{self, Role};
-use super::layout_column::LayoutColumn;
+use super::encoding::SchemaFormat;
+use super::expanded_json::OmittedMember;
+use super::layout_column::{LayoutColumn, NamedColumn};
+use super::subject::SchemaChoice;
 use super::template::{HeaderTemplate, Part, Template};
 use super::time_reading::TimeReading;
+use super::topic_rewrite::TopicRewrite;
 use super::value::{Format, Spelling};
 use crate::model::advice::Step;
+use crate::model::encoding::{PerPart, RecordPart};
 use crate::model::error::{Error, Result};
 use crate::model::event::Partitioner;
 use crate::model::header;
@@ -24,12 +29,19 @@ pub struct Layout {
     pub payload: LayoutColumn,
     pub id: Option<LayoutColumn>,
     pub key: Option<LayoutColumn>,
+    pub key_template: Option<Template>,
     pub headers: Option<LayoutColumn>,
     pub version: Option<LayoutColumn>,
     pub partition: Option<LayoutColumn>,
     pub timestamp: Option<LayoutColumn>,
-    pub header_columns: Vec<HeaderColumn>,
+    pub header_columns: Vec<NamedColumn>,
     pub header_templates: Vec<HeaderTemplate>,
+    /// If there are any, the value is a JSON object of the payload and these.
+    pub value_members: Vec<NamedColumn>,
+    pub cloud_events: Option<CloudEvents>,
+    /// Each applies only if its part has a format that needs a schema.
+    pub schemas: PerPart<SchemaChoice>,
+    pub registry_urls: Vec<Url>,
     pub style: Style,
     /// A message may also be a JSON object whose members are the columns.
     pub reads_json_messages: bool,
@@ -43,6 +55,8 @@ pub struct Layout {
 #[derive(Clone, Debug, Default)]
 pub struct Style {
     pub topic_prefix: String,
+    /// It applies before the prefix is added.
+    pub topic_rewrite: Option<TopicRewrite>,
     /// The topic that takes the place of each of these. They come from the pipeline record, and not from a flag.
     pub redirects: BTreeMap<String, String>,
     /// The payload column holds Watermill's envelope, which also gives the topic, the id and the
@@ -53,6 +67,7 @@ pub struct Style {
     pub key_header: Option<String>,
     pub key_format: Format,
     pub payload_format: Format,
+    pub omitted_members: Vec<OmittedMember>,
     pub spelling: Spelling,
     pub tombstones_if_empty: bool,
     pub partitioner: Partitioner,
@@ -99,12 +114,17 @@ impl Layout {
             payload: LayoutColumn::required(Name::exact("payload"), "--payload-column"),
             id: None,
             key: None,
+            key_template: None,
             headers: None,
             version: None,
             partition: None,
             timestamp: None,
             header_columns: Vec::new(),
             header_templates: Vec::new(),
+            value_members: Vec::new(),
+            cloud_events: None,
+            schemas: PerPart::new(SchemaChoice::by_topic),
+            registry_urls: Vec::new(),
             style: Style { id_header: header::ID.into(), ..Style::default() },
             reads_json_messages: false,
             time: None,
@@ -120,12 +140,22 @@ impl Layout {
 
     /// The topic, if it is the same for every row.
     pub fn fixed_topic(&self) -> Option<String> {
-        let topic = self.prefixed(&self.topic.fixed()?);
+        let topic = self.topic.fixed()?;
+        let rewritten = self.style.topic_rewrite.as_ref().and_then(|it| it.apply(&topic));
+        let topic = self.prefixed(&rewritten.unwrap_or(topic));
         Some(self.style.redirects.get(&topic).cloned().unwrap_or(topic))
     }
 
     pub fn prefixed(&self, topic: &str) -> String {
         format!("{}{topic}", self.style.topic_prefix)
+    }
+
+    /// The parts of the record that are encoded against a registered schema.
+    pub fn encoded_parts(&self) -> impl Iterator<Item = (RecordPart, SchemaFormat, &SchemaChoice)> {
+        let formats = [self.style.key_format, self.style.payload_format];
+        let parts = RecordPart::BOTH.into_iter().zip(formats);
+        parts
+            .filter_map(|(part, format)| Some((part, format.schema_format()?, &self.schemas[part])))
     }
 
     /// Every column that the record is made from.
@@ -142,77 +172,23 @@ impl Layout {
             (&self.partition, Role::Partition),
             (&self.timestamp, Role::Timestamp),
         ];
+        let attributes = self.cloud_events.iter().flat_map(|it| [&it.event_type, &it.time]);
+        let optional = optional.into_iter().chain(attributes.map(|column| (column, Role::Other)));
         let payload = if self.style.has_envelope { Role::Envelope } else { Role::Payload };
-        let in_headers = self.header_templates.iter().flat_map(|header| header.value.columns());
-        (self.topic.columns().map(|column| (column, Role::Topic)))
+        let named = self.header_columns.iter().chain(&self.value_members);
+        let templates = (self.header_templates.iter().map(|header| &header.value))
+            .chain(&self.key_template)
+            .chain(self.encoded_parts().flat_map(|(_, _, schema)| schema.templates()));
+        roles_in(&self.topic, Role::Topic)
             .chain([(&self.payload, payload)])
-            .chain(optional.into_iter().filter_map(|(column, role)| Some((column.as_ref()?, role))))
-            .chain(self.header_columns.iter().map(|header| (&header.column, Role::Other)))
-            .chain(in_headers.map(|column| (column, Role::Other)))
+            .chain(optional.filter_map(|(column, role)| Some((column.as_ref()?, role))))
+            .chain(named.map(|named| (&named.column, Role::Other)))
+            .chain(templates.flat_map(|template| roles_in(template, Role::Other)))
     }
 
     /// The columns of the preset that a table need not have.
     pub fn optional_columns(&self) -> impl Iterator<Item = &LayoutColumn> {
         self.columns().filter(|column| column.is_optional)
-    }
-
-    /// The flags that select this layout, in ASCII. Settings that equal those of the nearest preset
-    /// are left out.
-    pub fn flags(&self) -> String {
-        let (name, preset) = match self.style {
-            Style { has_envelope: true, .. } => ("watermill", Self::watermill()),
-            Style { spelling: Spelling::Debezium, .. } => ("debezium", Self::debezium()),
-            _ => ("native", Self::native()),
-        };
-        let preset = preset.settings();
-        let own = self.settings().into_iter().filter(|setting| !preset.contains(setting));
-        let mut flags: Vec<_> =
-            own.map(|(flag, value)| format!("{flag} '{}'", value.escape_default())).collect();
-        flags.extend(self.style.tombstones_if_empty.then(|| "--tombstone-if-empty".into()));
-        if flags.is_empty() || name != "native" {
-            flags.insert(0, format!("--layout {name}"));
-        }
-        flags.join(" ")
-    }
-
-    fn settings(&self) -> Vec<(&'static str, String)> {
-        fn choice(value: impl ValueEnum) -> String {
-            value.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
-        }
-        let name_of = |column: Option<&LayoutColumn>| {
-            column.map(|column| column.name.text.clone()).unwrap_or_default()
-        };
-        let style = self.style.clone();
-        let mut settings = vec![
-            ("--topic-template", self.topic.to_string()),
-            ("--topic-prefix", style.topic_prefix),
-            ("--payload-column", name_of(Some(&self.payload))),
-            ("--event-id-column", name_of(self.id.as_ref())),
-            ("--key-column", name_of(self.key.as_ref())),
-            ("--headers-column", name_of(self.headers.as_ref())),
-            ("--version-column", name_of(self.version.as_ref())),
-            ("--partition-column", name_of(self.partition.as_ref())),
-            ("--timestamp-column", name_of(self.timestamp.as_ref())),
-            ("--id-header", style.id_header),
-            ("--key-header", style.key_header.unwrap_or_default()),
-            ("--key-format", choice(style.key_format)),
-            ("--payload-format", choice(style.payload_format)),
-            ("--spelling", choice(style.spelling)),
-            ("--partitioner", choice(style.partitioner)),
-        ];
-        let header = |header: &HeaderColumn| {
-            ("--header", format!("{}={}", header.name, header.column.name.text))
-        };
-        // These two shape the record only through its timestamp.
-        if self.timestamp.is_some() {
-            settings.extend(style.time.unit.map(|unit| ("--time-unit", choice(unit))));
-            settings.extend(style.time.zone.map(|zone| ("--time-zone", zone.name().into())));
-        }
-        settings.extend(self.header_columns.iter().map(header));
-        for HeaderTemplate { name, value } in &self.header_templates {
-            settings.push(("--header-template", format!("{name}={value}")));
-        }
-        settings
     }
 
     /// A warning if the table lacks the preset's key column.
@@ -221,6 +197,16 @@ impl Layout {
             format!(
                 "{table} has no key column, so its events have no order in Kafka: see --key-column"
             )
+        })
+    }
+
+    /// A warning if a new version in the registry would change the bytes of every key.
+    pub fn unpinned_key_warning(&self) -> Option<Error> {
+        let mut parts = self.encoded_parts();
+        parts.any(|(part, _, schema)| part == RecordPart::Key && schema.version.is_none()).then(|| {
+            Error::usage("keys are encoded against the latest version of their subject")
+                .note("A new version moves keys to other partitions, where their new events are not ordered after their old ones.")
+                .next("give today's version with --key-subject-version")
         })
     }
 
@@ -296,23 +282,9 @@ impl Layout {
     }
 }
 
-/// A column that is sent as a header, from `--header NAME=COLUMN`.
-#[derive(Clone, Debug)]
-pub struct HeaderColumn {
-    pub name: String,
-    pub column: LayoutColumn,
-}
-
-impl FromStr for HeaderColumn {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match text.split_once('=') {
-            Some((name, column)) if !name.trim().is_empty() => Ok(Self {
-                name: name.trim().into(),
-                column: LayoutColumn::required(column.parse()?, "--header"),
-            }),
-            _ => Err("write NAME=COLUMN, such as type=event_type".into()),
-        }
-    }
+/// `role` is that of a column whose whole value the template takes.
+fn roles_in(template: &Template, role: Role) -> impl Iterator<Item = (&LayoutColumn, Role)> {
+    template
+        .values()
+        .map(move |it| (&it.column, if it.path.is_empty() { role } else { Role::Json }))
 }

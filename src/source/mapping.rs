@@ -5,13 +5,18 @@
 
 use std::borrow::Cow;
 
-use super::binding::{Binding, Field};
+use super::binding::Binding;
+use super::cloud_events::{Attributes, CloudEvents};
 use super::envelope::Envelope;
-use super::headers;
+use super::expanded_json::expand;
+use super::filling::{BoundTemplate, Unfilled, Wording};
 use super::layout::Style;
 use super::pgoutput::Malformed;
-use super::template::{Part, is_legal_topic};
-use super::value::{Format, Value};
+use super::row::{Field, Row};
+use super::template::is_legal_topic;
+use super::trace_context::{self, TRACEPARENT};
+use super::value::{Format, Value, quoted};
+use super::{headers, subject};
 use crate::kafka::checkpoint::CHECKPOINT_TOPIC;
 use crate::model::column_type::Kind;
 use crate::model::event::{Event, Placement, Span};
@@ -36,25 +41,24 @@ impl<'a> RowValues<'a> {
             true => self.map_envelope(event)?,
             false => {
                 event.id = self.header(self.binding.id, event)?;
-                event.defect = self.topic(event).err();
-                event.payload = self.payload()?.map(|payload| event.store(&payload));
+                event.defect = self.topic(event)?.err();
+                event.payload = self.value()?.map(|value| event.store(&value));
             }
+        }
+        // A defect of the key comes before any other, because it rules out more ways to mend the event.
+        if let Some(template) = &self.binding.key_template {
+            self.set_key(template, event)?;
         }
 
         // Consumers take the last header of a name, so the user's headers go first and walpost's
         // own go last.
-        if let Some(value) = self.get(self.binding.headers) {
-            add_headers(&value.bytes()?, value.kind, event);
+        self.add_users_headers(event)?;
+        if self.binding.key_template.is_none() {
+            event.key = self.key(event)?.map(|key| event.store(&key));
         }
-        for (name, field) in &self.binding.header_columns {
-            let value = self.header(*field, event)?;
-            event.push_header(name, value);
+        if let Some(cloud_events) = &self.binding.cloud_events {
+            self.attributes(cloud_events).add_to(event);
         }
-        for (name, parts) in &self.binding.header_templates {
-            let value = self.filled_in(parts, event)?;
-            event.push_header(name, value);
-        }
-        event.key = self.key(event)?.map(|key| event.store(&key));
         if event.id.is_some() {
             event.push_header(&style.id_header, event.id.clone());
         }
@@ -63,12 +67,15 @@ impl<'a> RowValues<'a> {
             event.push_header(header::AGGREGATE_VERSION, event.version.clone());
         }
         self.set_partition_and_timestamp(event);
-        Ok(())
+        self.ask_for_encoding(event)
+    }
+
+    fn row(&self) -> Row<'a> {
+        Row { text: self.text, spans: self.spans }
     }
 
     fn get(&self, field: Option<Field>) -> Option<Value<'a>> {
-        let Field { index, kind, modifier } = field?;
-        Some(Value { text: self.text.get(self.spans.get(index)?.clone()?)?, kind, modifier })
+        self.row().get(field)
     }
 
     fn header(&self, field: Option<Field>, event: &mut Event) -> Result<Span> {
@@ -76,43 +83,129 @@ impl<'a> RowValues<'a> {
         Ok(value.transpose()?.map(|value| event.store(&value)))
     }
 
-    /// Stores a header's template with its columns' values. Like SQL's `||`, it gives NULL if any of them is NULL.
-    fn filled_in(&self, parts: &[Part<Option<Field>>], event: &mut Event) -> Result<Span> {
-        let start = event.bytes.len();
-        for part in parts {
-            let stored = match part {
-                Part::Text(text) => Some(event.store(text.as_bytes())),
-                Part::Value(field) => self.header(*field, event)?,
-            };
-            if stored.is_none() {
-                event.bytes.truncate(start);
-                return Ok(None);
+    fn add_users_headers(&self, event: &mut Event) -> Result<()> {
+        if let Some(value) = self.get(self.binding.headers) {
+            add_headers(&value.bytes()?, value.kind, event);
+        }
+        for (name, field) in &self.binding.header_columns {
+            let stored = self.get(*field).filter(|_| name == TRACEPARENT);
+            if !stored.is_some_and(|it| trace_context::add_stored_headers(it.text, event)) {
+                let value = self.header(*field, event)?;
+                event.push_header(name, value);
             }
         }
-        Ok(Some(start..event.bytes.len()))
+        for (name, template) in &self.binding.header_templates {
+            let defect = |why| Defect::Header(format!("its header {name:?} cannot be made: {why}"));
+            let value = self.filled_in(template, defect, event)?;
+            event.push_header(name, value);
+        }
+        Ok(())
     }
 
-    fn payload(&self) -> Result<Option<Cow<'a, [u8]>>> {
-        let Style { payload_format, tombstones_if_empty, .. } = self.binding.style;
-        match self.get(Some(self.binding.payload)) {
-            value if tombstones_if_empty && value.is_none_or(Value::is_empty) => Ok(None),
-            value if payload_format == Format::Json => as_json(value),
-            value => value.map(Value::bytes).transpose(),
+    /// Stores what the template gives. If the row lacks a value that is not optional, the event gets the defect.
+    fn filled_in(
+        &self,
+        template: &BoundTemplate,
+        defect: impl FnOnce(String) -> Defect,
+        Event { topic, bytes, defect: own_defect, .. }: &mut Event,
+    ) -> Result<Span> {
+        let (start, wording) = (bytes.len(), Wording::Spelt(self.binding.style.spelling));
+        let filled = template.fill(self.row(), topic, wording, |it| bytes.extend_from_slice(it));
+        let Err(unfilled) = filled else { return Ok(Some(start..bytes.len())) };
+        bytes.truncate(start);
+        *own_defect = own_defect.take().or(unfilled.into_reason()?.map(defect));
+        Ok(None)
+    }
+
+    /// The record's value, before any encoding against a schema.
+    fn value(&self) -> Result<Option<Cow<'a, [u8]>>> {
+        let Binding { payload, value_members, style, .. } = self.binding;
+        let payload = self.get(Some(*payload));
+        if style.tombstones_if_empty && payload.is_none_or(Value::is_empty) {
+            return Ok(None);
+        } else if !style.payload_format.is_connect_json() {
+            return payload.map(Value::bytes).transpose();
         }
+        let payload = self.connect_json(payload, style.payload_format)?;
+        if value_members.is_empty() {
+            return Ok(Some(payload));
+        }
+        let mut object = [&b"{\"payload\":"[..], &payload].concat();
+        for (name, field) in value_members {
+            object.extend(format!(",{}:", quoted(name.as_bytes())).bytes());
+            object.extend(&*self.connect_json(self.get(*field), Format::Json)?);
+        }
+        object.push(b'}');
+        Ok(Some(object.into()))
+    }
+
+    fn connect_json(&self, value: Option<Value<'a>>, format: Format) -> Result<Cow<'a, [u8]>> {
+        let Some(value) = value else { return Ok(b"null".into()) };
+        let omitted = &self.binding.style.omitted_members;
+        // Debezium has parsed a JSON message's object in any case. Such a member is bound as a number, to stay unquoted.
+        let is_expanded = format == Format::ExpandedJson || value.kind == Kind::Integer;
+        match is_expanded.then(|| expand(value.text, omitted)).flatten() {
+            Some(expanded) => Ok(expanded.into()),
+            None => value.as_json(),
+        }
+    }
+
+    /// In any format but text the key is JSON, so a template that gives no object gives a string.
+    fn set_key(&self, template: &BoundTemplate, event: &mut Event) -> Result<()> {
+        event.key = self.filled_in(template, Defect::Key, event)?;
+        if self.binding.style.key_format != Format::Text && !template.is_json() {
+            event.key = event.get(&event.key).map(quoted).map(|key| event.store(key.as_bytes()));
+        }
+        Ok(())
     }
 
     fn key(&self, event: &Event) -> Result<Option<Cow<'a, [u8]>>> {
         let Binding { key, style, .. } = self.binding;
         if let Some(name) = &style.key_header {
-            let value = event.headers().filter(|(known, _)| known == name).last();
             // Watermill reads a missing metadata entry as the empty string.
-            let key = value.and_then(|(_, value)| value).or(style.has_envelope.then_some(b""));
+            let key = event.header(name).or(style.has_envelope.then_some(b""));
             return Ok(key.map(|key| key.to_vec().into()));
         }
         match style.key_format {
-            Format::Json if key.is_some() => as_json(self.get(*key)),
-            _ => self.get(*key).map(|value| value.as_key(style.spelling)).transpose(),
+            Format::Text => self.get(*key).map(|value| value.as_key(style.spelling)).transpose(),
+            format if format.is_connect_json() && key.is_some() => {
+                self.connect_json(self.get(*key), format).map(Some)
+            }
+            _ => self.get(*key).map(Value::as_json_value).transpose(),
         }
+    }
+
+    fn attributes(&self, settings: &'a CloudEvents<Option<Field>>) -> Attributes<'a> {
+        let Binding { payload, style, .. } = self.binding;
+        let content_type = match style.payload_format {
+            Format::Text if payload.kind != Kind::Json || style.has_envelope => None,
+            Format::Text | Format::Json | Format::ExpandedJson => Some("application/json"),
+            Format::Avro => Some("application/avro"),
+            Format::Protobuf => Some("application/protobuf"),
+            // A consumer that took it for JSON would fail at the schema's id.
+            Format::JsonSchema => Some("application/octet-stream"),
+        };
+        Attributes {
+            source: &settings.source,
+            event_type: settings.event_type.map(|field| self.get(Some(field))),
+            time: self.get(settings.time),
+            reading: style.time,
+            content_type,
+        }
+    }
+
+    /// The event keeps its JSON. It is encoded only when it is about to be sent.
+    fn ask_for_encoding(&self, event: &mut Event) -> Result<()> {
+        let Style { key_format, payload_format, .. } = self.binding.style;
+        if key_format.schema_format().or(payload_format.schema_format()).is_some() {
+            event.encoding.set_due();
+        }
+        for (part, templates) in &self.binding.subjects {
+            if event.unencoded(*part).is_some() {
+                subject::store_pattern(templates, self.row(), *part, event)?;
+            }
+        }
+        Ok(())
     }
 
     /// An envelope that cannot be parsed becomes the payload as it is, and the event gets its row's
@@ -125,7 +218,7 @@ impl<'a> RowValues<'a> {
                 if self.binding.topic.is_empty() {
                     event.topic.push_str(&topic);
                 }
-                event.defect = self.topic(event).err();
+                event.defect = self.topic(event)?.err();
                 event.payload = match payload {
                     Ok(payload) => payload.map(|payload| event.store(&payload)),
                     Err(unread) => {
@@ -146,25 +239,31 @@ impl<'a> RowValues<'a> {
         Ok(())
     }
 
-    fn topic(&self, Event { topic, .. }: &mut Event) -> Result<(), Defect> {
-        for part in &self.binding.topic {
-            match part {
-                Part::Text(text) => topic.push_str(text),
-                Part::Value((field, name)) => {
-                    let value = self.get(Some(*field));
-                    let value = value.ok_or_else(|| Defect::NullTopic(name.clone()))?;
-                    topic.push_str(&String::from_utf8_lossy(value.text));
-                }
+    /// The inner error says what is wrong with the topic.
+    fn topic(&self, Event { topic, .. }: &mut Event) -> Result<Result<(), Defect>> {
+        let Binding { topic: template, style, .. } = self.binding;
+        let push = |piece: &[u8]| topic.push_str(&String::from_utf8_lossy(piece));
+        match template.fill(self.row(), "", Wording::Plain, push) {
+            Ok(()) => {}
+            Err(Unfilled::Null(value)) if value.path.is_empty() => {
+                return Ok(Err(Defect::NullTopic(value.column.name.text.clone())));
             }
+            Err(other) => return Ok(Err(Defect::Topic(other.into_reason()?.unwrap_or_default()))),
         }
-        if let Some(meant) = self.binding.style.redirects.get(topic) {
+        let start = style.topic_prefix.len();
+        if let Some(rewritten) =
+            style.topic_rewrite.as_ref().and_then(|it| it.apply(&topic[start..]))
+        {
+            topic.replace_range(start.., &rewritten);
+        }
+        if let Some(meant) = style.redirects.get(topic) {
             topic.clone_from(meant);
         }
-        match topic.as_str() {
+        Ok(match topic.as_str() {
             CHECKPOINT_TOPIC => Err(Defect::ReservedTopic),
-            name if is_legal_topic(name) && name != self.binding.style.topic_prefix => Ok(()),
+            name if is_legal_topic(name) && name != style.topic_prefix => Ok(()),
             _ => Err(Defect::IllegalTopic),
-        }
+        })
     }
 
     fn set_partition_and_timestamp(&self, event: &mut Event) {
@@ -182,10 +281,6 @@ impl<'a> RowValues<'a> {
             }
         }
     }
-}
-
-fn as_json(value: Option<Value<'_>>) -> Result<Option<Cow<'_, [u8]>>> {
-    value.map_or(Ok(b"null".into()), Value::as_json).map(Some)
 }
 
 fn add_headers(text: &[u8], kind: Kind, event: &mut Event) {

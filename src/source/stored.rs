@@ -58,20 +58,24 @@ impl StoredRows {
             true => Selectable::AfterMapping,
             false => column.as_ref().and_then(quoted).map_or(Selectable::Absent, Selectable::BySql),
         };
-        let part = |part: Part<&LayoutColumn>| match part {
-            Part::Text(text) => Some(escape_literal(&text)),
-            Part::Value(column) => quoted(column),
+        let part = |part: &Part| match part {
+            Part::Text(text) => Some(escape_literal(text)),
+            Part::Schema => Some(escape_literal(&table.schema)),
+            Part::Table => Some(escape_literal(&table.name)),
+            Part::Value(value) if value.path.is_empty() => quoted(&value.column),
+            Part::Value(_) | Part::Topic => None,
         };
-        let parts: Vec<_> =
-            layout.topic.for_table(&table.schema, &table.name).filter_map(part).collect();
+        let is_changed = layout.style.topic_rewrite.is_some() || !layout.style.redirects.is_empty();
+        let parts: Option<Vec<_>> = layout.topic.0.iter().map(part).collect();
+        let has_key_column = layout.style.key_header.is_none() && layout.key_template.is_none();
         let prefix = escape_literal(&layout.style.topic_prefix);
         Ok(Self {
             binding: binder.bind(layout)?,
-            topic: match parts.is_empty() || !layout.style.redirects.is_empty() {
-                true => Selectable::AfterMapping,
-                false => Selectable::BySql(format!("concat({prefix}, {})", parts.join(", "))),
+            topic: match parts.filter(|parts| !parts.is_empty() && !is_changed) {
+                Some(parts) => Selectable::BySql(format!("concat({prefix}, {})", parts.join(", "))),
+                None => Selectable::AfterMapping,
             },
-            key: selectable(&layout.key, layout.style.key_header.is_some()),
+            key: selectable(&layout.key, !has_key_column),
             id: selectable(&layout.id, layout.style.has_envelope),
             columns,
         })
@@ -90,12 +94,9 @@ impl StoredRows {
     /// only its payload or headers.
     pub fn names_event(&self, index: usize) -> bool {
         let Binding { topic, id, version, partition, payload, style, .. } = &self.binding;
-        let topic = topic.iter().filter_map(|part| match part {
-            Part::Text(_) => None,
-            Part::Value((field, _)) => Some(*field),
-        });
         let others = [*id, *version, *partition, style.has_envelope.then_some(*payload)];
-        let mut fields = topic.chain(others.into_iter().flatten()).chain(self.binding.key_fields());
+        let mut fields =
+            topic.fields().chain(others.into_iter().flatten()).chain(self.binding.key_fields());
         fields.any(|field| field.index == index)
     }
 

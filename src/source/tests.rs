@@ -316,12 +316,12 @@ fn templates_take_columns_and_the_names_of_the_table() {
     let mut layout = Layout::native();
     layout.topic = "{@Schema}.{ @table }.{topic}".parse().unwrap();
     layout.header_templates =
-        ["from={@schema}/{key}!", "version= 2 ", "none=a{payload}", "key={@table}"]
+        ["from={@schema}/{key}!", "version= 2 ", "none=a{payload?}", "key={@table}"]
             .map(|text| text.parse().unwrap())
             .into();
     layout.style.key_header = Some("key".into());
-    assert!(layout.flags().contains("--topic-template '{@schema}.{@table}.{topic}'"));
-    assert!(layout.flags().contains("--header-template 'from={@schema}/{key}!'"));
+    assert!(layout_text(&layout).contains("--topic-template '{@schema}.{@table}.{topic}'"));
+    assert!(layout_text(&layout).contains("--header-template 'from={@schema}/{key}!'"));
     let columns = "topic key payload";
     let capture = Capture::new(layout, table(columns), RelatedTables::default());
     let values = [Some("t"), Some("k"), None];
@@ -331,5 +331,87 @@ fn templates_take_columns_and_the_names_of_the_table() {
     assert_eq!(event.headers().take(3).collect::<Vec<_>>(), expected);
     for bad in ["a", "=b", "a={@tenant}", "a={b", "walpost-position=1"] {
         assert!(bad.parse::<HeaderTemplate>().is_err(), "{bad}");
+    }
+}
+
+#[test]
+fn a_template_is_written_as_it_is_read() {
+    for (typed, written) in [
+        (r#"{ payload ->> 'a''b' -> "c}->d" -> 0 ?}"#, r#"{payload->a'b->"c}->d"->0?}"#),
+        (r#"a{{{"@x"}}}{@TOPIC}{it's}"#, r#"a{{{"@x"}}}{@topic}{it's}"#),
+        (r#"{{"id": {key}, "at": [{@table}]}}"#, r#"{{"id": {key}, "at": [{@table}]}}"#),
+    ] {
+        assert_eq!(Template::for_key(typed).unwrap().to_string(), written);
+        assert_eq!(Template::for_key(written).unwrap().to_string(), written);
+    }
+    for bad in ["", "}", "{a->}", "{->a}", "{a->'b'c}", "{a->\"b}", r#"{{"id": "{key}"}}"#] {
+        assert!(Template::for_key(bad).is_err(), "{bad}");
+    }
+    for bad in ["{a?}", "{@topic}", "a{{b}}"] {
+        assert!(bad.parse::<Template>().is_err(), "{bad}");
+    }
+}
+
+/// The event of a row with this key and payload.
+fn shaped(layout: Layout, key: Option<&str>, payload: &str) -> Event {
+    let columns = "topic key payload";
+    let capture = Capture::new(layout, table(columns), RelatedTables::default());
+    let values = [Some("t"), key, Some(payload)];
+    insert(capture, &relation(OUTBOX, "outbox", columns), &values).unwrap().1
+}
+
+#[test]
+fn a_key_template_gives_text_or_a_json_object_in_which_values_stay_values() {
+    let key = |template, key_format, key, payload| {
+        let mut layout =
+            Layout { key_template: Template::for_key(template).ok(), ..Layout::native() };
+        layout.style.key_format = key_format;
+        let event = shaped(layout, key, payload);
+        event.defect.as_ref().map_or(Ok(event.label().key), |defect| Err(defect.to_string()))
+    };
+    let payload = r#"{"a": 1, "a": {"n": 1.50, "s": "x\"y", "z": null}}"#;
+    let object = r#"{{"k": {key}, "a": {payload->a->n}, "s": {payload->a->s}, "z": {payload->z?}, "t": {@table}}}"#;
+    for (template, format, expected) in [
+        ("{key}-{payload->a->n}-{payload->a->s}", Format::Text, Some(r#"", "b-1.50-x"y"#)),
+        ("{key}", Format::Avro, Some(r#""\", \"b""#)),
+        (
+            object,
+            Format::Text,
+            Some(r#"{"k": "\", \"b", "a": 1.50, "s": "x\"y", "z": null, "t": "outbox"}"#),
+        ),
+        ("a{payload->a->z?}", Format::Avro, None),
+    ] {
+        assert_eq!(
+            key(template, format, Some(r#"", "b"#), payload),
+            Ok(expected.map(String::from))
+        );
+    }
+    for (template, payload, why) in [
+        ("{key}", "{}", "{key} is NULL"),
+        ("{payload->a->z}", payload, "{payload->a->z} is missing or null"),
+        ("{payload->a?}", "{", "the column of {payload->a?} does not hold valid JSON"),
+    ] {
+        assert_eq!(
+            key(template, Format::Text, None, payload),
+            Err(format!("its key cannot be made: {why}"))
+        );
+    }
+}
+
+#[test]
+fn a_subject_from_the_row_keeps_the_place_of_the_topic_and_no_value_can_add_one() {
+    use crate::model::encoding::RecordPart::Value;
+    let mut layout = Layout::native();
+    layout.style.payload_format = Format::Protobuf;
+    layout.schemas[Value].subject = Template::for_schema("{@topic}-{key}", "").unwrap();
+    layout.schemas[Value].message = Template::for_schema("shop.{key}", "").ok();
+    let (event, mut name) = (shaped(layout.clone(), Some("Made"), "{}"), String::new());
+    let pattern = str::from_utf8(event.get(&event.encoding.subjects[Value]).unwrap()).unwrap();
+    assert_eq!(SchemaName::fill(pattern, "orders", &mut name).0, "orders-Made\nshop.Made");
+    for key in [None, Some("{@topic}"), Some("a\nb")] {
+        assert!(
+            matches!(shaped(layout.clone(), key, "{}").defect, Some(Defect::Subject(_))),
+            "{key:?}"
+        );
     }
 }

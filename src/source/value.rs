@@ -5,8 +5,9 @@ use std::borrow::Cow;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use chrono::{DateTime, NaiveDate, NaiveDateTime};
+use chrono::{DateTime, NaiveDate, NaiveDateTime, SecondsFormat, TimeDelta, Timelike};
 
+use super::encoding::SchemaFormat;
 use super::pgoutput::Malformed;
 use super::time_reading::TimeReading;
 use crate::model::column_type::Kind;
@@ -19,6 +20,32 @@ pub enum Format {
     Text,
     /// Write JSON, as Kafka Connect's JsonConverter does without schemas, so that text is quoted
     Json,
+    /// Write a JSON object or array with no spaces, as that converter does after Debezium's
+    /// table.expand.json.payload, and write any other value as `json` does
+    ExpandedJson,
+    /// Encode JSON against an Avro schema from --schema-registry
+    Avro,
+    /// Encode JSON against a Protobuf schema from --schema-registry
+    Protobuf,
+    /// Check JSON against a JSON Schema from --schema-registry, and send it after the schema's id
+    JsonSchema,
+}
+
+impl Format {
+    /// The kind of schema that the format needs, if it needs one.
+    pub fn schema_format(self) -> Option<SchemaFormat> {
+        match self {
+            Self::Text | Self::Json | Self::ExpandedJson => None,
+            Self::Avro => Some(SchemaFormat::Avro),
+            Self::Protobuf => Some(SchemaFormat::Protobuf),
+            Self::JsonSchema => Some(SchemaFormat::JsonSchema),
+        }
+    }
+
+    /// Whether it is one of the forms that Kafka Connect's JsonConverter writes.
+    pub fn is_connect_json(self) -> bool {
+        matches!(self, Self::Json | Self::ExpandedJson)
+    }
 }
 
 /// Whose spelling a boolean, a date or a time has in a key or a header.
@@ -68,6 +95,7 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// The value as Kafka Connect's JsonConverter writes it.
     pub fn as_json(self) -> Result<Cow<'a, [u8]>, Malformed> {
         let text = self.as_header(Spelling::Debezium)?;
         let is_unquoted = match self.kind {
@@ -75,7 +103,19 @@ impl<'a> Value<'a> {
             Kind::Date | Kind::Timestamp => self.time().is_some(),
             _ => false,
         };
-        Ok(if is_unquoted { text } else { quoted(&text).into() })
+        Ok(if is_unquoted { text } else { quoted(&text).into_bytes().into() })
+    }
+
+    /// The JSON value that the column's type suggests. Unlike [`Self::as_json`], it leaves JSON and numbers unquoted,
+    /// and keeps the text of a time.
+    pub fn as_json_value(self) -> Result<Cow<'a, [u8]>, Malformed> {
+        let is_finite = self.text.last().is_some_and(u8::is_ascii_digit);
+        match self.kind {
+            Kind::Json => Ok(self.text.into()),
+            Kind::Decimal if is_finite => Ok(self.text.into()),
+            Kind::Date | Kind::Timestamp => Ok(quoted(self.text).into_bytes().into()),
+            _ => self.as_json(),
+        }
     }
 
     /// Debezium's spelling of the value, or `None` if Postgres's text is to be used.
@@ -119,6 +159,14 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// The value as a time in UTC, with the microseconds of a timestamp. It is `None` if the value is no time.
+    pub fn rfc3339(self, reading: TimeReading) -> Option<String> {
+        let millis = self.kind.can_be_time().then(|| self.millis(reading))??;
+        let rest = self.time().map_or(0, |time| time.nanosecond() % 1_000_000);
+        let time = DateTime::from_timestamp_millis(millis)? + TimeDelta::nanoseconds(rest.into());
+        Some(time.to_rfc3339_opts(SecondsFormat::AutoSi, true))
+    }
+
     pub fn number<T: std::str::FromStr>(self) -> Option<T> {
         str::from_utf8(self.text).ok()?.parse().ok()
     }
@@ -132,7 +180,7 @@ impl<'a> Value<'a> {
 /// Writes a JSON string. Every byte of a key affects its partition, so this escapes exactly as
 /// Java's Jackson does: with upper-case hex digits, and with two surrogates for a character outside
 /// the Basic Multilingual Plane.
-fn quoted(text: &[u8]) -> Vec<u8> {
+pub(super) fn quoted(text: &[u8]) -> String {
     let mut json = String::from('"');
     for c in String::from_utf8_lossy(text).chars() {
         match c {
@@ -149,5 +197,5 @@ fn quoted(text: &[u8]) -> Vec<u8> {
         }
     }
     json.push('"');
-    json.into_bytes()
+    json
 }

@@ -55,7 +55,7 @@ pub(crate) async fn run(pg_bin: Option<PathBuf>, keep: bool, shutdown: &Shutdown
         maintain_every: Some(Duration::from_secs(600)),
     };
     let arrivals = consumer::watch(&config.kafka, TOPIC)?;
-    let streaming = run::run(&config, shutdown);
+    let streaming = run::run(&config, None, shutdown);
     tokio::pin!(streaming);
     tokio::select! {
         simulated = shop::simulate(&config.database, arrivals) => simulated?,

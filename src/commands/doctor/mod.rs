@@ -10,6 +10,7 @@ mod provider;
 mod results;
 mod retention;
 mod sample;
+mod schemas;
 mod table;
 
 use self::results::{CheckResults, Options};
@@ -21,7 +22,10 @@ async fn check_all(outbox: Outbox, options: Options) -> Result<CheckResults> {
     let mut results = CheckResults::default();
     let facts = postgres::check_all(&outbox, &options, &mut results).await;
     blocking(move || {
+        let topics: Vec<_> =
+            facts.topics.iter().flatten().chain(&options.topics).cloned().collect();
         kafka::check_all(&outbox, &options, facts, &mut results);
+        schemas::check(&outbox, &topics, &mut results);
         Ok(results)
     })
     .await

@@ -210,8 +210,9 @@ pub async fn execute(flags: Flags) -> Result<()> {
             &left_to_do.iter().fold(as_text(&objects), |text, step| format!("{text}\n{step}\n")),
         );
     };
-    let outbox =
-        Outbox { database, pipeline: plan.pipeline.clone(), layout: plan.layout.clone(), kafka };
+    let (layout, registry) = (plan.layout.clone(), flags.pipeline.registry.login()?);
+    let outbox = Outbox { database, pipeline: plan.pipeline.clone(), layout, kafka, registry };
+    outbox.encoder()?;
     let options = RecoveryOptions {
         dry_run: false,
         unsure: IfUnsure::Send,

@@ -11,7 +11,7 @@ use crate::pipeline::catalog::{Catalog, Slot};
 use crate::pipeline::state::{self, PipelineState};
 use crate::pipeline::{checks, column_values, lifecycle, messages};
 use crate::postgres::{ConnInfo, Connection, Partman, catalog, privileges};
-use crate::source::Layout;
+use crate::source::{Layout, layout_text};
 
 const NEW_TABLE_ANYWAY: &str =
     "To make a new table all the same, give --table a name with its schema.";
@@ -29,7 +29,7 @@ pub(super) async fn check(db: &mut Connection, catalog: &Catalog, plan: &Plan) -
     }
     // Without any record flag, a missing column is no error, because `run` may be given such flags later.
     match catalog.table() {
-        Some(table) if plan.layout.flags() == Layout::native().flags() => {
+        Some(table) if layout_text(&plan.layout) == layout_text(&Layout::native()) => {
             plan.layout.check_types(table)?
         }
         Some(table) => plan.layout.check(table)?,

@@ -303,7 +303,13 @@ fn refusal(decision: &Decision, parked: &ParkedEvent, queue: &ParkedQueue) -> Er
         _ if !queue.is_stuck || position < queue.event.position => {
             ("it is released already".into(), list_them().into())
         }
-        (Some(UnsendablePart::Topic), _) => ("no topic can have that name".into(), others),
+        (Some(UnsendablePart::Topic), _) => (
+            format!(
+                "it lacks a usable topic or key: {}",
+                parked.cause.as_deref().unwrap_or_default()
+            ),
+            others,
+        ),
         (Some(_), Decision::Retry) => (
             format!(
                 "as it is stored it can never be sent: {}",

@@ -20,8 +20,10 @@ mod tests;
 mod translation;
 
 pub(super) use names::misplaced_name;
-pub(super) use settings::Fault;
+pub use settings::Fault;
 pub(super) use translation::Translation;
+
+use std::collections::BTreeMap;
 
 use crate::credentials::ReadFiles;
 use crate::model::text_file;
@@ -36,6 +38,11 @@ pub(super) fn is_java(text: &str) -> bool {
             _ => true,
         }
     })
+}
+
+/// Reads any text in the syntax of Java's properties. The values are trimmed.
+pub fn read_java_properties(text: &str) -> Result<BTreeMap<String, String>, Fault> {
+    Ok(syntax::parse(text)?.into_rest().into_iter().map(|it| (it.name, it.value)).collect())
 }
 
 /// Adds each store to `files` before it is read.

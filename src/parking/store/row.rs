@@ -6,6 +6,7 @@ use bytes::BufMut;
 use serde::{Serialize, Serializer};
 use tokio_postgres::types::{FromSql, Type, accepts};
 
+use crate::model::encoding::RecordPart;
 use crate::model::event::{Event, Partitioner, Placement};
 use crate::model::header;
 use crate::model::poison::UnsendablePart;
@@ -135,7 +136,12 @@ pub(super) fn pack_headers(event: &Event) -> Vec<u8> {
         Placement::ByKey(Partitioner::Crc32) => Some("partitioner=crc32".into()),
         Placement::Partition(partition) => Some(format!("partition={partition}")),
     };
-    let settings = [placement, event.timestamp.map(|millis| format!("timestamp={millis}"))];
+    let [key_subject, value_subject] = RecordPart::BOTH.map(|part| {
+        let subject = event.get(&event.encoding.subjects[part]).map(String::from_utf8_lossy);
+        subject.map(|subject| format!("{part}-subject={subject}"))
+    });
+    let timestamp = event.timestamp.map(|millis| format!("timestamp={millis}"));
+    let settings = [placement, timestamp, key_subject, value_subject];
     let settings = settings.iter().flatten().flat_map(|setting| [None, Some(setting.as_bytes())]);
     let mut packed = Vec::new();
     for part in
@@ -170,6 +176,10 @@ fn unpack_headers(mut packed: &[u8], event: &mut Event) -> Option<()> {
             ("partitioner", "crc32") => event.placement = Placement::ByKey(Partitioner::Crc32),
             ("partition", number) => event.placement = Placement::Partition(number.parse().ok()?),
             ("timestamp", millis) => event.timestamp = Some(millis.parse().ok()?),
+            (name @ ("key-subject" | "value-subject"), subject) => {
+                let part = if name == "key-subject" { RecordPart::Key } else { RecordPart::Value };
+                event.encoding.subjects[part] = Some(event.store(subject.as_bytes()));
+            }
             _ => return None,
         }
     }

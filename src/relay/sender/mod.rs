@@ -146,6 +146,8 @@ impl Sender {
         }
         if let Some(defect) = self.known_defect(record, id) {
             return Err(NotSent::Rejected(defect.clone()));
+        } else if record.encoding.is_due() {
+            return Err(Wait::ForEncoding.into());
         }
         let route = self.route(record, id, now)?;
         let topic_limit = self.router.topic(route).1.largest_batch;

@@ -67,9 +67,12 @@ pub type Produce<'a> = dyn FnMut(Outgoing<'_>) -> Result<(), Unsent> + 'a;
 
 /// Why a record has to be offered again later.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(clippy::enum_variant_names, reason = "each reads as a phrase, as in `Wait::ForTurn`")]
 pub enum Wait {
     /// Earlier work must finish first: a report, a commit or a write is due.
     ForTurn,
+    /// The caller must encode the record against its schemas.
+    ForEncoding,
     /// The caller must look this topic up, and pass the answer on.
     ForTopic { topic: String, event: Option<Box<Label>> },
 }

@@ -7,6 +7,7 @@ use openssl::sha::Sha256;
 use super::status::DeliveryStatus;
 use crate::kafka::Record;
 use crate::kafka::router::partition_hash;
+use crate::model::encoding::RecordPart;
 use crate::model::event::{Event, Position};
 use crate::model::header;
 use crate::model::poison::UnsendablePart;
@@ -56,7 +57,7 @@ impl RowDigest {
     pub fn of(event: &Event, metadata: RowMetadata, topic_index: u32) -> Self {
         let RowMetadata { locator, sequence, time, is_past_horizon, may_have_wrapped, unread } =
             metadata;
-        let (topic, key) = (event.topic.as_bytes(), event.get(&event.key));
+        let (topic, key) = (event.topic.as_bytes(), event.in_record(RecordPart::Key));
         let rank = event.get(&event.version).and_then(parse);
         let size = unread.map_or(event.size(), |unread| unread.row_bytes);
         Self {
@@ -143,6 +144,8 @@ impl RecordDigest {
 /// Something that shows what has become of an event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
 pub(super) enum Trace {
+    /// Against some schema, the row with `row_hash` gives a record with `record_hash`. It sorts before the records.
+    Encoding { record_hash: u64, row_hash: u64 },
     /// Kafka has a record with the event's id.
     Record(RecordDigest),
     /// The `walpost` schema has the event or its outcome. `is_first` says that it is the first
@@ -159,10 +162,20 @@ pub(super) fn hash_name(topic: &[u8], name: &[u8]) -> IdHash {
     hash([Some(topic), Some(name)])
 }
 
-/// An event whose row was not read whole gets a hash that no record has, and above all no tombstone.
+/// Hashes the event as its row has it, before any encoding.
 pub(super) fn content_hash_of(event: &Event) -> u64 {
+    hash_event(event, Event::unencoded)
+}
+
+pub(super) fn record_hash_of(event: &Event) -> u64 {
+    hash_event(event, Event::in_record)
+}
+
+/// An event whose row was not read whole gets a hash that no record has, and above all no tombstone.
+fn hash_event(event: &Event, bytes_of: fn(&Event, RecordPart) -> Option<&[u8]>) -> u64 {
     let headers = event.headers().map(|(name, value)| (name.as_bytes(), value));
-    let hash = content_hash(event.get(&event.key), event.get(&event.payload), headers);
+    let hash =
+        content_hash(bytes_of(event, RecordPart::Key), bytes_of(event, RecordPart::Value), headers);
     match event.defect.as_ref().and_then(UnsendablePart::of) {
         Some(UnsendablePart::Size) => !hash,
         _ => hash,

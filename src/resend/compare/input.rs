@@ -15,17 +15,20 @@ use tracing::warn;
 use postgres_protocol::escape::escape_identifier;
 
 use super::digest::{IdHash, RecordDigest, RowDigest, Trace, hash_name};
+use super::encodings::Encodings;
 use super::large_rows::LargeRows;
 use super::status::DeliveryStatus;
 use super::topic_scan::TopicScan;
 use crate::kafka::{NoTopic, Scanner, blocking};
 use crate::model::advice::Step;
 use crate::model::error::{Error, Result};
+use crate::model::event::Event;
 use crate::parking::store::operator;
 use crate::pipeline::catalog;
 use crate::pipeline::context::{CommandContext, Outbox};
 use crate::pipeline::horizon::Horizon;
 use crate::postgres::SqlState;
+use crate::registry::Encoder;
 use crate::resend::external_sort::ExternalSort;
 use crate::resend::progress;
 use crate::resend::table::TableSnapshot;
@@ -67,11 +70,12 @@ pub struct ComparisonInput {
     /// The hashes of the rows' ids and keys, or `None` if there are too many. See
     /// [`MAX_FILTER_SIZE`].
     wanted: Option<HashSet<u64>>,
+    encodings: Option<Encodings>,
 }
 
 impl ComparisonInput {
-    /// Reads the selected rows. The other methods then add the traces.
-    pub async fn read_rows(snapshot: &mut TableSnapshot) -> Result<Self> {
+    /// Reads the selected rows. The other methods then add the traces. `encoder` is needed only if Kafka is to be read.
+    pub async fn read_rows(snapshot: &mut TableSnapshot, encoder: Option<Encoder>) -> Result<Self> {
         let bar = progress::bar("reading rows", snapshot.estimate().await?);
         let mut input = Self {
             rows: ExternalSort::ascending(),
@@ -84,23 +88,21 @@ impl ComparisonInput {
             now: snapshot.now(),
             read_margin: READ_MARGIN + snapshot.search_margin(),
             wanted: Some(HashSet::new()),
+            encodings: None,
         };
-        let mut indexes = HashMap::new();
+        let (mut indexes, mut encodings) = (HashMap::new(), encoder.map(Encodings::new));
         let reading = snapshot.scan(|event, metadata| {
             let name = if is_legal_topic(&event.topic) { &event.topic } else { "" };
             if !indexes.contains_key(name) {
                 indexes.insert(name.to_owned(), input.add_topic(name, metadata.time)?);
             }
             bar.inc(1);
-            let id = event
-                .get(&event.id)
-                .filter(|id| !id.is_empty())
-                .map(|id| hash_name(event.topic.as_bytes(), id));
+            let event = encodings.as_mut().map_or(Ok(event), |it| it.with_encoded_key(event))?;
             let is_whole = metadata.unread.is_none();
-            input.add_row(id, RowDigest::of(event, metadata, indexes[name]), is_whole)
+            input.add_row(id_of(event), RowDigest::of(event, metadata, indexes[name]), is_whole)
         });
         reading.await?;
-        Ok(input)
+        Ok(Self { encodings, ..input })
     }
 
     pub fn row_count(&self) -> u64 {
@@ -195,7 +197,18 @@ impl ComparisonInput {
         let outbox = outbox.clone();
         let mut input =
             blocking(move || self.read_topics(&outbox, &scanner).map(|()| self)).await?;
-        input.large_rows.hash_content(snapshot).await?;
+        let Self { large_rows, traces, encodings, count, .. } = &mut input;
+        let mut encodings = encodings.as_mut().filter(|it| it.has_records());
+        let is_encoded = encodings.is_some();
+        let mut add_encodings = |event: &Event| {
+            let (Some(encodings), Some(id)) = (&mut encodings, id_of(event)) else { return Ok(()) };
+            encodings.traces_of(event).into_iter().try_for_each(|trace| traces.push((id, trace)))
+        };
+        large_rows.hash_content(snapshot, &mut add_encodings).await?;
+        if is_encoded {
+            let bar = progress::bar("encoding rows", *count);
+            snapshot.scan(|event, _| add_encodings(event).inspect(|()| bar.inc(1))).await?;
+        }
         Ok(input)
     }
 
@@ -238,11 +251,19 @@ impl ComparisonInput {
                 return Ok(());
             };
             self.large_rows.handle_record(id, record);
-            if self.is_wanted(id[0]) || digest.key.is_some_and(|key| self.is_wanted(key)) {
+            let is_wanted = self.is_wanted(id[0]);
+            if let Some(encodings) = self.encodings.as_mut().filter(|_| is_wanted) {
+                encodings.handle_record(name, record)?;
+            }
+            if is_wanted || digest.key.is_some_and(|key| self.is_wanted(key)) {
                 self.traces.push((id, Trace::Record(digest)))?;
             }
             Ok(())
         })?;
         Ok(if is_allowed { TopicScan::Read(range) } else { TopicScan::Forbidden })
     }
+}
+
+fn id_of(event: &Event) -> Option<IdHash> {
+    event.get(&event.id).filter(|id| !id.is_empty()).map(|id| hash_name(event.topic.as_bytes(), id))
 }

@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use super::digest::{IdHash, RowDigest, content_hash_of};
 use crate::kafka::Record;
 use crate::model::error::Result;
+use crate::model::event::Event;
 use crate::resend::table::{TableSnapshot, ValueLimits};
 
 /// A value can be this many times as long as its part of the record, because JSON may spell one byte of a
@@ -36,14 +37,19 @@ impl LargeRows {
     }
 
     /// Hashes the rows that have a record. A row that is far larger than its records differs from them, and
-    /// stays unread.
-    pub async fn hash_content(&mut self, snapshot: &mut TableSnapshot) -> Result<()> {
+    /// stays unread. `visit` gets each event that is read.
+    pub async fn hash_content(
+        &mut self,
+        snapshot: &mut TableSnapshot,
+        mut visit: impl FnMut(&Event) -> Result<()>,
+    ) -> Result<()> {
         for SameId { rows, record_bytes } in self.0.values_mut() {
             let Some(record_bytes) = *record_bytes else { continue };
             let limit = ValueLimits::OF_THE_STREAM.content.max(record_bytes * MOST_SHRINKAGE);
             for row in rows {
                 for event in snapshot.fetch_within(&[row.order.locator], limit).await? {
                     row.content_hash = content_hash_of(&event);
+                    visit(&event)?;
                 }
             }
         }

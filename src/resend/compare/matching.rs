@@ -2,6 +2,7 @@
 //! sorted by id, so this is a merge join that holds only one id's rows and traces in memory.
 
 use borsh::{BorshDeserialize, BorshSerialize};
+use foldhash::HashMap;
 
 use super::digest::{IdHash, RecordDigest, RecordOrigin, RowDigest, Trace};
 use super::input::ComparedTopic;
@@ -103,13 +104,20 @@ struct TracesOfId {
     /// The records whose content matches none of the rows.
     differing: Vec<(RecordDigest, u32)>,
     stored: Vec<(DeliveryStatus, bool)>,
+    /// The hash of a row, by the hash of each record that it gives under a schema.
+    encodings: HashMap<u64, u64>,
 }
 
 impl TracesOfId {
     fn add(&mut self, trace: Trace) -> Result<()> {
         match trace {
             Trace::Stored { status, is_first } => self.stored.push((status, is_first)),
-            Trace::Record(seen) => {
+            Trace::Encoding { record_hash, row_hash } => {
+                _ = self.encodings.insert(record_hash, row_hash)
+            }
+            Trace::Record(mut seen) => {
+                seen.content_hash =
+                    *self.encodings.get(&seen.content_hash).unwrap_or(&seen.content_hash);
                 match self
                     .records
                     .iter_mut()
@@ -177,6 +185,7 @@ impl TracesOfId {
         self.records.clear();
         self.differing.clear();
         self.stored.clear();
+        self.encodings.clear();
     }
 }
 

@@ -1,7 +1,8 @@
 //! Compares rows with Kafka and with the `walpost` schema, to find what has become of each event.
 //!
 //! 1. `input` reads the rows and every trace of their events, and reduces each to a small `digest`.
-//!    It reads `large_rows` whole only if they have a record.
+//!    It reads `large_rows` whole only if they have a record. `encodings` finds the records that a row
+//!    can have become under a registered schema.
 //! 2. `matching` joins the rows with their traces by event id.
 //! 3. `classify` gives each row a `status`. For a row without a trace, `topic_scan` says whether
 //!    Kafka may have removed its record.
@@ -11,6 +12,7 @@
 
 mod classify;
 mod digest;
+mod encodings;
 mod input;
 mod large_rows;
 mod matching;

@@ -23,6 +23,7 @@ use crate::postgres::{Connection, StandbyProgress, standby_progress};
 use crate::run::config::Config;
 use crate::run::connection::ProbedConnection;
 use crate::run::health::TroubleRecorder;
+use crate::source::layout_text;
 
 /// Each such note writes WAL, which takes one more note of progress. An idle leader must not go on like that.
 const NOTE_TIME_EVERY: Duration = Duration::from_secs(10);
@@ -225,7 +226,7 @@ impl<'a> PipelineChecker<'a> {
             reached: lsn,
             is_last,
             horizon: horizon.map(|horizon| horizon.xid),
-            layout: self.config.layout.flags(),
+            layout: layout_text(&self.config.layout),
         };
         if !pipeline.save_progress(self.db(), progress).await? {
             return Ok(CheckResult::SlotIsFree);

@@ -16,7 +16,7 @@ use super::config::Config;
 use super::connection::ProbedConnection;
 use super::worker::Worker;
 use crate::model::error::{Error, Result};
-use crate::model::event::Position;
+use crate::model::event::{Event, Position};
 use crate::model::health::{Awaited, Trouble};
 use crate::parking::event::ParkedEvent;
 use crate::parking::job::{Job, ParkingWrite, StoredParking, WriteResult};
@@ -163,6 +163,8 @@ pub(super) struct ParkingWorker<'a> {
     worker: Worker<'a, StoreConnection<'a>, FinishedJob>,
     /// When the worker was last seen idle.
     idle_at: Instant,
+    /// When the last page of released events came, if the layout has them encoded.
+    page_read_at: Option<Instant>,
     wait: Option<Trouble>,
 }
 
@@ -186,6 +188,7 @@ impl<'a> ParkingWorker<'a> {
             parking,
             retries,
             idle_at: Instant::now(),
+            page_read_at: config.layout.encoded_parts().next().map(|_| Instant::now()),
             wait: None,
             worker: Worker::Idle(StoreConnection { config, store, db: None, released }),
         })
@@ -193,6 +196,11 @@ impl<'a> ParkingWorker<'a> {
 
     pub fn parking(&mut self) -> &mut Parking {
         &mut self.parking
+    }
+
+    /// The released event that is to be encoded, and when it was read.
+    pub fn next_released(&mut self) -> Option<(&mut Event, Instant)> {
+        self.parking.next_released().zip(self.page_read_at)
     }
 
     pub fn wake_at(&self, relay: &Relay) -> Option<Instant> {
@@ -253,7 +261,13 @@ impl<'a> ParkingWorker<'a> {
                     .for_each(|retries| retries.handle_written(&write, &written));
                 log.handle_written(&write, &written, self.parking.parked_queues());
             }
-            FinishedJob::Read(rows) => self.parking.handle_page(rows, relay, Instant::now()),
+            FinishedJob::Read(mut rows) => {
+                if let Some(read_at) = &mut self.page_read_at {
+                    *read_at = Instant::now();
+                    rows.iter_mut().for_each(|row| row.event.encoding.set_due());
+                }
+                self.parking.handle_page(rows, relay, Instant::now())
+            }
             FinishedJob::Retried => {}
         }
     }

@@ -180,13 +180,13 @@ impl<'a> Sink<'a> {
     }
 
     /// Lets `offer` put records into the producer's queue. If it has to wait for a topic, that topic is looked
-    /// up. Says whether it got through without having to wait.
+    /// up, and what is left for the caller is to wait for its turn.
     pub fn send(
         &mut self,
         relay: &mut Relay,
         now: Instant,
         offer: impl FnOnce(&mut Relay, &mut Produce<'_>) -> Result<(), Wait>,
-    ) -> bool {
+    ) -> Result<(), Wait> {
         let committed_at = relay.cursor().committed_at();
         relay.handle_wal_end(self.history.flushed, self.started_at);
         let mut produce = |outgoing: Outgoing<'_>| {
@@ -198,14 +198,13 @@ impl<'a> Sink<'a> {
             Ok(())
         };
         match offer(relay, &mut produce) {
-            Ok(()) => return true,
-            Err(Wait::ForTurn) => {}
             Err(Wait::ForTopic { topic, event }) => {
                 let absence = self.state.absences.recent(now);
                 self.lookups.wait_for(&self.producer.topics, topic, event.as_deref(), absence);
+                Err(Wait::ForTurn)
             }
+            other => other,
         }
-        false
     }
 
     /// Sends the batches that are due.

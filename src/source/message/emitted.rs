@@ -9,6 +9,7 @@ use crate::postgres::Cut;
 use crate::source::binding::Binding;
 use crate::source::layout::{Layout, Style};
 use crate::source::layout_column::LayoutColumn;
+use crate::source::layout_text::layout_text;
 use crate::source::mapping::RowValues;
 use crate::source::template::Template;
 
@@ -86,18 +87,25 @@ fn is_field(column: &LayoutColumn) -> bool {
 /// Each field is what its name says, whichever columns the flags have chosen for a table. A template or a header
 /// applies if it names only fields.
 fn layout_of_messages(layout: &Layout) -> Layout {
-    let (native, Layout { topic, mut header_columns, mut header_templates, style, .. }) =
-        (Layout::native(), layout.clone());
-    let applies =
-        |template: &Template| !template.names_the_table() && template.columns().all(is_field);
-    let has_topic = !topic.0.is_empty() && applies(&topic);
-    header_templates.retain(|header| applies(&header.value));
-    header_columns.retain(|header| is_field(&header.column));
+    let (native, mut own) = (Layout::native(), layout.clone());
+    let applies = |template: &Template| {
+        !template.names_the_table() && template.values().all(|value| is_field(&value.column))
+    };
+    let has_topic = !own.topic.0.is_empty() && applies(&own.topic);
+    let key_template = own.key_template.filter(applies);
+    own.header_templates.retain(|header| applies(&header.value));
+    own.header_columns.retain(|header| is_field(&header.column));
+    own.value_members.retain(|member| is_field(&member.column));
     Layout {
-        topic: if has_topic { topic } else { native.topic },
-        header_columns,
-        header_templates,
-        style: Style { has_envelope: false, ..style },
+        topic: if has_topic { own.topic } else { native.topic },
+        key: native.key.filter(|_| key_template.is_none()),
+        key_template,
+        header_columns: own.header_columns,
+        header_templates: own.header_templates,
+        value_members: own.value_members,
+        cloud_events: own.cloud_events,
+        schemas: own.schemas,
+        style: Style { has_envelope: false, ..own.style },
         ..native
     }
 }
@@ -106,10 +114,11 @@ fn layout_of_messages(layout: &Layout) -> Layout {
 pub fn check_flags_apply(layout: &Layout) -> Result<()> {
     let mut applied = layout_of_messages(layout);
     applied.key = applied.key.filter(|_| layout.style.key_header.is_none());
-    if layout.reads_json_messages || applied.flags() == layout.flags() {
+    let has_columns = applied.columns().all(|column| column.is_optional || is_field(column));
+    if layout.reads_json_messages || (has_columns && layout_text(&applied) == layout_text(layout)) {
         return Ok(());
     }
-    Err(Error::usage(format!("not all of these record flags apply to messages: {}", layout.flags()))
+    Err(Error::usage(format!("not all of these record flags apply to messages: {}", layout_text(layout)))
         .note(format!("A message has the fields {}, and each is what its name says.", FIELDS.join(", ")))
         .next("remove the flags that choose other columns, or name the table that they are for with --table"))
 }

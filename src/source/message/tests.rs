@@ -81,7 +81,7 @@ proptest! {
 }
 
 #[test]
-fn json_that_is_no_string_is_sent_as_it_is_written() {
+fn in_the_json_format_a_member_that_is_no_string_loses_only_its_spaces() {
     let mut layout = Layout::debezium();
     (layout.style.key_format, layout.style.payload_format) = (Format::Json, Format::Json);
     let mut capture = MessageCapture::new(&layout, "p".parse().unwrap(), Lsn(0)).unwrap();
@@ -90,7 +90,10 @@ fn json_that_is_no_string_is_sent_as_it_is_written() {
             format!(r#" {{"aggregatetype": "a", "aggregateid": {value}, "payload": {value}}}"#);
         let mut event = Event::default();
         capture.handle_message(content.as_bytes(), None, AT, &mut event).unwrap();
-        assert_eq!([event.get(&event.key), event.get(&event.payload)], [Some(value.as_bytes()); 2]);
+        assert_eq!(
+            [event.get(&event.key), event.get(&event.payload)],
+            [Some(value.replace(' ', "").as_bytes()); 2]
+        );
     }
 }
 

@@ -1,0 +1,102 @@
+//! `--payload-format expanded-json`: the payload's JSON with no spaces, as Kafka Connect's JsonConverter writes it
+//! after Debezium's `table.expand.json.payload`. Debezium passes numbers through Java's types, and this keeps their digits.
+
+use super::json::{Json, JsonType, LoneSurrogate};
+use super::value::quoted;
+
+/// Deeper values are sent as they are written, which bounds the recursion.
+const MAX_DEPTH: usize = 100;
+
+/// A kind of member that is left out of each object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum OmittedMember {
+    /// Leave out the members whose value is null
+    Null,
+    /// Leave out the members whose value is []
+    EmptyArray,
+}
+
+/// Gives `None` unless the text is a JSON object or array.
+pub(super) fn expand(text: &[u8], omitted: &[OmittedMember]) -> Option<Vec<u8>> {
+    let json = Json::parse(text).ok()?;
+    matches!(json.json_type(), JsonType::Object | JsonType::Array).then(|| {
+        let mut writer = CompactWriter { out: String::with_capacity(text.len()), omitted };
+        if writer.value(json, 0).is_err() {
+            writer.out = json.text().into();
+        }
+        writer.out.into_bytes()
+    })
+}
+
+struct CompactWriter<'a> {
+    out: String,
+    omitted: &'a [OmittedMember],
+}
+
+impl CompactWriter<'_> {
+    fn value(&mut self, json: Json<'_>, depth: usize) -> Result<(), LoneSurrogate> {
+        match json.json_type() {
+            JsonType::Object if depth < MAX_DEPTH => {
+                self.out.push('{');
+                json.for_each_member(|name, value| {
+                    if self.omits(value) {
+                        return Ok(());
+                    }
+                    self.separate();
+                    self.out.extend([&quoted(name.as_bytes()), ":"]);
+                    self.value(value, depth + 1)
+                })?;
+                self.out.push('}');
+            }
+            JsonType::Array if depth < MAX_DEPTH => {
+                self.out.push('[');
+                json.for_each_item(|_, item| {
+                    self.separate();
+                    self.value(item, depth + 1)
+                })?;
+                self.out.push(']');
+            }
+            JsonType::String => self.out.push_str(&quoted(json.unquoted()?.as_bytes())),
+            _ => self.out.push_str(json.text()),
+        }
+        Ok(())
+    }
+
+    fn separate(&mut self) {
+        if !self.out.ends_with(['{', '[']) {
+            self.out.push(',');
+        }
+    }
+
+    fn omits(&self, value: Json<'_>) -> bool {
+        self.omitted.iter().any(|omitted| match omitted {
+            OmittedMember::Null => value.is_null(),
+            OmittedMember::EmptyArray => value.is_empty_array(),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_spaces_and_the_members_that_are_asked_for_are_left_out() {
+        let json = r#" {"a": [1.50, null, [ ], {"b": null}], "c": [ ], "\u00e9[": "\/ 😀", "d": 12345678901234567890123}"#;
+        let expanded = |text: &str, omitted| {
+            expand(text.as_bytes(), omitted).map(|it| String::from_utf8(it).unwrap())
+        };
+        let rest = r#""é[":"/ \uD83D\uDE00","d":12345678901234567890123}"#;
+        assert_eq!(
+            expanded(json, &[]),
+            Some(format!(r#"{{"a":[1.50,null,[],{{"b":null}}],"c":[],{rest}"#))
+        );
+        let both = [OmittedMember::Null, OmittedMember::EmptyArray];
+        assert_eq!(expanded(json, &both), Some(format!(r#"{{"a":[1.50,null,[],{{}}],{rest}"#)));
+        let deep = format!("{}{}", "[".repeat(50_000), "]".repeat(50_000));
+        assert_eq!(expanded(&deep, &[]), Some(deep));
+        for other in ["", "1", r#""a""#, "{"] {
+            assert_eq!(expanded(other, &[]), None);
+        }
+    }
+}
