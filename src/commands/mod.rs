@@ -5,6 +5,7 @@ pub mod demo;
 mod doctor;
 mod exit;
 mod flags;
+mod import;
 mod init;
 mod layout;
 mod logging;
@@ -150,6 +151,9 @@ enum Command {
         after_help = "Example:\n  walpost teardown --database-url postgres://app@localhost/shop"
     )]
     Teardown(teardown::Flags),
+    /// Turn another relay's configuration into walpost's variables.
+    #[command(subcommand, after_help = "Example:\n  walpost import debezium connector.json")]
+    Import(import::Command),
     /// Show walpost at work, on a throwaway Postgres and a built-in mock broker.
     ///
     /// It needs Postgres's server programs to be installed, and connects to none of your servers.
@@ -209,6 +213,7 @@ fn execute(command: Command) -> Result<(), Failure> {
                 clap_complete::generate(shell, &mut Cli::command(), "walpost", &mut script);
                 print(&String::from_utf8_lossy(&script))?
             }
+            Command::Import(command) => import::execute(command)?,
             Command::Demo(flags) => demo::command::execute(flags).await?,
         }
         Ok(())

@@ -90,6 +90,15 @@ pub fn to_arguments(flags: &RecordFlags) -> Vec<String> {
     pairs.filter_map(word).collect()
 }
 
+/// Says what is wrong with those of the flags that are record flags.
+pub fn check_among(flags: &RecordFlags) -> Result<(), String> {
+    let (mut flags, definitions) = (flags.clone(), definitions());
+    flags.retain(|name, _| definitions.get_arguments().any(|flag| flag.get_long() == Some(name)));
+    let layout =
+        parse(&flags).map_err(|error| error.notes.concat().replace("error: ", ""))?.layout();
+    layout.map(drop).map_err(|error| error.cause)
+}
+
 /// The given flags have been parsed once already, so only a recorded flag can be at fault here.
 pub fn parse(flags: &RecordFlags) -> Result<LayoutFlags> {
     let matches =

@@ -1,0 +1,40 @@
+//! The steps from Debezium to walpost.
+
+use super::connection::Slot;
+use crate::commands::import::outcome::Outcome;
+
+pub(super) fn add_steps(outcome: &mut Outcome, slot: Slot, is_a_set: bool) {
+    let has = |flag| outcome.flags().contains_key(flag);
+    let brokers = if has("brokers") { "" } else { " Also set WALPOST_BROKERS to Kafka's address." };
+    let (has_table, needs_record) = (has("table"), is_a_set || has("delivery"));
+    outcome.add_step(format!(
+        "Save this output as walpost.env, and load it: `set -a; . ./walpost.env; set +a`. Set the passwords and logins that the notes name.{brokers}"
+    ));
+    if has_table {
+        outcome.add_step(
+            "Run `walpost doctor --sample 3`, and compare its records with those in your topics.",
+        );
+    }
+    let stop = "Stop the connector, with `PUT /connectors/NAME/stop` or `state: stopped` in Strimzi. A paused connector keeps its slot.";
+    let steps = match slot {
+        Slot::New => [
+            "Run `walpost init`, which makes walpost's own slot and publication. Wait until Debezium has sent every event from before then.",
+            stop,
+            "Run `walpost run`. It repeats the events that Debezium has sent since `walpost init`.",
+            "Delete the connector, and drop its slot, which would otherwise keep WAL for ever.",
+        ],
+        Slot::Debeziums if needs_record => [
+            stop,
+            "Run `walpost init`. It adopts Debezium's slot and publication.",
+            "Run `walpost run`. It loses nothing, and may repeat the events since Debezium's last offset flush.",
+            "Delete the connector once you are sure that you will not go back. docs/migrating.md has the way back.",
+        ],
+        Slot::Debeziums => [
+            stop,
+            "Run `walpost run`. It loses nothing, and may repeat the events since Debezium's last offset flush.",
+            "When it suits you, run `walpost init`. It adopts the slot, which exactly-once, parking and `recover` need.",
+            "Delete the connector once you are sure that you will not go back. docs/migrating.md has the way back.",
+        ],
+    };
+    steps.into_iter().for_each(|step| outcome.add_step(step));
+}
