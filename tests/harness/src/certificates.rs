@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use openssl::ssl::{SslAcceptor, SslFiletype, SslMethod};
+use openssl::ssl::{SslAcceptor, SslFiletype, SslMethod, SslVerifyMode};
 use tempfile::TempDir;
 
 use crate::environment::succeeds;
@@ -30,11 +30,15 @@ impl Authority {
     }
 
     /// The server's side of TLS, for a mock at 127.0.0.1.
-    pub(crate) fn acceptor(&self) -> SslAcceptor {
+    pub(crate) fn acceptor(&self, demands_certificate: bool) -> SslAcceptor {
         self.issue("mock", "mock", "IP:127.0.0.1", "ec", "sha256");
         let mut acceptor = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls()).unwrap();
         acceptor.set_certificate_chain_file(self.path("mock.crt")).unwrap();
         acceptor.set_private_key_file(self.path("mock.key"), SslFiletype::PEM).unwrap();
+        if demands_certificate {
+            acceptor.set_ca_file(self.path("root.crt")).unwrap();
+            acceptor.set_verify(SslVerifyMode::PEER | SslVerifyMode::FAIL_IF_NO_PEER_CERT);
+        }
         acceptor.build()
     }
 

@@ -3,7 +3,7 @@
 use std::fs;
 
 use nix::unistd::Pid;
-use serde_json::{Map, Value};
+use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::background::BackgroundProcess;
@@ -88,12 +88,17 @@ impl Connect {
             self.database_port
         );
         let pairs = properties.lines().filter_map(|line| line.trim().split_once('='));
-        let config: Map<_, _> = pairs.map(|(name, value)| (name.into(), value.into())).collect();
-        self.request(
-            "PUT",
-            &format!("/connectors/{name}/config"),
-            &Value::Object(config).to_string(),
-        );
+        self.put(name, &pairs.collect());
+    }
+
+    /// Starts a connector that has only these properties.
+    pub fn put(&self, name: &str, config: &Value) {
+        self.request("PUT", &format!("/connectors/{name}/config"), &config.to_string());
+    }
+
+    /// The path of the worker's properties.
+    pub fn worker_config(&self) -> String {
+        self.command.last().unwrap().clone()
     }
 
     pub fn remove(&self, name: &str) {

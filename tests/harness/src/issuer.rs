@@ -1,9 +1,11 @@
-//! A mock HTTP server on loopback. It stands in for an OIDC issuer that has to fail on demand, and for AWS.
+//! A mock HTTP server on loopback. It stands in for an OIDC issuer or a schema registry that has to fail on demand, and for AWS.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 use std::sync::{Arc, Mutex};
 use std::thread::spawn;
+
+use openssl::ssl::SslAcceptor;
 
 use crate::certificates::Authority;
 
@@ -25,8 +27,14 @@ impl MockIssuer {
         authority: Option<&Authority>,
         answer: impl Fn(&str) -> (u16, String) + Send + 'static,
     ) -> Self {
-        let (listener, tls) =
-            (TcpListener::bind("127.0.0.1:0").unwrap(), authority.map(Authority::acceptor));
+        Self::with_tls(authority.map(|authority| authority.acceptor(false)), answer)
+    }
+
+    pub(crate) fn with_tls(
+        tls: Option<SslAcceptor>,
+        answer: impl Fn(&str) -> (u16, String) + Send + 'static,
+    ) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let scheme = if tls.is_some() { "https" } else { "http" };
         let url = format!("{scheme}://{}", listener.local_addr().unwrap());
         let state = Arc::new(Mutex::new(State { answer: Box::new(answer), requests: Vec::new() }));

@@ -30,7 +30,7 @@ impl MockRds {
     pub fn before(postgres: &Postgres) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let (tls, (passwords, refuses_replication)) =
-            (Authority::new().acceptor(), Default::default());
+            (Authority::new().acceptor(false), Default::default());
         let state =
             Arc::new(State { tls, postgres_port: postgres.port, passwords, refuses_replication });
         let (port, shared) = (listener.local_addr().unwrap().port(), Arc::downgrade(&state));
