@@ -163,13 +163,17 @@ need_example_tools() {
   export WALPOST_TEST_PYTHON=$cache/$python WALPOST_TEST_NODE=$cache/$node
 }
 
-fetch_keycloak() {
+# fetch_archive ARTIFACT PATH [TAR_OPTION...]: unpacks a tar.gz from Maven Central.
+fetch_archive() {
   need mvn maven
-  mkdir -p "$1"
-  (cd "$1" && mvn -B -q dependency:copy -DoutputDirectory=. \
-    -Dartifact=org.keycloak:keycloak-quarkus-dist:26.7.3:tar.gz >&2)
-  tar -xzf "$1"/*.tar.gz -C "$1" --strip-components 1
-  rm "$1"/*.tar.gz
+  mkdir -p "$2"
+  (cd "$2" && mvn -B -q dependency:copy -DoutputDirectory=. "-Dartifact=$1" >&2)
+  tar -xzf "$2"/*.tar.gz -C "$2" "${@:3}"
+  rm "$2"/*.tar.gz
+}
+
+fetch_keycloak() {
+  fetch_archive org.keycloak:keycloak-quarkus-dist:26.7.3:tar.gz "$1" --strip-components 1
   mkdir -p "$1/data/import"
   cp tests/peers/keycloak.realm.json "$1/data/import/shop-realm.json"
   # Keycloak would otherwise build itself at each start. It looks for SSSD on the bus that it is given.
@@ -184,6 +188,23 @@ need_login_peers() {
   cached "$signers" make_python_environment tests/peers/aws_signers.requirements.txt
   cached "$keycloak" fetch_keycloak
   export WALPOST_TEST_AWS_SIGNERS=$cache/$signers WALPOST_TEST_KEYCLOAK=$cache/$keycloak
+}
+
+fetch_apicurio() {
+  fetch_archive io.apicurio:apicurio-registry-app:2.3.1.Final:tar.gz:all "$1"
+  mv "$1"/*-runner.jar "$1/runner.jar"
+}
+
+need_apicurio() {
+  cached apicurio-2.3.1 fetch_apicurio
+  export WALPOST_TEST_APICURIO=$cache/apicurio-2.3.1/runner.jar
+}
+
+need_deserializers() {
+  local name
+  name=deserializers-$(checksum tests/peers/registry.requirements.txt)
+  cached "$name" make_python_environment tests/peers/registry.requirements.txt
+  export WALPOST_TEST_DESERIALIZERS=$cache/$name
 }
 
 need_watermill() {
