@@ -42,7 +42,8 @@ IF 'parked' = ANY (new_tables) THEN
         key         bytea,
         event_id    bytea,
         -- Names and values in turn, each after its length in four bytes. A length of -1 means null.
-        -- A null name marks a setting of the Kafka record, such as partition=3, instead of a header.
+        -- A null name marks a setting of the Kafka record, such as partition=3 or value-subject=orders-Made,
+        -- instead of a header. The key and the payload are stored before any encoding against a schema.
         headers     bytea NOT NULL,
         payload     bytea,
         -- Whether the event waits for an operator's decision. Until then, neither it nor a later event
