@@ -84,6 +84,11 @@ pub struct LayoutFlags {
     /// by default.
     #[arg(long, env = "WALPOST_OMIT_MEMBERS", value_name = "KINDS", value_delimiter = ',')]
     omit_members: Vec<OmittedMember>,
+    /// With `--payload-format json` or `expanded-json`, send a bytea payload as its bytes, and not as base64.
+    ///
+    /// That is what Debezium's BinaryDataConverter does if JsonConverter is its delegate.
+    #[arg(long, env = "WALPOST_RAW_BYTEA", value_parser = BoolishValueParser::new())]
+    raw_bytea: bool,
     /// Make the record's value a JSON object, with the member "payload" and with this column as another member.
     ///
     /// That is Debezium's `envelope` placement. It needs --payload-format json or expanded-json. You can
@@ -279,7 +284,7 @@ impl LayoutFlags {
         style.topic_prefix = self.topic_prefix.unwrap_or_default();
         style.topic_rewrite =
             self.topic_regex.zip(self.topic_replacement).map(topic_rewrite).transpose()?;
-        style.omitted_members = self.omit_members;
+        (style.omitted_members, style.keeps_bytea) = (self.omit_members, self.raw_bytea);
         style.id_header = self.id_header.unwrap_or(style.id_header.clone());
         style.key_header = self.key_header;
         style.key_format = self.key_format.unwrap_or_default();

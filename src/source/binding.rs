@@ -16,6 +16,7 @@ use super::membership::RelationKind;
 use super::pgoutput::{Column, Relation};
 use super::row::Field;
 use super::template::Template;
+use super::value::Format;
 use crate::model::column_type::{Kind, Types};
 use crate::model::encoding::RecordPart;
 use crate::model::error::{Error, Result};
@@ -45,6 +46,14 @@ pub(super) struct Binding {
 }
 
 impl Binding {
+    /// The format for this relation's type of payload.
+    pub fn payload_format(&self) -> Format {
+        let Style { payload_format, keeps_bytea, .. } = self.style;
+        let is_kept =
+            keeps_bytea && self.payload.kind == Kind::Bytes && self.value_members.is_empty();
+        if is_kept && payload_format.is_connect_json() { Format::Text } else { payload_format }
+    }
+
     /// The columns that an event's key may come from.
     pub fn key_fields(&self) -> impl Iterator<Item = Field> {
         let name = self.style.key_header.as_ref();

@@ -16,10 +16,10 @@ pub enum OmittedMember {
     EmptyArray,
 }
 
-/// Gives `None` unless the text is a JSON object or array.
+/// Gives `None` unless the text is a JSON object, since Debezium expands nothing else.
 pub(super) fn expand(text: &[u8], omitted: &[OmittedMember]) -> Option<Vec<u8>> {
     let json = Json::parse(text).ok()?;
-    matches!(json.json_type(), JsonType::Object | JsonType::Array).then(|| {
+    (json.json_type() == JsonType::Object).then(|| {
         let mut writer = CompactWriter { out: String::with_capacity(text.len()), omitted };
         if writer.value(json, 0).is_err() {
             writer.out = json.text().into();
@@ -93,9 +93,9 @@ mod tests {
         );
         let both = [OmittedMember::Null, OmittedMember::EmptyArray];
         assert_eq!(expanded(json, &both), Some(format!(r#"{{"a":[1.50,null,[],{{}}],{rest}"#)));
-        let deep = format!("{}{}", "[".repeat(50_000), "]".repeat(50_000));
+        let deep = format!(r#"{{"a":{}{}}}"#, "[".repeat(50_000), "]".repeat(50_000));
         assert_eq!(expanded(&deep, &[]), Some(deep));
-        for other in ["", "1", r#""a""#, "{"] {
+        for other in ["", "1", "[1]", r#""a""#, "{"] {
             assert_eq!(expanded(other, &[]), None);
         }
     }

@@ -68,6 +68,8 @@ pub struct Style {
     pub key_format: Format,
     pub payload_format: Format,
     pub omitted_members: Vec<OmittedMember>,
+    /// A payload of type bytea is not converted to JSON.
+    pub keeps_bytea: bool,
     pub spelling: Spelling,
     pub tombstones_if_empty: bool,
     pub partitioner: Partitioner,

@@ -22,6 +22,7 @@ pub fn layout_text(layout: &Layout) -> String {
     let mut flags: Vec<_> =
         own.map(|(flag, value)| format!("{flag} '{}'", value.escape_default())).collect();
     flags.extend(layout.style.tombstones_if_empty.then(|| "--tombstone-if-empty".into()));
+    flags.extend(layout.style.keeps_bytea.then(|| "--raw-bytea".into()));
     if flags.is_empty() || name != "native" {
         flags.insert(0, format!("--layout {name}"));
     }

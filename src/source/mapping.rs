@@ -120,13 +120,14 @@ impl<'a> RowValues<'a> {
     /// The record's value, before any encoding against a schema.
     fn value(&self) -> Result<Option<Cow<'a, [u8]>>> {
         let Binding { payload, value_members, style, .. } = self.binding;
+        let format = self.binding.payload_format();
         let payload = self.get(Some(*payload));
         if style.tombstones_if_empty && payload.is_none_or(Value::is_empty) {
             return Ok(None);
-        } else if !style.payload_format.is_connect_json() {
+        } else if !format.is_connect_json() {
             return payload.map(Value::bytes).transpose();
         }
-        let payload = self.connect_json(payload, style.payload_format)?;
+        let payload = self.connect_json(payload, format)?;
         if value_members.is_empty() {
             return Ok(Some(payload));
         }
@@ -177,7 +178,7 @@ impl<'a> RowValues<'a> {
 
     fn attributes(&self, settings: &'a CloudEvents<Option<Field>>) -> Attributes<'a> {
         let Binding { payload, style, .. } = self.binding;
-        let content_type = match style.payload_format {
+        let content_type = match self.binding.payload_format() {
             Format::Text if payload.kind != Kind::Json || style.has_envelope => None,
             Format::Text | Format::Json | Format::ExpandedJson => Some("application/json"),
             Format::Avro => Some("application/avro"),

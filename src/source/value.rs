@@ -20,7 +20,7 @@ pub enum Format {
     Text,
     /// Write JSON, as Kafka Connect's JsonConverter does without schemas, so that text is quoted
     Json,
-    /// Write a JSON object or array with no spaces, as that converter does after Debezium's
+    /// Write a JSON object with no spaces, as that converter does after Debezium's
     /// table.expand.json.payload, and write any other value as `json` does
     ExpandedJson,
     /// Encode JSON against an Avro schema from --schema-registry

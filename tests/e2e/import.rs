@@ -54,6 +54,10 @@ fn every_form_of_the_file_gives_the_same_variables() {
     );
     let variables = "CONNECT_KEY_CONVERTER=org.apache.kafka.connect.storage.StringConverter\nBOOTSTRAP_SERVERS=kafka:9092
         VALUE_CONVERTER=\"org.apache.kafka.connect.json.JsonConverter\"\nCONNECT_VALUE_CONVERTER_SCHEMAS_ENABLE=false";
+    let environment: String =
+        variables.lines().map(|line| format!("      - {}\n", line.trim())).collect();
+    let compose = format!("services:\n  db: {{}}\n  connect:\n    environment:\n{environment}");
+    let variables = &format!("export {variables}");
     let expected = json!({
         "WALPOST_BROKERS": "kafka:9092", "WALPOST_DATABASE_URL": "postgres://relay@db:5432/shop", "WALPOST_LAYOUT": "debezium",
         "WALPOST_OMIT_MEMBERS": "null,empty-array", "WALPOST_PAYLOAD_FORMAT": "expanded-json", "WALPOST_PUBLICATION": "dbz_publication",
@@ -71,6 +75,11 @@ fn every_form_of_the_file_gives_the_same_variables() {
             "a.properties",
             format!("# A comment\n\n{}", lines(" = ", "")).replace('\n', " \r\n"),
             Some(CONVERTERS),
+        ),
+        (
+            "a.json",
+            json!({ "a": { "info": { "config": connector() } } }).to_string(),
+            Some(&compose),
         ),
         ("a.yaml", strimzi.clone(), Some(&cluster)),
         ("a", format!("{cluster}---\n{strimzi}").replace('\n', "\r\n"), None),

@@ -12,14 +12,14 @@ const OUTBOX: &str = "(id uuid PRIMARY KEY, aggregatetype text, aggregateid text
 /// SQL for the values of row `n`.
 const VALUES: &str = r#"md5(n::text)::uuid, (ARRAY['Order', 'line-item'])[1 + n % 2], (ARRAY['order-' || n % 17, 'é😀 "' || n % 5])[1 + n % 3 / 2],
     (ARRAY['OrderMade', 'OrderPaid', 'Unmatched'])[1 + n % 3],
-    CASE WHEN n % 10 = 1 THEN '"text"' WHEN n % 10 > 0 THEN jsonb_build_object(
+    CASE WHEN n % 10 = 1 THEN '"text"' WHEN n % 10 = 2 THEN '[{"a": 1}]' WHEN n % 10 > 0 THEN jsonb_build_object(
         'n', n, 'big', n * 10000000000, 'price', n + 0.25, 'text', E'é😀 "a"\\/\t\x01', 'none', NULL, 'empty', '[]'::jsonb,
         'lines', jsonb_build_array(jsonb_build_object('sku', 'a', 'is_gift', true), jsonb_build_object('sku', 'b', 'is_gift', false)),
         'inner', jsonb_build_object('none', NULL, 'list', ARRAY[1, n])) END,
     substr(sha256(int4send(n)), n % 4 * 11), n % 5, timestamp '2026-01-01' + n * interval '1.250125 s'"#;
 
 /// A connector's file, the topics of its events, and where they are written. `outbox` is a prefix of messages.
-const CASES: [(&str, &[&str], &[&str]); 15] = [
+const CASES: [(&str, &[&str], &[&str]); 16] = [
     ("defaults.json", &["outbox.event.Order", "outbox.event.line-item"], &["public.outbox"]),
     ("renamed.json", &["renamed.Order.v1", "renamed.line-item.v1"], &["app.domain_events"]),
     ("expanded.json", &["expanded.Order", "expanded.line-item"], &["public.outbox"]),
@@ -32,6 +32,7 @@ const CASES: [(&str, &[&str], &[&str]); 15] = [
         &["public.outbox"],
     ),
     ("bytes.json", &["bytes.Order", "bytes.line-item"], &["public.outbox"]),
+    ("delegate.json", &["delegate.Order", "delegate.line-item"], &["public.outbox"]),
     ("predicate.yaml", &["predicate.Order", "predicate.line-item"], &["public.outbox"]),
     (
         "tenants.json",
@@ -81,7 +82,7 @@ fn write_events(db: &Database, places: &[&str]) {
         db.execute(&match *place {
             "outbox" => format!(
                 "SELECT pg_logical_emit_message(true, 'outbox', json_build_object(
-                     'id', id, 'aggregatetype', kind, 'aggregateid', key, 'type', type, 'payload', coalesce(payload, '{{}}'))::text)
+                     'id', id, 'aggregatetype', kind, 'aggregateid', key, 'type', type, 'payload', coalesce(nullif(payload, '[{{\"a\": 1}}]'), '{{}}'))::text)
                  FROM ({rows}) events(id, kind, key, type, payload)"
             ),
             table => format!("INSERT INTO {table} {rows}"),

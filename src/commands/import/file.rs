@@ -28,6 +28,16 @@ pub(super) fn read_connector(path: &Path) -> Result<(Properties, Option<Properti
             (documents.iter().map(of_connector).collect(), documents.iter().find_map(of_worker))
         }
     };
+    if connectors
+        .iter()
+        .any(|properties| properties.contains_key("debezium.source.connector.class"))
+    {
+        return Err(Error::usage(format!(
+            "{} is for Debezium Server, and not for Kafka Connect",
+            path.display()
+        ))
+        .next("set the flags yourself, as docs/migrating.md lists them"));
+    }
     connectors.retain(|properties| properties.contains_key("connector.class"));
     if connectors.len() > 1 {
         connectors.retain(|properties| properties["connector.class"].contains("Postgres"));
@@ -46,8 +56,11 @@ pub(super) fn read_connector(path: &Path) -> Result<(Properties, Option<Properti
 pub(super) fn read_worker(path: &Path) -> Result<Properties> {
     Ok(match read(path)? {
         Contents::Properties(properties) => properties.into_iter().map(of_variable).collect(),
-        Contents::Documents(documents) => (documents.iter().find_map(of_worker))
-            .unwrap_or_else(|| documents.iter().flat_map(flatten).map(of_variable).collect()),
+        Contents::Documents(documents) => {
+            (documents.iter().find_map(of_worker)).unwrap_or_else(|| {
+                documents.iter().flat_map(of_compose_file).map(of_variable).collect()
+            })
+        }
     })
 }
 
@@ -57,8 +70,10 @@ fn read(path: &Path) -> Result<Contents> {
         Error::usage(format!("{} is not valid {syntax}: {place}", path.display()))
     };
     let is_yaml = path.extension().is_some_and(|it| it == "yaml" || it == "yml")
-        || text.lines().any(|line| line.starts_with("kind:") || line.trim_end() == "config:");
-    let documents: Vec<Value> = if text.trim_start().starts_with(['{', '[']) {
+        || text.lines().any(|line| {
+            line.starts_with("kind:") || ["config:", "services:"].contains(&line.trim_end())
+        });
+    let documents: Vec<Value> = if text.trim_start().starts_with(['{', '[', '/']) {
         vec![serde_json::from_str(&text).map_err(|error| invalid("JSON", &error))?]
     } else if is_yaml {
         serde_saphyr::from_str_multiple(&text).map_err(|error| {
@@ -67,14 +82,21 @@ fn read(path: &Path) -> Result<Contents> {
                 .next("if it is a template, give what Helm or Kustomize makes of it")
         })?
     } else {
-        return read_java_properties(&text).map(Contents::Properties).map_err(|fault| Error {
-            cause: format!("{}, line {}: {}", path.display(), fault.line, fault.error.cause),
-            ..fault.error
+        let text: Vec<_> =
+            text.lines().map(|line| line.strip_prefix("export ").unwrap_or(line)).collect();
+        return read_java_properties(&text.join("\n")).map(Contents::Properties).map_err(|fault| {
+            Error {
+                cause: format!("{}, line {}: {}", path.display(), fault.line, fault.error.cause),
+                ..fault.error
+            }
         });
     };
-    // `kubectl get` puts resources into a list.
+    // `kubectl get` puts resources into a list, and Connect's `?expand=info` puts connectors into an object.
     let items = |document: Value| match document.get("items").unwrap_or(&document) {
         Value::Array(items) => items.clone(),
+        Value::Object(named) if named.values().any(|it| it.get("info").is_some()) => {
+            named.values().map(|it| it["info"].clone()).collect()
+        }
         _ => vec![document],
     };
     Ok(Contents::Documents(documents.into_iter().flat_map(items).collect()))
@@ -96,6 +118,22 @@ fn of_worker(document: &Value) -> Option<Properties> {
         properties.insert("producer.security.protocol".into(), "SSL".into());
     }
     Some(properties)
+}
+
+/// The environment of the service that names a converter, or else the document's own members.
+fn of_compose_file(document: &Value) -> Properties {
+    let environment = |service: &Value| match &service["environment"] {
+        Value::Array(items) => {
+            let pairs = items.iter().filter_map(|item| item.as_str()?.split_once('='));
+            pairs.map(|(name, value)| (name.into(), value.into())).collect()
+        }
+        other => flatten(other),
+    };
+    let mut environments =
+        document["services"].as_object().into_iter().flat_map(|it| it.values()).map(environment);
+    let of_connect =
+        environments.find(|it: &Properties| it.keys().any(|name| name.ends_with("KEY_CONVERTER")));
+    of_connect.unwrap_or_else(|| flatten(document))
 }
 
 /// Connect takes a number or a boolean as its text, and a null as an absent property.

@@ -26,15 +26,18 @@ pub(super) enum Slot {
     Debeziums,
     /// Debezium's slot cannot be used, so walpost needs one of its own.
     New,
+    /// Debezium keeps its slot for other tables, so walpost needs one of its own.
+    Second,
 }
 
-pub(super) fn translate_postgres(connector: &mut Connector) -> Slot {
+/// `stays` says that Debezium is still needed afterwards.
+pub(super) fn translate_postgres(connector: &mut Connector, stays: bool) -> Slot {
     database_url(connector);
     if connector.take_unresolved("database.password").is_some() {
         let note = "a secret, so it is not printed; put it into a file, and set WALPOST_DATABASE_PASSWORD_FILE";
         connector.outcome.note("database.password", note);
     }
-    let slot = slot(connector);
+    let slot = Some(slot(connector)).filter(|_| !stays).unwrap_or(Slot::Second);
     for (property, flag, default) in
         [("slot.name", "slot", "debezium"), ("publication.name", "publication", "dbz_publication")]
     {
@@ -45,7 +48,7 @@ pub(super) fn translate_postgres(connector: &mut Connector) -> Slot {
             _ => name.parse::<Name>().is_ok(),
         };
         match name {
-            _ if slot == Slot::New => {
+            _ if slot != Slot::Debeziums => {
                 connector.outcome.note(property, "not carried over, since walpost makes its own")
             }
             Some(name) if is_valid(&name) => {

@@ -3,6 +3,9 @@
 use crate::commands::import::file::Properties;
 use crate::commands::import::outcome::Outcome;
 
+pub(super) const FILLED_IN_ELSEWHERE: &str =
+    "a value is filled in elsewhere; write the value into a copy of the file, and import that";
+
 pub(super) struct Connector {
     properties: Properties,
     /// It is `None` if the worker's configuration was not given.
@@ -36,8 +39,7 @@ impl Connector {
     pub fn take(&mut self, name: &str) -> Option<String> {
         let value = self.take_unresolved(name)?;
         if is_placeholder(&value, name.contains("replacement")) {
-            let why = "its value is filled in elsewhere; write the value into a copy of the file, and import that";
-            self.outcome.refuse(name, why);
+            self.outcome.refuse(name, FILLED_IN_ELSEWHERE);
             return None;
         }
         Some(value)

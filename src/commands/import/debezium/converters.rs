@@ -1,6 +1,6 @@
 //! The converters, which decide the bytes of the key, the value and the headers.
 
-use super::connector::{Connector, is_placeholder, shown_name, simple_name};
+use super::connector::{Connector, FILLED_IN_ELSEWHERE, is_placeholder, shown_name, simple_name};
 use super::router::RoutedValue;
 use crate::commands::import::file::Properties;
 use crate::commands::schema_flags::registry_url;
@@ -85,31 +85,49 @@ impl Converter {
         Some(Self { property, class, settings })
     }
 
+    /// Connect also takes a class's name without its package, and without the word "Converter".
+    fn short_name(&self) -> &str {
+        simple_name(&self.class).trim_end_matches("Converter")
+    }
+
     fn kind(&self) -> Kind {
         let setting = |name: &str| self.settings.get(name).map(|value| value.to_ascii_lowercase());
-        match simple_name(&self.class) {
-            _ if is_placeholder(&self.class, false) => Kind::Unsupported(
-                "its value is filled in elsewhere; write the value into a copy of the file, and import that",
-            ),
-            "StringConverter" => {
-                match setting("converter.encoding").or(setting("encoding")).as_deref() {
-                    None | Some("utf8" | "utf-8") => Kind::Text,
-                    Some(_) => Kind::Unsupported("walpost sends text only in UTF-8"),
-                }
+        let has_placeholder = |name| setting(name).is_some_and(|it| is_placeholder(&it, false));
+        match self.short_name() {
+            _ if is_placeholder(&self.class, false) || has_placeholder("schemas.enable") => {
+                Kind::Unsupported(FILLED_IN_ELSEWHERE)
             }
-            "BinaryDataConverter" | "ByteBufferConverter" | "ByteArrayConverter" => Kind::Bytes,
-            "JsonConverter" if setting("schemas.enable").as_deref() == Some("false") => Kind::Json,
-            "JsonConverter" => Kind::Unsupported(
+            "String" => match setting("converter.encoding").or(setting("encoding")).as_deref() {
+                None | Some("utf8" | "utf-8") => Kind::Text,
+                Some(_) => Kind::Unsupported("walpost sends text only in UTF-8"),
+            },
+            "BinaryData" | "ByteBuffer" | "ByteArray" => Kind::Bytes,
+            "Json" if setting("schemas.enable").as_deref() == Some("false") => Kind::Json,
+            "Json" => Kind::Unsupported(
                 "without schemas.enable=false, JsonConverter wraps the data in a schema that Debezium has derived, and walpost derives none",
             ),
-            "AvroConverter" => Kind::Registered("avro"),
-            "ProtobufConverter" => Kind::Registered("protobuf"),
-            "JsonSchemaConverter" => Kind::Registered("json-schema"),
-            "CloudEventsConverter" => Kind::Unsupported(
+            "Avro" => Kind::Registered("avro"),
+            "Protobuf" => Kind::Registered("protobuf"),
+            "JsonSchema" => Kind::Registered("json-schema"),
+            "CloudEvents" => Kind::Unsupported(
                 "Debezium puts the CloudEvent into the value, and walpost puts it into headers; if the consumers can read that binary mode, set WALPOST_CLOUDEVENTS_SOURCE",
             ),
             _ => Kind::Unsupported("walpost has no equivalent of this converter"),
         }
+    }
+
+    /// Debezium's converter of bytes hands anything else to this one.
+    fn delegate(&self) -> Option<Self> {
+        const NAME: &str = "delegate.converter.type";
+        let class = self.settings.get(NAME).filter(|_| matches!(self.kind(), Kind::Bytes))?.clone();
+        let own = |(name, value): (&String, &String)| {
+            Some((name.strip_prefix(NAME)?.strip_prefix('.')?.into(), value.clone()))
+        };
+        Some(Self {
+            property: self.property.clone(),
+            class,
+            settings: self.settings.iter().filter_map(own).collect(),
+        })
     }
 
     /// Sets what comes nearest, although the records cannot be promised to be the same.
@@ -136,6 +154,10 @@ const SENT_AS_STORED: &str = "not needed; walpost sends text and bytes as they a
 
 fn translate_key(connector: &mut Connector, converter: &Converter) {
     match converter.kind() {
+        _ if converter.delegate().is_some_and(|it| !matches!(it.kind(), Kind::Text)) => connector.outcome.refuse(
+            &converter.property,
+            "unless the key is a bytea, its delegate writes it; import a copy of the file that names the converter which applies",
+        ),
         Kind::Text | Kind::Bytes => connector.outcome.note(&converter.property, SENT_AS_STORED),
         Kind::Json => connector.outcome.set("key-format", "json", &[&converter.property]),
         Kind::Registered(format) => {
@@ -148,6 +170,19 @@ fn translate_key(connector: &mut Connector, converter: &Converter) {
 }
 
 fn translate_value(connector: &mut Connector, converter: &Converter, value: &RoutedValue) {
+    let is_structured = value.expanded_by.is_some() || !value.members.is_empty();
+    match converter.delegate() {
+        Some(delegate) if matches!(delegate.kind(), Kind::Json) => {
+            connector.outcome.set("raw-bytea", "true", &[&converter.property]);
+            return translate_value(connector, &delegate, value);
+        }
+        Some(delegate) if is_structured => return translate_value(connector, &delegate, value),
+        Some(delegate) if !matches!(delegate.kind(), Kind::Text) => connector.outcome.note(
+            &converter.property,
+            "the records are the same only if the payload is a bytea, since any other goes to the delegate",
+        ),
+        _ => {}
+    }
     let kind = converter.kind();
     let structured_by =
         value.expanded_by.iter().chain(value.members.first().map(|_| &value.placement_property));
@@ -187,10 +222,8 @@ fn translate_value(connector: &mut Connector, converter: &Converter, value: &Rou
 
 fn translate_headers(connector: &mut Connector) {
     let Some(converter) = Converter::find(connector, "header.converter") else { return };
-    match simple_name(&converter.class) {
-        "SimpleHeaderConverter" | "StringConverter" => {
-            connector.outcome.note(&converter.property, SENT_AS_STORED)
-        }
+    match converter.short_name() {
+        "SimpleHeader" | "String" => connector.outcome.note(&converter.property, SENT_AS_STORED),
         _ => {
             connector.outcome.refuse(&converter.property, "walpost sends each header as plain text")
         }

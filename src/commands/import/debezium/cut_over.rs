@@ -14,6 +14,10 @@ pub(super) fn add_steps(outcome: &mut Outcome, slot: Slot, is_a_set: bool) {
         outcome.add_step(
             "Run `walpost doctor --sample 3`, and compare its records with those in your topics.",
         );
+    } else {
+        outcome.add_step(
+            "Look at `SELECT * FROM pg_publication_tables`. If Debezium's publication has an outbox table, set WALPOST_TABLE to it, or its rows are not sent.",
+        );
     }
     let stop = "Stop the connector, with `PUT /connectors/NAME/stop` or `state: stopped` in Strimzi. A paused connector keeps its slot.";
     let steps = match slot {
@@ -22,6 +26,12 @@ pub(super) fn add_steps(outcome: &mut Outcome, slot: Slot, is_a_set: bool) {
             stop,
             "Run `walpost run`. It repeats the events that Debezium has sent since `walpost init`.",
             "Delete the connector, and drop its slot, which would otherwise keep WAL for ever.",
+        ],
+        Slot::Second => [
+            "Run `walpost init`, which makes walpost's own slot and publication. Wait until Debezium has sent every event from before then.",
+            "Take the outbox out of the connector's table.include.list, and remove the router. Keep the connector and its slot for its other tables.",
+            "Wait until the connector has restarted with that configuration.",
+            "Run `walpost run`. It repeats the events that Debezium has sent since `walpost init`.",
         ],
         Slot::Debeziums if needs_record => [
             stop,

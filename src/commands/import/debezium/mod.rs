@@ -31,9 +31,12 @@ pub(super) fn translate(properties: Properties, worker: Option<Properties>) -> R
         return Ok(connector.outcome);
     }
     connector.outcome.set("layout", "debezium", &["connector.class"]);
-    let slot = connection::translate_postgres(&mut connector);
     let transforms = transforms::read(&mut connector);
-    let is_a_set = tables::translate(&mut connector, &transforms);
+    let tables = tables::translate(&mut connector, &transforms);
+    let slot = connection::translate_postgres(
+        &mut connector,
+        tables.has_others || transforms.router.is_none(),
+    );
     if let Some(prefix) = &transforms.router {
         let value = router::translate(&mut connector, prefix, &transforms);
         converters::translate(&mut connector, &value)?;
@@ -44,6 +47,8 @@ pub(super) fn translate(properties: Properties, worker: Option<Properties>) -> R
     if let Err(why) = record_flags::check_among(outcome.flags()) {
         outcome.refuse("the record's settings", &why);
     }
-    cut_over::add_steps(&mut outcome, slot, is_a_set);
+    if transforms.router.is_some() {
+        cut_over::add_steps(&mut outcome, slot, tables.is_a_set);
+    }
     Ok(outcome)
 }

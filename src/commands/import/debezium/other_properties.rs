@@ -13,7 +13,8 @@ enum Rule {
 use Rule::{IfHas, Note, Unless};
 
 /// Each rule is for the properties that begin with one of its names. The first rule that fits applies.
-const RULES: [(&[&str], Rule); 22] = [
+const RULES: [(&[&str], Rule); 23] = [
+    (&["schema.include.list", "schema.exclude.list"], Note("taken into account for WALPOST_TABLE")),
     (
         &["snapshot.mode"],
         IfHas(

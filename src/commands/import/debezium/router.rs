@@ -25,7 +25,7 @@ const NOT_NEEDED: [(&str, &str); 5] = [
     ("table.op.invalid.behavior", "not needed; walpost passes over updates and deletes"),
     (
         "table.field.additional.",
-        "not needed; walpost does not start if a column that it is to send is missing",
+        "not carried over; if a placed column does not exist, walpost says so and does not start, so take that column out of the variables",
     ),
     ("tracing.", "not needed; walpost passes a trace context on, and makes no span of its own"),
 ];

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::connector::Connector;
+use super::connector::{Connector, is_placeholder};
 use super::transforms::Transforms;
 use crate::model::name::MessagePrefix;
 use crate::model::table_pattern::TablePattern;
@@ -14,8 +14,24 @@ const MOST_TABLES: usize = 1_000;
 static ANY_TEXT: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(\.|\\w|\[\^\\?\.\])[*+]").expect("it is valid"));
 
-/// Says whether the tables are a set.
-pub(super) fn translate(connector: &mut Connector, transforms: &Transforms) -> bool {
+#[derive(Default)]
+pub(super) struct Tables {
+    pub is_a_set: bool,
+    /// Debezium also sends the change events of tables that are no outboxes.
+    pub has_others: bool,
+}
+
+/// What Debezium does with a table that it is told to read.
+enum Use {
+    Outbox,
+    /// It is left out, for this reason.
+    None(&'static str),
+    ChangeEvents,
+    /// It may be an outbox. This says why that is not known.
+    Unknown(&'static str),
+}
+
+pub(super) fn translate(connector: &mut Connector, transforms: &Transforms) -> Tables {
     if transforms.message_decoder.is_some() {
         messages(connector);
     }
@@ -25,93 +41,107 @@ pub(super) fn translate(connector: &mut Connector, transforms: &Transforms) -> b
         .find(|it| connector.get(it).is_some());
     let Some(property) = property else {
         match transforms.message_decoder {
-            Some(_) => connector.outcome.note(
-                "table.include.list",
-                "absent, so only messages are read; if the publication has an outbox table too, set WALPOST_TABLE",
-            ),
+            Some(_) => connector.outcome.note("table.include.list", "absent, so walpost reads only messages"),
             None => connector.outcome.refuse(
                 "table.include.list",
                 "it is absent, so Debezium reads every table of the publication; name the outbox in WALPOST_TABLE",
             ),
         }
-        return false;
+        return Tables::default();
     };
-    let mut patterns = Vec::new();
-    for expression in connector.take_list(property) {
-        let names =
-            alternatives(&expression).and_then(|all| all.iter().map(|it| table_name(it)).collect());
-        let Some::<Vec<_>>(names) = names else {
-            let why = format!(
-                "{expression:?} cannot be written as SCHEMA.TABLE with * for any text; add its tables to WALPOST_TABLE"
-            );
-            connector.outcome.refuse(property, &why);
-            continue;
-        };
-        patterns.extend(
-            names.into_iter().filter(|(name, _)| is_outbox(connector, transforms, property, name)),
-        );
-    }
-    for (name, pattern) in &patterns {
-        connector.outcome.set("table", pattern.to_string(), &[property]);
-        if name.contains(|c: char| c.is_ascii_uppercase()) {
-            let note = "Debezium ignores the case of a table's name, and walpost does not; correct WALPOST_TABLE if Postgres has the name in lower case";
-            connector.outcome.note(property, note);
+    let (mut patterns, mut has_others, known_faults) =
+        (Vec::new(), false, connector.outcome.unsupported().len());
+    for (name, pattern) in listed_tables(connector, property) {
+        let (table_use, outcome) = (use_of(connector, transforms, &name), &mut connector.outcome);
+        match table_use {
+            Use::Outbox => {}
+            Use::Unknown(why) => outcome.refuse(
+                property,
+                &format!("{why}, so check that {name:?} names only outboxes that Debezium reads"),
+            ),
+            Use::None(why) => outcome.note(property, &format!("{name:?} is left out, since {why}")),
+            Use::ChangeEvents => {
+                has_others = true;
+                outcome.refuse(property, &format!("the router does not apply to {name:?}, so keep Debezium for that table's change events"));
+            }
+        }
+        if let Use::Outbox | Use::Unknown(_) = table_use {
+            outcome.set("table", pattern.to_string(), &[property]);
+            if name.contains(|c: char| c.is_ascii_uppercase()) {
+                let note = "Debezium ignores the case of a table's name, and walpost does not; correct WALPOST_TABLE if Postgres has the name in lower case";
+                outcome.note(property, note);
+            }
+            patterns.push(pattern);
         }
     }
-    let is_a_set =
-        patterns.len() > 1 || patterns.iter().any(|(_, pattern)| pattern.exact().is_none());
-    for property in ["table.exclude.list", "schema.exclude.list", "schema.include.list"] {
-        match connector.take_unresolved(property) {
-            Some(_)
-                if patterns
-                    .iter()
-                    .any(|(name, _)| name.split('.').next().is_some_and(|it| it.contains('*'))) =>
-            {
-                connector.outcome.refuse(
-                    property,
-                    "WALPOST_TABLE may match more tables than Debezium reads; narrow it",
-                )
-            }
-            Some(_) => {
-                connector.outcome.note(property, "not needed; WALPOST_TABLE names the tables")
-            }
-            None => {}
-        }
+    let has_source = !patterns.is_empty() || transforms.message_decoder.is_some();
+    if !has_source && connector.outcome.unsupported().len() == known_faults {
+        connector.outcome.refuse(property, "it names no outbox; set WALPOST_TABLE");
     }
-    is_a_set
+    Tables {
+        is_a_set: patterns.len() > 1 || patterns.iter().any(|it| it.exact().is_none()),
+        has_others,
+    }
 }
 
-/// Debezium's tables for signals and heartbeats are no outboxes, and nor is a table that the router leaves alone.
-fn is_outbox(
-    connector: &mut Connector,
-    transforms: &Transforms,
-    property: &str,
-    name: &str,
-) -> bool {
-    let (lower, table) =
-        (name.to_lowercase(), name.rsplit('.').next().unwrap_or_default().to_lowercase());
-    let query = connector.get("heartbeat.action.query").unwrap_or_default().to_lowercase();
-    let mut words = query.split(|c: char| !c.is_alphanumeric() && c != '_');
-    let is_for_signals =
-        connector.get("signal.data.collection").is_some_and(|it| it.to_lowercase() == lower);
-    let is_for_heartbeats = words.any(|word| word == table) && !table.contains("outbox");
-    if is_for_signals || is_for_heartbeats {
-        connector
-            .outcome
-            .note(property, &format!("{name:?} is left out, since it serves only Debezium itself"));
-        return false;
+fn listed_tables(connector: &mut Connector, property: &str) -> Vec<(String, TablePattern)> {
+    let mut tables = Vec::new();
+    for expression in connector.take_list(property) {
+        match alternatives(&expression).and_then(|all| all.iter().map(|it| table_name(it)).collect()) {
+            Some::<Vec<_>>(names) => tables.extend(names),
+            None => connector.outcome.refuse(
+                property,
+                &format!("{expression:?} cannot be written as SCHEMA.TABLE with * for any text; add its tables to WALPOST_TABLE"),
+            ),
+        }
     }
-    let prefix = connector.get("topic.prefix").or(connector.get("database.server.name"));
-    let topic = format!("{}.{}", prefix.unwrap_or_default(), name.replace('*', "1"));
-    let is_routed =
-        transforms.routed_topics.as_ref().is_none_or(|predicate| predicate.admits(&topic));
-    if !is_routed {
-        let why = format!(
-            "the router does not apply to {name:?}, so Debezium sends its change events, and must keep its slot for them"
-        );
-        connector.outcome.refuse(property, &why);
+    tables
+}
+
+/// `name` has `*` for any text.
+fn use_of(connector: &Connector, transforms: &Transforms, name: &str) -> Use {
+    let (schema, table) = name.split_once('.').unwrap_or_default();
+    if connector.get("signal.data.collection").is_some_and(|it| it.eq_ignore_ascii_case(name)) {
+        return Use::None("it holds Debezium's signals");
     }
-    is_routed
+    for (property, includes) in [("schema.include.list", true), ("schema.exclude.list", false)] {
+        let Some(list) = connector.get(property) else { continue };
+        let any_of = list.split(',').map(str::trim).collect::<Vec<_>>().join("|");
+        match Regex::new(&format!("(?i)^(?:{any_of})$")).ok().filter(|_| !schema.contains('*')) {
+            Some(list) if list.is_match(schema) == includes => {}
+            Some(_) => return Use::None("its schema is not read"),
+            None => {
+                return Use::Unknown(
+                    "a list of schemas narrows it in a way that walpost cannot follow",
+                );
+            }
+        }
+    }
+    let query = connector.get("heartbeat.action.query").unwrap_or_default();
+    let is_in_heartbeat = query
+        .split(|c: char| !c.is_alphanumeric() && c != '_')
+        .any(|it| it.eq_ignore_ascii_case(table));
+    // A heartbeat may also be written into the outbox itself.
+    let heartbeats = Use::None("it holds Debezium's heartbeats");
+    if is_in_heartbeat && table.to_lowercase().contains("heartbeat") {
+        return heartbeats;
+    }
+    let Some(predicate) = &transforms.routed_topics else { return Use::Outbox };
+    let prefix =
+        connector.get("topic.prefix").or(connector.get("database.server.name")).unwrap_or_default();
+    let topic = [prefix, schema, table].join(connector.get("topic.delimiter").unwrap_or("."));
+    let may_leave_out = table.contains('*') || (predicate.is_negated && schema.contains('*'));
+    match predicate.admits(&topic.replace('*', "1")) {
+        true if !may_leave_out => Use::Outbox,
+        _ if name.contains('*') => {
+            Use::Unknown("the router's predicate may leave out some of its tables")
+        }
+        _ if is_placeholder(&topic, false) => Use::Unknown(
+            "the router's predicate depends on a topic.prefix that is filled in elsewhere",
+        ),
+        _ if is_in_heartbeat => heartbeats,
+        _ => Use::ChangeEvents,
+    }
 }
 
 /// Expands groups such as `(a|b)`. It gives `None` if there would be too many.

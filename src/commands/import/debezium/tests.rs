@@ -10,6 +10,8 @@ const USUAL: &str = "connector.class=io.debezium.connector.postgresql.PostgresCo
     transforms=o
     transforms.o.type=io.debezium.transforms.outbox.EventRouter";
 const WORKER: &str = "key.converter=a.StringConverter\nvalue.converter=a.StringConverter";
+const PREDICATE: &str =
+    "o.predicate=p\npredicates.p.type=a.TopicNameMatches\npredicates.p.pattern=";
 const JSON_VALUE: &str = "value.converter=a.JsonConverter\nvalue.converter.schemas.enable=false";
 
 /// Each line replaces a property of [`USUAL`], or adds one. `o.` stands for the router's prefix.
@@ -43,7 +45,7 @@ fn properties_are_carried_over() {
     );
     let router = "transforms=o, r\ntransforms.r.type=a.RegexRouter\ntransforms.r.regex=outbox\\.event\\.(.*)\ntransforms.r.replacement=$1_v1";
     let messages = "transforms=d,o\ntransforms.d.type=a.DecodeLogicalDecodingMessageContent\ntransforms.d.fields.null.include=true\nmessage.prefix.include.list=^shop\\.events$";
-    let header = "transforms=o,h\ntransforms.h.type=a.InsertHeader\ntransforms.h.header=team\ntransforms.h.value.literal=shop{1}";
+    let header = "transforms=o,h\ntransforms.h.type=a.InsertHeader\ntransforms.h.header=team\ntransforms.h.value.literal=shop-1";
     for (lines, variable, value) in [
         ("", "TOPIC_TEMPLATE", json!("outbox.event.{aggregatetype}")),
         (
@@ -81,7 +83,7 @@ fn properties_are_carried_over() {
             json!("tenant_*.outbox\napp.a\napp.\"B_\"*"),
         ),
         (
-            "table.include.list=public.outbox,public.beat,s.sig\nheartbeat.action.query=UPDATE beat SET a=1\nsignal.data.collection=s.sig",
+            "table.include.list=public.outbox,public.outbox_heartbeat,s.sig\nheartbeat.action.query=UPDATE outbox_heartbeat SET a=1\nsignal.data.collection=s.sig",
             "TABLE",
             json!("public.outbox"),
         ),
@@ -90,8 +92,20 @@ fn properties_are_carried_over() {
             "TABLE",
             json!("public.outbox"),
         ),
+        (
+            "table.include.list=a.events\nheartbeat.action.query=INSERT INTO events",
+            "TABLE",
+            json!("a.events"),
+        ),
+        ("table.include.list=a.outbox,b.outbox\nschema.include.list=A", "TABLE", json!("a.outbox")),
+        (
+            &format!("{PREDICATE}db_public_outbox\ntopic.delimiter=_"),
+            "TABLE",
+            json!("public.outbox"),
+        ),
+        ("key.converter=Json\nkey.converter.schemas.enable=false", "KEY_FORMAT", json!("json")),
         (messages, "MESSAGES", json!("shop.events")),
-        (header, "HEADER_TEMPLATE", json!("team=shop{{1}}")),
+        (header, "HEADER_TEMPLATE", json!("team=shop-1")),
         (
             "database.hostname=${env:HOST}\ndatabase.user=a b\ndatabase.password=hunter2\ndatabase.sslmode=require\ndatabase.sslpassword=hunter2",
             "DATABASE_URL",
@@ -133,7 +147,29 @@ fn whatever_would_change_the_records_is_unsupported() {
         ("table.include.list=", "table.include.list"),
         (r"table.include.list=tenant_\d+.outbox", "table.include.list"),
         ("table.include.list=public.outbox_*", "table.include.list"),
-        ("table.include.list=.*.outbox\nschema.include.list=a", "schema.include.list"),
+        ("table.include.list=.*.outbox\nschema.include.list=a", "table.include.list"),
+        (
+            "table.include.list=public.heartbeat\nheartbeat.action.query=UPDATE heartbeat",
+            "table.include.list",
+        ),
+        (
+            &format!("{PREDICATE}.*orders\no.negate=true\ntable.include.list=public\\..*"),
+            "table.include.list",
+        ),
+        (&format!("{PREDICATE}db.public.outbox\ntopic.prefix=${{env:P}}"), "table.include.list"),
+        (&format!("{PREDICATE}${{env:P}}"), "predicates.p.pattern"),
+        (
+            "transforms=o,f\ntransforms.f.type=Filter\ntransforms.f.predicate=p\npredicates.p.type=TopicNameMatches\npredicates.p.pattern=__debezium-heartbeat.*|a",
+            "transforms.f.type",
+        ),
+        (
+            "transforms=o,h\ntransforms.h.type=InsertHeader\ntransforms.h.header=X\ntransforms.h.value.literal=Bearer hunter2",
+            "transforms.h.value.literal",
+        ),
+        (
+            "key.converter=a.BinaryDataConverter\nkey.converter.delegate.converter.type=Json",
+            "key.converter",
+        ),
         (
             "table.include.list=public.outbox,public.orders\no.predicate=p\npredicates.p.type=a.TopicNameMatches\npredicates.p.pattern=.*outbox",
             "table.include.list",
@@ -182,4 +218,17 @@ fn whatever_would_change_the_records_is_unsupported() {
         };
         assert!(only.as_str().unwrap().starts_with(&format!("{property}: ")), "{lines}: {only}");
     }
+}
+
+#[test]
+fn debezium_keeps_its_slot_if_it_has_other_tables() {
+    let report = import(&format!(
+        "{PREDICATE}.*outbox\ntable.include.list=public.outbox,public.orders\nslot.name=a"
+    ));
+    assert_eq!(
+        (&report["variables"]["WALPOST_SLOT"], &report["variables"]["WALPOST_PUBLICATION"]),
+        (&json!(null), &json!(null))
+    );
+    assert!(report["steps"].to_string().contains("Keep the connector and its slot"));
+    assert_eq!(import("transforms=")["steps"], json!([]));
 }

@@ -2,7 +2,9 @@
 
 use regex::Regex;
 
-use super::connector::{Connector, shown_name, simple_name};
+use super::connector::{Connector, FILLED_IN_ELSEWHERE, shown_name, simple_name};
+
+const PREDICATE_NOTE: &str = "taken into account for which tables and transforms matter";
 
 #[derive(Default)]
 pub(super) struct Transforms {
@@ -18,12 +20,17 @@ pub(super) struct Transforms {
 
 pub(super) struct TopicPredicate {
     pattern: Regex,
-    is_negated: bool,
+    pub is_negated: bool,
 }
 
 impl TopicPredicate {
     pub fn admits(&self, topic: &str) -> bool {
         self.pattern.is_match(topic) != self.is_negated
+    }
+
+    fn is_only_for_heartbeats(&self) -> bool {
+        let pattern = self.pattern.as_str();
+        !self.is_negated && pattern.contains("debezium-heartbeat") && !pattern.contains('|')
     }
 }
 
@@ -57,24 +64,22 @@ pub(super) fn read(connector: &mut Connector) -> Transforms {
                 if !follows_router =>
             {
                 transforms.message_decoder = Some(prefix);
-                "carried over into WALPOST_MESSAGES"
+                "replaced by WALPOST_MESSAGES"
             }
             ("RegexRouter", Condition::All)
                 if follows_router && transforms.regex_router.is_none() =>
             {
                 transforms.regex_router = Some(prefix);
-                "carried over into WALPOST_TOPIC_REGEX"
+                "replaced by WALPOST_TOPIC_REGEX"
             }
             ("InsertHeader", Condition::All) => {
                 insert_header(connector, &prefix);
-                "carried over into WALPOST_HEADER_TEMPLATE"
+                "replaced by WALPOST_HEADER_TEMPLATE"
             }
             ("Filter", Condition::OnlyTombstones) if !follows_router => {
                 "not needed; walpost sends nothing for a delete"
             }
-            ("Filter", Condition::Topics(it))
-                if !it.is_negated && it.pattern.as_str().contains("heartbeat") =>
-            {
+            ("Filter", Condition::Topics(it)) if it.is_only_for_heartbeats() => {
                 "not needed; walpost sends no heartbeats to your topics"
             }
             _ => {
@@ -93,7 +98,7 @@ pub(super) fn read(connector: &mut Connector) -> Transforms {
             "no EventRouter that walpost can replace is in use, and walpost sends no change events or whole rows",
         ),
     }
-    connector.note_prefixed("predicates", "not needed; walpost sends only the outbox's events");
+    connector.note_prefixed("predicates", PREDICATE_NOTE);
     transforms
 }
 
@@ -103,13 +108,16 @@ fn condition(connector: &mut Connector, prefix: &str) -> Condition {
     for (name, _) in
         [(&predicate, &alias), (&negate, &is_negated)].iter().filter(|(_, it)| it.is_some())
     {
-        connector
-            .outcome
-            .note(shown_name(name), "not needed; walpost sends only the outbox's events");
+        connector.outcome.note(shown_name(name), PREDICATE_NOTE);
     }
     let (Some(alias), is_negated) = (alias, is_negated.as_deref() == Some("true")) else {
         return Condition::All;
     };
+    let pattern = format!("predicates.{alias}.pattern");
+    if connector.get(&pattern).is_some_and(|it| it.contains("${") || it.contains("{{")) {
+        connector.outcome.refuse(shown_name(&pattern), FILLED_IN_ELSEWHERE);
+        return Condition::All;
+    }
     let setting = |name| connector.get(&format!("predicates.{alias}.{name}")).unwrap_or_default();
     match simple_name(setting("type")) {
         "TopicNameMatches" => Regex::new(&format!("^(?:{})$", setting("pattern")))
@@ -125,19 +133,23 @@ fn insert_header(connector: &mut Connector, prefix: &str) {
     let properties = ["header", "value.literal"].map(|name| format!("{prefix}{name}"));
     let [name, value] =
         properties.each_ref().map(|property| connector.take(property).unwrap_or_default());
-    let is_secret = ["auth", "token", "secret", "password", "key"]
+    let is_secret = ["auth", "cred", "key", "pass", "secret", "sign", "token"]
         .iter()
         .any(|it| name.to_lowercase().contains(it));
-    // Connect parses the text, and writes a fraction, a date or a list anew.
+    // Only a short word is printed. Connect parses the text, and writes a fraction, a date or a list anew.
+    let is_word =
+        value.len() <= 32 && value.chars().all(|c| c.is_ascii_alphanumeric() || "._-/".contains(c));
     let is_kept = value.parse::<i32>().is_ok_and(|number| number.to_string() == value)
-        || (value.starts_with(char::is_alphabetic)
-            && value != "null"
-            && !value.contains(['\\', '"']));
+        || (is_word && value.starts_with(char::is_alphabetic) && value != "null");
     if name.is_empty() || name.contains('=') || is_secret || !is_kept {
         let why = "the header may be a secret, or Connect may write its value anew; add it to WALPOST_HEADER_TEMPLATE yourself";
+        connector.outcome.note(
+            shown_name(&properties[0]),
+            "it goes with its value, which is listed as unsupported",
+        );
         return connector.outcome.refuse(shown_name(&properties[1]), why);
     }
-    let template = format!("{name}={}", value.replace('{', "{{").replace('}', "}}"));
+    let template = format!("{name}={value}");
     connector.outcome.set(
         "header-template",
         template,
