@@ -8,7 +8,14 @@ use crate::launch::{self, RunSettings, RunningTool};
 use crate::results::{Figure, Results};
 use crate::testbed::Testbed;
 use crate::tool::Tool;
-use crate::{checker, usage};
+use crate::{checker, encodings, usage};
+
+#[derive(Clone, Copy)]
+pub enum Payload {
+    /// The event's number and random hex digits, in this many bytes.
+    Text(u32),
+    Json,
+}
 
 #[derive(Clone, Copy)]
 pub struct Workload {
@@ -16,12 +23,12 @@ pub struct Workload {
     pub title: &'static str,
     pub events: u32,
     /// Rows in each transaction.
-    rows: u32,
-    bytes: u32,
-    keys: u32,
-    topics: u32,
-    is_distant: bool,
-    is_walpost_only: bool,
+    pub rows: u32,
+    pub payload: Payload,
+    pub keys: u32,
+    pub topics: u32,
+    pub is_distant: bool,
+    pub is_walpost_only: bool,
 }
 
 pub const TEN_ROWS: Workload = Workload {
@@ -29,7 +36,7 @@ pub const TEN_ROWS: Workload = Workload {
     title: "10 rows a transaction",
     events: 1_000_000,
     rows: 10,
-    bytes: 300,
+    payload: Payload::Text(300),
     keys: 1_000,
     topics: 1,
     is_distant: false,
@@ -56,7 +63,7 @@ pub const WORKLOADS: [Workload; 9] = [
         name: "payloads",
         title: "10 KB payloads",
         events: 20_000,
-        bytes: 10_000,
+        payload: Payload::Text(10_000),
         ..TEN_ROWS
     },
     Workload { name: "hot-key", title: "One hot key", keys: 1, ..SHORTER },
@@ -66,12 +73,17 @@ pub const WORKLOADS: [Workload; 9] = [
     LARGE,
 ];
 
-/// Creates the slot `backlog`, inserts the rows, and returns the WAL position after them. A payload
-/// is its event's number and random hex digits.
+/// Creates the slot `backlog`, inserts the rows, and returns the WAL position after them.
 pub fn fill(
     testbed: &Testbed,
-    &Workload { events, rows, bytes, keys, topics, .. }: &Workload,
+    &Workload { events, rows, payload, keys, topics, .. }: &Workload,
 ) -> String {
+    let payload = match payload {
+        Payload::Text(bytes) => format!(
+            "rpad(n::text, 10) || encode(substr(digits, 1 + (n * 7919::bigint % 250000)::int, {bytes} - 10), 'escape')"
+        ),
+        Payload::Json => encodings::ORDER.into(),
+    };
     testbed.db.execute("TRUNCATE outbox");
     testbed.db.execute("SELECT pg_create_logical_replication_slot('backlog', 'pgoutput')");
     testbed.db.execute(&format!(
@@ -80,7 +92,7 @@ pub fn fill(
          BEGIN FOR low IN 1..{events} BY {rows} LOOP
              INSERT INTO outbox (topic, key, payload, aggregate_version)
              SELECT 't' || n % {topics}, 'order-' || n % {keys},
-                    rpad(n::text, 10) || encode(substr(digits, 1 + (n * 7919::bigint % 250000)::int, {bytes} - 10), 'escape'), (n - 1) / {keys} + 1
+                    {payload}, (n - 1) / {keys} + 1
              FROM generate_series(low, low + {rows} - 1) n;
              COMMIT;
          END LOOP; END $$"
@@ -100,11 +112,11 @@ pub fn measure(testbed: &Testbed, workload: &Workload, results: &mut Results) {
     for tool in
         testbed.tools.iter().filter(is_included).filter(|&&tool| testbed.needs_warm_up(tool))
     {
-        drain(testbed, *tool, workload, &end);
+        drain(testbed, *tool, workload, &end, &[]);
     }
     for _ in 0..testbed.runs {
         for &tool in testbed.tools.iter().filter(is_included) {
-            results.add(workload.name, tool, &drain(testbed, tool, workload, &end));
+            results.add(workload.name, tool, &drain(testbed, tool, workload, &end, &[]));
         }
     }
     testbed.drop_slot("backlog");
@@ -119,7 +131,14 @@ pub fn measure(testbed: &Testbed, workload: &Workload, results: &mut Results) {
     results.print(&title, &columns.map(|(heading, figure)| (heading, workload.name, figure)));
 }
 
-fn drain(testbed: &Testbed, tool: Tool, workload: &Workload, end: &str) -> Vec<(Figure, f64)> {
+/// `flags` go to `walpost run`.
+pub fn drain(
+    testbed: &Testbed,
+    tool: Tool,
+    workload: &Workload,
+    end: &str,
+    flags: &[&str],
+) -> Vec<(Figure, f64)> {
     let topics = testbed.create_topics(workload.topics);
     let brokers =
         if workload.is_distant { testbed.distant_broker.clone() } else { testbed.kafka.brokers() };
@@ -129,6 +148,7 @@ fn drain(testbed: &Testbed, tool: Tool, workload: &Workload, end: &str) -> Vec<(
         brokers: &brokers,
         prefix: &topics.prefix,
         end: Some(end),
+        flags,
     };
     testbed.db.execute("SELECT pg_copy_logical_replication_slot('backlog', 'copy')");
     launch::prepare(tool, testbed, &settings);

@@ -12,6 +12,7 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 use crate::topics::Topics;
 
 const TIMEOUT: Duration = Duration::from_secs(300);
+const MARKER: &[u8] = b"number ";
 
 fn partitions(topics: &Topics, offset: Offset) -> TopicPartitionList {
     let mut list = TopicPartitionList::new();
@@ -55,8 +56,8 @@ pub fn wait_for_records(kafka: &Kafka, topics: &Topics, count: u32) -> Instant {
     }
 }
 
-/// Each payload begins with its event's number, from 1 to `count`. `see` is called with the start
-/// of each payload as it arrives.
+/// Each payload has its event's number, from 1 to `count`, at its start or after the word "number". `see` is called
+/// with the text from there on as it arrives.
 pub fn check(kafka: &Kafka, topics: &Topics, count: u32, mut see: impl FnMut(&str)) {
     let consumer = consumer(kafka);
     let assignment = partitions(topics, Offset::Beginning);
@@ -69,7 +70,10 @@ pub fn check(kafka: &Kafka, topics: &Topics, count: u32, mut see: impl FnMut(&st
             None | Some(Err(KafkaError::PartitionEOF(_))) => continue,
             Some(record) => record.unwrap(),
         };
-        let words = str::from_utf8(&record.payload().unwrap()[..40]).unwrap();
+        let payload = record.payload().unwrap();
+        let marker = payload[..40].windows(MARKER.len()).position(|text| text == MARKER);
+        let words =
+            str::from_utf8(&payload[marker.map_or(0, |at| at + MARKER.len())..][..40]).unwrap();
         see(words);
         let number: u32 = words.split(' ').next().unwrap().parse().unwrap();
         assert!(!std::mem::replace(&mut seen[number as usize], true), "event {number} came twice");

@@ -2,6 +2,7 @@
 //! run.
 
 use crate::backlog::{LARGE, ONE_ROW, SMALL, TEN_ROWS, WORKLOADS};
+use crate::encodings::{AVRO, PLAIN, PROTOBUF};
 use crate::results::{Figure, Results};
 use crate::steady::{IDLE, SLOW};
 use crate::tool::Tool::{self, AtLeastOnce, DebeziumTuned, DecodingOnly, ExactlyOnce, Recvlogical};
@@ -81,6 +82,15 @@ pub fn print(results: &Results) {
         AtMost(0.5),
         against(SLOW, DebeziumTuned, Figure::LatencyP99),
     );
+    for format in [AVRO, PROTOBUF] {
+        let share = ours(format, Figure::Rate).zip(ours(PLAIN, Figure::Rate));
+        print_goal(
+            &format!("{format}: rate, to that of plain JSON"),
+            AtLeast(0.7),
+            share.map(|(own, plain)| own / plain),
+        );
+        print_goal("peak memory, MB", AtMost(64.0), ours(format, Figure::Memory));
+    }
     print_goal("Idle, per cent of a core", AtMost(0.5), ours(IDLE, Figure::Idle));
     let grown = |figure| Some(ours(LARGE.name, figure)? / ours(SMALL.name, figure)?);
     print_goal(

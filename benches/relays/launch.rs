@@ -36,6 +36,8 @@ pub struct RunSettings<'a> {
     /// The tool stops at this WAL position, which is after the last row. With `None` it keeps
     /// running.
     pub end: Option<&'a str>,
+    /// For `walpost run`.
+    pub flags: &'a [&'a str],
 }
 
 pub enum RunningTool<'a> {
@@ -51,7 +53,7 @@ pub fn prepare(tool: Tool, testbed: &Testbed, RunSettings { slot, publication, .
 }
 
 pub fn start<'a>(tool: Tool, testbed: &'a Testbed, settings: &RunSettings) -> RunningTool<'a> {
-    let &RunSettings { slot, publication, brokers, prefix, end } = settings;
+    let &RunSettings { slot, publication, brokers, prefix, end, flags } = settings;
     let url = testbed.db.url.as_str();
     let mut command;
     match tool {
@@ -90,7 +92,7 @@ pub fn start<'a>(tool: Tool, testbed: &'a Testbed, settings: &RunSettings) -> Ru
             command.args(["--slot", slot, "--publication", publication, "--log-level", "warn"]);
             let is_exactly_once = matches!(tool, Tool::ExactlyOnce | Tool::BaselineExactlyOnce);
             command.args(is_exactly_once.then_some("--delivery=exactly-once"));
-            command.args(end.map(|_| "--until-caught-up")).args(&testbed.flags);
+            command.args(end.map(|_| "--until-caught-up")).args(flags).args(&testbed.flags);
         }
         Tool::Poller => {
             command = Command::new(std::env::current_exe().unwrap());

@@ -8,6 +8,7 @@ mod backlog;
 mod chart;
 mod checker;
 mod delay_proxy;
+mod encodings;
 mod goals;
 mod launch;
 mod poller;
@@ -30,8 +31,11 @@ fn main() {
     }
     let flags =
         words.split_off(words.iter().position(|word| word.starts_with('-')).unwrap_or(words.len()));
-    let parts: Vec<_> =
-        WORKLOADS.iter().map(|workload| workload.name).chain(["steady", "idle", "slots"]).collect();
+    let parts: Vec<_> = WORKLOADS
+        .iter()
+        .map(|workload| workload.name)
+        .chain(["encodings", "steady", "idle", "slots"])
+        .collect();
     assert!(words.iter().all(|word| parts.contains(&word.as_str())), "the parts are {parts:?}");
     let wants = |part: &str| words.is_empty() || words.iter().any(|word| word == part);
     let only = std::env::var("WALPOST_BENCH_ONLY").unwrap_or_default();
@@ -47,6 +51,9 @@ fn main() {
     let mut results = results::Results::default();
     for workload in WORKLOADS.iter().filter(|workload| wants(workload.name)) {
         backlog::measure(&testbed, workload, &mut results);
+    }
+    if wants("encodings") {
+        encodings::measure(&testbed, &mut results);
     }
     if wants("steady") {
         steady::latency(&testbed, &mut results);

@@ -45,6 +45,7 @@ fn drain(testbed: &Testbed, publications: &[&str], end: &str) -> [(Figure, f64);
         brokers: &brokers,
         prefix: &topics.prefix,
         end: Some(end),
+        flags: &[],
     };
     for name in publications {
         testbed

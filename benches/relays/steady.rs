@@ -27,6 +27,7 @@ fn start<'a>(testbed: &'a Testbed, tool: Tool, slot: &str, topics: &Topics) -> R
         brokers: &testbed.kafka.brokers(),
         prefix: &topics.prefix,
         end: None,
+        flags: &[],
     };
     launch::prepare(tool, testbed, &settings);
     let running = launch::start(tool, testbed, &settings);
