@@ -9,7 +9,7 @@ use clap::builder::BoolishValueParser;
 
 use super::flags::{PipelineFlags, PolicyFlags, duration, duration_or_never, topic};
 use super::signals::on_signal;
-use crate::model::error::{Error, Result};
+use crate::model::error::Result;
 use crate::model::event::{Delivery, Lsn};
 use crate::model::poison::PoisonRules;
 use crate::observe::status_reader::{Decode, StatusReader};
@@ -117,11 +117,7 @@ pub async fn execute(flags: Flags) -> Result<()> {
     let outbox = flags.pipeline.as_given()?.with_kafka(flags.pipeline.kafka.config()?)?;
     let encoder = outbox.encoder()?;
     let Outbox { database, pipeline, layout, kafka, .. } = outbox;
-    if encoder.is_none() && !layout.registry_urls.is_empty() {
-        return Err(Error::usage("--schema-registry is given, but no format needs a schema").next(
-            "add --payload-format avro, protobuf or json-schema, or remove --schema-registry",
-        ));
-    }
+    super::schema_flags::check_all_apply(&layout)?;
     if pipeline.tables.is_none() {
         check_flags_apply(&layout)?;
     }

@@ -4,7 +4,9 @@ use clap::Args;
 use reqwest::Url;
 
 use crate::model::encoding::RecordPart;
-use crate::source::{Layout, Template};
+use crate::model::error::{self, Error};
+use crate::source::encoding::SchemaFormat;
+use crate::source::{Layout, SchemaChoice, Template};
 
 /// `None` means the latest.
 #[derive(Clone)]
@@ -86,4 +88,32 @@ impl SchemaFlags {
             (schema.version, schema.message) = (version.and_then(|Version(it)| it), message);
         }
     }
+}
+
+/// Refuses a flag that the formats leave without effect. Only `run` calls it, since another command may override a
+/// format and still be given the remembered flags.
+pub fn check_all_apply(layout: &Layout) -> error::Result<()> {
+    if layout.encoded_parts().next().is_none() && !layout.registry_urls.is_empty() {
+        return Err(Error::usage("--schema-registry is given, but no format needs a schema").next(
+            "add --payload-format avro, protobuf or json-schema, or remove --schema-registry",
+        ));
+    }
+    for (part, prefix, format_flag, format) in [
+        (RecordPart::Key, "--key-", "--key-format", layout.style.key_format),
+        (RecordPart::Value, "--", "--payload-format", layout.style.payload_format),
+    ] {
+        let SchemaChoice { subject, version, message } = &layout.schemas[part];
+        let has_own_subject =
+            subject.to_string() != SchemaChoice::by_topic(part).subject.to_string();
+        let (flag, formats) = match format.schema_format() {
+            Some(SchemaFormat::Protobuf) => continue,
+            _ if message.is_some() => ("protobuf-message", "protobuf"),
+            None if version.is_some() => ("subject-version", "avro, protobuf or json-schema"),
+            None if has_own_subject => ("subject-template", "avro, protobuf or json-schema"),
+            _ => continue,
+        };
+        return Err(Error::usage(format!("{prefix}{flag} does not apply to the {part}'s format"))
+            .next(format!("give {format_flag} {formats}, or remove {prefix}{flag}")));
+    }
+    Ok(())
 }

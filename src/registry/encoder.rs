@@ -205,7 +205,7 @@ impl Encoder {
         };
         let of_row = || str::from_utf8(event.get(&event.encoding.subjects[part])?).ok();
         let Some(pattern) = settings.pattern.as_deref().or_else(of_row) else {
-            let reason = "it was parked without the values that the template takes from its row";
+            let reason = "the template needs values of its row, and it was parked without them; skip it and replay its row, or run with a template that has only {@topic} while you retry it";
             event.defect = Some(Defect::Subject(reason.into()));
             return Ok(());
         };

@@ -129,18 +129,15 @@ impl<'a> ResendSink<'a> {
         let fix = match defect {
             Defect::MissingTopic => tools::create_topic(self.kafka, topic),
             Defect::ForbiddenTopic => tools::allow(self.kafka, topic, &["Write"]),
-            Defect::NoSchema(_) => {
-                "register the schema, or correct the flags that choose it".into()
-            }
+            Defect::NoSchema(_) => "register the schema, or name its subject with --subject-template or --key-subject-template".into(),
             _ => return error,
         };
         let other_ways = error.next.take().unwrap_or_default();
-        error
-            .next(fix)
-            .then(Step::again())
-            .or(redirect(topic, None))
-            .then(Step::again())
-            .or(other_ways)
+        let error = error.next(fix).then(Step::again());
+        match defect {
+            Defect::NoSchema(_) => error.or(other_ways),
+            _ => error.or(redirect(topic, None)).then(Step::again()).or(other_ways),
+        }
     }
 
     /// Starts a producer unless there is one. A transactional one aborts what the last has left open.

@@ -235,7 +235,7 @@ impl<'a> Attempt<'a> {
         self.sink.take_reports(&mut self.relay, waiting_event, now)?;
         self.relay.handle_time(now);
         self.source.set_held(self.guards.should_pause());
-        self.encoder.iter_mut().for_each(|encoder| encoder.handle_turn());
+        self.encoder.iter_mut().for_each(|encoder| encoder.handle_turn(&self.relay));
         self.send_events(now)?;
         self.send_released_events(now);
         if !self.has_waiting_event && self.relay.handle_idle_stream(now) {

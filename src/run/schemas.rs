@@ -49,9 +49,11 @@ impl StreamEncoder {
         self.required.take_if(|(event, _)| redirects.contains_key(&event.topic));
     }
 
-    /// Call it on each turn of the loop, before any event is offered.
-    pub fn handle_turn(&mut self) {
-        (self.wait, self.wake_at) = (None, None);
+    /// Call it on each turn of the loop, before any event is offered. A relay that is ending takes no event, which does
+    /// not mean that the wait is over.
+    pub fn handle_turn(&mut self, relay: &Relay) {
+        self.wait.take_if(|_| !relay.is_ending());
+        self.wake_at = None;
     }
 
     /// Whether the stream's next event must wait for a later event of its Postgres transaction.

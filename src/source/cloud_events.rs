@@ -8,7 +8,7 @@ use super::value::Value;
 use crate::model::event::Event;
 use crate::model::poison::Defect;
 
-const ID: &str = "ce_id";
+pub(super) const ID: &str = "ce_id";
 const TYPE: &str = "ce_type";
 
 /// The settings, with the columns as a layout names them or as a relation has them.

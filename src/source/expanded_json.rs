@@ -1,8 +1,7 @@
 //! `--payload-format expanded-json`: the payload's JSON with no spaces, as Kafka Connect's JsonConverter writes it
 //! after Debezium's `table.expand.json.payload`. Debezium passes numbers through Java's types, and this keeps their digits.
 
-use super::json::{Json, JsonType, LoneSurrogate};
-use super::value::quoted;
+use super::json::{Json, JsonType, LoneSurrogate, quoted};
 
 /// Deeper values are sent as they are written, which bounds the recursion.
 const MAX_DEPTH: usize = 100;

@@ -2,11 +2,11 @@
 
 use std::borrow::Cow;
 
-use super::json::Json;
+use super::json::{Json, quoted};
 use super::pgoutput::Malformed;
 use super::row::{Field, Row};
 use super::template::{Part, RowValue, Template};
-use super::value::{Spelling, Value, quoted};
+use super::value::{Spelling, Value};
 
 /// A template for the rows of one relation.
 #[derive(Debug, Default)]

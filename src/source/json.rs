@@ -1,4 +1,5 @@
-//! Reads a JSON value a level at a time. Numbers keep their digits, members keep their order, and no tree is built.
+//! Reads a JSON value a level at a time, and quotes strings. Numbers keep their digits, members keep their order, and
+//! no tree is built.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -168,4 +169,27 @@ impl fmt::Display for JsonType {
             Self::Object => "an object",
         })
     }
+}
+
+/// Writes a JSON string. Every byte of a key affects its partition, so this escapes exactly as
+/// Java's Jackson does: with upper-case hex digits, and with two surrogates for a character outside
+/// the Basic Multilingual Plane.
+pub(super) fn quoted(text: &[u8]) -> String {
+    let mut json = String::from('"');
+    for c in String::from_utf8_lossy(text).chars() {
+        match c {
+            '"' | '\\' => json.extend(['\\', c]),
+            '\x08' => json.push_str("\\b"),
+            '\t' => json.push_str("\\t"),
+            '\n' => json.push_str("\\n"),
+            '\x0c' => json.push_str("\\f"),
+            '\r' => json.push_str("\\r"),
+            ' '..='\u{ffff}' => json.push(c),
+            _ => {
+                json.extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04X}")))
+            }
+        }
+    }
+    json.push('"');
+    json
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use reqwest::Url;
 
-use super::cloud_events::CloudEvents;
+use super::cloud_events::{self, CloudEvents};
 use super::column_check::{self, Role};
 use super::encoding::SchemaFormat;
 use super::expanded_json::OmittedMember;
@@ -264,7 +264,21 @@ impl Layout {
         };
         let wrong_types =
             self.roles().filter_map(|(column, role)| column_check::wrong_type(table, column, role));
-        missing.map(fault).chain(wrong_types).chain(self.unpublished(table))
+        (missing.map(fault).chain(wrong_types).chain(self.unpublished(table)))
+            .chain(self.no_cloud_event_id(table))
+    }
+
+    fn no_cloud_event_id(&self, table: &Table) -> Option<Error> {
+        self.cloud_events.as_ref().filter(|_| !self.style.has_envelope)?;
+        let has_column =
+            self.id.iter().chain(&self.headers).any(|it| table.column(&it.name).is_some());
+        let mut headers = (self.header_columns.iter().map(|it| &it.name))
+            .chain(self.header_templates.iter().map(|it| &it.name));
+        (!has_column && !headers.any(|name| name == cloud_events::ID)).then(|| {
+            Error::fatal(format!("a CloudEvent needs an id, and no column of {table} gives one"))
+                .note(table.list_of_columns())
+                .next("name the column with --event-id-column")
+        })
     }
 
     fn unpublished(&self, table: &Table) -> impl Iterator<Item = Error> {

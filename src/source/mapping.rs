@@ -7,15 +7,17 @@ use std::borrow::Cow;
 
 use super::binding::Binding;
 use super::cloud_events::{Attributes, CloudEvents};
+use super::encoding::canonical_key;
 use super::envelope::Envelope;
 use super::expanded_json::expand;
 use super::filling::{BoundTemplate, Unfilled, Wording};
+use super::json::{Json, quoted};
 use super::layout::Style;
 use super::pgoutput::Malformed;
 use super::row::{Field, Row};
 use super::template::is_legal_topic;
 use super::trace_context::{self, TRACEPARENT};
-use super::value::{Format, Value, quoted};
+use super::value::{Format, Value};
 use super::{headers, subject};
 use crate::kafka::checkpoint::CHECKPOINT_TOPIC;
 use crate::model::column_type::Kind;
@@ -55,6 +57,11 @@ impl<'a> RowValues<'a> {
         self.add_users_headers(event)?;
         if self.binding.key_template.is_none() {
             event.key = self.key(event)?.map(|key| event.store(&key));
+        }
+        if matches!(style.key_format, Format::Avro | Format::Protobuf)
+            && let Some(key) = event.get(&event.key).and_then(canonical_key)
+        {
+            event.key = Some(event.store(key.as_bytes()));
         }
         if let Some(cloud_events) = &self.binding.cloud_events {
             self.attributes(cloud_events).add_to(event);
@@ -172,7 +179,13 @@ impl<'a> RowValues<'a> {
             format if format.is_connect_json() && key.is_some() => {
                 self.connect_json(self.get(*key), format).map(Some)
             }
-            _ => self.get(*key).map(Value::as_json_value).transpose(),
+            _ => match self.get(*key) {
+                // The usual key column is text, and this is how it gives a record or a message.
+                Some(Value { text, kind: Kind::Text, .. }) if is_object(text) => {
+                    Ok(Some(text.into()))
+                }
+                value => value.map(Value::as_json_value).transpose(),
+            },
         }
     }
 
@@ -282,6 +295,10 @@ impl<'a> RowValues<'a> {
             }
         }
     }
+}
+
+fn is_object(text: &[u8]) -> bool {
+    text.starts_with(b"{") && Json::parse(text).is_ok()
 }
 
 fn add_headers(text: &[u8], kind: Kind, event: &mut Event) {

@@ -66,7 +66,7 @@ pub use order_columns::{OrderColumns, XMIN_AGE};
 pub use row_time::RowTime;
 pub use set_capture::SetCapture;
 pub use stored::{Selectable, StoredRows};
-pub use subject::SchemaName;
+pub use subject::{SchemaChoice, SchemaName};
 pub use table_capture::TableCapture;
 pub use template::{HeaderTemplate, Template, is_legal_topic, quoted_in_template};
 pub use time_reading::{TimeReading, TimeUnit, TimeZone};

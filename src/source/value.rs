@@ -8,6 +8,7 @@ use base64::prelude::BASE64_STANDARD;
 use chrono::{DateTime, NaiveDate, NaiveDateTime, SecondsFormat, TimeDelta, Timelike};
 
 use super::encoding::SchemaFormat;
+use super::json::quoted;
 use super::pgoutput::Malformed;
 use super::time_reading::TimeReading;
 use crate::model::column_type::Kind;
@@ -175,27 +176,4 @@ impl<'a> Value<'a> {
     pub fn is_empty(self) -> bool {
         self.text.iter().all(|&byte| byte <= b' ')
     }
-}
-
-/// Writes a JSON string. Every byte of a key affects its partition, so this escapes exactly as
-/// Java's Jackson does: with upper-case hex digits, and with two surrogates for a character outside
-/// the Basic Multilingual Plane.
-pub(super) fn quoted(text: &[u8]) -> String {
-    let mut json = String::from('"');
-    for c in String::from_utf8_lossy(text).chars() {
-        match c {
-            '"' | '\\' => json.extend(['\\', c]),
-            '\x08' => json.push_str("\\b"),
-            '\t' => json.push_str("\\t"),
-            '\n' => json.push_str("\\n"),
-            '\x0c' => json.push_str("\\f"),
-            '\r' => json.push_str("\\r"),
-            ' '..='\u{ffff}' => json.push(c),
-            _ => {
-                json.extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04X}")))
-            }
-        }
-    }
-    json.push('"');
-    json
 }

@@ -251,7 +251,7 @@ fn the_advice_makes_room_for_a_poison_event() {
 
     let position = shop.db.value("SELECT min(position) FROM walpost.parked");
     let refused = shop.ask(&["parked", "retry", "--event-id", &position]);
-    shop.follow(refused.exits(4, &["no topic can have"]).advice().choosing("to discard it"));
+    shop.follow(refused.exits(4, &["lacks a usable topic"]).advice().choosing("to discard it"));
     shop.relay(PARK).succeeds();
     assert_eq!(shop.db.value("SELECT count(*) FROM walpost.parked"), "1");
 }

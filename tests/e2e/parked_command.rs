@@ -76,7 +76,7 @@ fn an_event_that_can_never_be_sent_can_be_replaced_or_dead_lettered() {
         outbox.parked(&["replace", "--event-id", position, "--payload-file", file])
     };
     let no_topic = replace(&positions[0], "/dev/null");
-    no_topic.exits(4, &["no topic can have that name"]);
+    no_topic.exits(4, &["it lacks a usable topic or key"]);
     replace(&positions[1], "/nonexistent").exits(2, &["cannot read /nonexistent"]);
     replace(&positions[1], "/dev/zero").exits(2, &["larger than 128 MiB"]);
     let unsendable = outbox.parked(&["retry", "--event-id", &positions[1]]);

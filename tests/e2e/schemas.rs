@@ -267,6 +267,24 @@ fn commands_that_read_the_table_encode_and_verify_goes_by_each_records_own_schem
 }
 
 #[test]
+fn a_parked_event_holds_back_the_other_spellings_of_its_encoded_key() {
+    let pipeline @ Encoded { outbox, registry } = &Encoded::new();
+    let key =
+        registry.register(&format!("{}-key", outbox.topic), "AVRO", &avro_record(&["a", "b"]));
+    let value = pipeline.register(&["n"]);
+    pipeline.insert(r#"{"a": 1, "b": 2}"#, r#"{"n": 1.5}"#);
+    pipeline.insert(r#"{"b":"2","a":1.0}"#, r#"{"n": 2}"#);
+    pipeline.insert(r#"{"a": 2, "b": 1}"#, r#"{"n": 3}"#);
+    let _walpost = outbox.stream(&pipeline.flags(&[PARK, &["--key-format", "avro"]].concat()));
+    let first = outbox.reader().wait_for(1)[0].clone();
+    assert_eq!(
+        (first.key, first.value),
+        (Some(avro_longs(key, &[2, 1])), Some(avro_longs(value, &[3])))
+    );
+    outbox.db.wait_until("count(*) = 2 AND count(DISTINCT unit) = 1 FROM walpost.parked");
+}
+
+#[test]
 fn doctor_tries_rows_against_the_schema_before_anything_is_sent() {
     let pipeline @ Encoded { outbox, .. } = &Encoded::new();
     pipeline.insert("a", r#"{"n": 1}"#);
@@ -382,6 +400,11 @@ fn flags_that_cannot_work_are_refused_before_anything_connects() {
         ),
         ("--payload-format avro --schema-registry 127.0.0.1:1", "begins with http://"),
         ("--subject-version 0", "a number from 1"),
+        ("--key-subject-version 1", "give --key-format avro"),
+        (
+            "--payload-format avro --schema-registry http://127.0.0.1:1 --protobuf-message A",
+            "give --payload-format protobuf",
+        ),
         ("--topic-regex ( --topic-replacement a", "unclosed group"),
         ("--key-template {a", "is not closed"),
         ("--value-member a=b", "--payload-format expanded-json"),

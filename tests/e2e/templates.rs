@@ -107,6 +107,14 @@ fn a_row_of_quarkuss_outbox_becomes_a_cloud_event_with_a_traceparent() {
 }
 
 #[test]
+fn cloud_events_are_refused_for_a_table_that_gives_no_id() {
+    let outbox = Outbox::new();
+    let flags = ["--cloudevents-source", "/shop", "--event-id-column", "", "--headers-column", ""];
+    outbox.catch_up(&flags).exits(4, &["a CloudEvent needs an id", "--event-id-column"]);
+    outbox.catch_up(&[&flags[..], &["--header", "ce_id=key"]].concat()).succeeds();
+}
+
+#[test]
 fn a_message_is_shaped_and_encoded_as_a_row_is() {
     let (outbox, registry) = (Outbox::bare(), MockRegistry::start());
     let id = registry.register(&format!("{}-value", outbox.topic), "AVRO", &avro_record(&["n"]));

@@ -8,6 +8,7 @@
 
 mod avro;
 mod json_schema;
+mod key;
 mod limits;
 mod misfit;
 mod number;
@@ -23,6 +24,7 @@ use prost_reflect::MessageDescriptor;
 
 use self::avro::AvroSchema;
 use self::json_schema::JsonSchema;
+pub use self::key::canonical_key;
 pub use self::misfit::Misfit;
 pub use self::protobuf::MessageChoice;
 use self::protobuf::ProtobufSchema;

@@ -26,8 +26,10 @@ impl Decimal {
     /// Takes a number, or a string that holds one.
     pub fn read(json: Json<'_>) -> Fit<Self> {
         match json.json_type() {
-            JsonType::Number | JsonType::String => Self::parse(&json.unquoted()?)
-                .ok_or_else(|| Misfit::new("is not a decimal number of a usable size")),
+            JsonType::Number => Self::parse(json.text())
+                .ok_or_else(|| Misfit::new("has too many digits, or too large an exponent")),
+            JsonType::String => Self::parse(&json.unquoted()?)
+                .ok_or_else(|| Misfit::new("is a string that holds no number, such as 12.5")),
             _ => Err(Misfit::wrong_type(json, "a number")),
         }
     }
@@ -75,13 +77,22 @@ impl Decimal {
     }
 }
 
-/// Takes a whole number, or a string that holds one. `type_name` is for the message.
+/// Takes a whole number, or a string that holds one in its plainest form, so that two strings are never the same key.
+/// `type_name` is for the message.
 pub(super) fn integer<T: FromStr + TryFrom<BigInt>>(json: Json<'_>, type_name: &str) -> Fit<T> {
     if let Ok(plain) = json.text().parse() {
         return Ok(plain);
     }
     let out_of_range = || Misfit::new(format!("is out of the range of {type_name}"));
     let number = Decimal::read(json)?;
+    if json.json_type() == JsonType::String {
+        let text = json.unquoted()?;
+        let digits = text.strip_prefix('-').unwrap_or(&text);
+        if text != "0" && (digits.starts_with('0') || !digits.bytes().all(|it| it.is_ascii_digit()))
+        {
+            return Err(Misfit::new("is a string that holds no plain whole number, such as 120"));
+        }
+    }
     if number.exponent + number.digits.len() as i64 > 20 {
         return Err(out_of_range());
     }

@@ -52,7 +52,7 @@ pub(super) fn date(json: Json<'_>) -> Fit<i32> {
 /// Gives the nanoseconds since midnight.
 pub(super) fn time_of_day(json: Json<'_>) -> Fit<i128> {
     let text = string(json)?;
-    let time = NaiveTime::parse_from_str(&text, "%H:%M:%S%.f")
+    let time = NaiveTime::parse_from_str(&with_seconds(&text), "%H:%M:%S%.f")
         .map_err(|_| unlike("a time of day", "09:30:00"))?;
     nanoseconds(time.num_seconds_from_midnight().into(), time.nanosecond(), &text)
 }
@@ -60,6 +60,7 @@ pub(super) fn time_of_day(json: Json<'_>) -> Fit<i128> {
 /// Gives the nanoseconds since 1970. The text must have an offset from UTC.
 pub(super) fn instant(json: Json<'_>) -> Fit<i128> {
     let text = string(json)?;
+    let text = with_seconds(&text);
     let as_postgres =
         |_| DateTime::parse_from_str(&text.replace(' ', "T"), "%Y-%m-%dT%H:%M:%S%.f%#z");
     let time = DateTime::parse_from_rfc3339(&text).or_else(as_postgres).ok();
@@ -72,11 +73,25 @@ pub(super) fn instant(json: Json<'_>) -> Fit<i128> {
 /// Gives the nanoseconds since 1970 on the same clock. The text must have no offset, which would be lost.
 pub(super) fn local_time(json: Json<'_>) -> Fit<i128> {
     let text = string(json)?;
-    let time = NaiveDateTime::parse_from_str(&text.replace(' ', "T"), "%Y-%m-%dT%H:%M:%S%.f").ok();
+    let time = NaiveDateTime::parse_from_str(
+        &with_seconds(&text).replace(' ', "T"),
+        "%Y-%m-%dT%H:%M:%S%.f",
+    )
+    .ok();
     let time = time
         .filter(|_| has_full_year(&text))
         .ok_or_else(|| unlike("a time with no offset from UTC", "2026-12-24T09:30:00"))?;
     nanoseconds(time.and_utc().timestamp(), time.nanosecond(), &text)
+}
+
+/// Java's `toString` leaves the seconds out of a whole minute.
+fn with_seconds(text: &str) -> Cow<'_, str> {
+    match text.find(':').and_then(|colon| text.split_at_checked(colon + 3)) {
+        Some((start, rest)) if rest.is_empty() || rest.starts_with(['Z', '+', '-']) => {
+            format!("{start}:00{rest}").into()
+        }
+        _ => text.into(),
+    }
 }
 
 /// chrono would read 12-11-26 as a day of the year 12.

@@ -24,7 +24,8 @@ pub(super) fn put_default(
     match avro_type {
         Type::Null => value.as_null()?,
         Type::Boolean => out.push(value.as_bool()?.into()),
-        Type::Int | Type::Long | Type::Date | Type::Time(..) => put_zigzag(out, value.as_i64()?),
+        Type::Int | Type::Date => put_zigzag(out, i32::try_from(value.as_i64()?).ok()?.into()),
+        Type::Long | Type::Time(..) => put_zigzag(out, value.as_i64()?),
         Type::Float => out.extend((float(value)? as f32).to_le_bytes()),
         Type::Double => out.extend(float(value)?.to_le_bytes()),
         Type::String | Type::UuidText => put_bytes(out, value.as_str()?.as_bytes(), None).ok()?,
@@ -51,7 +52,7 @@ pub(super) fn put_default(
         }
         Type::Union(branches) => {
             let start = out.len();
-            (0..).zip(branches).find_map(|(index, branch)| {
+            (0..).zip(branches.iter()).find_map(|(index, branch)| {
                 out.truncate(start);
                 put_zigzag(out, index);
                 inner(out, &branch.avro_type, value)

@@ -1,9 +1,10 @@
 //! Writes JSON as an Avro datum. docs/schemas.md lists the JSON that each type takes.
 //!
-//! apache-avro only parses the schema. Its own conversion of JSON drops unknown members, misreads decimals and
-//! takes the first branch of a union that half fits.
+//! The apache-avro crate is not used. Its conversion of JSON drops unknown members, misreads decimals and takes the
+//! first branch of a union that half fits, and its parser refuses schemas that Java and the registries accept.
 
 mod default;
+mod parser;
 mod scalar;
 mod schema;
 

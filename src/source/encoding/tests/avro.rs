@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{assert_refused, body, compile, serializer};
 use crate::model::property_test::seeded;
-use crate::source::encoding::{MessageChoice, SchemaFormat};
+use crate::source::encoding::{MessageChoice, Schema, SchemaFormat, SchemaText};
 
 const ORDER: &str = r#"{"type": "record", "name": "Order", "namespace": "shop", "fields": [
     {"name": "id", "type": "long"}, {"name": "count", "type": "int"}, {"name": "is_paid", "type": "boolean"},
@@ -139,8 +139,14 @@ const DEFAULTS: &str = r#"{"type": "record", "name": "R", "fields": [
     {"name": "d", "type": {"type": "bytes", "logicalType": "decimal", "precision": 4, "scale": 2}, "default": "\u0000"},
     {"name": "e", "type": ["null", "int"]}]}"#;
 
+/// Java and the registries accept all of this.
+const LENIENT: &str = r#"{"type": "error", "name": "a.Größe", "fields": [
+    {"name": "id", "type": {"type": "string", "logicalType": "uuid"}, "default": ""},
+    {"name": "größe", "type": {"type": "record", "name": "N", "namespace": "", "fields": [{"name": "n", "type": "int"}]}},
+    {"name": "again", "type": {"type": "N"}}, {"name": "odd", "type": {"type": "string", "logicalType": "date"}}]}"#;
+
 /// A schema, JSON, and the body in hex.
-const TAKEN: [(&str, &str, &str); 26] = [
+const TAKEN: [(&str, &str, &str); 30] = [
     (r#""long""#, r#""-9223372036854775808""#, "ffffffffffffffffff01"),
     (r#""int""#, "1.20e2", "f001"),
     (r#""int""#, "-0.0", "00"),
@@ -155,6 +161,10 @@ const TAKEN: [(&str, &str, &str); 26] = [
     (MILLIS, r#""1970-01-01T01:00:00.001000+01:00""#, "02"),
     (MILLIS, r#""1969-12-31 23:59:59.999+00""#, "01"),
     (MILLIS, "3", "06"),
+    (MILLIS, r#""1970-01-01T01:00+01:00""#, "00"),
+    (LOCAL, r#""1970-01-01T00:00""#, "00"),
+    (TIME, r#""00:01""#, "c0a907"),
+    (LENIENT, r#"{"größe": {"n": 1}, "again": {"n": 2}, "odd": "a"}"#, "0002040261"),
     (NANOS, r#""1970-01-01T00:00:00.0000000010Z""#, "02"),
     (LOCAL, r#""1970-01-01T00:00:00.002""#, "04"),
     (DATE, r#""1970-01-03""#, "04"),
@@ -182,6 +192,8 @@ fn what_would_be_lost_is_refused() {
     for (schema, json, start) in [
         (r#""int""#, "2147483648", "$ is out of the range of an int"),
         (r#""long""#, "1e999999999", "$ is out of the range"),
+        (r#""long""#, r#""042""#, "$ is a string that holds no plain whole number"),
+        (r#""long""#, r#""42.0""#, "$ is a string that holds no plain whole number"),
         (r#""float""#, "1e300", "$ would be rounded"),
         (r#""float""#, "16777217", "$ would be rounded"),
         (r#""double""#, "1e-400", "$ would be rounded"),
@@ -204,7 +216,7 @@ fn what_would_be_lost_is_refused() {
         (UUID, r#""0011""#, "$ is not a uuid"),
         (DURATION, r#"{"days": 2}"#, "$.months is missing"),
         (TWINS, r#"{"n": 1}"#, "$ fits both a.A and a.B"),
-        (TWINS, r#"{"a.B": {"n": ""}}"#, r#"$["a.B"].n is not a decimal number"#),
+        (TWINS, r#"{"a.B": {"n": ""}}"#, r#"$["a.B"].n is a string that holds no number"#),
         (TWINS, "true", "$ fits no branch"),
         (DEFAULTS, "{}", "$.e is missing, and the schema gives it no default"),
         (DEFAULTS, r#"{"b": null, "e": 1}"#, "$.b is null"),
@@ -221,7 +233,7 @@ fn references_are_resolved_at_any_depth() {
     let line = r#"{"type": "record", "name": "shop.Line", "fields": [{"name": "price", "type": "base.Money"}]}"#;
     let order = r#"{"type": "record", "name": "Order", "namespace": "shop", "fields": [
         {"name": "line", "type": "Line"}, {"name": "total", "type": "base.Money"}]}"#;
-    let references = [("base.Money", money), ("shop.Line", line)];
+    let references = [("base.Money", money), ("Money", money), ("shop.Line", line)];
     for (root, json, expected) in [
         (order, r#"{"line": {"price": {"cents": 1}}, "total": {"cents": 2}}"#, [2, 4]),
         (r#"["base.Money", "shop.Line"]"#, r#"{"price": {"cents": 3}}"#, [2, 6]),
@@ -240,4 +252,29 @@ fn depth_and_the_search_through_unions_are_bounded() {
     let serializer = serializer(SchemaFormat::Avro, schema);
     assert!(body(&serializer, &nested(90)).unwrap_err().contains("too many nested unions"));
     assert!(body(&serializer, &nested(5_000)).unwrap_err().contains("more than 100 levels deep"));
+}
+
+#[test]
+fn a_schema_that_the_writer_could_not_follow_is_refused() {
+    for (text, problem) in [
+        (
+            r#"{"type": "bytes", "logicalType": "decimal", "scale": 2}"#,
+            "a decimal needs a precision",
+        ),
+        (r#"["null", ["int"]]"#, "a union is a branch of another"),
+        (
+            r#"{"type": "record", "name": "a.R", "fields": [{"name": "n", "type": "N"}]}"#,
+            r#"in a.R: the type "N" is not defined"#,
+        ),
+        (r#"{"type": "fixed", "name": "F", "size": -1}"#, r#"in F: "size" is not"#),
+        ("1", r#""type" is missing"#),
+    ] {
+        let text = SchemaText {
+            id: 1,
+            format: SchemaFormat::Avro,
+            text: text.into(),
+            references: Vec::new(),
+        };
+        assert!(Schema::compile(&text).unwrap_err().starts_with(problem), "{problem}");
+    }
 }

@@ -6,6 +6,7 @@ use crate::source::encoding::{MessageChoice, Schema, SchemaFormat, SchemaText, S
 
 const ORDER: &str = r#"{"type": "object", "required": ["id"], "additionalProperties": false, "properties": {
     "id": {"type": "integer", "maximum": 9007199254740992}, "at": {"type": "string", "format": "date-time"},
+    "buyer": {"oneOf": [{"type": "null"}, {"type": "object", "properties": {"age": {"type": "integer"}}}]},
     "prices": {"type": "array", "items": {"$ref": "types/money.json"}}}}"#;
 
 fn order() -> Serializer {
@@ -35,6 +36,13 @@ fn a_misfit_has_its_path_and_not_its_value() {
         (r#"{"id": 9007199254740993}"#, "$.id breaks the rule \"maximum\""),
         (r#"{"id": 1, "pin": "secret"}"#, "$.pin is not in the schema"),
         (r#"{"id": 1, "at": "secret"}"#, "$.at breaks the rule \"format\""),
+        (r#"{"id": 1, "buyer": {"age": "secret"}}"#, "$.buyer.age breaks the rule \"type\""),
+        (r#"{"id": 1, "buyer": "secret"}"#, "$.buyer breaks the rule \"oneOf\""),
+        (
+            r#"{"id": 1, "prices": [{"cents": "secret", "cents": 1}]}"#,
+            "$.prices[0].cents is given twice",
+        ),
+        (&format!("[{}0]", "0,".repeat(999_999)), "$ has more than 1000000 values"),
         ("secret", "$ is not JSON"),
     ] {
         assert_refused(&order(), json, start);
