@@ -4,8 +4,6 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use serde::Deserialize;
-use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
 /// The text of one valid JSON value.
@@ -110,51 +108,66 @@ impl<'a> Json<'a> {
         self,
         mut visit: impl FnMut(Option<Self>, Self) -> Result<(), E>,
     ) -> Result<(), E> {
-        let mut result = Ok(());
-        if matches!(self.json_type(), JsonType::Array | JsonType::Object) {
-            let children = Children(|name, value| {
-                result = visit(name, value);
-                result.is_ok()
-            });
-            // The text is valid, so the parser fails only if `visit` has stopped it.
-            let _ = serde_json::Deserializer::from_str(self.0).deserialize_any(children);
-        }
-        result
-    }
-}
-
-impl<'de> Deserialize<'de> for Json<'de> {
-    fn deserialize<D: Deserializer<'de>>(parser: D) -> Result<Self, D::Error> {
-        <&RawValue>::deserialize(parser).map(|value| Self(value.get()))
-    }
-}
-
-/// Passes each child to a function, with its name if it has one, until the function returns false.
-struct Children<F>(F);
-
-impl<'de, F: FnMut(Option<Json<'de>>, Json<'de>) -> bool> Visitor<'de> for Children<F> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object or an array")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut members: A) -> Result<(), A::Error> {
-        while let Some((name, value)) = members.next_entry()? {
-            if !self.0(Some(name), value) {
-                return Err(de::Error::custom("stopped"));
+        let is_object = match self.json_type() {
+            JsonType::Object => true,
+            JsonType::Array => false,
+            _ => return Ok(()),
+        };
+        let mut rest = &self.0[1..];
+        while let Some(first) = take_value(&mut rest) {
+            match is_object.then(|| take_value(&mut rest)).flatten() {
+                Some(value) => visit(Some(first), value)?,
+                None => visit(None, first)?,
             }
         }
         Ok(())
     }
+}
 
-    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<(), A::Error> {
-        while let Some(value) = items.next_element()? {
-            if !self.0(None, value) {
-                return Err(de::Error::custom("stopped"));
-            }
+/// Splits the next name or value off the inside of an array or an object. The text is known to be valid, which makes
+/// this several times faster than parsing each level again.
+fn take_value<'a>(rest: &mut &'a str) -> Option<Json<'a>> {
+    let is_separator = |byte: &u8| matches!(byte, b',' | b':' | ..=b' ');
+    let bytes = rest.as_bytes();
+    let start = bytes.iter().position(|byte| !is_separator(byte))?;
+    let end = match bytes[start] {
+        b']' | b'}' => return None,
+        b'"' => end_of_string(bytes, start)?,
+        b'[' | b'{' => end_of_container(bytes, start)?,
+        _ => {
+            start
+                + bytes[start..]
+                    .iter()
+                    .position(|it| is_separator(it) || matches!(it, b']' | b'}'))?
         }
-        Ok(())
+    };
+    let value = Json(rest.get(start..end)?);
+    *rest = rest.get(end..)?;
+    Some(value)
+}
+
+fn end_of_string(bytes: &[u8], start: usize) -> Option<usize> {
+    let mut at = start + 1;
+    loop {
+        at += bytes.get(at..)?.iter().position(|byte| matches!(byte, b'"' | b'\\'))?;
+        match bytes[at] {
+            b'"' => return Some(at + 1),
+            _ => at += 2,
+        }
+    }
+}
+
+fn end_of_container(bytes: &[u8], mut at: usize) -> Option<usize> {
+    let mut depth = 0usize;
+    loop {
+        match bytes.get(at)? {
+            b'"' => at = end_of_string(bytes, at)? - 1,
+            b'[' | b'{' => depth += 1,
+            b']' | b'}' if depth == 1 => return Some(at + 1),
+            b']' | b'}' => depth -= 1,
+            _ => {}
+        }
+        at += 1;
     }
 }
 
@@ -192,4 +205,56 @@ pub(super) fn quoted(text: &[u8]) -> String {
     }
     json.push('"');
     json
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::{btree_map, vec};
+    use proptest::prelude::*;
+    use serde_json::Value;
+
+    use super::*;
+    use crate::model::property_test::seeded;
+
+    const TEXT: &str = r#"["\\\[\]{}:, \néa]{0,5}"#;
+
+    fn values() -> impl Strategy<Value = Value> {
+        let scalars = prop_oneof![
+            any::<Option<bool>>().prop_map(Value::from),
+            any::<f64>().prop_map(Value::from),
+            TEXT.prop_map(Value::from)
+        ];
+        scalars.prop_recursive(4, 40, 5, |inner| {
+            prop_oneof![
+                vec(inner.clone(), 0..5).prop_map(Value::from),
+                btree_map(TEXT, inner, 0..5).prop_map(Value::from_iter)
+            ]
+        })
+    }
+
+    fn rebuilt(json: Json<'_>) -> Value {
+        let mut children = Vec::new();
+        let visited = json.for_each_child(|name, value| {
+            children
+                .push((name.map(Json::unquoted).transpose()?.unwrap_or_default(), rebuilt(value)));
+            Ok::<_, LoneSurrogate>(())
+        });
+        visited.unwrap();
+        match json.json_type() {
+            JsonType::Object => children.into_iter().collect(),
+            JsonType::Array => children.into_iter().map(|(_, item)| item).collect(),
+            _ => serde_json::from_str(json.text()).unwrap(),
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded(500))]
+
+        #[test]
+        fn the_children_are_those_that_a_parser_finds(value in values()) {
+            for text in [value.to_string(), format!(" {value:#} ").replace('\n', "\r\n\t")] {
+                prop_assert_eq!(&rebuilt(Json::parse(text.as_bytes()).unwrap()), &value);
+            }
+        }
+    }
 }

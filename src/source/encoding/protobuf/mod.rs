@@ -66,7 +66,7 @@ impl MessageWriter<'_> {
         ignored: Option<&str>,
     ) -> Fit {
         expect_type(json, JsonType::Object)?;
-        let mut given = Vec::<(u32, FieldDescriptor, _, _)>::new();
+        let mut given = Vec::<(u32, FieldDescriptor, _, _)>::with_capacity(message.fields().len());
         json.for_each_member(|name, value| {
             let field = message.get_field_by_json_name(&name);
             let Some(field) = field.or_else(|| message.get_field_by_name(&name)) else {
