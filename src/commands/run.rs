@@ -30,7 +30,7 @@ pub struct Flags {
     /// Serve metrics, health probes and a status page over HTTP at this address.
     ///
     /// The paths are /metrics, /healthz, /readyz, /status and /. Give :PORT to listen on every
-    /// interface. There is no login and no TLS.
+    /// interface, over IPv4 and IPv6. There is no login and no TLS.
     #[arg(long, env = "WALPOST_LISTEN", value_name = "HOST:PORT")]
     listen: Option<String>,
     /// Exit once every event that was committed before the start has been handled and confirmed.
@@ -152,12 +152,8 @@ pub async fn execute(flags: Flags) -> Result<()> {
             delivery: *delivery,
             max_buffer: *max_buffer,
         };
-        let host = if address.starts_with(':') { "0.0.0.0" } else { "" };
-        web::listen(
-            &format!("{host}{address}"),
-            process,
-            StatusReader::new(database.clone(), pipeline.clone(), Decode::WhenLate),
-        )?;
+        let status_reader = StatusReader::new(database.clone(), pipeline.clone(), Decode::WhenLate);
+        web::listen(address, process, status_reader)?;
     }
     run::run(&config, encoder, &shutdown).await
 }

@@ -202,3 +202,26 @@ fn the_page_has_charts_and_shows_keys_as_text_and_no_payload_or_secret() {
         chromium(walpost.port, &format!("--screenshot={path}"));
     }
 }
+
+/// Each case has a network namespace of its own, so nothing listens on this machine's interfaces.
+#[test]
+fn a_port_with_no_host_serves_probes_over_each_family_that_the_host_has() {
+    for (set_up, hosts) in [
+        ("ip address del 127.0.0.1/8 dev lo", "[::1]"),
+        ("ip address del ::1/128 dev lo", "127.0.0.1"),
+        ("echo 1 >/proc/sys/net/ipv6/bindv6only", "[::1] 127.0.0.1"),
+    ] {
+        let script = format!(
+            r#"set -ef; ip link set lo up; {set_up}
+            "$0" run --database-url postgres://a@[::1]:1/a --brokers [::1]:1 --listen :9464 2>log &
+            trap 'kill $!' EXIT
+            until grep -q 'listening on' log; do kill -0 $!; sleep 0.05; done
+            for host in {hosts}; do curl -gsS -o /dev/null -w '%{{http_code}} ' "http://$host:9464/healthz"; done"#
+        );
+        let exit = Walpost::at("unshare", &["--net", "--map-root-user", "sh", "-c", &script])
+            .args(&[binary().to_str().unwrap()])
+            .env("PATH", "/usr/bin:/usr/sbin:/bin:/sbin")
+            .finish();
+        assert_eq!(exit.succeeds().stdout, "200 ".repeat(hosts.split(' ').count()), "{set_up}");
+    }
+}

@@ -10,6 +10,7 @@ mod sampler;
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -19,6 +20,7 @@ use hyper::service::service_fn;
 use hyper::{Method, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use serde_json::json;
+use socket2::{Domain, Socket, Type};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
@@ -40,7 +42,7 @@ pub fn listen(address: &str, process: Process, status_reader: StatusReader) -> R
         Error::usage(format!("cannot listen on {address}: {error}"))
             .next("give --listen a free address, such as 127.0.0.1:9464")
     };
-    let listener = std::net::TcpListener::bind(address).map_err(refused)?;
+    let listener = bind(address).map_err(refused)?;
     listener.set_nonblocking(true).map_err(refused)?;
     info!("listening on http://{}", listener.local_addr().map_err(refused)?);
 
@@ -61,6 +63,20 @@ pub fn listen(address: &str, process: Process, status_reader: StatusReader) -> R
         }
     });
     Ok(())
+}
+
+/// `:PORT` means every address of both families, or of IPv4 alone if the kernel has no IPv6.
+fn bind(address: &str) -> std::io::Result<std::net::TcpListener> {
+    let Some(port) = address.strip_prefix(':') else { return std::net::TcpListener::bind(address) };
+    let port = port.parse().map_err(std::io::Error::other)?;
+    let Ok(socket) = Socket::new(Domain::IPV6, Type::STREAM, None) else {
+        return std::net::TcpListener::bind((Ipv4Addr::UNSPECIFIED, port));
+    };
+    socket.set_only_v6(false)?;
+    socket.set_reuse_address(true)?;
+    socket.bind(&SocketAddr::from((Ipv6Addr::UNSPECIFIED, port)).into())?;
+    socket.listen(MOST_CLIENTS as i32)?;
+    Ok(socket.into())
 }
 
 fn sample_and_serve(
