@@ -39,7 +39,7 @@ impl Session for Connection {
     const IS_REPLICATION: bool = false;
 
     async fn begin(logged_in: LoggedIn) -> Result<(Self, ServerState)> {
-        let LoggedIn { wire, host, backend_pid, major_version } = logged_in;
+        let LoggedIn { wire, host, backend_pid, major_version, .. } = logged_in;
         let settings = session_settings(major_version);
         let (client, mut driver) = Driver::start(wire).await?;
         let requests =

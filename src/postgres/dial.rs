@@ -12,7 +12,7 @@ use postgres_protocol::message::frontend;
 use secrecy::SecretString;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpSocket, UnixStream, lookup_host};
+use tokio::net::{TcpStream, UnixStream, lookup_host};
 use tokio::time::timeout;
 use tokio_postgres::error::SqlState;
 
@@ -191,13 +191,22 @@ impl<'a, S: Session> Dialer<'a, S> {
         Err(io::Error::other(format!("it is not {is_not}, as target_session_attrs asks")).into())
     }
 
-    /// Logs in with or without TLS. If that is refused, sslmode `allow` and `prefer` try the other way.
     async fn negotiate(&self, address: &Address) -> Result<LoggedIn, PgError> {
+        let (socket, pace) = self.open(address, None).await?;
+        Ok(LoggedIn { pace, ..self.log_in(socket, address, pace).await? })
+    }
+
+    /// Logs in with or without TLS. If that is refused, sslmode `allow` and `prefer` try the other way.
+    async fn log_in(
+        &self,
+        socket: Box<dyn Socket>,
+        address: &Address,
+        pace: Pace,
+    ) -> Result<LoggedIn, PgError> {
         let mode = match address {
             Address::Tcp(_) => self.info.tls.mode,
             Address::Unix(_) => SslMode::Disable,
         };
-        let socket = self.open(address).await?;
         let (first, second_with_tls) = match mode {
             SslMode::Disable => return self.start(socket, None).await,
             SslMode::Allow => (self.start(socket, None).await, true),
@@ -217,7 +226,7 @@ impl<'a, S: Session> Dialer<'a, S> {
             Err(other) if !second_with_tls => other,
             settled => return settled,
         };
-        let mut socket = self.open(address).await?;
+        let (mut socket, _) = self.open(address, Some(pace)).await?;
         let mut accepted = false;
         if second_with_tls {
             (socket, accepted) = self.request_tls(socket).await?;
@@ -237,22 +246,25 @@ impl<'a, S: Session> Dialer<'a, S> {
         })
     }
 
-    async fn open(&self, address: &Address) -> Result<Box<dyn Socket>, PgError> {
+    /// It measures the link, unless its pace is known.
+    async fn open(
+        &self,
+        address: &Address,
+        known: Option<Pace>,
+    ) -> Result<(Box<dyn Socket>, Pace), PgError> {
         let address = match address {
             Address::Unix(path) => {
                 let socket = UnixStream::connect(path).await?;
                 self.check_peer(&socket)?;
-                return Ok(Box::new(socket));
+                return Ok((Box::new(socket), Pace::Unix));
             }
             Address::Tcp(address) => *address,
         };
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        if S::IS_REPLICATION
-            && let Some(size) = Pace::of(Some(address.ip())).receive_buffer()
-        {
-            socket.set_recv_buffer_size(size)?;
+        let socket = TcpStream::connect(address).await?;
+        let pace = known.unwrap_or_else(|| Pace::measure(&socket));
+        if S::IS_REPLICATION {
+            pace.limit_window(&socket)?;
         }
-        let socket = socket.connect(address).await?;
         socket.set_nodelay(true)?;
         let options = SockRef::from(&socket);
         if let Some((idle, interval, retries)) = self.info.keepalive {
@@ -261,7 +273,7 @@ impl<'a, S: Session> Dialer<'a, S> {
         }
         #[cfg(target_os = "linux")]
         options.set_tcp_user_timeout(Some(self.info.tcp_user_timeout))?;
-        Ok(Box::new(socket))
+        Ok((Box::new(socket), pace))
     }
 
     fn check_peer(&self, socket: &UnixStream) -> Result<(), PgError> {
@@ -319,7 +331,7 @@ impl<'a, S: Session> Dialer<'a, S> {
         let (host, mut backend_pid, mut major_version) = (self.host.clone(), 0, 0);
         if self.is_probe {
             probe::read_answer_and_leave(&mut wire).await?;
-            return Ok(LoggedIn { wire, host, backend_pid, major_version });
+            return Ok(LoggedIn { wire, host, backend_pid, major_version, pace: Pace::default() });
         }
         let password = self.password.cloned().or_else(|| info.password_for(self.host));
         Login { info, password: password.as_ref(), end_point }.run(&mut wire).await?;
@@ -336,7 +348,7 @@ impl<'a, S: Session> Dialer<'a, S> {
                 _ => {}
             }
         }
-        Ok(LoggedIn { wire, host, backend_pid, major_version })
+        Ok(LoggedIn { wire, host, backend_pid, major_version, pace: Pace::default() })
     }
 }
 

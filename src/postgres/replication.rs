@@ -100,8 +100,8 @@ impl Session for Walsender {
     const IS_REPLICATION: bool = true;
 
     async fn begin(logged_in: LoggedIn) -> Result<(Self, ServerState), PgError> {
-        let LoggedIn { wire, host, backend_pid, major_version } = logged_in;
-        let mut walsender = Self { wire, pid: backend_pid, pace: Pace::of(host.address) };
+        let LoggedIn { wire, backend_pid, major_version, pace, .. } = logged_in;
+        let mut walsender = Self { wire, pid: backend_pid, pace };
         walsender.query(&session_settings(major_version)).await?;
         let row = walsender.query(SERVER_STATE).await?;
         let is_true = |column| row.get(column).map(|flag: char| flag == 't');

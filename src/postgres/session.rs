@@ -2,6 +2,7 @@
 
 use super::conninfo::Host;
 use super::error::PgError;
+use super::pace::Pace;
 use super::wire::Wire;
 
 /// Overrides the defaults of the server, database or role that would change a query's meaning, cut it
@@ -52,6 +53,7 @@ pub(super) struct LoggedIn {
     pub backend_pid: i32,
     /// It is 0 if the server has not announced its version.
     pub major_version: u32,
+    pub pace: Pace,
 }
 
 /// An ordinary connection or a replication connection, as dialing sees it.
