@@ -32,8 +32,8 @@ spec:
             matchLabels: {app.kubernetes.io/name: walpost}
       containers:
         - name: walpost
-          # Build it from the Dockerfile, and push it where your cluster pulls from.
-          image: walpost:0.1.0
+          # Build it with ./dev release or from the Dockerfile, and push it where your cluster pulls from.
+          image: walpost:0.2.0
           args: [run]
           env:
             - {name: WALPOST_DATABASE_URL_FILE, value: /etc/walpost/database-url}

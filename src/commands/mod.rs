@@ -28,6 +28,7 @@ mod teardown;
 mod text;
 mod verify;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::error::{ContextKind, ContextValue};
@@ -39,6 +40,7 @@ use self::exit::{Exit, Failure};
 use self::logging::LogFlags;
 use self::output::{failed, print};
 use crate::model::advice::print_commands_with;
+use crate::model::error::Error;
 
 /// Streams a Postgres transactional outbox to Kafka, in commit order.
 ///
@@ -165,6 +167,12 @@ enum Command {
         /// Print the script for this shell.
         shell: Shell,
     },
+    /// Write a man page for each command.
+    #[command(after_help = "Example:\n  walpost man-pages /usr/local/share/man/man1")]
+    ManPages {
+        /// Write the pages into this directory, which must exist.
+        directory: PathBuf,
+    },
 }
 
 pub fn main() -> ExitCode {
@@ -213,6 +221,11 @@ fn execute(command: Command) -> Result<(), Failure> {
                 clap_complete::generate(shell, &mut Cli::command(), "walpost", &mut script);
                 print(&String::from_utf8_lossy(&script))?
             }
+            Command::ManPages { directory } => clap_mangen::generate_to(Cli::command(), &directory)
+                .map_err(|error| {
+                    Error::usage(format!("cannot write into {directory:?}: {error}"))
+                        .next("name a directory that exists, and that you may write to")
+                })?,
             Command::Import(command) => import::execute(command)?,
             Command::Demo(flags) => demo::command::execute(flags).await?,
         }
