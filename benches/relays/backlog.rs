@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use nix::unistd::Pid;
 
 use crate::launch::{self, RunSettings, RunningTool};
+use crate::link::Link;
 use crate::results::{Figure, Results};
 use crate::testbed::Testbed;
 use crate::tool::Tool;
@@ -28,7 +29,20 @@ pub struct Workload {
     pub keys: u32,
     pub topics: u32,
     pub is_distant: bool,
-    pub is_walpost_only: bool,
+    pub link: Link,
+    pub is_messages: bool,
+    /// How many rows each transaction also inserts into a table that is not published.
+    pub other_rows: u32,
+    /// Which programs take part.
+    pub includes: fn(Tool) -> bool,
+}
+
+fn is_walpost_or_its_limit(tool: Tool) -> bool {
+    tool.is_walpost() || tool == Tool::RawReader
+}
+
+fn also_tuned_debezium(tool: Tool) -> bool {
+    is_walpost_or_its_limit(tool) || tool == Tool::DebeziumTuned
 }
 
 pub const TEN_ROWS: Workload = Workload {
@@ -40,17 +54,43 @@ pub const TEN_ROWS: Workload = Workload {
     keys: 1_000,
     topics: 1,
     is_distant: false,
-    is_walpost_only: false,
+    link: Link::Loopback,
+    is_messages: false,
+    other_rows: 0,
+    includes: |_| true,
 };
 pub const ONE_ROW: Workload =
     Workload { name: "one-row", title: "1 row a transaction", rows: 1, ..TEN_ROWS };
 const SHORTER: Workload = Workload { events: 200_000, ..TEN_ROWS };
 pub const SMALL: Workload =
-    Workload { name: "small", title: "A small backlog", is_walpost_only: true, ..SHORTER };
+    Workload { name: "small", title: "A small backlog", includes: Tool::is_walpost, ..SHORTER };
 pub const LARGE: Workload =
     Workload { name: "large", title: "Ten times that", events: 10 * SMALL.events, ..SMALL };
+pub const VETH: Workload = Workload {
+    name: "veth",
+    title: "Across a veth pair",
+    link: Link::Veth,
+    includes: also_tuned_debezium,
+    ..TEN_ROWS
+};
+pub const UNIX: Workload = Workload {
+    name: "unix",
+    title: "A Unix socket",
+    link: Link::Unix,
+    includes: is_walpost_or_its_limit,
+    ..TEN_ROWS
+};
+pub const DELAYED: Workload =
+    Workload { name: "delayed", title: "Postgres 2 ms away", link: Link::Delayed, ..UNIX };
+pub const MESSAGES: Workload = Workload {
+    name: "messages",
+    title: "Messages in place of a table",
+    is_messages: true,
+    includes: |tool| is_walpost_or_its_limit(tool) && !tool.is_baseline(),
+    ..TEN_ROWS
+};
 
-pub const WORKLOADS: [Workload; 9] = [
+pub const WORKLOADS: [Workload; 14] = [
     TEN_ROWS,
     ONE_ROW,
     Workload {
@@ -68,15 +108,33 @@ pub const WORKLOADS: [Workload; 9] = [
     },
     Workload { name: "hot-key", title: "One hot key", keys: 1, ..SHORTER },
     Workload { name: "topics", title: "100 topics", topics: 100, ..SHORTER },
-    Workload { name: "distant", title: "A broker 5 ms away", is_distant: true, ..SHORTER },
+    Workload {
+        name: "distant",
+        title: "A broker 5 ms away",
+        is_distant: true,
+        includes: Tool::reaches_kafka,
+        ..SHORTER
+    },
     SMALL,
     LARGE,
+    Workload {
+        name: "other-writes",
+        title: "An outbox that is 2% of the WAL",
+        events: 20_000,
+        other_rows: 800,
+        includes: also_tuned_debezium,
+        ..TEN_ROWS
+    },
+    MESSAGES,
+    UNIX,
+    DELAYED,
+    VETH,
 ];
 
 /// Creates the slot `backlog`, inserts the rows, and returns the WAL position after them.
 pub fn fill(
     testbed: &Testbed,
-    &Workload { events, rows, payload, keys, topics, .. }: &Workload,
+    &Workload { events, rows, payload, keys, topics, is_messages, other_rows, .. }: &Workload,
 ) -> String {
     let payload = match payload {
         Payload::Text(bytes) => format!(
@@ -84,19 +142,36 @@ pub fn fill(
         ),
         Payload::Json => encodings::ORDER.into(),
     };
-    testbed.db.execute("TRUNCATE outbox");
+    let values = format!("'t' || n % {topics}, 'order-' || n % {keys}, {payload}");
+    let version = format!("(n - 1) / {keys} + 1");
+    let write = match is_messages {
+        true => format!("PERFORM walpost.emit({values}, aggregate_version => {version})"),
+        false => format!(
+            "INSERT INTO outbox (topic, key, payload, aggregate_version) SELECT {values}, {version}"
+        ),
+    };
+    if is_messages {
+        // That installs the function.
+        testbed.init(launch::MESSAGES);
+        testbed.drop_slot("walpost");
+    }
+    testbed.db.execute("CREATE TABLE IF NOT EXISTS orders (details text); TRUNCATE outbox, orders");
+    let start = testbed.db.lsn();
     testbed.db.execute("SELECT pg_create_logical_replication_slot('backlog', 'pgoutput')");
     testbed.db.execute(&format!(
         "DO $$ DECLARE noise text := (SELECT string_agg(md5(n::text), '') FROM generate_series(1, 8192) n);
                        digits bytea := convert_to(noise, 'UTF8');
          BEGIN FOR low IN 1..{events} BY {rows} LOOP
-             INSERT INTO outbox (topic, key, payload, aggregate_version)
-             SELECT 't' || n % {topics}, 'order-' || n % {keys},
-                    {payload}, (n - 1) / {keys} + 1
-             FROM generate_series(low, low + {rows} - 1) n;
+             {write} FROM generate_series(low, low + {rows} - 1) n;
+             IF {other_rows} > 0 THEN
+                 INSERT INTO orders SELECT repeat('x', 340) FROM generate_series(1, {other_rows});
+             END IF;
              COMMIT;
          END LOOP; END $$"
     ));
+    let bytes =
+        testbed.db.value(&format!("SELECT div(pg_current_wal_insert_lsn() - '{start}', {events})"));
+    eprintln!("the backlog has {bytes} bytes of WAL for each event");
     testbed.db.execute("VACUUM ANALYZE outbox");
     testbed.db.execute("CHECKPOINT");
     testbed.db.value("SELECT pg_current_wal_flush_lsn()")
@@ -104,19 +179,16 @@ pub fn fill(
 
 pub fn measure(testbed: &Testbed, workload: &Workload, results: &mut Results) {
     let end = fill(testbed, workload);
-    let is_included = |tool: &&Tool| match workload {
-        Workload { is_walpost_only: true, .. } => tool.is_walpost(),
-        Workload { is_distant: true, .. } => tool.reaches_kafka(),
-        _ => true,
-    };
+    let is_included = |tool: &&Tool| (workload.includes)(**tool);
+    let flags = if workload.is_messages { launch::MESSAGES } else { &[] };
     for tool in
         testbed.tools.iter().filter(is_included).filter(|&&tool| testbed.needs_warm_up(tool))
     {
-        drain(testbed, *tool, workload, &end, &[]);
+        drain(testbed, *tool, workload, &end, flags);
     }
     for _ in 0..testbed.runs {
         for &tool in testbed.tools.iter().filter(is_included) {
-            results.add(workload.name, tool, &drain(testbed, tool, workload, &end, &[]));
+            results.add(workload.name, tool, &drain(testbed, tool, workload, &end, flags));
         }
     }
     testbed.drop_slot("backlog");
@@ -145,6 +217,7 @@ pub fn drain(
     let settings = RunSettings {
         slot: "copy",
         publication: "walpost",
+        link: workload.link,
         brokers: &brokers,
         prefix: &topics.prefix,
         end: Some(end),

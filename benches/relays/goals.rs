@@ -1,11 +1,11 @@
 //! Compares the results with the goals. A goal is left out if its parts of the benchmark were not
 //! run.
 
-use crate::backlog::{LARGE, ONE_ROW, SMALL, TEN_ROWS, WORKLOADS};
+use crate::backlog::{DELAYED, LARGE, MESSAGES, SMALL, TEN_ROWS, UNIX, VETH, WORKLOADS, Workload};
 use crate::encodings::{AVRO, PLAIN, PROTOBUF};
 use crate::results::{Figure, Results};
-use crate::steady::{IDLE, SLOW};
-use crate::tool::Tool::{self, AtLeastOnce, DebeziumTuned, DecodingOnly, ExactlyOnce, Recvlogical};
+use crate::steady::{FAST, IDLE, SLOW};
+use crate::tool::Tool::{self, AtLeastOnce, DebeziumTuned, ExactlyOnce, RawReader};
 
 enum Bound {
     AtLeast(f64),
@@ -31,39 +31,53 @@ pub fn print(results: &Results) {
     let against = |workload, other: Tool, figure| {
         Some(ours(workload, figure)? / results.median(workload, other, figure)?)
     };
-    for (workload, times) in [(TEN_ROWS, 4.0), (ONE_ROW, 3.0)] {
-        let (name, title) = (workload.name, workload.title);
+    let ratio = |[one, other]: [Option<f64>; 2]| Some(one? / other?);
+    for Workload { name, title, .. } in [TEN_ROWS, UNIX, VETH, DELAYED] {
         print_goal(
-            &format!("{title}: rate, to tuned Debezium's"),
-            AtLeast(times),
-            against(name, DebeziumTuned, Figure::Rate),
+            &format!("{title}: rate, to the raw reader's"),
+            AtLeast(0.85),
+            against(name, RawReader, Figure::Rate),
         );
+    }
+    print_goal(
+        "Across a veth pair: rate, to tuned Debezium's",
+        AtLeast(3.0),
+        against(VETH.name, DebeziumTuned, Figure::Rate),
+    );
+    print_goal(
+        "Messages' rate, to tuned Debezium's on a table",
+        AtLeast(4.0),
+        ratio([
+            ours(MESSAGES.name, Figure::Rate),
+            results.median(TEN_ROWS.name, DebeziumTuned, Figure::Rate),
+        ]),
+    );
+    print_goal(
+        "CPU for an event, to tuned Debezium's",
+        AtMost(0.125),
+        against(TEN_ROWS.name, DebeziumTuned, Figure::Cpu),
+    );
+    for pace in [SLOW, FAST] {
+        for (name, figure) in [("p50", Figure::LatencyP50), ("p99", Figure::LatencyP99)] {
+            print_goal(
+                &format!("{pace}: {name}, to tuned Debezium's"),
+                AtMost(0.5),
+                against(pace, DebeziumTuned, figure),
+            );
+        }
+    }
+    for Workload { name, title, .. } in WORKLOADS {
         print_goal(
-            "rate, to pg_recvlogical's",
-            AtLeast(1.5),
-            against(name, Recvlogical, Figure::Rate),
-        );
-        print_goal(
-            "rate, to that of decoding alone",
-            AtLeast(0.6),
-            against(name, DecodingOnly, Figure::Rate),
-        );
-        print_goal(
-            "exactly-once's rate, to at-least-once's",
+            &format!("{title}: exactly-once's rate, to at-least-once's"),
             AtLeast(0.85),
             against(name, ExactlyOnce, Figure::Rate).map(f64::recip),
         );
-        print_goal(
-            "CPU for an event, to tuned Debezium's",
-            AtMost(0.125),
-            against(name, DebeziumTuned, Figure::Cpu),
-        );
-        print_goal(
-            "peak memory, to tuned Debezium's",
-            AtMost(0.1),
-            against(name, DebeziumTuned, Figure::Memory),
-        );
     }
+    print_goal(
+        &format!("{SLOW}: exactly-once's p99, to at-least-once's"),
+        AtMost(4.0),
+        against(SLOW, ExactlyOnce, Figure::LatencyP99).map(f64::recip),
+    );
     let peaks = WORKLOADS.iter().flat_map(|workload| {
         [AtLeastOnce, ExactlyOnce].map(|mode| results.median(workload.name, mode, Figure::Memory))
     });
@@ -72,22 +86,11 @@ pub fn print(results: &Results) {
         AtMost(64.0),
         peaks.flatten().reduce(f64::max),
     );
-    print_goal(
-        "Latency at 200 a second: p50, to tuned Debezium's",
-        AtMost(0.5),
-        against(SLOW, DebeziumTuned, Figure::LatencyP50),
-    );
-    print_goal(
-        "p99, to tuned Debezium's",
-        AtMost(0.5),
-        against(SLOW, DebeziumTuned, Figure::LatencyP99),
-    );
     for format in [AVRO, PROTOBUF] {
-        let share = ours(format, Figure::Rate).zip(ours(PLAIN, Figure::Rate));
         print_goal(
             &format!("{format}: rate, to that of plain JSON"),
             AtLeast(0.7),
-            share.map(|(own, plain)| own / plain),
+            ratio([format, PLAIN].map(|name| ours(name, Figure::Rate))),
         );
         print_goal("peak memory, MB", AtMost(64.0), ours(format, Figure::Memory));
     }

@@ -5,9 +5,10 @@ use std::process::{Child, Command, Stdio};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::poller;
+use crate::link::Link;
 use crate::testbed::Testbed;
 use crate::tool::{Tool, baseline};
+use crate::{poller, raw_reader};
 
 /// With these settings Debezium sends the same headers as walpost, except `walpost-position`.
 const ROUTER: &str = "
@@ -27,10 +28,13 @@ const TUNED: &str = "
 const FOR_A_BACKLOG: &str = "poll.interval.ms=20\nproducer.override.linger.ms=20";
 const FOR_LATENCY: &str = "poll.interval.ms=1\nproducer.override.linger.ms=0";
 
+pub const MESSAGES: &[&str] = &["--table", "outbox", "--messages", "bench"];
+
 /// What a tool reads, and where it sends the events.
 pub struct RunSettings<'a> {
     pub slot: &'a str,
     pub publication: &'a str,
+    pub link: Link,
     pub brokers: &'a str,
     pub prefix: &'a str,
     /// The tool stops at this WAL position, which is after the last row. With `None` it keeps
@@ -46,15 +50,20 @@ pub enum RunningTool<'a> {
 }
 
 /// Does the setup that is not timed.
-pub fn prepare(tool: Tool, testbed: &Testbed, RunSettings { slot, publication, .. }: &RunSettings) {
+pub fn prepare(
+    tool: Tool,
+    testbed: &Testbed,
+    RunSettings { slot, publication, flags, .. }: &RunSettings,
+) {
     if tool.is_walpost() {
-        testbed.init(&["--slot", slot, "--publication", publication]);
+        let sources = if *flags == MESSAGES { MESSAGES } else { &[] };
+        testbed.init(&[&["--slot", slot, "--publication", publication], sources].concat());
     }
 }
 
 pub fn start<'a>(tool: Tool, testbed: &'a Testbed, settings: &RunSettings) -> RunningTool<'a> {
-    let &RunSettings { slot, publication, brokers, prefix, end, flags } = settings;
-    let url = testbed.db.url.as_str();
+    let &RunSettings { slot, publication, link, brokers, prefix, end, flags } = settings;
+    let (url, (host, port)) = (&*testbed.url(link), testbed.address(link));
     let mut command;
     match tool {
         Tool::DebeziumTuned | Tool::DebeziumDefaults => {
@@ -68,6 +77,8 @@ pub fn start<'a>(tool: Tool, testbed: &'a Testbed, settings: &RunSettings) -> Ru
                 (testbed.worker(tool == Tool::DebeziumTuned), harness::unique("connector"));
             let own = format!(
                 "slot.name={slot}
+                     database.hostname={host}
+                     database.port={port}
                      producer.override.bootstrap.servers={brokers}
                      transforms.outbox.route.topic.replacement={prefix}${{routedByValue}}"
             );
@@ -97,6 +108,21 @@ pub fn start<'a>(tool: Tool, testbed: &'a Testbed, settings: &RunSettings) -> Ru
         Tool::Poller => {
             command = Command::new(std::env::current_exe().unwrap());
             command.args([poller::SUBCOMMAND, url, brokers, prefix]).args(end);
+        }
+        Tool::RawReader => {
+            let (window, pause) = link.best_pace();
+            let server = match link {
+                Link::Unix => format!("{host}/.s.PGSQL.{port}"),
+                _ => format!("{host}:{port}"),
+            };
+            command = Command::new(std::env::current_exe().unwrap());
+            command.args([
+                raw_reader::SUBCOMMAND,
+                &server,
+                &window.to_string(),
+                &pause.as_micros().to_string(),
+            ]);
+            command.args([slot, publication, end.unwrap()]);
         }
         Tool::Recvlogical => {
             command = testbed.postgres.program("pg_recvlogical");

@@ -11,7 +11,9 @@ mod delay_proxy;
 mod encodings;
 mod goals;
 mod launch;
+mod link;
 mod poller;
+mod raw_reader;
 mod results;
 mod slots;
 mod steady;
@@ -20,7 +22,10 @@ mod tool;
 mod topics;
 mod usage;
 
+use std::cell::LazyCell;
+
 use backlog::WORKLOADS;
+use link::Link;
 use testbed::Testbed;
 use tool::Tool;
 
@@ -28,6 +33,8 @@ fn main() {
     let mut words: Vec<_> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
     if words.first().is_some_and(|word| word == poller::SUBCOMMAND) {
         return poller::run(&words[1..]);
+    } else if words.first().is_some_and(|word| word == raw_reader::SUBCOMMAND) {
+        return raw_reader::run(&words[1..]);
     }
     let flags =
         words.split_off(words.iter().position(|word| word.starts_with('-')).unwrap_or(words.len()));
@@ -41,15 +48,17 @@ fn main() {
     let only = std::env::var("WALPOST_BENCH_ONLY").unwrap_or_default();
     let is_named = |tool: &Tool| only.split(',').any(|word| tool.name().contains(word));
     let is_there = |tool: &Tool| !tool.is_baseline() || tool::baseline().is_some();
-    let tools = Tool::ALL.into_iter().filter(is_there).filter(is_named).collect();
+    let tools: Vec<_> = Tool::ALL.into_iter().filter(is_there).filter(is_named).collect();
     let runs = std::env::var("WALPOST_BENCH_RUNS").map_or(3, |runs| runs.parse().unwrap());
 
-    let testbed = Testbed::new(tools, runs, flags);
     println!(
         "Each figure is the median of {runs} runs, and in brackets are the least and the most."
     );
     let mut results = results::Results::default();
-    for workload in WORKLOADS.iter().filter(|workload| wants(workload.name)) {
+    let (across_veth, others): (Vec<_>, Vec<_>) =
+        WORKLOADS.iter().filter(|it| wants(it.name)).partition(|it| it.link == Link::Veth);
+    let testbed = LazyCell::new(|| Testbed::new(tools.clone(), runs, flags.clone(), false));
+    for workload in others {
         backlog::measure(&testbed, workload, &mut results);
     }
     if wants("encodings") {
@@ -63,6 +72,11 @@ fn main() {
     }
     if wants("slots") {
         slots::measure(&testbed);
+    }
+    drop(testbed);
+    for workload in across_veth {
+        let testbed = Testbed::new(tools.clone(), runs, flags.clone(), true);
+        backlog::measure(&testbed, workload, &mut results);
     }
     goals::print(&results);
     if words.is_empty() && only.is_empty() && tool::baseline().is_none() {

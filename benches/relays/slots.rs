@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use crate::backlog::{self, TEN_ROWS, Workload};
 use crate::launch::{self, RunSettings, RunningTool};
+use crate::link::Link;
 use crate::results::{Figure, Results};
 use crate::testbed::Testbed;
 use crate::tool::Tool;
@@ -42,6 +43,7 @@ fn drain(testbed: &Testbed, publications: &[&str], end: &str) -> [(Figure, f64);
     let settings = |name| RunSettings {
         slot: name,
         publication: name,
+        link: Link::Loopback,
         brokers: &brokers,
         prefix: &topics.prefix,
         end: Some(end),

@@ -4,6 +4,7 @@ use std::thread::{scope, sleep};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use crate::launch::{self, RunSettings, RunningTool};
+use crate::link::Link;
 use crate::results::{Figure, Results};
 use crate::testbed::Testbed;
 use crate::tool::Tool;
@@ -11,7 +12,7 @@ use crate::topics::Topics;
 use crate::{checker, usage};
 
 pub const SLOW: &str = "200 a second";
-const FAST: &str = "5,000 a second";
+pub const FAST: &str = "5,000 a second";
 pub const IDLE: &str = "idle";
 /// A name, transactions a second, and rows in each.
 const LOADS: [(&str, u32, u32); 2] = [(SLOW, 200, 1), (FAST, 1_000, 5)];
@@ -24,6 +25,7 @@ fn start<'a>(testbed: &'a Testbed, tool: Tool, slot: &str, topics: &Topics) -> R
     let settings = RunSettings {
         slot,
         publication: "walpost",
+        link: Link::Loopback,
         brokers: &testbed.kafka.brokers(),
         prefix: &topics.prefix,
         end: None,

@@ -2,11 +2,13 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use harness::{Connect, Database, Kafka, Postgres, Walpost, block_on, free_port, unique};
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 
+use crate::link::{self, Link};
 use crate::tool::{Tool, baseline};
 use crate::topics::Topics;
 use crate::{checker, delay_proxy};
@@ -35,11 +37,12 @@ pub struct Testbed {
     pub kafka: Kafka,
     /// The address of the same broker behind a proxy that adds five milliseconds.
     pub distant_broker: String,
+    delayed_port: u16,
     admin: AdminClient<DefaultClientContext>,
 }
 
 impl Testbed {
-    pub fn new(tools: Vec<Tool>, runs: usize, flags: Vec<String>) -> Self {
+    pub fn new(tools: Vec<Tool>, runs: usize, flags: Vec<String>, is_behind_veth: bool) -> Self {
         let (inner, outer) = (free_port(), free_port());
         let kafka = Kafka::start(
             1,
@@ -50,8 +53,14 @@ impl Testbed {
                  log.segment.delete.delay.ms=0"
             ),
         );
-        delay_proxy::start(outer, inner);
-        let postgres = Postgres::start(POSTGRES);
+        delay_proxy::start(outer, inner, Duration::from_millis(5));
+        let postgres = if is_behind_veth {
+            link::start_behind_veth(POSTGRES)
+        } else {
+            Postgres::start(POSTGRES)
+        };
+        let delayed_port = free_port();
+        delay_proxy::start(delayed_port, postgres.port, Duration::from_millis(2));
         let testbed = Self {
             tools,
             runs,
@@ -61,6 +70,7 @@ impl Testbed {
             db: postgres.connect("postgres"),
             admin: kafka.client_config().create().unwrap(),
             distant_broker: format!("127.0.0.1:{outer}"),
+            delayed_port,
             postgres,
             kafka,
         };
@@ -75,9 +85,24 @@ impl Testbed {
         testbed
     }
 
+    /// The host, which may be the directory of a socket, and the port at which this link reaches Postgres.
+    pub fn address(&self, link: Link) -> (&str, u16) {
+        match link {
+            Link::Loopback => ("127.0.0.1", self.postgres.port),
+            Link::Unix => (self.postgres.server.dir.to_str().unwrap(), self.postgres.port),
+            Link::Veth => (link::POSTGRES_ADDRESS, self.postgres.port),
+            Link::Delayed => ("127.0.0.1", self.delayed_port),
+        }
+    }
+
+    pub fn url(&self, link: Link) -> String {
+        let (host, port) = self.address(link);
+        format!("host={host} port={port} user=postgres dbname=postgres")
+    }
+
     pub fn init(&self, flags: &[&str]) {
         // An earlier build would refuse a newer schema.
-        let init = ["init", "--database-url", &self.db.url];
+        let init = ["init", "--database-url", &self.url(Link::Unix)];
         let init =
             baseline().map_or_else(|| Walpost::new(&init), |binary| Walpost::at(&binary, &init));
         init.args(flags).finish().succeeds();

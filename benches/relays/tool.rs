@@ -10,6 +10,7 @@ pub enum Tool {
     DebeziumTuned,
     DebeziumDefaults,
     Poller,
+    RawReader,
     Recvlogical,
     DecodingOnly,
 }
@@ -20,7 +21,7 @@ pub fn baseline() -> Option<String> {
 }
 
 impl Tool {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::AtLeastOnce,
         Self::ExactlyOnce,
         Self::BaselineAtLeastOnce,
@@ -28,6 +29,7 @@ impl Tool {
         Self::DebeziumTuned,
         Self::DebeziumDefaults,
         Self::Poller,
+        Self::RawReader,
         Self::Recvlogical,
         Self::DecodingOnly,
     ];
@@ -41,6 +43,7 @@ impl Tool {
             Self::DebeziumTuned => "Debezium, tuned",
             Self::DebeziumDefaults => "Debezium, defaults",
             Self::Poller => "poller",
+            Self::RawReader => "raw reader",
             Self::Recvlogical => "pg_recvlogical",
             Self::DecodingOnly => "decoding alone",
         }
@@ -59,6 +62,6 @@ impl Tool {
     }
 
     pub fn reaches_kafka(self) -> bool {
-        !matches!(self, Self::Recvlogical | Self::DecodingOnly)
+        !matches!(self, Self::RawReader | Self::Recvlogical | Self::DecodingOnly)
     }
 }
