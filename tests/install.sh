@@ -324,9 +324,29 @@ need_patroni() {
 need_monitoring_tools() {
   need chromium chromium fonts-dejavu-core
   need systemd-analyze systemd
+  need ip iproute2
+  need curl curl
   cached prometheus fetch_prometheus
   WALPOST_TEST_CHROMIUM=$(command -v chromium)
   export WALPOST_TEST_CHROMIUM WALPOST_TEST_PROMETHEUS_BIN=$cache/prometheus/usr/bin
+}
+
+make_debian_root() {
+  debootstrap --variant=minbase bookworm "$1" >/dev/null
+  chroot "$1" apt-get clean
+}
+
+# The image is Debian 12, so the binary must be built there too.
+need_release_tools() {
+  [ "$(id -u)" = 0 ] || fail "run this job as root, which debootstrap and chroot need"
+  grep -qx VERSION_CODENAME=bookworm /etc/os-release || fail "run this job on Debian 12, for example in the image rust:1-bookworm"
+  need debootstrap debootstrap
+  need dpkg-shlibdeps dpkg-dev
+  need umoci umoci
+  need skopeo skopeo
+  need man man-db
+  cached debian-12 make_debian_root
+  export WALPOST_TEST_DEBIAN_ROOT=$cache/debian-12
 }
 
 need_test_servers() {
