@@ -50,10 +50,10 @@ build_deb() {
   install_files "$root" /usr vendor-completions
   install_unit "$root/lib/systemd/system" /usr
   install -d -m 700 "$root/etc/walpost"
+  install -D -t "$root/DEBIAN" packaging/deb/{postinst,prerm}
   # dpkg-shlibdeps works only inside a source package.
   install -D -m 644 /dev/null "$scratch/debian/control"
   libraries=$(cd "$scratch" && dpkg-shlibdeps -O "$root/usr/bin/walpost" | cut -d = -f 2-)
-  install -D -t "$root/DEBIAN" packaging/deb/{postinst,prerm}
   sed -e "s|@VERSION@|$version|; s|@ARCHITECTURE@|$architecture|; s|@LIBRARIES@|$libraries|" \
     -e "s|@SIZE@|$(du -sk "$root" | cut -f 1)|" packaging/deb/control >"$root/DEBIAN/control"
   dpkg-deb --root-owner-group --build "$root" "$out/walpost_${version}_$architecture.deb" >/dev/null
@@ -71,10 +71,10 @@ build_image() {
   rm -rf "${root:?}"/usr/share/{locale,man,info}/*
   umoci init --layout "$scratch/image"
   umoci new --image "$image"
-  umoci insert --no-history --image "$image" "$root" /
+  umoci insert --history.created_by "debootstrap bookworm" --image "$image" "$root" /
   install -D -s "$binary" "$scratch/layer/usr/local/bin/walpost"
   install -D -m 644 {"$scratch/$name","$scratch/layer/usr/local"}/share/doc/walpost/copyright
-  umoci insert --no-history --image "$image" "$scratch/layer" /
+  umoci insert --history.created_by "walpost $version" --image "$image" "$scratch/layer" /
   umoci config --no-history --image "$image" --config.user 65534:65534 --config.entrypoint walpost --config.cmd run \
     --config.env PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin \
     --config.label "org.opencontainers.image.version=$version" --config.label org.opencontainers.image.licenses=MIT
