@@ -19,7 +19,7 @@ from confluent_kafka.serialization import SerializationContext
 from google.protobuf import descriptor_pool, json_format, message_factory
 
 
-def protobuf_class(name):
+def protobuf_class(name: str) -> type:
     included = os.path.join(os.path.dirname(grpc_tools.__file__), "_proto")
     files = glob.glob("*.proto")
     assert grpc_tools.protoc.main(["protoc", "-I.", f"-I{included}", "--python_out=.", *files]) == 0
