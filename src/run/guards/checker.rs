@@ -8,7 +8,7 @@ use tracing::info;
 
 use super::members;
 use super::replication_wait::{ReplicationWait, ReplicationWatch};
-use crate::model::error::{Error, Result};
+use crate::model::error::{Class, Error, Result};
 use crate::model::event::{Delivery, Lsn};
 use crate::model::health::{Awaited, Trouble};
 use crate::model::table::Table;
@@ -153,6 +153,14 @@ impl<'a> PipelineChecker<'a> {
         self.left_out.clone()
     }
 
+    /// A change can become visible between two queries of one check, which then sees only that something has changed.
+    /// A second reading can name what must be put right.
+    async fn lasting_fault(&mut self) -> Option<Error> {
+        let pipeline = &self.config.pipeline;
+        let catalog = Catalog::read(self.db.probed().await.ok()?, pipeline).await.ok()?;
+        checks::pipeline(&catalog, pipeline).err().filter(|error| error.class != Class::Transient)
+    }
+
     /// Fails if rows may be missing from the stream, or if the stream is no longer this process's.
     pub async fn check(&mut self) -> Result<Catalog> {
         let Config { pipeline, layout, .. } = self.config;
@@ -171,7 +179,9 @@ impl<'a> PipelineChecker<'a> {
             return Err(Error::transient("walpost redirect has changed where events go"));
         }
         self.pipeline.clone_from(&catalog.state);
-        gap::check_fingerprint(&self.fingerprint, &catalog, pipeline)?;
+        if let Err(changed) = gap::check_fingerprint(&self.fingerprint, &catalog, pipeline) {
+            return Err(self.lasting_fault().await.unwrap_or(changed));
+        }
         if slot.holder.is_some_and(|holder| holder != self.walsender) {
             return Err(Error::transient("another process has taken the slot"));
         }
