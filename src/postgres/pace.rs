@@ -3,7 +3,7 @@
 //! The walsender makes a system call for each row, and a reader that wakes for each one slows it down. So
 //! a reader that is behind pauses, and lets rows gather. While the receive window is open, the sender also pays
 //! for a packet for each row. A small window makes rows gather on its side, in few large packets. But it caps the
-//! rate at one window for each round trip, so its size goes by the link, and a long link gets none.
+//! rate at one window for each round trip, so it is sized by the round-trip time, and is not limited on a long link.
 
 use std::io;
 use std::time::Duration;
