@@ -78,14 +78,13 @@ pub async fn execute(flags: Flags) -> Result<()> {
         lock_timeout: flags.lock_timeout,
         rules: flags.policy.rules(),
     };
-    let mut outbox = flags.pipeline.outbox().await?;
-    outbox.pipeline.tables.check_whole("recover")?;
+    let (mut resolved, kafka) = flags.pipeline.resolve_with_kafka().await?;
+    resolved.pipeline.tables.check_whole("recover")?;
     if flags.other_layout {
         forget_recorded_layout();
-        let redirects = std::mem::take(&mut outbox.layout.style.redirects);
-        outbox.layout = flags.pipeline.as_given()?.layout()?;
-        outbox.layout.style.redirects = redirects;
+        resolved.record_flags = flags.pipeline.record.alone();
     }
+    let outbox = resolved.with_kafka(kafka)?;
     let report = recover::recover(&outbox, &options).await?;
     print(&if flags.json {
         as_json(&report, &options)
