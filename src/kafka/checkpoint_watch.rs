@@ -32,8 +32,13 @@ pub struct CheckpointTopicWatch {
     config: KafkaConfig,
     id: Option<(i64, i64)>,
     was_missing: bool,
-    /// When the next test is due, and whether the topic took the record of the last one.
-    last_test: Option<(Instant, bool)>,
+    last_test: Option<KeylessTest>,
+}
+
+/// What came of writing a record with no key, which a compacted topic refuses.
+struct KeylessTest {
+    was_taken: bool,
+    holds_until: Instant,
 }
 
 pub enum CheckpointTopicState {
@@ -72,7 +77,7 @@ impl CheckpointTopicWatch {
         };
         let has_other_id = self.id.replace(id).is_some_and(|known| known != id);
         let is_new = std::mem::take(&mut self.was_missing) || has_other_id;
-        self.last_test.take_if(|(due_at, _)| is_new || Instant::now() > *due_at);
+        self.last_test.take_if(|test| is_new || Instant::now() > test.holds_until);
         let warning = match admin.settings(&topics, [c"cleanup.policy"]).as_deref() {
             Ok([[Some(policy)]]) if policy != "compact" => {
                 Some(uncompacted_checkpoints(&self.config, policy))
@@ -84,16 +89,16 @@ impl CheckpointTopicWatch {
     }
 
     fn takes_keyless_records(&mut self) -> bool {
-        if let Some((_, was_taken)) = self.last_test {
-            return was_taken;
+        if let Some(test) = &self.last_test {
+            return test.was_taken;
         }
-        let (holds_for, is_taken) = match self.write_keyless_record() {
+        let (holds_for, was_taken) = match self.write_keyless_record() {
             Some(Ok(_)) => (TEST_EVERY, true),
             Some(Err(Code::InvalidRecord)) => (TEST_EVERY, false),
             _ => (RETRY_AFTER, false),
         };
-        self.last_test = Some((Instant::now() + holds_for, is_taken));
-        is_taken
+        self.last_test = Some(KeylessTest { was_taken, holds_until: Instant::now() + holds_for });
+        was_taken
     }
 
     /// Gives the record's offset or the broker's refusal, if either has come.

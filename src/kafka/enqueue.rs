@@ -37,20 +37,20 @@ pub(super) fn enqueue_batches(
     batches: Vec<Batch<OwnedRecord>>,
 ) -> Result<(), String> {
     // A batch of one record cannot be split, so its partition is not paused.
+    let needs_pause = |batch: &Batch<OwnedRecord>| batch.records.len() > 1;
     let mut paused = TopicPartitionList::new();
-    for Batch { route, records } in &batches {
-        if let [(_, first), _, ..] = &records[..] {
-            paused.add_partition(&first.topic, route.partition as i32);
-        }
+    for Batch { route, records } in batches.iter().filter(|batch| needs_pause(batch)) {
+        paused.add_partition(&records[0].1.topic, route.partition as i32);
     }
     let mut outcome = match paused.count() == 0 || pause(client.client(), &paused) {
         true => Ok(()),
         false => Err("it could not pause a partition".to_owned()),
     };
-    for Batch { route, records } in batches {
+    for batch in batches {
+        let (is_paused, Batch { route, records }) = (needs_pause(&batch), batch);
         let name = Rc::clone(&records[0].1.topic);
         let topic = TopicHandle::new(client.client(), &name);
-        if let (Ok(topic), 2..) = (&topic, records.len()) {
+        if is_paused && let Ok(topic) = &topic {
             topic.discard_pause_entries(route.partition);
         }
         for (number, record) in records {

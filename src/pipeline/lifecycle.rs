@@ -54,7 +54,8 @@ pub struct Parts {
 }
 
 /// The events get the epoch 0, so that none has the position of an event that the other pipeline will send. If an
-/// earlier merge has brought events of the same commit, these are numbered after them.
+/// earlier merge has brought events of the same commit, these are numbered after them. A position is stored as the
+/// hexadecimal text `EPOCH-COMMIT-ORDINAL`, of 4, 16 and 8 digits, so `commit` is all but its last 8 digits.
 const HAND_OVER_OUTCOMES: [&str; 2] = [
     "INSERT INTO walpost.parking (pipeline, slot)
      SELECT id, slot FROM walpost.pipelines WHERE slot = (SELECT merged_into FROM walpost.pipelines WHERE slot = $1)

@@ -400,6 +400,7 @@ impl<'a> Starter<'a> {
     }
 }
 
+/// The first of `tables`, unless the pipeline reads a set.
 fn one_table<'t>(tables: &'t [Table], catalog: &Catalog) -> Option<&'t Table> {
     catalog.table().and(tables.first())
 }

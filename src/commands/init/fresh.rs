@@ -102,12 +102,9 @@ impl Fresh<'_> {
                 plan.pipeline.tables = pipeline.tables.clone();
             }
         }
-        let renamed = copies
-            .iter()
-            .filter(|copied| copied.tables.set.is_none())
-            .find_map(|it| it.tables.iter().next());
-        if let (Tables::One(name), Some(table)) = (&mut plan.pipeline.tables, renamed) {
-            *name = table.qualified_name();
+        let renamed = copies.iter().find_map(|copied| copied.tables.one());
+        if let (Tables::One(name), Some(outbox)) = (&mut plan.pipeline.tables, renamed) {
+            *name = outbox.table.qualified_name();
         }
         if let Some(copied) =
             copies.first().filter(|_| catalog.state.is_none() && !self.is_publication_given)
