@@ -76,6 +76,22 @@ fn variables_can_replace_flags_and_logs_can_be_json() {
 }
 
 #[test]
+fn blank_kafka_variables_count_as_not_given() {
+    let (outbox, file) = (Outbox::new(), tempfile::NamedTempFile::new().unwrap());
+    std::fs::write(&file, format!("bootstrap.servers={}", outbox.kafka.brokers())).unwrap();
+    outbox.insert(1..=3, 1);
+    let walpost = |arguments: &[&str]| {
+        (Walpost::new(arguments).args(&["--database-url", &outbox.db.url]))
+            .env("WALPOST_BROKERS", " ")
+            .env("WALPOST_KAFKA_PROPERTY", "")
+    };
+    walpost(&["doctor", "--sample", "1"]).finish().succeeds();
+    let file = ["--kafka-config", file.path().to_str().unwrap()];
+    walpost(&["run", "--until-caught-up"]).args(&file).finish().succeeds();
+    outbox.assert_delivered(AT_LEAST_ONCE, 3);
+}
+
+#[test]
 fn bash_completes_commands_and_flags() {
     let script = Walpost::new(&["completions", "bash"]).finish().succeeds().stdout.clone();
     let file = tempfile::NamedTempFile::new().unwrap();

@@ -80,6 +80,12 @@ fn probes_and_slot_metrics_follow_outages_on_a_leader_and_a_standby() {
     leader.wait_for("events_resent_total", |events| events >= 10.0);
     leader.wait_for_state(200, "streaming");
     standby.wait_for_state(200, "standby");
+    // The standby now has a client that has worked, and keeps it.
+    kafka.signal(0, nix::sys::signal::Signal::SIGSTOP);
+    standby.wait_for_state(503, "standby without Kafka");
+    kafka.signal(0, nix::sys::signal::Signal::SIGCONT);
+    standby.wait_for_state(200, "standby");
+    leader.wait_for_state(200, "streaming");
 
     drop(outbox.db);
     outbox.postgres.stop("smart");
