@@ -7,7 +7,7 @@ use harness::*;
 
 use crate::table::{Row, Table};
 
-const MOST_MB: u64 = 96;
+const MAX_MB: u64 = 96;
 const BACKFILL: &str = "The backfill";
 const ID: &str = "00000000-0000-4000-8000-000000000001";
 
@@ -29,8 +29,8 @@ fn add_rows(table: &mut Table, sizes: &str, [usual, tenfold]: [Peaks; 2]) {
         table.add(Row {
             work: &format!("{step}, with {sizes}"),
             results: [usual, tenfold].map(|peak| format!("{peak} MB")),
-            goal: &format!("under {MOST_MB} MB{scope}"),
-            is_met: judged < MOST_MB,
+            goal: &format!("under {MAX_MB} MB{scope}"),
+            is_met: judged < MAX_MB,
         });
     }
 }

@@ -42,7 +42,7 @@ fn park(outbox: &Outbox, events: u32) -> (f64, u64) {
     let walpost = outbox.stream(&[PARK, &["--max-parked-keys", "100000"]].concat());
     wait_while_parking_moves(outbox, || outbox.db.has_confirmed(&end));
     let measured = (rate(events, began), megabytes(walpost.peak_memory()));
-    forget_decoded_wal(outbox);
+    advance_restart_lsn(outbox);
     walpost.terminate().succeeds();
     assert_eq!(outbox.db.value("SELECT count(*) FROM walpost.parked"), events.to_string());
     measured
@@ -50,7 +50,7 @@ fn park(outbox: &Outbox, events: u32) -> (f64, u64) {
 
 /// A new walsender decodes the WAL from the slot's `restart_lsn`. That lags behind the confirmations, so the next
 /// run would otherwise be timed with the WAL of this one.
-fn forget_decoded_wal(outbox: &Outbox) {
+fn advance_restart_lsn(outbox: &Outbox) {
     let end = outbox.db.lsn();
     let has_moved = format!("SELECT restart_lsn >= '{end}' FROM pg_replication_slots");
     while outbox.db.value(&has_moved) != "t" {
@@ -117,14 +117,14 @@ fn other_keys(outbox: &Outbox) -> [f64; 2] {
         outbox.catch_up(&[PARK, listen].concat()).succeeds();
         let rate = rate(OTHERS, began);
         let _walpost = outbox.stream(PARK);
-        forget_decoded_wal(outbox);
+        advance_restart_lsn(outbox);
         rate
     })
 }
 
 fn many_events(table: &mut Table) {
     // The first runs warm up the broker's compiler.
-    let [_, unhindered] = [(); 2].map(|()| other_keys(&Outbox::limited()));
+    let [_, usual] = [(); 2].map(|()| other_keys(&Outbox::limited()));
     let sizes = [100_000, 1_000_000].map(|events| {
         let outbox = Outbox::limited();
         for low in (1..=events).step_by(1_000) {
@@ -136,11 +136,11 @@ fn many_events(table: &mut Table) {
         measured
     });
     for (index, flag) in ["", ", with `--listen`"].into_iter().enumerate() {
-        let shares = sizes.map(|(_, others, _)| others[index] / unhindered[index]);
+        let shares = sizes.map(|(_, others, _)| others[index] / usual[index]);
         table.add(Row {
             work: &format!("Other keys beside 100,000 and a million parked events{flag}"),
             results: shares.map(|share| format!("{:.0}%", share * 100.0)),
-            goal: &format!("80% of their usual {}", per_second(unhindered[index])),
+            goal: &format!("80% of their usual {}", per_second(usual[index])),
             is_met: shares.iter().all(|&share| share >= 0.8),
         });
     }

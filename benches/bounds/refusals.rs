@@ -11,7 +11,7 @@ const SETTINGS: &[(&str, &str)] = &[
     ("max.message.bytes", "100000"),
     ("message.timestamp.before.max.ms", "3600000"),
 ];
-const SKIP: &[&str] = &["--on-poison", "skip", "--timestamp-column", "created_at"];
+const FLAGS: &[&str] = &["--on-poison", "skip", "--timestamp-column", "created_at"];
 
 /// SQL for an event's key, payload and time. Every key has good events and bad ones.
 type Values = [&'static str; 3];
@@ -107,7 +107,7 @@ fn speed(kafka: &Kafka, settings: &[(&str, &str)], tenth: Values, events: usize)
         ));
     }
     let began = Instant::now();
-    let mut walpost = outbox.run(SKIP).args(&["--until-caught-up", "--log-level", "debug"]).spawn();
+    let mut walpost = outbox.run(FLAGS).args(&["--until-caught-up", "--log-level", "debug"]).spawn();
     while walpost.is_running() {
         std::thread::sleep(Duration::from_millis(2));
     }

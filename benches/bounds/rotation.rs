@@ -63,7 +63,7 @@ impl Case {
 
     fn pause(&self, mode: &[&str], outage: Duration) -> Duration {
         let (outbox, files) = (&self.outbox, &self.files);
-        self.hand_over("hunter2");
+        self.write_working_files("hunter2");
         let mut run = Walpost::new(&["run", "--database-url-file", &files.path("url")]);
         if let Secret::Token = self.secret {
             run = run.args(&["--kafka-token-command", &files.token_command(4)]);
@@ -78,7 +78,7 @@ impl Case {
         outbox.insert(2..=2, 1);
         sleep(outage);
         assert_eq!(outbox.records().len(), 1, "the old secret still works");
-        self.hand_over("hunter2-new");
+        self.write_working_files("hunter2-new");
         let since = Instant::now();
         reader.wait_for(2);
         since.elapsed()
@@ -100,7 +100,7 @@ impl Case {
     }
 
     /// Writes files that work. `password` is the one that has been rotated, if any has.
-    fn hand_over(&self, password: &str) {
+    fn write_working_files(&self, password: &str) {
         let Self { outbox: Outbox { postgres, kafka, .. }, files, .. } = self;
         let of_postgres =
             if let Secret::PostgresPassword = self.secret { password } else { "hunter2" };

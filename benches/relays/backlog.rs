@@ -37,12 +37,12 @@ pub struct Workload {
     pub includes: fn(Tool) -> bool,
 }
 
-fn is_walpost_or_its_limit(tool: Tool) -> bool {
+fn is_walpost_or_raw_reader(tool: Tool) -> bool {
     tool.is_walpost() || tool == Tool::RawReader
 }
 
 fn also_tuned_debezium(tool: Tool) -> bool {
-    is_walpost_or_its_limit(tool) || tool == Tool::DebeziumTuned
+    is_walpost_or_raw_reader(tool) || tool == Tool::DebeziumTuned
 }
 
 pub const TEN_ROWS: Workload = Workload {
@@ -77,7 +77,7 @@ pub const UNIX: Workload = Workload {
     name: "unix",
     title: "A Unix socket",
     link: Link::Unix,
-    includes: is_walpost_or_its_limit,
+    includes: is_walpost_or_raw_reader,
     ..TEN_ROWS
 };
 pub const DELAYED: Workload =
@@ -86,7 +86,7 @@ pub const MESSAGES: Workload = Workload {
     name: "messages",
     title: "Messages in place of a table",
     is_messages: true,
-    includes: |tool| is_walpost_or_its_limit(tool) && !tool.is_baseline(),
+    includes: |tool| is_walpost_or_raw_reader(tool) && !tool.is_baseline(),
     ..TEN_ROWS
 };
 

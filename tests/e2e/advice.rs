@@ -50,7 +50,7 @@ impl Shop {
     }
 
     /// Runs a command that is given only the database.
-    fn ask(&self, command: &[&str]) -> Exit {
+    fn with_only_the_url(&self, command: &[&str]) -> Exit {
         Walpost::new(command).args(&["--database-url", &self.db.url]).finish()
     }
 
@@ -96,7 +96,7 @@ fn the_advice_leads_from_any_command_through_a_gap_to_the_same_stream() {
     ] {
         shop.sql(fault);
         shop.write();
-        let last = shop.follow(shop.ask(&[command]).exits(code, &[]).advice());
+        let last = shop.follow(shop.with_only_the_url(&[command]).exits(code, &[]).advice());
         last.exits(0, &["delivery=\"exactly-once\"", "caught up"]);
         shop.assert_flows();
     }
@@ -105,7 +105,7 @@ fn the_advice_leads_from_any_command_through_a_gap_to_the_same_stream() {
     shop.follow(no_gap.exits(4, &["has no gap"]).advice());
     shop.follow(no_gap.advice().choosing("to look for missing events"));
     shop.write();
-    shop.follow(shop.ask(&["status", "--max-lag", "1B"]).exits(1, &["BROKERS"]).advice());
+    shop.follow(shop.with_only_the_url(&["status", "--max-lag", "1B"]).exits(1, &["BROKERS"]).advice());
     shop.assert_flows();
 
     // The stream goes on with the flags that `recover` was told are meant, and with no others.
@@ -144,7 +144,7 @@ fn the_advice_sets_a_pipeline_up_and_takes_it_down() {
     advice.env("WALPOST_NO_PARTITIONS", "true").follow(&shop.db).succeeds();
     let tear_down = || {
         shop.write();
-        shop.follow(shop.ask(&["teardown"]).exits(4, &["not confirmed"]).advice());
+        shop.follow(shop.with_only_the_url(&["teardown"]).exits(4, &["not confirmed"]).advice());
         assert!(!shop.db.slots().contains(&"orders".into()));
         shop.assert_flows();
     };
@@ -154,7 +154,7 @@ fn the_advice_sets_a_pipeline_up_and_takes_it_down() {
     shop.sql(&format!("CREATE PUBLICATION \"Orders\" FOR TABLE {TABLE}"));
     shop.follow(shop.relay(&[]).exits(4, &["slot \"orders\" does not exist"]).advice());
     tear_down();
-    let refused = shop.ask(&[&["parked", "list", "--slot", "other"], &NAMES[..4], RECORD].concat());
+    let refused = shop.with_only_the_url(&[&["parked", "list", "--slot", "other"], &NAMES[..4], RECORD].concat());
     shop.follow(refused.exits(4, &["has no place"]).advice().choosing("to make that place"));
 
     shop.sql("CREATE ROLE oncall LOGIN REPLICATION");
@@ -172,7 +172,7 @@ fn the_advice_sets_a_pipeline_up_and_takes_it_down() {
 #[test]
 fn a_slot_that_is_older_than_its_publication_is_found_by_init_and_replaced() {
     let shop = Shop::new();
-    shop.ask(&["teardown"]).succeeds();
+    shop.with_only_the_url(&["teardown"]).succeeds();
     shop.sql("SELECT pg_create_logical_replication_slot('orders', 'pgoutput')");
     shop.write();
     shop.sql(&format!("CREATE PUBLICATION \"Orders\" FOR TABLE {TABLE}"));
@@ -183,7 +183,7 @@ fn a_slot_that_is_older_than_its_publication_is_found_by_init_and_replaced() {
 #[test]
 fn the_advice_finishes_a_backfill_or_stands_in_for_one() {
     let shop = Shop::new();
-    shop.ask(&["teardown"]).succeeds();
+    shop.with_only_the_url(&["teardown"]).succeeds();
     let backfill = |condition, flags: &[&str]| {
         shop.command("init", &[NAMES, RECORD, flags].concat())
             .args(&["--backfill", condition])
@@ -250,7 +250,7 @@ fn the_advice_makes_room_for_a_poison_event() {
     shop.assert_flows();
 
     let position = shop.db.value("SELECT min(position) FROM walpost.parked");
-    let refused = shop.ask(&["parked", "retry", "--event-id", &position]);
+    let refused = shop.with_only_the_url(&["parked", "retry", "--event-id", &position]);
     shop.follow(refused.exits(4, &["lacks a usable topic"]).advice().choosing("to discard it"));
     shop.relay(PARK).succeeds();
     assert_eq!(shop.db.value("SELECT count(*) FROM walpost.parked"), "1");
@@ -273,12 +273,12 @@ fn each_refused_login_gets_the_advice_for_its_own_cause() {
     shop.postgres.write("pg_hba.conf", rules.as_bytes());
     shop.sql("SELECT pg_reload_conf()");
     shop.outbox.db.url = shop.postgres.url("re%0Alay", "postgres");
-    wait_until("pg_hba.conf is read", || shop.ask(&["status"]).stderr.contains("no pg_hba.conf"));
+    wait_until("pg_hba.conf is read", || shop.with_only_the_url(&["status"]).stderr.contains("no pg_hba.conf"));
     shop.postgres.write("pg_hba.conf", rules.replace("postgres", "all").as_bytes());
-    shop.ask(&["status"]).advice().follow(&shop.db);
-    wait_until("pg_hba.conf is read", || !shop.ask(&["status"]).stderr.contains("no pg_hba.conf"));
+    shop.with_only_the_url(&["status"]).advice().follow(&shop.db);
+    wait_until("pg_hba.conf is read", || !shop.with_only_the_url(&["status"]).stderr.contains("no pg_hba.conf"));
     for cause in ["not permitted to log in", "for role", "permission denied", "for database"] {
-        let refused = shop.ask(&["status"]);
+        let refused = shop.with_only_the_url(&["status"]);
         assert!(refused.stderr.contains(cause), "{cause}: {refused:?}");
         refused.advice().follow(&shop.db);
     }
@@ -379,7 +379,7 @@ fn advice_has_no_secret_and_runs_once_its_variables_are_set() {
     shop.sql("ALTER ROLE postgres PASSWORD 'pg hunter2'");
     shop.postgres.write("pg_hba.conf", b"local all all trust\nhost all all all scram-sha-256\n");
     shop.sql("SELECT pg_reload_conf()");
-    wait_until("a password is needed", || shop.ask(&["status"]).code != Some(0));
+    wait_until("a password is needed", || shop.with_only_the_url(&["status"]).code != Some(0));
     let port = shop.postgres.port;
     let mut shop = shop;
     for url in [

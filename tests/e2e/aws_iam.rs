@@ -10,7 +10,7 @@ const LATER: &str = "2999-01-01T00:00:00Z";
 struct Account {
     outbox: Outbox<'static>,
     rds: MockRds,
-    aws: MockIssuer,
+    aws: MockHttpServer,
 }
 
 /// Answers as STS, the container endpoint and instance metadata do. Each names itself in its key.
@@ -50,7 +50,7 @@ impl Account {
         let outbox = Outbox::plain_on(Postgres::start(settings), Kafka::shared());
         Self {
             rds: MockRds::before(&outbox.postgres),
-            aws: MockIssuer::start(None, answer_as_aws),
+            aws: MockHttpServer::start(None, answer_as_aws),
             outbox,
         }
     }

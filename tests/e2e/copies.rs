@@ -10,7 +10,7 @@ use rdkafka::producer::Producer;
 
 use super::init::assert_flows;
 
-const CHECKPOINTS: &str = "walpost.checkpoints";
+const CHECKPOINT_TOPIC: &str = "walpost.checkpoints";
 const INSERT_POISON: &str =
     "INSERT INTO outbox (topic, key, payload, headers) VALUES ($topic, 'bad', '0', '1')";
 
@@ -23,14 +23,14 @@ fn with_history(outbox: Outbox<'static>) -> Outbox<'static> {
     outbox
 }
 
-fn plain() -> Outbox<'static> {
+fn plain_with_history() -> Outbox<'static> {
     with_history(Outbox::plain_on(Postgres::start(""), Kafka::shared()))
 }
 
 /// The pipeline's records in the checkpoint topic, under its uuid with this suffix.
 fn written(kafka: &Kafka, id: &str, suffix: &str) -> Vec<String> {
     let (key, records) =
-        (Some(format!("{id}{suffix}").into_bytes()), kafka.reader(CHECKPOINTS).all());
+        (Some(format!("{id}{suffix}").into_bytes()), kafka.reader(CHECKPOINT_TOPIC).all());
     records.iter().filter(|record| record.key == key).map(Record::text).collect()
 }
 
@@ -155,7 +155,7 @@ fn copy_as_template(outbox: &mut Outbox, database: &str) -> Database {
 
 /// Starts a copy of the files of a server that is stopped.
 fn copy_files(original: &Postgres) -> Postgres {
-    copied_files(original).started()
+    unstarted_copy(original).started()
 }
 
 /// Starts a copy of the files of a running server. Its processes are held still, as a disk snapshot is atomic.
@@ -166,12 +166,12 @@ fn snapshot_files(original: &Outbox) -> Postgres {
         pids.iter().for_each(|pid| _ = kill(Pid::from_raw(pid.parse().unwrap()), signal));
     };
     signal_all(Signal::SIGSTOP);
-    let copy = copied_files(&original.postgres);
+    let copy = unstarted_copy(&original.postgres);
     signal_all(Signal::SIGCONT);
     copy.started()
 }
 
-fn copied_files(original: &Postgres) -> Postgres {
+fn unstarted_copy(original: &Postgres) -> Postgres {
     let copy = Postgres::create(original.server.bin.clone(), "");
     let script = r#"mv data/postgresql.conf . && rm -r data && cp -a "$0/data" . && rm -f data/postmaster.pid && mv postgresql.conf data"#;
     succeeds(
@@ -218,7 +218,7 @@ fn a_dump_on_another_server_and_a_base_backup_leave_the_original_alone() {
 
 #[test]
 fn copies_on_the_same_server_get_slots_of_their_own() {
-    let mut outbox = plain();
+    let mut outbox = plain_with_history();
     outbox.catch_up(&[EXACTLY_ONCE, &["--topic-template", &outbox.topic]].concat()).succeeds();
     outbox.db.wait_for_inactive_slot();
     let template = copy_as_template(&mut outbox, "Template-1");
@@ -245,7 +245,7 @@ fn copies_on_the_same_server_get_slots_of_their_own() {
 
 #[test]
 fn a_copy_of_the_data_files_is_recognised_before_it_fences_the_original() {
-    let mut outbox = plain();
+    let mut outbox = plain_with_history();
     outbox.postgres.stop("fast");
     let [cold, snapshot, unseen] = [(); 3].map(|()| copy_files(&outbox.postgres));
     outbox.postgres.server.start().unwrap();
@@ -285,7 +285,7 @@ fn a_copy_of_the_data_files_is_recognised_before_it_fences_the_original() {
 
 #[test]
 fn a_snapshot_of_an_idle_original_is_recognised_by_its_leaders_heartbeats() {
-    let outbox = plain();
+    let outbox = plain_with_history();
     let production = Production::start(&outbox);
     let snapshot = snapshot_files(&outbox);
     let staging = Staging::new(snapshot.connect("postgres"));
@@ -299,7 +299,7 @@ fn a_snapshot_of_an_idle_original_is_recognised_by_its_leaders_heartbeats() {
 
 #[test]
 fn two_processes_that_start_after_a_restart_do_not_take_each_other_for_the_original() {
-    let mut outbox = plain();
+    let mut outbox = plain_with_history();
     outbox.restart_postgres("fast");
     let start = || outbox.command("run", &[EXACTLY_ONCE, PARK].concat()).spawn();
     let first = start();
@@ -350,7 +350,7 @@ fn the_printed_steps_keep_a_copy_off_the_originals_topics() {
 
 #[test]
 fn init_fresh_on_the_original_strands_nothing() {
-    let mut outbox = plain();
+    let mut outbox = plain_with_history();
     let id = outbox.pipeline_id();
     outbox.insert(11..=20, 2);
     outbox.init(&["--fresh"]).exits(0, &["is kept"]);
@@ -470,7 +470,7 @@ fn each_refusal_of_init_fresh_has_advice_that_works() {
 #[test]
 fn a_replacement_goes_on_under_a_new_id_and_only_a_possible_failover_fences_the_old_one() {
     for is_dump in [true, false] {
-        let mut outbox = plain();
+        let mut outbox = plain_with_history();
         outbox.insert(11..=20, 2);
         let (id, kafka) = (outbox.pipeline_id(), outbox.kafka);
         let next = match is_dump {

@@ -3,7 +3,7 @@
 use harness::*;
 use nix::sys::signal::Signal;
 
-const CHECKPOINTS: &str = "walpost.checkpoints";
+const CHECKPOINT_TOPIC: &str = "walpost.checkpoints";
 
 fn with(flags: &[&'static str]) -> Vec<&'static str> {
     [EXACTLY_ONCE, flags].concat()
@@ -11,7 +11,7 @@ fn with(flags: &[&'static str]) -> Vec<&'static str> {
 
 fn stored_checkpoint(outbox: &Outbox) -> serde_json::Value {
     let key = Some(outbox.pipeline_id().into_bytes());
-    let records = outbox.kafka.reader(CHECKPOINTS).all();
+    let records = outbox.kafka.reader(CHECKPOINT_TOPIC).all();
     serde_json::from_str(&records.iter().rfind(|record| record.key == key).unwrap().text()).unwrap()
 }
 
@@ -28,7 +28,7 @@ fn kills_inside_a_large_transaction_repeat_nothing() {
     outbox.catch_up(EXACTLY_ONCE).succeeds();
     outbox.assert_delivered(EXACTLY_ONCE, 60_000);
     assert!(stored_checkpoint(&outbox)["position"].as_str().unwrap().ends_with("-0000EA5F"));
-    assert_eq!(outbox.kafka.topic_setting(CHECKPOINTS, "cleanup.policy"), "compact");
+    assert_eq!(outbox.kafka.topic_setting(CHECKPOINT_TOPIC, "cleanup.policy"), "compact");
 }
 
 #[test]
@@ -39,7 +39,7 @@ fn a_rewound_slot_repeats_nothing_when_many_other_checkpoints_follow_its_own() {
     outbox.catch_up(EXACTLY_ONCE).succeeds();
     outbox.restart_postgres("immediate");
     assert!(!outbox.db.has_confirmed(&committed));
-    outbox.kafka.produce(CHECKPOINTS, &[("another pipeline", "{}"); 10_000]);
+    outbox.kafka.produce(CHECKPOINT_TOPIC, &[("another pipeline", "{}"); 10_000]);
     outbox.insert(101..=200, 5);
     outbox.catch_up(EXACTLY_ONCE).succeeds();
     outbox.assert_delivered(EXACTLY_ONCE, 200);
@@ -107,7 +107,7 @@ fn a_mismatched_checkpoint_is_refused_until_recover_replaces_it() {
     ] {
         let mut bad = good.clone();
         bad[field] = value;
-        outbox.kafka.produce(CHECKPOINTS, &[(&id, &bad.to_string())]);
+        outbox.kafka.produce(CHECKPOINT_TOPIC, &[(&id, &bad.to_string())]);
         outbox.catch_up(EXACTLY_ONCE).exits(4, &[says, "Next: "]);
         match field {
             "version" => {
@@ -212,18 +212,18 @@ fn each_missing_acl_is_named_and_waited_for() {
     let ids = "--add --allow-principal User:relay --operation Write --transactional-id walpost- --resource-pattern-type prefixed";
     kafka.tool("AclCommand", &ids.split(' ').collect::<Vec<_>>(), "");
     walpost.wait_for_log("topic \"walpost.checkpoints\" is forbidden");
-    kafka.allow("relay", "Write", CHECKPOINTS);
+    kafka.allow("relay", "Write", CHECKPOINT_TOPIC);
     let advice = walpost.wait().exits(4, &["cannot create topic", "ADMIN_CONFIG"]).advice();
-    kafka.allow("relay", "Create", CHECKPOINTS);
+    kafka.allow("relay", "Create", CHECKPOINT_TOPIC);
     advice.env("ADMIN_CONFIG", &kafka.java_client_properties()).follow(&outbox.db).succeeds();
-    assert_eq!(kafka.topic_setting(CHECKPOINTS, "cleanup.policy"), "compact");
+    assert_eq!(kafka.topic_setting(CHECKPOINT_TOPIC, "cleanup.policy"), "compact");
 
-    kafka.set_topic(CHECKPOINTS, "cleanup.policy", "delete");
+    kafka.set_topic(CHECKPOINT_TOPIC, "cleanup.policy", "delete");
     let refused = outbox.catch_up(EXACTLY_ONCE);
     refused.exits(4, &["cleanup.policy=delete"]).advice().follow(&outbox.db).succeeds();
     let mut walpost = run();
     walpost.wait_for_log("allows Read");
-    kafka.allow("relay", "Read", CHECKPOINTS);
+    kafka.allow("relay", "Read", CHECKPOINT_TOPIC);
     kafka.allow("relay", "Describe", &outbox.topic);
     walpost.wait_for_log(&outbox.topic);
     kafka.allow("relay", "Write", &outbox.topic);

@@ -153,7 +153,7 @@ fn each_form_of_key_store_logs_in_and_its_faults_are_named() {
 #[test]
 fn strimzis_file_gets_a_token_from_an_issuer_that_its_own_store_vouches_for() {
     let (outbox, stores) = (Outbox::new(), Stores::new());
-    let issuer = MockIssuer::start(Some(&stores.0), |_| {
+    let issuer = MockHttpServer::start(Some(&stores.0), |_| {
         (200, format!(r#"{{"access_token": "{}"}}"#, unsigned_token("admin", 600)))
     });
     let properties = stores.properties(&format!(

@@ -4,12 +4,12 @@ use std::net::TcpListener;
 
 use harness::*;
 
-const CHECKPOINTS: &str = "walpost.checkpoints";
+const CHECKPOINT_TOPIC: &str = "walpost.checkpoints";
 
 fn wait_for_checkpoint(outbox: &Outbox) {
     let key = Some(outbox.pipeline_id().into_bytes());
     wait_until("the checkpoint is in Kafka", || {
-        outbox.kafka.reader(CHECKPOINTS).all().iter().any(|record| record.key == key)
+        outbox.kafka.reader(CHECKPOINT_TOPIC).all().iter().any(|record| record.key == key)
     });
 }
 
@@ -26,35 +26,35 @@ fn the_checkpoint_topic_suits_hosted_kafka_and_is_mended_by_a_running_leader() {
     let mut leader = outbox.stream(EXACTLY_ONCE);
     leader.wait_for_log("the pipeline is now");
     outbox.db.wait_for_slot();
-    assert_eq!(kafka.topic_setting(CHECKPOINTS, "segment.bytes"), "52428800");
+    assert_eq!(kafka.topic_setting(CHECKPOINT_TOPIC, "segment.bytes"), "52428800");
 
     // Some clusters let nobody choose the size of a segment.
     kafka.set_least_segment_bytes(1 << 40);
-    kafka.delete_topic(CHECKPOINTS);
+    kafka.delete_topic(CHECKPOINT_TOPIC);
     leader.wait_for_log("writing the checkpoint again");
     wait_for_checkpoint(&outbox);
-    assert_eq!(kafka.topic_setting(CHECKPOINTS, "cleanup.policy"), "compact");
+    assert_eq!(kafka.topic_setting(CHECKPOINT_TOPIC, "cleanup.policy"), "compact");
     outbox.insert(11..=20, 1);
     outbox.db.wait_for_slot();
-    kafka.set_topic(CHECKPOINTS, "cleanup.policy", "compact,delete");
+    kafka.set_topic(CHECKPOINT_TOPIC, "cleanup.policy", "compact,delete");
     leader.wait_for_log("cleanup.policy=compact,delete");
-    kafka.set_topic(CHECKPOINTS, "cleanup.policy", "compact");
+    kafka.set_topic(CHECKPOINT_TOPIC, "cleanup.policy", "compact");
     leader.terminate().succeeds();
 
     // These ACLs neither show the topic's settings nor let walpost create it.
     let acls = format!(
         "--add --allow-principal User:relay --operation Write --resource-pattern-type prefixed \
-         --transactional-id walpost- --topic {CHECKPOINTS} --topic {}",
+         --transactional-id walpost- --topic {CHECKPOINT_TOPIC} --topic {}",
         outbox.topic
     );
     kafka.tool("AclCommand", &acls.split(' ').collect::<Vec<_>>(), "");
-    kafka.allow("relay", "Read", CHECKPOINTS);
+    kafka.allow("relay", "Read", CHECKPOINT_TOPIC);
     let as_relay =
         |command| outbox.command_over_sasl(&[command], "PLAIN", PASSWORD).args(EXACTLY_ONCE);
     let mut leader = as_relay("run").spawn();
     outbox.insert(21..=30, 1);
     outbox.db.wait_for_slot();
-    kafka.delete_topic(CHECKPOINTS);
+    kafka.delete_topic(CHECKPOINT_TOPIC);
     leader.wait_for_log("the checkpoint topic has been deleted");
     assert!(!leader.log().contains("seems not to have"));
     let doctor = as_relay("doctor").finish();
@@ -65,13 +65,13 @@ fn the_checkpoint_topic_suits_hosted_kafka_and_is_mended_by_a_running_leader() {
     leader.wait_for_log("writing the checkpoint again");
     wait_for_checkpoint(&outbox);
 
-    kafka.recreate_topic(CHECKPOINTS, 1, &[]);
+    kafka.recreate_topic(CHECKPOINT_TOPIC, 1, &[]);
     leader.wait_for_log("seems not to have cleanup.policy=compact");
     wait_for_checkpoint(&outbox);
-    let before = kafka.end_offset(CHECKPOINTS);
-    wait_until("five heartbeats have passed", || kafka.end_offset(CHECKPOINTS) >= before + 5);
+    let before = kafka.end_offset(CHECKPOINT_TOPIC);
+    wait_until("five heartbeats have passed", || kafka.end_offset(CHECKPOINT_TOPIC) >= before + 5);
     let mut keyless = 0;
-    kafka.reader(CHECKPOINTS).for_each(|record| keyless += u32::from(record.key.is_none()));
+    kafka.reader(CHECKPOINT_TOPIC).for_each(|record| keyless += u32::from(record.key.is_none()));
     assert_eq!(keyless, 1);
     leader
         .terminate()
@@ -100,7 +100,7 @@ fn a_broker_that_is_down_costs_the_checkpoint_topic_no_replica_and_is_named_as_a
     kafka.stop(2);
     outbox.insert(1..=10, 1);
     outbox.catch_up(EXACTLY_ONCE).succeeds();
-    assert_eq!(kafka.replicas(CHECKPOINTS), 3);
+    assert_eq!(kafka.replicas(CHECKPOINT_TOPIC), 3);
 
     outbox.topic = needs_all;
     outbox.insert(1..=1, 1);

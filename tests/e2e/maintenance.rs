@@ -34,7 +34,7 @@ fn actions(session: &Database) -> Vec<String> {
 }
 
 /// Moves the horizon as a leader does, so that the next round drops what is detached.
-fn deliver(outbox: &Outbox) {
+fn advance_horizon(outbox: &Outbox) {
     outbox.sql("UPDATE walpost.progress SET horizon = pg_current_xact_id(), noted_by = pg_current_xact_id()");
 }
 
@@ -64,7 +64,7 @@ fn maintenance_follows_the_table_through_renames_under_any_session_settings() {
         for (days, change) in (11..).zip(changes) {
             outbox.sql(change);
             leave_work(&outbox, days);
-            deliver(&outbox);
+            advance_horizon(&outbox);
             assert_eq!(actions(&odd), ["dropped", "made", "detached"], "{change}");
             if change.ends_with("TO events") {
                 let newest = format!(
@@ -123,7 +123,7 @@ fn where_a_privilege_is_missing_the_advice_of_maintain_and_of_the_doctor_works()
     for (days, (change, says)) in (10..).zip(changes) {
         outbox.sql(&change);
         leave_work(&outbox, days);
-        deliver(&outbox);
+        advance_horizon(&outbox);
         let advice = match days % 2 {
             0 => outbox.maintain().exits(4, &[says]).advice(),
             _ => outbox.command("doctor", &[]).finish().advice_about(says),

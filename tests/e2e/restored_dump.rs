@@ -6,8 +6,8 @@ use std::time::Duration;
 use harness::*;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
-const CHECKPOINTS: &str = "walpost.checkpoints";
-const PATIENCE: Duration = Duration::from_secs(30);
+const CHECKPOINT_TOPIC: &str = "walpost.checkpoints";
+const KAFKA_TIMEOUT: Duration = Duration::from_secs(30);
 
 fn move_to_another_cluster(outbox: &mut Outbox) {
     let next = Postgres::start("");
@@ -22,10 +22,10 @@ fn leave_transaction_open(outbox: &Outbox) -> BaseProducer {
     let (id, mut config) = (outbox.pipeline_id(), outbox.kafka.client_config());
     config.set("transactional.id", format!("walpost-{id}"));
     let leader: BaseProducer = config.set("transaction.timeout.ms", "600000").create().unwrap();
-    leader.init_transactions(PATIENCE).and_then(|()| leader.begin_transaction()).unwrap();
+    leader.init_transactions(KAFKA_TIMEOUT).and_then(|()| leader.begin_transaction()).unwrap();
     leader.send(BaseRecord::to(&outbox.topic).key("k1").payload("11")).unwrap();
-    leader.send(BaseRecord::to(CHECKPOINTS).key(&id).payload(r#"{"version":99}"#)).unwrap();
-    leader.flush(PATIENCE).unwrap();
+    leader.send(BaseRecord::to(CHECKPOINT_TOPIC).key(&id).payload(r#"{"version":99}"#)).unwrap();
+    leader.flush(KAFKA_TIMEOUT).unwrap();
     leader
 }
 
@@ -44,7 +44,7 @@ fn recover_gets_past_an_acl_and_waits_for_the_former_leaders_transaction() {
 
     // A checkpoint that may not be read is not taken for one that is missing.
     let forbidden = "\"walpost.checkpoints\" is forbidden";
-    kafka.allow("relay", "Describe", CHECKPOINTS);
+    kafka.allow("relay", "Describe", CHECKPOINT_TOPIC);
     let doctor = as_relay(&outbox, &["doctor"]);
     assert!(doctor.exits(1, &["found 1 problem"]).stdout.contains(forbidden), "{doctor:?}");
     move_to_another_cluster(&mut outbox);
@@ -55,7 +55,7 @@ fn recover_gets_past_an_acl_and_waits_for_the_former_leaders_transaction() {
     let former_leader = leave_transaction_open(&outbox);
     let waited = as_relay(&outbox, &["recover", "--json", "-X", "transaction.timeout.ms=5000"]);
     let advice = waited.exits(5, &["a Kafka transaction stays open"]).advice();
-    former_leader.abort_transaction(PATIENCE).unwrap();
+    former_leader.abort_transaction(KAFKA_TIMEOUT).unwrap();
     assert_eq!(advice.env("KAFKA_SASL_PASSWORD", PASSWORD).follow(&outbox.db).json()["sent"], 10);
     outbox.insert(21..=30, 2);
     outbox.catch_up_over_sasl("PLAIN", PASSWORD).args(EXACTLY_ONCE).finish().succeeds();

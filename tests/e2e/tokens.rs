@@ -8,7 +8,7 @@ use harness::*;
 use serde_json::json;
 
 const INSERT: &str = "INSERT INTO outbox (topic, key, payload) VALUES ($topic, $key, '$n')";
-const CHATTY: [&str; 4] = ["--log-level", "debug", "-X", "debug=all"];
+const DEBUG_LOGS: [&str; 4] = ["--log-level", "debug", "-X", "debug=all"];
 
 fn outbox() -> Outbox<'static> {
     Outbox::plain_on(Postgres::start(""), Kafka::shared())
@@ -84,7 +84,7 @@ fn every_command_and_client_logs_in_with_the_token_and_shows_none() {
     let token_command = format!("TOKEN=hunter2; {}", files.token_command(600));
     let finish = |command: &[&str]| {
         let flags = ["--kafka-token-command", &token_command];
-        let exit = walpost(&outbox, command).args(&flags).args(&CHATTY).finish();
+        let exit = walpost(&outbox, command).args(&flags).args(&DEBUG_LOGS).finish();
         assert_no_secret(&exit);
         exit
     };
@@ -129,7 +129,7 @@ fn a_command_that_is_down_is_waited_for_and_shown() {
 fn a_token_file_is_read_again_when_it_changes() {
     let (outbox, files) = (outbox(), SecretFiles::new());
     let run =
-        || walpost(&outbox, &["run", "--kafka-token-file", &files.path("token")]).args(&CHATTY);
+        || walpost(&outbox, &["run", "--kafka-token-file", &files.path("token")]).args(&DEBUG_LOGS);
     run().finish().exits(2, &["cannot read"]);
     outbox.insert(1..=10, 2);
     files.write("token", "hunter2");
@@ -168,7 +168,7 @@ fn issue_to(basic: &'static str) -> impl Fn(&str) -> (u16, String) {
 #[test]
 fn oidc_is_waited_for_in_an_outage_follows_a_new_secret_and_stops_at_a_first_refusal() {
     let (outbox, files, authority) = (outbox(), SecretFiles::new(), Authority::new());
-    let issuer = MockIssuer::start(Some(&authority), issue_to(BASIC[1]));
+    let issuer = MockHttpServer::start(Some(&authority), issue_to(BASIC[1]));
     let write_secret = |secret| {
         let properties = format!(
             "sasl.oauthbearer.method=OIDC\nsasl.oauthbearer.token.endpoint.url={}/token?key=hunter2\n\
@@ -182,7 +182,7 @@ fn oidc_is_waited_for_in_an_outage_follows_a_new_secret_and_stops_at_a_first_ref
     let proxy = Proxy::recording(&broker);
     let run = || {
         let flags = ["run", "--kafka-config", &files.path("kafka")];
-        walpost_at(&outbox, &format!("127.0.0.1:{}", proxy.port), &flags).args(&CHATTY)
+        walpost_at(&outbox, &format!("127.0.0.1:{}", proxy.port), &flags).args(&DEBUG_LOGS)
     };
     let trust = ["-X", &format!("https.ca.location={}", authority.path("root.crt"))];
     write_secret("hunter2");

@@ -8,7 +8,7 @@ use tempfile::TempDir;
 use crate::background::BackgroundProcess;
 use crate::certificates::Authority;
 use crate::environment::{free_port, installed};
-use crate::issuer::MockIssuer;
+use crate::http_server::MockHttpServer;
 use crate::wait::wait_until;
 use crate::web::{http, http_with_json};
 
@@ -39,21 +39,21 @@ struct State {
 }
 
 pub struct MockRegistry {
-    server: MockIssuer,
+    server: MockHttpServer,
     state: Arc<Mutex<State>>,
 }
 
 impl MockRegistry {
     pub fn start() -> Self {
-        Self::around(MockIssuer::start(None, |_| (503, String::new())))
+        Self::around(MockHttpServer::start(None, |_| (503, String::new())))
     }
 
     /// It speaks HTTPS, and demands a client certificate from the same authority.
     pub fn with_tls(authority: &Authority) -> Self {
-        Self::around(MockIssuer::with_tls(Some(authority.acceptor(true)), |_| (503, String::new())))
+        Self::around(MockHttpServer::with_tls(Some(authority.acceptor(true)), |_| (503, String::new())))
     }
 
-    fn around(server: MockIssuer) -> Self {
+    fn around(server: MockHttpServer) -> Self {
         let state = Arc::<Mutex<State>>::default();
         let shared = Arc::clone(&state);
         server.answer_with(move |request| shared.lock().unwrap().answer(request));

@@ -16,12 +16,12 @@ struct State {
     requests: Vec<String>,
 }
 
-pub struct MockIssuer {
+pub struct MockHttpServer {
     pub url: String,
     state: Arc<Mutex<State>>,
 }
 
-impl MockIssuer {
+impl MockHttpServer {
     /// `answer` gets each request's whole text, and gives a status and a body. With an authority it speaks HTTPS.
     pub fn start(
         authority: Option<&Authority>,
