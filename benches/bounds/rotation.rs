@@ -55,7 +55,7 @@ pub fn measure(table: &mut Table) {
 
 impl Case {
     fn new(secret: Secret, kafka_user: &'static str) -> Self {
-        let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+        let outbox = Outbox::plain();
         outbox.postgres.require_password();
         ScramUsers(outbox.kafka).set_password(kafka_user, "hunter2");
         Self { secret, outbox, files: SecretFiles::new(), kafka_user }

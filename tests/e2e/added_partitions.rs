@@ -22,7 +22,7 @@ fn assert_placed_by_the_new_count(records: &[Record]) {
 #[test]
 fn five_seconds_after_partitions_are_added_the_new_count_places_every_key() {
     let mut pipelines = MODES.map(|mode| {
-        let mut outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+        let mut outbox = Outbox::plain();
         outbox.topic = outbox.kafka.create_topic(2, &[]);
         let walpost = outbox.stream(mode);
         outbox.insert(1..=20, 20);
@@ -43,7 +43,7 @@ fn five_seconds_after_partitions_are_added_the_new_count_places_every_key() {
 
 #[test]
 fn a_long_replay_uses_partitions_that_are_added_while_it_runs() {
-    let mut outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+    let mut outbox = Outbox::plain();
     outbox.topic = outbox.kafka.create_topic(2, &[]);
     outbox.insert(1..=60, 20);
     let replay = outbox.command("replay", &["--all", "--rate", "10"]).spawn();
@@ -60,7 +60,7 @@ fn a_long_replay_uses_partitions_that_are_added_while_it_runs() {
 
 #[test]
 fn partition_counts_are_refreshed_in_the_background_in_one_request() {
-    let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+    let outbox = Outbox::plain();
     let topics: Vec<_> = (0..5).map(|_| outbox.kafka.create_topic(1, &[])).collect();
     let insert =
         format!("INSERT INTO outbox (topic) SELECT unnest('{{{}}}'::text[])", topics.join(","));

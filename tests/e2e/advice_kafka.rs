@@ -2,13 +2,9 @@
 
 use harness::*;
 
-fn plain() -> Outbox<'static> {
-    Outbox::plain_on(Postgres::start(""), Kafka::shared())
-}
-
 #[test]
 fn status_leads_through_doctor_to_the_topic_that_a_running_leader_waits_for() {
-    let mut outbox = plain();
+    let mut outbox = Outbox::plain();
     outbox.topic = unique("absent");
     let mut leader = outbox.stream(&[]);
     outbox.insert(1..=3, 1);
@@ -26,7 +22,7 @@ fn status_leads_through_doctor_to_the_topic_that_a_running_leader_waits_for() {
 /// The broker is alone, so this cannot take the step in prose, which gives the topic three replicas.
 #[test]
 fn doctors_commands_raise_and_lower_min_insync_replicas() {
-    let outbox = plain();
+    let outbox = Outbox::plain();
     outbox.insert(1..=3, 1);
     for (finding, way, after) in
         [("min.insync.replicas=1, so", "three replicas", "2"), ("and only 1", "make do", "1")]
@@ -43,7 +39,7 @@ fn doctors_commands_raise_and_lower_min_insync_replicas() {
 
 #[test]
 fn the_acls_that_doctor_and_replay_advise_let_events_through() {
-    let mut outbox = plain();
+    let mut outbox = Outbox::plain();
     let as_relay = |outbox: &Outbox, words: &[&str]| {
         outbox.command_over_sasl(words, "PLAIN", PASSWORD).finish()
     };
@@ -69,7 +65,7 @@ fn the_acls_that_doctor_and_replay_advise_let_events_through() {
 
 #[test]
 fn recover_gives_the_command_that_creates_a_missing_topic() {
-    let mut outbox = plain();
+    let mut outbox = Outbox::plain();
     outbox.topic = unique("absent");
     outbox.drop_slot();
     outbox.insert(1..=3, 1);

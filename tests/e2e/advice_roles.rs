@@ -52,7 +52,7 @@ fn an_operator_is_led_to_the_grants_and_the_position_that_release_a_parked_event
 /// the role a member, and not that RDS then lets the role replicate.
 #[test]
 fn the_grant_for_amazon_rds_runs_as_it_is_printed() {
-    let mut outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+    let mut outbox = Outbox::plain();
     outbox.sql("CREATE ROLE rds_replication; CREATE ROLE \"Re lay\" LOGIN");
     outbox.db.url = outbox.postgres.url("Re%20lay", "postgres");
     outbox.catch_up(&[]).exits(4, &[]).advice().choosing("on Amazon RDS").follow(&outbox.db);

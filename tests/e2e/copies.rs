@@ -24,7 +24,7 @@ fn with_history(outbox: Outbox<'static>) -> Outbox<'static> {
 }
 
 fn plain_with_history() -> Outbox<'static> {
-    with_history(Outbox::plain_on(Postgres::start(""), Kafka::shared()))
+    with_history(Outbox::plain())
 }
 
 /// The pipeline's records in the checkpoint topic, under its uuid with this suffix.
@@ -317,7 +317,7 @@ fn two_processes_that_start_after_a_restart_do_not_take_each_other_for_the_origi
 
 #[test]
 fn the_printed_steps_keep_a_copy_off_the_originals_topics() {
-    let mut outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+    let mut outbox = Outbox::plain();
     outbox.insert(1..=2, 1);
     outbox.sql("ALTER TABLE outbox RENAME TO events");
     outbox.catch_up(&[]).succeeds();

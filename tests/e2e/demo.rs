@@ -75,7 +75,7 @@ fn keep_prints_commands_that_work_and_leaves_nothing_however_it_ends() {
 #[test]
 fn a_look_up_through_the_bootstrap_address_does_not_wait_for_the_controller() {
     let mock = rdkafka::mocking::MockCluster::new(1).unwrap();
-    let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+    let outbox = Outbox::plain();
     mock.create_topic(&outbox.topic, 1, 1).unwrap();
     outbox.insert(1..=1, 1);
     let run = Walpost::new(&["run", "--until-caught-up", "--database-url", &outbox.db.url]);

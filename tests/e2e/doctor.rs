@@ -127,7 +127,7 @@ fn it_finds_a_publication_that_was_created_after_its_slot() {
 /// Only the providers' settings and roles are imitated.
 #[test]
 fn the_traps_of_managed_postgres_are_named_with_the_providers_own_fix() {
-    let mut outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+    let mut outbox = Outbox::plain();
     let doctor = |outbox: &Outbox, setting: &str| {
         let options = format!("-c {setting}");
         outbox.command("doctor", &[]).env("PGOPTIONS", &options).finish().stdout

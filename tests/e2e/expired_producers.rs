@@ -102,7 +102,7 @@ fn no_command_reorders_events_on_a_broker_that_expires_producer_ids_at_once() {
 
 #[test]
 fn keys_keep_their_order_while_their_topic_is_repeatedly_recreated() {
-    let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+    let outbox = Outbox::plain();
     // Small batches and quick retries give one batch the most chances to pass another.
     let properties = ["batch.num.messages=1", "retry.backoff.ms=1", "retry.backoff.max.ms=1"];
     let _walpost = outbox.stream(&properties.map(|property| ["-X", property]).concat());
@@ -122,7 +122,7 @@ fn keys_keep_their_order_while_their_topic_is_repeatedly_recreated() {
 #[test]
 fn a_topic_that_is_deleted_under_load_is_waited_for_and_its_waiting_events_all_arrive() {
     for mode in MODES {
-        let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+        let outbox = Outbox::plain();
         let mut walpost = outbox.stream(mode);
         outbox.insert(1..=100, 5);
         outbox.db.wait_for_slot();
@@ -140,7 +140,7 @@ fn a_topic_that_is_deleted_under_load_is_waited_for_and_its_waiting_events_all_a
 /// Order rests on how librdkafka treats a paused partition, so this watches what it really sends.
 #[test]
 fn librdkafka_never_has_two_batches_of_a_partition_in_flight() {
-    let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+    let outbox = Outbox::plain();
     // With this setting librdkafka loses the topic's metadata once a second, and then holds records
     // back until it has the metadata again.
     let walpost =

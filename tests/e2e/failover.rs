@@ -143,7 +143,7 @@ fn a_promotion_that_loses_delivered_commits_is_a_fork() {
 #[test]
 fn a_copy_restored_on_the_same_timeline_is_a_fork() {
     for mode in MODES {
-        let mut outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+        let mut outbox = Outbox::plain();
         outbox.catch_up(mode).succeeds();
         outbox.postgres.stop("fast");
         let files = |from, to| {
@@ -178,7 +178,7 @@ fn a_copy_restored_on_the_same_timeline_is_a_fork() {
 
 #[test]
 fn a_promotion_without_the_slot_is_a_gap_even_after_the_slot_is_recreated() {
-    let mut outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+    let mut outbox = Outbox::plain();
     let standby = standby_of(&mut outbox, "");
     let walpost = outbox.stream(&[]);
     outbox.postgres.stop("fast");

@@ -3,10 +3,6 @@
 use harness::*;
 use nix::sys::signal::Signal;
 
-fn recorded() -> Outbox<'static> {
-    Outbox::plain_on(Postgres::start(""), Kafka::shared())
-}
-
 fn unrecorded() -> Outbox<'static> {
     Outbox::unrecorded_on(Postgres::start(""), Kafka::shared())
 }
@@ -36,7 +32,7 @@ const SILENT_LOSSES: [(&str, &str, &str); 3] = [
 #[test]
 fn briefly_unpublishing_the_outbox_stops_the_stream_before_the_gap() {
     for (before, after, says) in SILENT_LOSSES {
-        for outbox in [recorded(), unrecorded()] {
+        for outbox in [Outbox::plain(), unrecorded()] {
             let walpost = outbox.stream(&[]);
             outbox.insert(1..=10, 1);
             outbox.sql(&format!("{before}; {LOST}; {after}"));
@@ -50,7 +46,7 @@ fn briefly_unpublishing_the_outbox_stops_the_stream_before_the_gap() {
 #[test]
 fn briefly_unpublishing_the_outbox_while_walpost_is_stopped_is_found_at_the_next_start() {
     for (before, after, says) in SILENT_LOSSES {
-        let outbox = recorded();
+        let outbox = Outbox::plain();
         outbox.insert(1..=10, 1);
         outbox.sql(&format!(
             "{before}; {}; {after}",
@@ -67,7 +63,7 @@ fn briefly_unpublishing_the_outbox_while_walpost_is_stopped_is_found_at_the_next
 
 #[test]
 fn recover_clears_a_reported_gap_that_lost_no_event() {
-    let outbox = recorded();
+    let outbox = Outbox::plain();
     outbox.insert(1..=10, 1);
     outbox.sql("CREATE ROLE new_owner; ALTER PUBLICATION walpost OWNER TO new_owner");
     outbox.catch_up(&[]).exits(4, &["has changed"]);
@@ -134,7 +130,7 @@ fn routine_schema_changes_are_not_reported_as_a_gap() {
 
 #[test]
 fn the_slot_waits_for_a_change_of_the_publication_that_is_not_visible_yet() {
-    let outbox = recorded();
+    let outbox = Outbox::plain();
     let mut walpost = outbox.stream(&[]);
     // While the synchronous standby is missing, a commit is in the WAL and affects decoding, but
     // other sessions cannot see it yet.
@@ -207,7 +203,7 @@ fn a_slot_that_someone_else_advanced_or_recreated_is_noticed() {
     let recreate = "SELECT pg_drop_replication_slot('walpost'); SELECT pg_create_logical_replication_slot('walpost', 'pgoutput')";
     for change in ["SELECT pg_replication_slot_advance('walpost', pg_current_wal_lsn())", recreate]
     {
-        let outbox = recorded();
+        let outbox = Outbox::plain();
         outbox.insert(1..=10, 1);
         outbox.catch_up(&[]).succeeds();
         outbox.sql(LOST);
@@ -232,7 +228,7 @@ fn a_slot_that_someone_else_advanced_or_recreated_is_noticed() {
 
 #[test]
 fn an_advance_over_a_single_commit_record_is_noticed_after_a_clean_stop() {
-    let outbox = recorded();
+    let outbox = Outbox::plain();
     let open = outbox.postgres.connect("postgres");
     open.execute(&outbox.with_topic(&format!("BEGIN; {LOST}")));
     outbox.insert(1..=10, 1);

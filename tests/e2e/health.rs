@@ -35,7 +35,7 @@ fn recorded(outbox: &Outbox) -> String {
 
 #[test]
 fn everything_shows_the_wait_for_a_misspelt_topic_until_one_command_ends_it() {
-    let mut outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+    let mut outbox = Outbox::plain();
     let (meant, misspelt) = (outbox.topic.clone(), format!("X{}", outbox.topic));
     let mut leader = outbox.listening(&[]);
     leader.wait_for_state(200, "streaming");
@@ -172,7 +172,7 @@ fn a_wait_for_kafka_is_recorded_without_its_address_and_ends_on_an_idle_leader()
 
 #[test]
 fn a_leader_that_breaks_or_cannot_reconnect_records_why_and_a_mistaken_start_does_not() {
-    let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+    let outbox = Outbox::plain();
     outbox.insert(1..=2, 1);
     outbox.catch_up(&["--payload-column", "absent"]).exits(4, &[]);
     status(&outbox, &[]).succeeds();
@@ -200,7 +200,7 @@ fn a_leader_that_breaks_or_cannot_reconnect_records_why_and_a_mistaken_start_doe
 
 #[test]
 fn pipelines_with_one_slot_name_have_different_labels_which_last() {
-    let mut outboxes = [(); 2].map(|()| Outbox::plain_on(Postgres::start(""), Kafka::shared()));
+    let mut outboxes = [(); 2].map(|()| Outbox::plain());
     let label = |walpost: &Listening| {
         walpost.wait_for("postgres_up", |up| up == 1.0);
         let metrics = walpost.get("/metrics").1;

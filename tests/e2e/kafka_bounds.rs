@@ -9,7 +9,7 @@ const PROTOCOL: &[&str] = &["--log-level", "debug", "-X", "debug=protocol"];
 #[test]
 fn throttling_for_longer_than_the_timeout_is_not_taken_for_silence() {
     let pipelines = MODES.map(|mode| {
-        let (mut outbox, client) = (Outbox::plain_on(Postgres::start(""), Kafka::shared()), unique("client"));
+        let (mut outbox, client) = (Outbox::plain(), unique("client"));
         outbox.topic = outbox.kafka.create_topic(4, &[]);
         outbox.kafka.set_quota(&client, 20_000);
         outbox.sql(
@@ -66,7 +66,7 @@ fn refusals_that_a_topics_settings_foretell_cost_no_producer_and_no_event_is_jud
 #[test]
 fn only_the_first_of_many_missing_topics_is_asked_for_again_and_again() {
     for mode in MODES {
-        let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+        let outbox = Outbox::plain();
         let missing = unique("missing");
         outbox.sql(&format!(
             "INSERT INTO outbox (topic) SELECT '{missing}-' || n FROM generate_series(1, 20) n"

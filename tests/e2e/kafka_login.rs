@@ -79,7 +79,7 @@ fn a_listener_that_wants_tls_and_sasl_is_named_as_the_cause() {
 
 #[test]
 fn an_idle_leader_whose_producers_keep_failing_never_says_that_events_flow() {
-    let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+    let outbox = Outbox::plain();
     let users = ScramUsers(outbox.kafka);
     users.set_password("without-acls", "hunter2");
     let properties = users.properties("without-acls", "hunter2");

@@ -170,7 +170,7 @@ fn a_broker_that_is_out_of_reach_or_drops_a_large_request_is_named() {
 
 #[test]
 fn an_address_can_name_the_protocol_and_a_login_with_no_token_is_refused_at_once() {
-    let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+    let outbox = Outbox::plain();
     let brokers = format!("SASL_SSL://{}", outbox.kafka.secure_broker());
     let root = format!("ssl.ca.location={}", outbox.kafka.root_certificate());
     let command = |words: &[&str], mechanism: &str, password: &str| {

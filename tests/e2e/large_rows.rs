@@ -60,7 +60,7 @@ fn large_empty_and_null_values_are_parked_and_released_unchanged_on_either_schem
 #[test]
 fn a_large_row_is_compared_and_sent_whole_and_one_that_run_skipped_is_reported() {
     for column_type in ["json", "bytea"] {
-        let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+        let outbox = Outbox::plain();
         let typed = |json: String| match column_type {
             "json" => json,
             _ => format!("convert_to({json}::text, 'UTF8')"),

@@ -205,7 +205,7 @@ fn a_partition_or_a_timestamp_that_kafka_cannot_take_is_poison_and_parking_keeps
 
 #[test]
 fn a_shadow_on_a_second_slot_touches_none_of_the_real_topics() {
-    let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+    let outbox = Outbox::plain();
     let prefix = unique("shadow") + ".";
     let [shadow, dead_letters] =
         [&outbox.topic, "walpost.dead-letter"].map(|name| format!("{prefix}{name}"));

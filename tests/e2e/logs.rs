@@ -7,7 +7,7 @@ use harness::*;
 #[test]
 fn a_log_that_nobody_reads_stops_neither_the_stream_nor_a_signal() {
     for is_read_at_last in [false, true] {
-        let (outbox, port) = (Outbox::plain_on(Postgres::start(""), Kafka::shared()), free_port());
+        let (outbox, port) = (Outbox::plain(), free_port());
         let chatty = ["--log-level", "debug", "-X", "debug=all", "-X", "batch.num.messages=1"];
         let run = outbox.run(&chatty).args(&["--listen", &format!("127.0.0.1:{port}")]);
         let (process, log) = run.spawn_into_pipe();
@@ -31,7 +31,7 @@ fn a_log_that_nobody_reads_stops_neither_the_stream_nor_a_signal() {
 
 #[test]
 fn many_poison_events_are_summarised_and_all_recorded() {
-    let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+    let outbox = Outbox::plain();
     outbox.sql("INSERT INTO outbox (topic) SELECT 'a b' FROM generate_series(1, 1000)");
     let run = outbox.catch_up(&["--on-poison", "skip"]);
     run.exits(

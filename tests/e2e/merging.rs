@@ -7,7 +7,7 @@ const BILLING: [&str; 6] = ["--table", "billing", "--slot", "billing", "--public
 
 #[test]
 fn a_pipeline_takes_on_a_second_table_and_keeps_the_positions_of_its_events() {
-    let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+    let outbox = Outbox::plain();
     outbox.init(&["--delete-after", "1d"]).succeeds();
     outbox
         .init(&["--table", "outbox", "--table", "public.outbox"])
@@ -89,7 +89,7 @@ fn merged_pipelines_lose_repeat_and_reorder_nothing() {
 
 #[test]
 fn the_pipeline_with_the_higher_epoch_is_the_one_that_stays() {
-    let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+    let outbox = Outbox::plain();
     outbox.init(&[&BILLING[..], &["--no-partitions"]].concat()).succeeds();
     outbox.sql("SELECT pg_drop_replication_slot('billing')");
     outbox.init(&["--merge", "billing"]).exits(4, &["is gone", "pipeline of slot \"billing\""]);
@@ -120,7 +120,7 @@ fn a_pipeline_of_messages_takes_over_the_table_of_another() {
 
 #[test]
 fn a_gap_in_the_middle_of_a_merge_is_closed_only_with_consent_to_duplicates() {
-    let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+    let outbox = Outbox::plain();
     outbox.init(&[&BILLING[..], &["--no-partitions"]].concat()).succeeds();
     let merge = || outbox.command("init", &["--merge", "billing"]).finish();
     outbox.catch_up(&[&BILLING, EXACTLY_ONCE].concat()).succeeds();

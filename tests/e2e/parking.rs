@@ -105,7 +105,7 @@ fn a_released_event_gives_the_same_record_as_a_streamed_one() {
 #[test]
 fn each_kind_of_poison_is_parked_and_one_with_no_key_parks_alone() {
     for mode in MODES {
-        let mut outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+        let mut outbox = Outbox::plain();
         outbox.topic = outbox.kafka.create_topic(1, &[("cleanup.policy", "compact")]);
         outbox.sql("ALTER TABLE outbox ALTER topic DROP NOT NULL; BEGIN");
         outbox.insert(1..=100, 5);
@@ -182,7 +182,7 @@ fn a_missing_topic_is_parked_as_one_queue_and_stops_no_other_topic() {
 
 #[test]
 fn a_forbidden_topic_is_parked_whether_it_is_hidden_or_only_closed_to_writes() {
-    let mut outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+    let mut outbox = Outbox::plain();
     let prefix = unique("acl");
     let topics = ["hidden", "closed", "open"].map(|name| format!("{prefix}-{name}"));
     for topic in &topics {

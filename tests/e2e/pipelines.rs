@@ -34,7 +34,7 @@ fn pipelines_with_their_own_tables_and_slots_run_and_fail_independently() {
 
 #[test]
 fn a_command_in_the_wrong_database_is_sent_to_the_slots_own() {
-    let mut outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+    let mut outbox = Outbox::plain();
     outbox.sql("CREATE DATABASE other");
     outbox.insert(1..=2, 1);
     let right = std::mem::replace(&mut outbox.db, outbox.postgres.connect("other"));

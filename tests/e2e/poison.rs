@@ -120,7 +120,7 @@ fn the_topic_decides_what_is_too_large() {
 
 #[test]
 fn an_event_that_compression_makes_fit_is_not_skipped_however_the_property_is_spelt() {
-    let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+    let outbox = Outbox::plain();
     let names = ["compression.codec", "topic.compression.type", "topic.compression.codec"];
     for (count, name) in (1..).zip(names) {
         outbox.sql("INSERT INTO outbox (topic, payload) VALUES ($topic, rpad('1', 2000000)::json)");

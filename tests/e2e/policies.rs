@@ -10,7 +10,7 @@ fn dead_letters_to(topic: &str) -> [&str; 4] {
 
 /// Its topic refuses [`INSERT_REFUSED`], which is so close to the bound that only the broker can tell.
 fn with_bounded_timestamps() -> (Outbox<'static>, [&'static str; 2]) {
-    let mut outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+    let mut outbox = Outbox::plain();
     outbox.topic = outbox.kafka.create_topic(1, &[("message.timestamp.before.max.ms", "3600000")]);
     (outbox, ["--timestamp-column", "created_at"])
 }

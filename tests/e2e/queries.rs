@@ -48,7 +48,7 @@ fn a_parked_payload_stays_out_of_the_servers_log_when_its_statement_fails() {
 
 #[test]
 fn a_column_of_any_type_is_read_from_the_table_as_the_stream_spells_it() {
-    let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+    let outbox = Outbox::plain();
     outbox.sql(
         "CREATE TYPE pair AS (a int, b int); CREATE TYPE mood AS ENUM ('calm');
          ALTER TABLE outbox ADD flag bool, ADD padded char(4), ADD pair pair, ADD mood mood,

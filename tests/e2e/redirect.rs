@@ -5,10 +5,6 @@ use serde_json::json;
 
 const PARK_SOON: &[&str] = &["--on-poison", "park", "--topic-wait", "1s"];
 
-fn plain() -> Outbox<'static> {
-    Outbox::plain_on(Postgres::start(""), Kafka::shared())
-}
-
 /// Like [`Outbox::insert`] with two keys, but for another topic.
 fn insert_for(outbox: &Outbox, topic: &str, first: u32, last: u32) {
     outbox.sql(&format!(
@@ -57,7 +53,7 @@ fn parked_events_of_a_misspelt_topic_go_first_while_the_application_keeps_writin
 
 #[test]
 fn a_name_that_collides_gets_no_advice_to_create_it_and_a_whole_transaction_follows_the_redirect() {
-    let mut outbox = plain();
+    let mut outbox = Outbox::plain();
     outbox.topic = unique("a.b");
     outbox.kafka.create_topic_named(&outbox.topic, 1, &[]);
     let mut leader = outbox.stream(EXACTLY_ONCE);
@@ -77,7 +73,7 @@ fn a_name_that_collides_gets_no_advice_to_create_it_and_a_whole_transaction_foll
 
 #[test]
 fn recover_follows_a_redirect_that_it_has_advised() {
-    let outbox = plain();
+    let outbox = Outbox::plain();
     outbox.drop_slot();
     insert_for(&outbox, &unique("misspelt"), 1, 3);
     let advice = outbox.recover(&[]).exits(4, &["does not exist"]).advice().choosing("is misspelt");
@@ -130,7 +126,7 @@ fn a_redirect_that_could_do_harm_is_refused_and_the_advice_works() {
 #[test]
 fn a_parked_topic_is_retried_once_it_exists() {
     for (mode, restarts) in [(AT_LEAST_ONCE, false), (EXACTLY_ONCE, true)] {
-        let mut outbox = plain();
+        let mut outbox = Outbox::plain();
         outbox.topic = unique("late");
         let flags = [mode, PARK_SOON].concat();
         outbox.insert(1..=10, 2);
@@ -152,7 +148,7 @@ fn a_parked_topic_is_retried_once_it_exists() {
 
 #[test]
 fn recover_follows_a_redirect_also_with_other_record_flags() {
-    let (outbox, misspelt) = (plain(), unique("misspelt"));
+    let (outbox, misspelt) = (Outbox::plain(), unique("misspelt"));
     insert_for(&outbox, &misspelt, 1, 5);
     redirect(&outbox, &misspelt, &outbox.topic).succeeds();
     outbox.catch_up(&[]).succeeds();

@@ -16,7 +16,7 @@ impl Encoded {
     }
 
     fn with(registry: MockRegistry) -> Self {
-        let mut outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+        let mut outbox = Outbox::plain();
         outbox.topic = outbox.kafka.create_topic(1, &[]);
         Self { outbox, registry }
     }

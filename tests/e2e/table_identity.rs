@@ -1,10 +1,6 @@
 //! walpost knows its table by identity, and not by the spelling of its name.
 
-use harness::{AT_LEAST_ONCE, Kafka, Outbox, Postgres, Walpost};
-
-fn plain() -> Outbox<'static> {
-    Outbox::plain_on(Postgres::start(""), Kafka::shared())
-}
+use harness::{AT_LEAST_ONCE, Outbox, Walpost};
 
 fn insert(outbox: &Outbox, table: &str, number: u32) {
     outbox.sql(&format!(
@@ -20,7 +16,7 @@ fn tables(outbox: &Outbox) -> Vec<String> {
 
 #[test]
 fn a_table_that_is_renamed_moved_or_given_away_is_followed() {
-    let outbox = plain();
+    let outbox = Outbox::plain();
     let mut running = outbox.stream(&[]);
     insert(&outbox, "outbox", 1);
     outbox.sql("ALTER TABLE outbox RENAME TO events");
@@ -51,7 +47,7 @@ fn a_table_that_is_renamed_moved_or_given_away_is_followed() {
 
 #[test]
 fn a_new_table_under_the_old_name_stops_the_stream() {
-    let outbox = plain();
+    let outbox = Outbox::plain();
     outbox.sql("ALTER TABLE outbox RENAME TO old_outbox");
     outbox.catch_up(&[]).succeeds();
     outbox.sql("CREATE TABLE outbox (LIKE old_outbox INCLUDING ALL)");
@@ -65,7 +61,7 @@ fn a_new_table_under_the_old_name_stops_the_stream() {
 
 #[test]
 fn another_search_path_finds_the_same_table() {
-    let outbox = plain();
+    let outbox = Outbox::plain();
     outbox.sql("CREATE SCHEMA tenant; CREATE TABLE tenant.outbox (LIKE outbox)");
     for (number, path) in [(1, "tenant,public"), (2, "nowhere")] {
         insert(&outbox, "public.outbox", number);
@@ -126,7 +122,7 @@ fn a_role_named_walpost_gets_no_outbox_in_the_walpost_schema() {
 
 #[test]
 fn a_renamed_column_stops_the_next_start_until_its_flag_names_it() {
-    let outbox = plain();
+    let outbox = Outbox::plain();
     outbox.sql("ALTER TABLE outbox RENAME key TO aggregate_id");
     outbox.sql("INSERT INTO outbox (topic, aggregate_id) VALUES ($topic, 'a')");
     let cause = r#"column "key" of public.outbox has been renamed to "aggregate_id""#;
@@ -162,7 +158,7 @@ fn a_renamed_column_stops_the_next_start_until_its_flag_names_it() {
 
 #[test]
 fn a_renamed_table_that_is_made_again_with_fewer_columns_is_still_the_outbox() {
-    let outbox = plain();
+    let outbox = Outbox::plain();
     outbox.sql("ALTER TABLE outbox RENAME TO events");
     outbox.catch_up(&[]).succeeds();
     outbox.sql("CREATE TABLE next (LIKE events INCLUDING ALL); DROP TABLE events; ALTER TABLE next DROP aggregate_version;

@@ -10,10 +10,6 @@ use serde_json::json;
 const INSERT: &str = "INSERT INTO outbox (topic, key, payload) VALUES ($topic, $key, '$n')";
 const DEBUG_LOGS: [&str; 4] = ["--log-level", "debug", "-X", "debug=all"];
 
-fn outbox() -> Outbox<'static> {
-    Outbox::plain_on(Postgres::start(""), Kafka::shared())
-}
-
 fn walpost(outbox: &Outbox, command: &[&str]) -> Walpost {
     walpost_at(outbox, &outbox.kafka.reauthenticating_brokers(), command)
 }
@@ -46,7 +42,7 @@ fn wait_for_cause(outbox: &Outbox, cause: &str) {
 fn events_flow_in_both_modes_across_ten_lifetimes_of_a_commands_tokens() {
     const LIFETIME: u64 = 4;
     let pipelines = MODES.map(|mode| {
-        let (outbox, files) = (outbox(), SecretFiles::new());
+        let (outbox, files) = (Outbox::plain(), SecretFiles::new());
         files.write("user", "admin");
         let flags =
             ["--kafka-token-command", &files.token_command(LIFETIME), "--log-level", "debug"];
@@ -110,7 +106,7 @@ fn every_command_and_client_logs_in_with_the_token_and_shows_none() {
 
 #[test]
 fn a_command_that_is_down_is_waited_for_and_shown() {
-    let (outbox, files) = (outbox(), SecretFiles::new());
+    let (outbox, files) = (Outbox::plain(), SecretFiles::new());
     outbox.insert(1..=10, 2);
     let running =
         walpost(&outbox, &["run", "--kafka-token-command", &files.token_command(600)]).spawn();
@@ -127,7 +123,7 @@ fn a_command_that_is_down_is_waited_for_and_shown() {
 
 #[test]
 fn a_token_file_is_read_again_when_it_changes() {
-    let (outbox, files) = (outbox(), SecretFiles::new());
+    let (outbox, files) = (Outbox::plain(), SecretFiles::new());
     let run =
         || walpost(&outbox, &["run", "--kafka-token-file", &files.path("token")]).args(&DEBUG_LOGS);
     run().finish().exits(2, &["cannot read"]);
@@ -167,7 +163,7 @@ fn issue_to(basic: &'static str) -> impl Fn(&str) -> (u16, String) {
 
 #[test]
 fn oidc_is_waited_for_in_an_outage_follows_a_new_secret_and_stops_at_a_first_refusal() {
-    let (outbox, files, authority) = (outbox(), SecretFiles::new(), Authority::new());
+    let (outbox, files, authority) = (Outbox::plain(), SecretFiles::new(), Authority::new());
     let issuer = MockHttpServer::start(Some(&authority), issue_to(BASIC[1]));
     let write_secret = |secret| {
         let properties = format!(

@@ -42,7 +42,7 @@ fn the_horizon_is_still_valid_after_pg_upgrade() {
 
 #[test]
 fn after_a_dump_and_restore_every_row_is_compared() {
-    let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+    let outbox = Outbox::plain();
     outbox.db.use_transaction_ids(500);
     leave_a_backlog(&outbox, AT_LEAST_ONCE);
     let next = Postgres::start("");
@@ -58,7 +58,7 @@ fn on_a_clone_that_logical_replication_has_kept_up_every_row_is_compared() {
     let as_in_version_3 = "CREATE OR REPLACE FUNCTION walpost.forget_horizon() RETURNS trigger
                            LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END'";
     for (before, after) in [(as_in_version_3, ""), ("", SAME_ID_BY_CHANCE)] {
-        let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+        let outbox = Outbox::plain();
         outbox.sql(&format!("{before}; CREATE PUBLICATION clone FOR ALL TABLES"));
         outbox.sql("SELECT pg_create_logical_replication_slot('clone', 'pgoutput')");
         let clone = outbox.postgres.backup("", &[]).started();

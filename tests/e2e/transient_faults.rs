@@ -54,7 +54,7 @@ fn a_standby_that_holds_the_stream_back_is_named_and_waited_for() {
 
 #[test]
 fn a_star_in_synchronous_standby_names_is_waited_out_and_releases_no_commit() {
-    let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+    let outbox = Outbox::plain();
     let mut leader = outbox.listening(&[]);
     leader.wait_for_state(200, "streaming");
     outbox.sql("SET synchronous_commit = local");
@@ -183,7 +183,7 @@ fn no_default_of_the_database_breaks_the_stream() {
 
 #[test]
 fn a_full_server_does_not_hide_the_next_host() {
-    let mut outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+    let mut outbox = Outbox::plain();
     let full = Postgres::start("max_connections = 2\nsuperuser_reserved_connections = 0");
     let _sessions = [full.connect("postgres"), full.connect("postgres")];
     let hosts = format!("127.0.0.1:{},127.0.0.1:{}", full.port, outbox.postgres.port);
@@ -293,7 +293,7 @@ fn a_slot_that_was_idle_for_too_long_is_blamed_on_that_setting() {
 
 #[test]
 fn a_failure_of_postgres_in_the_check_of_the_history_is_not_blamed_on_kafka() {
-    let mut outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+    let mut outbox = Outbox::plain();
     outbox.insert(1..=10, 1);
     outbox.catch_up(EXACTLY_ONCE).succeeds();
     outbox.init(&["--role", "relay"]).succeeds();

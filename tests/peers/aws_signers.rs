@@ -52,7 +52,7 @@ fn rds_tokens_equal_those_of_botocore() {
 
 #[test]
 fn msk_tokens_equal_those_of_the_msk_signer() {
-    let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+    let outbox = Outbox::plain();
     let decode = |token: &str| {
         String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(token.trim()).unwrap()).unwrap()
     };

@@ -40,9 +40,14 @@ impl Outbox<'static> {
         Self::bare_on(Postgres::start(""), Kafka::shared())
     }
 
-    /// Like [`Self::plain_on`], with a topic that refuses an event of [`OVERSIZED`] bytes.
+    /// Runs `init` with a plain table, which needs no pg_partman.
+    pub fn plain() -> Self {
+        Self::plain_on(Postgres::start(""), Kafka::shared())
+    }
+
+    /// Like [`Self::plain`], with a topic that refuses an event of [`OVERSIZED`] bytes.
     pub fn limited() -> Self {
-        let mut outbox = Self::plain_on(Postgres::start(""), Kafka::shared());
+        let mut outbox = Self::plain();
         outbox.topic = outbox.kafka.create_topic(3, &[("max.message.bytes", &LIMIT.to_string())]);
         outbox
     }
@@ -60,7 +65,7 @@ impl<'k> Outbox<'k> {
         Self { db: postgres.connect("postgres"), postgres, kafka, topic }
     }
 
-    /// Runs `init` with a plain table, which needs no pg_partman.
+    /// Like [`Outbox::plain`], on these servers.
     pub fn plain_on(postgres: Postgres, kafka: &'k Kafka) -> Self {
         let outbox = Self::bare_on(postgres, kafka);
         outbox.init(&["--no-partitions"]).succeeds();

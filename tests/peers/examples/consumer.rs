@@ -151,7 +151,7 @@ fn the_consumer_applies_each_event_once_and_once_more_for_each_replay() {
 
 #[test]
 fn an_event_whose_work_fails_is_applied_by_the_next_consumer() {
-    let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+    let outbox = Outbox::plain();
     outbox.sql(include_str!("../../../examples/python-consumer/schema.sql"));
     outbox.sql("ALTER TABLE order_history ADD CONSTRAINT broken CHECK (event <> '2')");
     outbox.insert_versions("a", 1..=3, 0);
