@@ -104,7 +104,7 @@ fn read_the_table(bytes: usize) -> Peaks {
     let older = outbox.postgres.connect("postgres");
     older.execute("BEGIN; SELECT pg_current_xact_id()");
     insert(&outbox, ID, bytes);
-    outbox.catch_up(&["--on-poison", "skip"]).succeeds();
+    outbox.catch_up(SKIP).succeeds();
     older.execute("COMMIT");
     outbox.drop_slot();
 

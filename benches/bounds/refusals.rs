@@ -72,7 +72,7 @@ pub fn measure(table: &mut Table) {
 
     let dead_letters = kafka.create_topic(1, &[]);
     for (outcome, flags) in [
-        ("skipped", &["--on-poison", "skip"][..]),
+        ("skipped", SKIP),
         ("dead-lettered", &["--on-poison", "dead-letter", "--dead-letter-topic", &dead_letters]),
     ] {
         let found = memory_and_log(&kafka, flags);

@@ -19,11 +19,7 @@ fn a_killed_backfill_resumes_and_the_stream_follows_it_with_no_gap_or_overlap() 
             "INSERT INTO outbox (topic, key, payload, status) VALUES ($topic, 'a0', '0', 'sent')",
         );
         let late = unique("late");
-        let writers = Writers::start(
-            &outbox.postgres,
-            &outbox
-                .with_topic("INSERT INTO outbox (topic, key, payload) VALUES ($topic, $key, '$n')"),
-        );
+        let writers = outbox.writers();
         writers.wait_for_more(100);
         // The backfill stops at this row until its topic exists, so it can be killed half way.
         outbox.sql(&format!("INSERT INTO outbox (topic) VALUES ('{late}')"));

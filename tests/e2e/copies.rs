@@ -10,7 +10,6 @@ use rdkafka::producer::Producer;
 
 use super::init::assert_flows;
 
-const CHECKPOINT_TOPIC: &str = "walpost.checkpoints";
 const INSERT_POISON: &str =
     "INSERT INTO outbox (topic, key, payload, headers) VALUES ($topic, 'bad', '0', '1')";
 

@@ -2,7 +2,6 @@
 
 use harness::*;
 
-const SKIP: &[&str] = &["--on-poison", "skip"];
 /// The log then shows each request.
 const PROTOCOL: &[&str] = &["--log-level", "debug", "-X", "debug=protocol"];
 

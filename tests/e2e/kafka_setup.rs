@@ -4,7 +4,6 @@ use std::net::TcpListener;
 
 use harness::*;
 
-const CHECKPOINT_TOPIC: &str = "walpost.checkpoints";
 
 fn wait_for_checkpoint(outbox: &Outbox) {
     let key = Some(outbox.pipeline_id().into_bytes());
@@ -144,7 +143,7 @@ fn a_broker_that_is_out_of_reach_or_drops_a_large_request_is_named() {
     halted.exits(3, &["key \"k\"", "too large for the brokers' socket.request.max.bytes"]);
     assert_complete_and_ordered(&outbox.records(), 2_000);
     outbox.replay(&["--all"]).exits(3, &["socket.request.max.bytes"]);
-    outbox.catch_up(&["--on-poison", "skip"]).exits(0, &["skipped=1 "]);
+    outbox.catch_up(SKIP).exits(0, &["skipped=1 "]);
     assert_all_but_one(&outbox);
 
     // This login may not read the brokers' settings, so the cause is only likely.

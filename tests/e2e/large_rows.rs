@@ -73,7 +73,7 @@ fn a_large_row_is_compared_and_sent_whole_and_one_that_run_skipped_is_reported()
         insert(&outbox, "edited", &typed(payload('x', 5)));
         insert(&outbox, "grown", "NULL");
         insert(&outbox, "huge", &typed(payload('x', 17)));
-        outbox.catch_up(&["--on-poison", "skip"]).exits(0, &["too large to read"]);
+        outbox.catch_up(SKIP).exits(0, &["too large to read"]);
 
         let sample = outbox.command("doctor", &["--sample", "1", "--json"]).finish().report();
         assert_eq!(sample[0]["event_id"], event_id("huge", 1));

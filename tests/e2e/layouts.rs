@@ -225,7 +225,7 @@ fn a_shadow_on_a_second_slot_touches_none_of_the_real_topics() {
     // The kept slot now looks like another program's slot, so the publication must stay.
     teardown(&["--slot", "shadow"]).succeeds();
     assert_eq!(outbox.db.value("SELECT count(*) FROM walpost.pipelines"), "0");
-    outbox.catch_up(&["--on-poison", "skip"]).succeeds();
+    outbox.catch_up(SKIP).succeeds();
     outbox.assert_delivered(EXACTLY_ONCE, 20);
 }
 

@@ -33,7 +33,7 @@ fn a_log_that_nobody_reads_stops_neither_the_stream_nor_a_signal() {
 fn many_poison_events_are_summarised_and_all_recorded() {
     let outbox = Outbox::plain();
     outbox.sql("INSERT INTO outbox (topic) SELECT 'a b' FROM generate_series(1, 1000)");
-    let run = outbox.catch_up(&["--on-poison", "skip"]);
+    let run = outbox.catch_up(SKIP);
     run.exits(
         0,
         &["too many poison events to log each; the latest is event", "parked=0 skipped=1000 "],

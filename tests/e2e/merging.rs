@@ -46,7 +46,7 @@ fn merged_pipelines_lose_repeat_and_reorder_nothing() {
         };
         outbox.insert_into("billing", 1..=5, 1);
         outbox.sql("INSERT INTO billing (topic, key, payload) VALUES ($topic, 'skipped', to_json(repeat('x', 30000)))");
-        let billing = outbox.stream(&[&BILLING, mode, &["--on-poison", "skip"]].concat());
+        let billing = outbox.stream(&[&BILLING, mode, SKIP].concat());
         outbox.reader().wait_for(5);
         outbox.db.wait_until("EXISTS (SELECT FROM walpost.outcomes)");
         merge(&[]).exits(4, &["slot \"billing\" is in use"]);
@@ -165,7 +165,7 @@ fn events_that_two_merged_pipelines_skipped_in_one_transaction_are_both_remember
     };
     outbox.sql(&names.map(poison).concat());
     for flags in flags {
-        outbox.catch_up(&[&flags[..], &["--on-poison", "skip"]].concat()).succeeds();
+        outbox.catch_up(&[&flags[..], SKIP].concat()).succeeds();
     }
     outbox.catch_up(&[]).succeeds();
     let begun = outbox.command("init", &["--merge", "billing", "--merge", "shipping"]).finish();

@@ -54,7 +54,7 @@ fn skipped_and_parked_events_stay_so_when_a_crash_of_postgres_rewinds_the_slot()
         let mut outbox = Outbox::limited();
         let before = outbox.db.lsn();
         outbox.insert_versions("auto", 1..=3, 2);
-        outbox.catch_up(&[mode, &["--on-poison", "skip"]].concat()).succeeds();
+        outbox.catch_up(&[mode, SKIP].concat()).succeeds();
         ["manual", "parked"].iter().for_each(|key| outbox.insert_versions(key, 1..=3, 2));
         outbox.catch_up(&[mode, PARK].concat()).succeeds();
         outbox.parked(&["skip", "--event-id", &event_id("manual", 2)]).succeeds();
@@ -107,7 +107,7 @@ fn a_standby_takes_the_parked_keys_over_and_the_former_leader_writes_nothing() {
         outbox.insert_versions("k", 1..=3, 2);
         outbox.db.wait_for_slot();
         let walsender = outbox.db.value("SELECT active_pid FROM pg_replication_slots");
-        let mut standby = outbox.run(&[&flags[..], &["--on-poison", "skip"]].concat()).spawn();
+        let mut standby = outbox.run(&[&flags[..], SKIP].concat()).spawn();
         leader.signal(Signal::SIGSTOP);
         outbox.insert_versions("k", 4..=5, 0);
         standby.wait_for_log("parked_keys=1");

@@ -2,7 +2,6 @@
 
 use harness::*;
 
-const SKIP: &[&str] = &["--on-poison", "skip"];
 
 fn dead_letters_to(topic: &str) -> [&str; 4] {
     ["--on-poison", "dead-letter", "--dead-letter-topic", topic]

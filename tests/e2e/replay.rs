@@ -39,7 +39,7 @@ fn a_replayed_record_equals_the_streamed_one_except_for_the_replay_header() {
         outbox.sql("ALTER TABLE outbox ADD note text");
         let state = "SELECT format('%s %s', confirmed_flush_lsn, p) FROM pg_replication_slots, walpost.progress p";
         let checkpoints = || {
-            let all = outbox.kafka.reader("walpost.checkpoints").all().into_iter();
+            let all = outbox.kafka.reader(CHECKPOINT_TOPIC).all().into_iter();
             all.filter(|record| {
                 record
                     .key

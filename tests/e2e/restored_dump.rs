@@ -6,7 +6,6 @@ use std::time::Duration;
 use harness::*;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
-const CHECKPOINT_TOPIC: &str = "walpost.checkpoints";
 const KAFKA_TIMEOUT: Duration = Duration::from_secs(30);
 
 fn move_to_another_cluster(outbox: &mut Outbox) {

@@ -2,7 +2,6 @@
 
 use harness::*;
 
-const INSERT: &str = "INSERT INTO outbox (topic, key, payload) VALUES ($topic, $key, '$n')";
 
 /// Waits until events that are written from now on have been delivered.
 #[track_caller]
@@ -47,7 +46,7 @@ fn a_url_file_is_followed(mode: &[&str]) {
     create("first");
     let flags = ["--database-url-file", &name("first:hunter2"), "--log-level", "debug"];
     let mut walpost = outbox.run(mode).args(&flags).spawn();
-    let writers = Writers::start(&outbox.postgres, &outbox.with_topic(INSERT));
+    let writers = outbox.writers();
     wait_for_flow(&outbox, &writers, &mut walpost);
 
     files.remove("url");
@@ -208,7 +207,7 @@ fn kafka_passwords_are_followed(mode: &[&str], [first, second]: [&str; 2]) {
     let url = files.write("url", &outbox.db.url);
     let run = Walpost::new(&["run", "--database-url-file", &url, "--kafka-config", &path]);
     let mut walpost = run.args(mode).args(&["--log-level", "debug"]).spawn();
-    let writers = Writers::start(&outbox.postgres, &outbox.with_topic(INSERT));
+    let writers = outbox.writers();
     wait_for_flow(&outbox, &writers, &mut walpost);
 
     // The broker refuses the old password before the file has the new one.
@@ -260,7 +259,7 @@ fn a_new_client_certificate_is_used_once_its_key_is_there_too() {
         let brokers = format!("SSL://{}", outbox.kafka.certificate_broker());
         let run = Walpost::new(&["run", "--database-url", &outbox.db.url, "--brokers", &brokers]);
         let mut walpost = run.args(mode).args(&["-X", &properties.join("\n")]).spawn();
-        let writers = Writers::start(&outbox.postgres, &outbox.with_topic(INSERT));
+        let writers = outbox.writers();
         // Events flow only under another certificate than the first.
         walpost.wait_for_log("is forbidden");
         install("old", "key");

@@ -53,7 +53,7 @@ impl Encoded {
 fn a_missing_subject_and_an_outage_are_waited_for_and_shown_and_cached_schemas_go_on() {
     let pipeline @ Encoded { outbox, registry } = &Encoded::new();
     // Even this policy must give no event up for the registry's sake.
-    let mut walpost = outbox.listening(&pipeline.flags(&["--on-poison", "skip"]));
+    let mut walpost = outbox.listening(&pipeline.flags(SKIP));
     pipeline.insert("a", r#"{"n": 1}"#);
     walpost.process.wait_for_log(&format!(
         "does not have subject \"{}-value\"; all events wait",

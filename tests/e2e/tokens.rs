@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use harness::*;
 use serde_json::json;
 
-const INSERT: &str = "INSERT INTO outbox (topic, key, payload) VALUES ($topic, $key, '$n')";
 const DEBUG_LOGS: [&str; 4] = ["--log-level", "debug", "-X", "debug=all"];
 
 fn walpost(outbox: &Outbox, command: &[&str]) -> Walpost {
@@ -47,7 +46,7 @@ fn events_flow_in_both_modes_across_ten_lifetimes_of_a_commands_tokens() {
         let flags =
             ["--kafka-token-command", &files.token_command(LIFETIME), "--log-level", "debug"];
         let walpost = walpost(&outbox, &["run"]).args(mode).args(&flags).spawn();
-        let writers = Writers::start(&outbox.postgres, &outbox.with_topic(INSERT));
+        let writers = outbox.writers();
         (writers, walpost, outbox, files, mode)
     });
     let began = Instant::now();

@@ -51,7 +51,7 @@ fn the_example_consumer_drops_duplicates_and_handles_a_gap_as_told() {
     let outbox = Outbox::limited();
     outbox.insert_versions("k", 1..=2, 0);
     outbox.insert_versions("k", 2..=5, 4);
-    outbox.catch_up(&["--on-poison", "skip"]).succeeds();
+    outbox.catch_up(SKIP).succeeds();
     let consume = |on_gap| {
         let example = Path::new(env!("CARGO_BIN_EXE_walpost")).with_file_name("examples/consumer");
         let flags = [

@@ -8,7 +8,6 @@ use nix::sys::signal::{Signal, kill};
 
 /// As in keycloak.realm.json.
 const LIFETIME: Duration = Duration::from_secs(6);
-const INSERT: &str = "INSERT INTO outbox (topic, key, payload) VALUES ($topic, $key, '$n')";
 
 /// Gives the process, and the URL of its realm.
 fn start_keycloak(files: &SecretFiles) -> (BackgroundProcess, String) {
@@ -85,7 +84,7 @@ fn events_flow_in_both_modes_across_ten_lifetimes_of_keycloaks_tokens_and_an_out
     run(first).args(&["--kafka-token-file", &unsigned]).finish().exits(4, &["invalid_token"]);
 
     let mut pipelines = outboxes.each_ref().map(|(outbox, mode)| {
-        let writers = Writers::start(&outbox.postgres, &outbox.with_topic(INSERT));
+        let writers = outbox.writers();
         (writers, with_secret(outbox, "hunter2").args(mode).spawn(), outbox, mode)
     });
     let began = Instant::now();

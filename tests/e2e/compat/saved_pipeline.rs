@@ -13,7 +13,6 @@ use serde_json::{Value, json};
 use super::pipeline::{ADD_TIMESTAMP_COLUMN, Pipeline};
 use super::release::{read_fixture, write_fixture};
 
-const CHECKPOINT_TOPIC: &str = "walpost.checkpoints";
 /// The lines above this one run before the slot is made, so that the slot does not stream them.
 const SLOT_IS_MADE: &str = "-- The slot is made here.";
 

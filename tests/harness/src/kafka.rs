@@ -24,6 +24,9 @@ use crate::environment::{free_port, installed, succeeds, unique};
 use crate::reader::{Reader, Record};
 use crate::wait::{TIMEOUT, wait_until};
 
+/// Where exactly-once pipelines keep their checkpoints by default.
+pub const CHECKPOINT_TOPIC: &str = "walpost.checkpoints";
+
 /// The password of the SASL user `relay`, and of `newcomer` and `admin`, who can only use PLAIN.
 pub const PASSWORD: &str = "kafka-hunter2";
 

@@ -11,6 +11,7 @@ use crate::process::{Exit, Running, Walpost};
 use crate::reader::{Reader, Record};
 use crate::wait::wait_until;
 use crate::web::Listening;
+use crate::writers::Writers;
 
 /// The `max.message.bytes` of the topic of [`Outbox::limited`].
 const LIMIT: u32 = 20_000;
@@ -181,6 +182,12 @@ impl<'k> Outbox<'k> {
             numbers.start(),
             numbers.end()
         ));
+    }
+
+    /// Starts concurrent writers of numbered events for the topic.
+    pub fn writers(&self) -> Writers {
+        let insert = "INSERT INTO outbox (topic, key, payload) VALUES ($topic, $key, '$n')";
+        Writers::start(&self.postgres, &self.with_topic(insert))
     }
 
     pub fn reader(&self) -> Reader {
