@@ -84,9 +84,7 @@ fn poison_halts_a_backfill_or_is_parked_and_a_forced_teardown_cancels_the_backfi
     outbox.insert(3..=4, 2);
     let init = |flags: &[&str]| outbox.command("init", flags).args(&["--backfill"]).finish();
     init(&[]).exits(3, &["too large", "The backfill has not finished"]);
-    let teardown =
-        |flags| Walpost::new(&["teardown", "--database-url", &outbox.db.url]).args(flags).finish();
-    let refused = teardown(&[]);
+    let refused = outbox.teardown(&[]);
     let advice = refused.exits(4, &["walpost init --backfill"]).advice();
     advice.choosing("to give those events up").follow(&outbox.db).succeeds();
     outbox.sql("DELETE FROM outbox WHERE id < 3");

@@ -405,7 +405,7 @@ fn ordinary_queries_pass_a_pgbouncer_that_pools_by_transaction() {
         "pool_mode = transaction\nserver_reset_query = DISCARD ALL\nserver_reset_query_always = 1",
     );
     outbox.db.url = url;
-    let status = Walpost::new(&["status", "--json", "--no-age", "--database-url", &outbox.db.url])
+    let status = outbox.status(&["--json", "--no-age"])
         .finish()
         .json();
     assert_eq!(status["parked"]["events"], 1);

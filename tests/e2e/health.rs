@@ -5,7 +5,7 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 fn status(outbox: &Outbox, flags: &[&str]) -> Exit {
-    Walpost::new(&["status", "--no-age", "--database-url", &outbox.db.url]).args(flags).finish()
+    outbox.status(&["--no-age"]).args(flags).finish()
 }
 
 fn health(outbox: &Outbox) -> Value {

@@ -12,10 +12,6 @@ fn wait_for_checkpoint(outbox: &Outbox) {
     });
 }
 
-fn status(outbox: &Outbox) -> Exit {
-    Walpost::new(&["status", "--database-url", &outbox.db.url]).finish()
-}
-
 #[test]
 fn the_checkpoint_topic_suits_hosted_kafka_and_is_mended_by_a_running_leader() {
     let kafka = Kafka::start(1, "create.topic.policy.class.name=SegmentPolicy");
@@ -154,7 +150,7 @@ fn a_broker_that_is_out_of_reach_or_drops_a_large_request_is_named() {
     let mut leader = outbox.command_over_sasl(&["run"], "PLAIN", PASSWORD).args(&flags).spawn();
     leader.wait_for_log("the broker closes the connection at event");
     wait_until("status names the event", || {
-        let status = status(&outbox);
+        let status = outbox.status(&[]).finish();
         status.code == Some(1) && format!("{status:?}").contains("socket.request.max.bytes")
     });
     let advice = leader.terminate().advice_about("closes the connection at event");

@@ -74,8 +74,7 @@ fn the_records_equal_those_captured_from_debezium_and_watermill() {
             .succeeds();
         assert_same(&capture.read(outbox.kafka, &stored), &capture.records);
         let table = capture.flags[3].as_str();
-        Walpost::new(&["teardown", "--table", table, "--database-url", &outbox.db.url])
-            .finish()
+        outbox.teardown(&["--table", table])
             .succeeds();
         outbox.sql(&format!("DROP TABLE {table}"));
     }
@@ -219,11 +218,9 @@ fn a_shadow_on_a_second_slot_touches_none_of_the_real_topics() {
     assert_eq!(assert_complete_and_ordered(&outbox.kafka.reader(&shadow).all(), 20), 0);
     assert_eq!((outbox.records().len(), outbox.kafka.reader(&dead_letters).all().len()), (0, 1));
 
-    let teardown =
-        |flags| Walpost::new(&["teardown", "--database-url", &outbox.db.url]).args(flags).finish();
-    teardown(&["--keep-slot"]).succeeds();
+    outbox.teardown(&["--keep-slot"]).succeeds();
     // The kept slot now looks like another program's slot, so the publication must stay.
-    teardown(&["--slot", "shadow"]).succeeds();
+    outbox.teardown(&["--slot", "shadow"]).succeeds();
     assert_eq!(outbox.db.value("SELECT count(*) FROM walpost.pipelines"), "0");
     outbox.catch_up(SKIP).succeeds();
     outbox.assert_delivered(EXACTLY_ONCE, 20);

@@ -139,7 +139,7 @@ fn where_a_privilege_is_missing_the_advice_of_maintain_and_of_the_doctor_works()
 fn init_makes_the_outbox_again_after_the_old_one_was_dropped_or_renamed() {
     on_each_partman("", |mut outbox| {
         let teardown = |outbox: &Outbox| {
-            Walpost::new(&["teardown", "--database-url", &outbox.db.url]).finish().succeeds();
+            outbox.teardown(&[]).succeeds();
         };
         outbox.init(&[]).succeeds();
         teardown(&outbox);
@@ -204,8 +204,7 @@ fn partitions_leave_no_hole_where_the_clocks_skip_midnight_or_show_it_twice() {
                 assert_eq!(outbox.db.column(bounds), made);
                 assert_eq!(outbox.db.value("SELECT count(*) FROM outbox_default"), "0");
             }
-            Walpost::new(&["teardown", "--force", "--database-url", &outbox.db.url])
-                .finish()
+            outbox.teardown(&["--force"])
                 .succeeds();
             outbox.sql("DROP TABLE outbox");
         }

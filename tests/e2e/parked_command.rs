@@ -111,7 +111,7 @@ fn retry_all_sends_a_failed_dead_letter_to_the_dead_letter_topic() {
     outbox.parked(&["dead-letter", "--event-id", &event_id("k", 2)]).succeeds();
     let failure = "--dead-letter-topic: its topic does not exist";
     outbox.catch_up(&flags).exits(0, &["stays parked", failure]);
-    let status = Walpost::new(&["status", "--json", "--database-url", &outbox.db.url]).finish();
+    let status = outbox.status(&["--json"]).finish();
     let show = outbox.parked(&["show", "--event-id", &event_id("k", 2)]);
     for shown in [outbox.parked(&["list"]), show, status] {
         assert!(shown.stdout.contains(failure), "{shown:?}");

@@ -83,7 +83,7 @@ fn a_transaction_whose_first_statement_fails_does_not_run_the_rest() {
         "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'refused'; END $$;
          CREATE TRIGGER refuse BEFORE DELETE ON walpost.pipelines FOR EACH ROW EXECUTE FUNCTION refuse()",
     );
-    Walpost::new(&["teardown", "--database-url", &outbox.db.url]).finish().exits(5, &["refused"]);
+    outbox.teardown(&[]).exits(5, &["refused"]);
     // A rollback would not bring a dropped slot back.
     let left =
         "SELECT (SELECT count(*) FROM pg_publication) || ' ' || count(*) FROM pg_replication_slots";
@@ -105,7 +105,7 @@ fn sql_and_rust_agree_on_which_queue_is_a_whole_topic() {
     };
     let expected = BTreeMap::from([(absent, true), ("a b".into(), false)]);
     assert_eq!(whole_topics(&outbox.parked(&["list", "--json"]).json()), expected);
-    let status = Walpost::new(&["status", "--json", "--database-url", &outbox.db.url]).finish();
+    let status = outbox.status(&["--json"]).finish();
     assert_eq!(whole_topics(&status.json()["parked"]["queues"]), expected);
 }
 

@@ -233,8 +233,8 @@ fn every_command_but_init_refuses_versions_1_and_2_and_says_to_run_init() {
             outbox.verify(&[]),
             outbox.replay(&["--missing"]),
             outbox.recover(&[]),
-            Walpost::new(&["teardown", "--database-url", &outbox.db.url]).finish(),
-            Walpost::new(&["status", "--database-url", &outbox.db.url]).finish(),
+            outbox.teardown(&[]),
+            outbox.status(&[]).finish(),
         ];
         let says = [&format!("schema has version {version}")[..], "Next: walpost init"];
         for refusal in refusals {

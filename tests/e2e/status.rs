@@ -3,10 +3,6 @@
 use harness::*;
 use serde_json::json;
 
-fn status(outbox: &Outbox, flags: &[&str]) -> Walpost {
-    Walpost::new(&["status", "--database-url", &outbox.db.url]).args(flags)
-}
-
 #[test]
 fn it_reports_every_field_while_no_relay_is_running() {
     let mut outbox = Outbox::on(Postgres::start("max_slot_wal_keep_size = 64MB"), Kafka::shared());
@@ -14,7 +10,7 @@ fn it_reports_every_field_while_no_relay_is_running() {
     outbox.sql("CREATE ROLE watcher LOGIN; INSERT INTO outbox (topic, key) VALUES ('a b', 'x'), ('a b', 'x'), ('a b', 'y')");
     outbox.catch_up(PARK).succeeds();
     assert_eq!(
-        status(&outbox, &["--json", "--max-lag", "1 MB"]).finish().json()["oldest_undelivered_seconds"],
+        outbox.status(&["--json", "--max-lag", "1 MB"]).finish().json()["oldest_undelivered_seconds"],
         0.0
     );
 
@@ -26,7 +22,7 @@ fn it_reports_every_field_while_no_relay_is_running() {
     let (before, (), after) = (clock(), outbox.sql("COMMIT"), clock());
     outbox.insert(1..=10_000, 5);
     let (asked, report, answered) =
-        (clock(), status(&outbox, &["--json"]).finish().json(), clock());
+        (clock(), outbox.status(&["--json"]).finish().json(), clock());
     let age = report["oldest_undelivered_seconds"].as_f64().unwrap();
     assert!((asked - after..=answered - before).contains(&age), "{age}");
     let bytes = |name: &str| report["slot"][name].as_u64().unwrap();
@@ -52,7 +48,7 @@ fn it_reports_every_field_while_no_relay_is_running() {
     );
     assert!(partitions["detached_bytes"].as_u64() > Some(0));
     assert!(
-        status(&outbox, &["--max-lag", "1MB"])
+        outbox.status(&["--max-lag", "1MB"])
             .finish()
             .exits(1, &["over --max-lag"])
             .stdout
@@ -60,12 +56,12 @@ fn it_reports_every_field_while_no_relay_is_running() {
     );
     assert_eq!(outbox.db.slots(), ["walpost"]);
     assert!(
-        status(&outbox, &["--json", "--no-age"]).finish().json()["oldest_undelivered_seconds"]
+        outbox.status(&["--json", "--no-age"]).finish().json()["oldest_undelivered_seconds"]
             .is_null()
     );
 
     outbox.db.url = outbox.postgres.url("watcher", "postgres");
-    let report = status(&outbox, &["--json"]).finish().json();
+    let report = outbox.status(&["--json"]).finish().json();
     assert_eq!(
         json!([
             report["oldest_undelivered_seconds"],
@@ -76,11 +72,11 @@ fn it_reports_every_field_while_no_relay_is_running() {
     );
     outbox.drop_slot();
     assert_eq!(
-        status(&outbox, &["--json"]).finish().exits(1, &["is gone"]).report()["slot"]["exists"],
+        outbox.status(&["--json"]).finish().exits(1, &["is gone"]).report()["slot"]["exists"],
         false
     );
     outbox.postgres.stop("fast");
-    status(&outbox, &[]).finish().exits(5, &["cannot connect"]);
+    outbox.status(&[]).finish().exits(5, &["cannot connect"]);
 }
 
 #[test]
@@ -93,7 +89,7 @@ fn it_names_the_holder_and_the_transaction_that_pins_the_wal() {
     outbox.db.wait_until(&format!(
         "xact_start < now() - interval '5 s' FROM pg_stat_activity WHERE pid = {pid}"
     ));
-    let slot = &status(&outbox, &["--json"]).finish().json()["slot"];
+    let slot = &outbox.status(&["--json"]).finish().json()["slot"];
     let expected = json!([
         true,
         "walpost as postgres from 127.0.0.1",
@@ -112,7 +108,7 @@ fn watch_decodes_a_backlog_once_and_ignores_other_tables() {
     outbox.sql("CREATE TABLE other (n int); CREATE PUBLICATION walpost FOR ALL TABLES");
     outbox.init(&["--no-partitions"]).succeeds();
     outbox.sql("INSERT INTO other SELECT generate_series(1, 2000)");
-    assert_eq!(status(&outbox, &["--json"]).finish().json()["oldest_undelivered_seconds"], 0.0);
+    assert_eq!(outbox.status(&["--json"]).finish().json()["oldest_undelivered_seconds"], 0.0);
     outbox.insert(1..=1, 1);
     let decodings = || {
         std::fs::read_to_string(outbox.postgres.server.dir.join("log"))
@@ -120,7 +116,7 @@ fn watch_decodes_a_backlog_once_and_ignores_other_tables() {
             .matches("starting logical decoding")
             .count()
     };
-    let watching = status(&outbox, &["--json", "--watch"]).spawn();
+    let watching = outbox.status(&["--json", "--watch"]).spawn();
     let after_lines = |lines| {
         wait_until("it reports", || watching.output().lines().count() >= lines);
         decodings()

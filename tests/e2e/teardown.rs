@@ -2,10 +2,6 @@
 
 use harness::*;
 
-fn teardown(outbox: &Outbox, flags: &[&str]) -> Exit {
-    Walpost::new(&["teardown", "--database-url", &outbox.db.url]).args(flags).finish()
-}
-
 fn publications(outbox: &Outbox) -> Vec<String> {
     outbox.db.column("SELECT pubname FROM pg_publication")
 }
@@ -15,26 +11,26 @@ fn it_refuses_until_every_event_is_delivered_and_keeps_the_table() {
     let outbox = Outbox::new();
     outbox.insert(1..=10, 2);
     outbox.sql("INSERT INTO outbox (topic) VALUES ('a b')");
-    teardown(&outbox, &[]).exits(4, &["not confirmed", "--until-caught-up", "--force"]);
+    outbox.teardown(&[]).exits(4, &["not confirmed", "--until-caught-up", "--force"]);
     let walpost = outbox.stream(PARK);
     outbox.db.wait_for_slot();
-    teardown(&outbox, &["--force"]).exits(4, &["is in use"]);
+    outbox.teardown(&["--force"]).exits(4, &["is in use"]);
     walpost.terminate().succeeds();
-    let advice = teardown(&outbox, &[]).exits(4, &["has parked events"]).advice();
+    let advice = outbox.teardown(&[]).exits(4, &["has parked events"]).advice();
     assert!(advice.follow(&outbox.db).succeeds().stdout.contains("a b"));
     outbox.parked(&["skip", "--topic", "a b"]).succeeds();
     outbox.catch_up(&[]).succeeds();
 
     outbox.sql("CREATE TABLE other AS SELECT 1");
     assert!(
-        teardown(&outbox, &[])
+        outbox.teardown(&[])
             .succeeds()
             .stdout
             .starts_with("dropped slot walpost\ndropped publication walpost\n")
     );
     assert_eq!((outbox.db.slots(), publications(&outbox)), (vec![], vec![]));
     assert_eq!(outbox.db.value("SELECT count(*) FROM outbox"), "11");
-    assert_eq!(teardown(&outbox, &["--json"]).json()["slot"]["dropped"], false);
+    assert_eq!(outbox.teardown(&["--json"]).json()["slot"]["dropped"], false);
     outbox.init(&[]).succeeds();
     outbox.insert(11..=20, 2);
     outbox.catch_up(&[]).succeeds();
@@ -48,8 +44,8 @@ fn force_accepts_a_gap_and_the_next_pipeline_inherits_the_parked_events() {
     outbox.drop_slot();
     outbox.recover(PARK).succeeds();
     outbox.drop_slot();
-    teardown(&outbox, &[]).exits(4, &["is gone", "has parked events", "walpost recover"]);
-    teardown(&outbox, &["--force"]).exits(0, &["forced"]);
+    outbox.teardown(&[]).exits(4, &["is gone", "has parked events", "walpost recover"]);
+    outbox.teardown(&["--force"]).exits(0, &["forced"]);
 
     outbox.init(&[]).succeeds();
     outbox.insert_versions("k", 3..=3, 0);
@@ -65,20 +61,20 @@ fn a_publication_with_another_pipeline_or_table_is_kept() {
     let outbox = Outbox::limited();
     outbox.init(&["--slot", "second"]).succeeds();
     assert!(
-        teardown(&outbox, &["--slot", "second"])
+        outbox.teardown(&["--slot", "second"])
             .succeeds()
             .stdout
             .contains("another pipeline uses it")
     );
-    assert!(teardown(&outbox, &["--slot", "typo"]).succeeds().stdout.contains("kept publication"));
+    assert!(outbox.teardown(&["--slot", "typo"]).succeeds().stdout.contains("kept publication"));
 
     outbox.sql("CREATE TABLE other (n int); ALTER PUBLICATION walpost ADD TABLE other");
     outbox.sql("INSERT INTO other SELECT generate_series(1, 12000)");
     outbox.insert(1..=1, 1);
-    teardown(&outbox, &[]).exits(4, &["not confirmed"]);
+    outbox.teardown(&[]).exits(4, &["not confirmed"]);
     outbox.catch_up(&[]).succeeds();
     outbox.sql("INSERT INTO other VALUES (0)");
-    assert!(teardown(&outbox, &[]).succeeds().stdout.contains("other tables"));
+    assert!(outbox.teardown(&[]).succeeds().stdout.contains("other tables"));
     assert_eq!((outbox.db.slots(), publications(&outbox)), (vec![], vec!["walpost".into()]));
 }
 
@@ -89,7 +85,7 @@ fn force_drops_a_slot_that_cannot_be_decoded() {
     outbox.insert(1..=1, 1);
     outbox.sql("CREATE PUBLICATION late FOR TABLE outbox WITH (publish_via_partition_root = true)");
     let flags = ["--slot", "early", "--publication", "late"];
-    teardown(&outbox, &flags).exits(4, &["cannot be read", "--force"]);
-    teardown(&outbox, &[&flags[..], &["--force"]].concat()).exits(0, &["forced"]);
+    outbox.teardown(&flags).exits(4, &["cannot be read", "--force"]);
+    outbox.teardown(&[&flags[..], &["--force"]].concat()).exits(0, &["forced"]);
     assert_eq!(outbox.db.slots(), ["walpost"]);
 }

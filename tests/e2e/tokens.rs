@@ -28,7 +28,7 @@ fn assert_no_secret(exit: &Exit) {
 fn wait_for_cause(outbox: &Outbox, cause: &str) {
     wait_until(&format!("status says {cause:?}"), || {
         let status =
-            Walpost::new(&["status", "--no-age", "--json", "--database-url", &outbox.db.url])
+            outbox.status(&["--no-age", "--json"])
                 .finish();
         assert_no_secret(&status);
         sleep(Duration::from_millis(200));

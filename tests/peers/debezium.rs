@@ -195,9 +195,7 @@ fn its_slot_is_taken_over_under_load_and_given_back() {
         let walpost = outbox.stream(&flags);
         wait_for_progress();
         walpost.terminate().succeeds();
-        Walpost::new(&["teardown", "--keep-slot", "--database-url", &outbox.db.url])
-            .args(&slot)
-            .finish()
+        outbox.teardown(&[&["--keep-slot"], &slot[..]].concat())
             .succeeds();
         connect.delete_offsets();
         connect.start_worker();

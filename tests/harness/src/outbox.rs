@@ -247,6 +247,15 @@ impl<'k> Outbox<'k> {
         self.command("recover", flags).finish()
     }
 
+    /// Builds `status`, which is given no brokers.
+    pub fn status(&self, flags: &[&str]) -> Walpost {
+        Walpost::new(&["status", "--database-url", &self.db.url]).args(flags)
+    }
+
+    pub fn teardown(&self, flags: &[&str]) -> Exit {
+        Walpost::new(&["teardown", "--database-url", &self.db.url]).args(flags).finish()
+    }
+
     pub fn maintain(&self) -> Exit {
         Walpost::new(&["maintain", "--database-url", &self.db.url]).finish()
     }

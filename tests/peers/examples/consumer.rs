@@ -142,7 +142,7 @@ fn the_consumer_applies_each_event_once_and_once_more_for_each_replay() {
 
     // Once Kafka has expired an event, a new backfill sends it again, but nobody has asked for it.
     outbox.kafka.delete_records(&outbox.topic, 0, records as i64);
-    Walpost::new(&["teardown", "--force", "--database-url", &outbox.db.url]).finish().succeeds();
+    outbox.teardown(&["--force"]).succeeds();
     outbox.init(&[&backfill[..], &["key = 'old'"]].concat()).succeeds();
     wait_until("the consumer has read the backfill", || again.decisions().len() > records);
     assert_eq!(again.decisions()[records..], ["dropped old"]);
