@@ -64,12 +64,7 @@ impl Account {
             "HTTPS_PROXY",
         ];
         let endpoints = endpoints.map(|name| (name, &*self.aws.url));
-        let walpost =
-            Walpost::new(command).args(&["--log-level", "trace"]).env("AWS_REGION", "eu-west-1");
-        endpoints
-            .iter()
-            .chain(variables)
-            .fold(walpost, |walpost, (name, value)| walpost.env(name, value))
+        Walpost::new(command).args(&["--log-level", "trace"]).env("AWS_REGION", "eu-west-1").envs(&endpoints).envs(variables)
     }
 
     fn on_rds(&self, command: &[&str], variables: &[(&str, &str)]) -> Walpost {

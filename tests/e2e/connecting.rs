@@ -80,7 +80,7 @@ impl Server {
             let walpost =
                 Walpost::new(command).args(&["--database-url", text, "--log-level", "debug"]);
             let mut walpost =
-                env.iter().fold(walpost, |walpost, (name, value)| walpost.env(name, value)).spawn();
+                walpost.envs(env).spawn();
             let has_said = |walpost: &Running, text| walpost.log().contains(text);
             wait_until("it is in or not", || {
                 !walpost.is_running()

@@ -32,8 +32,7 @@ fn signed_by_aws(ours: &str, keys: &[(&str, &str)], database: &[&str]) -> String
 }
 
 fn finish(command: &[&str], keys: &[(&str, &str)]) -> Exit {
-    let walpost = Walpost::new(command).env("AWS_REGION", REGION);
-    keys.iter().fold(walpost, |walpost, (name, value)| walpost.env(name, value)).finish()
+    Walpost::new(command).env("AWS_REGION", REGION).envs(keys).finish()
 }
 
 #[test]

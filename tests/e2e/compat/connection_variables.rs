@@ -61,11 +61,7 @@ fn assert_reads_every_variable(binary: &Path) {
         ("PGSYSCONFDIR", "/nonexistent"),
     ];
     let exit_code = |variables: &[(&str, &str)]| {
-        let mut command = Walpost::at(binary, &["parked", "list"]);
-        for (name, value) in working.iter().chain(variables) {
-            command = command.env(name, value);
-        }
-        command.finish().code.unwrap()
+        Walpost::at(binary, &["parked", "list"]).envs(&working).envs(variables).finish().code.unwrap()
     };
 
     assert_eq!(exit_code(&[("PGAPPNAME", "named")]), 0);

@@ -56,6 +56,11 @@ impl Walpost {
         self
     }
 
+    pub fn envs(mut self, variables: &[(&str, &str)]) -> Self {
+        self.0.envs(variables.iter().copied());
+        self
+    }
+
     pub(crate) fn home(&self) -> &Path {
         self.1.path()
     }
