@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
+use harness::in_repository;
+
 type Module = Vec<String>;
 
 /// Each source file's text, by the path of its module.
@@ -21,7 +23,7 @@ fn source_files() -> BTreeMap<Module, String> {
         }
     }
     let mut files = BTreeMap::new();
-    walk(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), Vec::new(), &mut files);
+    walk(&in_repository("src"), Vec::new(), &mut files);
     files
 }
 
@@ -113,7 +115,7 @@ fn no_files_import_each_other() {
 
 #[test]
 fn the_files_and_functions_that_the_page_names_exist() {
-    let src = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let src = in_repository("src");
     let mut functions = 0;
     for line in include_str!("../../docs/architecture.md").lines() {
         let names: Vec<_> = line.split('`').skip(1).step_by(2).collect();

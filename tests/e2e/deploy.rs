@@ -6,14 +6,6 @@ use std::process::Command;
 use harness::*;
 use serde_json::Value;
 
-fn path(name: &str) -> String {
-    format!("{}/{name}", env!("CARGO_MANIFEST_DIR"))
-}
-
-fn read(name: &str) -> String {
-    fs::read_to_string(path(name)).unwrap()
-}
-
 fn promtool() -> Command {
     Command::new(installed("WALPOST_TEST_PROMETHEUS_BIN").join("promtool"))
 }
@@ -24,9 +16,9 @@ fn values_of<'a>(text: &'a str, key: &'a str) -> impl Iterator<Item = &'a str> {
 
 #[test]
 fn each_alert_fires_when_it_should_and_has_a_runbook() {
-    succeeds(promtool().args(["test", "rules", &path("tests/alerts.test.yml")]));
+    succeeds(promtool().args(["test", "rules"]).arg(in_repository("tests/alerts.test.yml")));
     let (rules, tests, runbook) =
-        (read("deploy/alerts.yml"), read("tests/alerts.test.yml"), read("docs/alerts.md"));
+        (read_from_repository("deploy/alerts.yml"), read_from_repository("tests/alerts.test.yml"), read_from_repository("docs/alerts.md"));
     let names: Vec<_> = values_of(&rules, "- alert:").collect();
     assert_eq!(names, values_of(&runbook, "## ").collect::<Vec<_>>());
     let mut tested: Vec<_> = values_of(&tests, "- alertname:").collect();
@@ -56,7 +48,7 @@ fn every_query_of_the_dashboard_has_an_answer_in_a_prometheus_that_scrapes_walpo
     ];
     let _prometheus = BackgroundProcess::spawn(&dir.join("log"), &arguments);
 
-    let dashboard: Value = serde_json::from_str(&read("deploy/dashboard.json")).unwrap();
+    let dashboard: Value = serde_json::from_str(&read_from_repository("deploy/dashboard.json")).unwrap();
     let targets: Vec<_> = dashboard["panels"]
         .as_array()
         .unwrap()
@@ -97,8 +89,8 @@ fn every_query_of_the_dashboard_has_an_answer_in_a_prometheus_that_scrapes_walpo
             .collect::<std::collections::BTreeSet<_>>()
     };
     let real = named(&values_of(&metrics, "# TYPE").collect::<Vec<_>>().join(" "));
-    assert_eq!(named(&read("docs/monitoring.md")), real);
-    assert!(named(&read("deploy/alerts.yml")).is_subset(&real));
+    assert_eq!(named(&read_from_repository("docs/monitoring.md")), real);
+    assert!(named(&read_from_repository("deploy/alerts.yml")).is_subset(&real));
 }
 
 #[test]
@@ -113,11 +105,11 @@ fn the_unit_and_the_deployment_start_walpost_with_secrets_from_files() {
     )
     .unwrap();
 
-    let unit = read("deploy/walpost.service");
+    let unit = read_from_repository("deploy/walpost.service");
     let start =
         values_of(&unit, "ExecStart=").next().unwrap().replace("${CREDENTIALS_DIRECTORY}", dir);
     let from_unit = Walpost::new(&start.split(' ').skip(1).collect::<Vec<_>>());
-    let deployment = read("deploy/kubernetes.yaml").replace("/etc/walpost", dir);
+    let deployment = read_from_repository("deploy/kubernetes.yaml").replace("/etc/walpost", dir);
     let from_deployment = values_of(&deployment, "- {name: WALPOST_").fold(
         Walpost::new(&["run"]),
         |walpost, setting| {

@@ -37,7 +37,7 @@ fn a_parked_payload_stays_out_of_the_servers_log_when_its_statement_fails() {
         .parked(&["replace", "--event-id", &position, "--payload-file", file])
         .exits(5, &["refused UPDATE"]);
 
-    let log = fs::read_to_string(outbox.postgres.server.dir.join("log")).unwrap();
+    let log = outbox.postgres.log();
     for statement in ["walpost.write_parking(", "walpost.decide("] {
         assert!(log.contains(statement), "the failure of {statement} was not logged:\n{log}");
     }

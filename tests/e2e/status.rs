@@ -111,8 +111,7 @@ fn watch_decodes_a_backlog_once_and_ignores_other_tables() {
     assert_eq!(outbox.status(&["--json"]).finish().json()["oldest_undelivered_seconds"], 0.0);
     outbox.insert(1..=1, 1);
     let decodings = || {
-        std::fs::read_to_string(outbox.postgres.server.dir.join("log"))
-            .unwrap()
+        outbox.postgres.log()
             .matches("starting logical decoding")
             .count()
     };

@@ -1,7 +1,6 @@
 //! Real Debezium runs each connector of `connectors/`. walpost runs that file's import, from a copy of the slot that
 //! Debezium has made, and must send the same records.
 
-use std::fs;
 use std::path::Path;
 
 use harness::*;
@@ -102,7 +101,7 @@ fn each_import_sends_the_records_of_its_connector_from_the_connectors_slot() {
     for (file, topics, places) in CASES {
         let name = file.split('.').next().unwrap();
         let text =
-            fs::read_to_string(in_repository(&format!("tests/peers/connectors/{file}"))).unwrap();
+            read_from_repository(&format!("tests/peers/connectors/{file}"));
         let text = text.replace("@PORT@", &postgres.port.to_string());
         server.execute(&format!("CREATE DATABASE {name}"));
         let db = postgres.connect(name);

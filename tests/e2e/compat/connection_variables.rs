@@ -65,7 +65,7 @@ fn assert_reads_every_variable(binary: &Path) {
     };
 
     assert_eq!(exit_code(&[("PGAPPNAME", "named")]), 0);
-    let log = fs::read_to_string(postgres.server.dir.join("log")).unwrap();
+    let log = postgres.log();
     assert!(log.contains("application_name=named"), "PGAPPNAME is not read:\n{log}");
 
     for name in PARSED {

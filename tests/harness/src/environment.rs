@@ -26,6 +26,13 @@ pub fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap().join(path)
 }
 
+/// The text of a file in the repository.
+#[track_caller]
+pub fn read_from_repository(path: &str) -> String {
+    let text = std::fs::read_to_string(in_repository(path));
+    text.unwrap_or_else(|error| panic!("{path}: {error}"))
+}
+
 /// Whether the tests should write their fixtures again before they compare with them.
 pub fn is_blessing() -> bool {
     std::env::var_os("WALPOST_TEST_BLESS").is_some()
