@@ -138,9 +138,7 @@ impl Staging {
 
 fn restore_dump(from: &Outbox, server: &Postgres, database: &str) -> Database {
     server.connect("postgres").execute(&format!("CREATE DATABASE {database}"));
-    server.server.run("pg_dump", &["-f", "dump.sql", &from.db.url]).unwrap();
-    let url = server.url("postgres", database);
-    server.server.run("psql", &["-v", "ON_ERROR_STOP=1", "-f", "dump.sql", &url]).unwrap();
+    server.restore_dump(&from.db, database);
     server.connect(database)
 }
 

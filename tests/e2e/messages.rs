@@ -318,15 +318,7 @@ fn the_printed_sql_a_second_prefix_and_a_restored_copy_each_get_their_own_events
     outbox.command("teardown", &["--messages", "billing"]).finish().succeeds();
     assert_eq!(outbox.db.slots(), ["walpost"]);
 
-    let dump = succeeds(outbox.postgres.program("pg_dump").args(["--inserts", &outbox.db.url]));
-    outbox.sql("CREATE DATABASE staging");
-    outbox.db = outbox.postgres.connect("staging");
-    outbox.db.execute(
-        &dump.lines().filter(|line| !line.starts_with('\\')).collect::<Vec<_>>().join("\n"),
-    );
-    outbox.db.execute("RESET search_path");
-    let staged = format!("staging.{}", outbox.topic);
-    outbox.kafka.create_topic_named(&staged, 1, &[]);
+    let staged = outbox.switch_to_staging_copy();
     let mut copy =
         outbox.run(&MESSAGES).finish().exits(4, &["init --fresh"]).advice().spawn(&outbox.db);
     copy.wait_for_log("streaming");

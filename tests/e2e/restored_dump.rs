@@ -10,9 +10,7 @@ const KAFKA_TIMEOUT: Duration = Duration::from_secs(30);
 
 fn move_to_another_cluster(outbox: &mut Outbox) {
     let next = Postgres::start("");
-    next.server.run("pg_dump", &["-f", "dump.sql", &outbox.db.url]).unwrap();
-    let url = next.url("postgres", "postgres");
-    next.server.run("psql", &["-v", "ON_ERROR_STOP=1", "-f", "dump.sql", &url]).unwrap();
+    next.restore_dump(&outbox.db, "postgres");
     (outbox.db, outbox.postgres) = (next.connect("postgres"), next);
 }
 

@@ -373,15 +373,7 @@ fn the_printed_sql_sets_a_set_up_and_a_restored_copy_starts_its_own() {
     outbox.catch_up(&with_messages).succeeds();
     outbox.assert_delivered(EXACTLY_ONCE, 11);
 
-    let dump = succeeds(outbox.postgres.program("pg_dump").args(["--inserts", &outbox.db.url]));
-    outbox.sql("CREATE DATABASE staging");
-    outbox.db = outbox.postgres.connect("staging");
-    outbox.db.execute(
-        &dump.lines().filter(|line| !line.starts_with('\\')).collect::<Vec<_>>().join("\n"),
-    );
-    outbox.db.execute("RESET search_path");
-    let staged = format!("staging.{}", outbox.topic);
-    outbox.kafka.create_topic_named(&staged, 1, &[]);
+    let staged = outbox.switch_to_staging_copy();
     let mut copy =
         outbox.run(&with_messages).finish().exits(4, &["init --fresh"]).advice().spawn(&outbox.db);
     copy.wait_for_log("streaming");

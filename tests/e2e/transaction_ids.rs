@@ -46,9 +46,7 @@ fn after_a_dump_and_restore_every_row_is_compared() {
     outbox.db.use_transaction_ids(500);
     leave_a_backlog(&outbox, AT_LEAST_ONCE);
     let next = Postgres::start("");
-    next.server.run("pg_dump", &["-f", "dump.sql", &outbox.db.url]).unwrap();
-    let restore = ["-v", "ON_ERROR_STOP=1", "-f", "dump.sql", &next.url("postgres", "postgres")];
-    next.server.run("psql", &restore).unwrap();
+    next.restore_dump(&outbox.db, "postgres");
     next.connect("postgres").execute(SAME_ID_BY_CHANCE);
     assert_eq!(recover_on(outbox, next, "the system id has changed"), 30);
 }

@@ -54,6 +54,13 @@ impl Postgres {
         copy
     }
 
+    /// Dumps `source` with `pg_dump`, and restores it into an existing database of this server.
+    pub fn restore_dump(&self, source: &Database, database: &str) {
+        self.server.run("pg_dump", &["-f", "dump.sql", &source.url]).unwrap();
+        let url = self.url("postgres", database);
+        self.server.run("psql", &["-v", "ON_ERROR_STOP=1", "-f", "dump.sql", &url]).unwrap();
+    }
+
     /// Runs `pg_upgrade` from a server that is stopped, and starts this one.
     pub fn upgrade_from(&self, old: &Self) {
         let data = old.server.dir.join("data");

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use crate::database::{Database, Postgres};
-use crate::environment::free_port;
+use crate::environment::{free_port, succeeds};
 use crate::flags::AT_LEAST_ONCE;
 use crate::kafka::Kafka;
 use crate::order::assert_complete_and_ordered;
@@ -86,6 +86,21 @@ impl<'k> Outbox<'k> {
         self.postgres.stop(mode);
         self.postgres.server.start().unwrap();
         self.db = self.postgres.connect("postgres");
+    }
+
+    /// Restores a dump into the new database `staging` on the same server, and goes on with that
+    /// copy. Creates the topic that the copy is advised to use, and returns its name.
+    pub fn switch_to_staging_copy(&mut self) -> String {
+        let dump = succeeds(self.postgres.program("pg_dump").args(["--inserts", &self.db.url]));
+        self.sql("CREATE DATABASE staging");
+        self.db = self.postgres.connect("staging");
+        // Only psql understands the lines that begin with a backslash.
+        let sql: Vec<_> = dump.lines().filter(|line| !line.starts_with('\\')).collect();
+        self.db.execute(&sql.join("\n"));
+        self.db.execute("RESET search_path");
+        let topic = format!("staging.{}", self.topic);
+        self.kafka.create_topic_named(&topic, 1, &[]);
+        topic
     }
 
     pub fn pipeline_id(&self) -> String {
