@@ -2,6 +2,7 @@
 
 use harness::*;
 
+use crate::memory;
 use crate::table::{Row, Table};
 
 const FLAGS: [&str; 4] = ["--messages", "shop", "--on-poison", "skip"];
@@ -25,5 +26,5 @@ fn peak_memory(megabytes: u32) -> f64 {
     outbox.sql("SELECT walpost.emit($topic, 'k', '1')");
     outbox.db.wait_for_slot();
     outbox.assert_delivered(AT_LEAST_ONCE, 1);
-    walpost.peak_memory() as f64 * 1.048_576
+    memory::megabytes(walpost.peak_memory())
 }

@@ -1,10 +1,10 @@
 //! The memory that one large row takes: while it is parked and released, and in the commands that read the table.
 
 use std::fs;
-use std::time::Duration;
 
 use harness::*;
 
+use crate::memory::{peak_of, whole_megabytes};
 use crate::table::{Row, Table};
 
 const MAX_MB: u64 = 96;
@@ -35,20 +35,6 @@ fn add_rows(table: &mut Table, sizes: &str, [usual, tenfold]: [Peaks; 2]) {
     }
 }
 
-pub fn megabytes(mebibytes: u64) -> u64 {
-    (mebibytes << 20) / 1_000_000
-}
-
-/// Runs a command to its end, and gives its peak memory in MB.
-pub fn peak_of(command: Walpost) -> (u64, Exit) {
-    let (running, mut peak) = (command.spawn(), 0);
-    while let Some(so_far) = running.peak_memory_while_running() {
-        peak = so_far;
-        std::thread::sleep(Duration::from_millis(1));
-    }
-    (megabytes(peak), running.wait())
-}
-
 fn peak_of_success(command: Walpost) -> u64 {
     let (peak, exit) = peak_of(command);
     exit.succeeds();
@@ -73,7 +59,7 @@ fn park_and_release(bytes: usize) -> Peaks {
     let walpost = outbox.stream(PARK);
     insert(&outbox, ID, bytes);
     outbox.db.wait_for_slot();
-    peaks.push(("Parking", megabytes(walpost.peak_memory())));
+    peaks.push(("Parking", whole_megabytes(walpost.peak_memory())));
     walpost.terminate().succeeds();
 
     (0..4).for_each(|_| insert_another());

@@ -3,6 +3,7 @@
 mod idle;
 mod large_messages;
 mod large_rows;
+mod memory;
 mod parked;
 mod refusals;
 mod rotation;

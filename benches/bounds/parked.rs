@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use harness::*;
 
-use crate::large_rows::{megabytes, peak_of};
+use crate::memory::{peak_of, whole_megabytes};
 use crate::table::{Row, Table};
 
 /// How many events of other keys are timed.
@@ -41,7 +41,7 @@ fn park(outbox: &Outbox, events: u32) -> (f64, u64) {
     let began = Instant::now();
     let walpost = outbox.stream(&[PARK, &["--max-parked-keys", "100000"]].concat());
     wait_while_parking_moves(outbox, || outbox.db.has_confirmed(&end));
-    let measured = (rate(events, began), megabytes(walpost.peak_memory()));
+    let measured = (rate(events, began), whole_megabytes(walpost.peak_memory()));
     advance_restart_lsn(outbox);
     walpost.terminate().succeeds();
     assert_eq!(outbox.db.value("SELECT count(*) FROM walpost.parked"), events.to_string());
@@ -67,7 +67,7 @@ fn release(outbox: &Outbox, events: u32) -> (f64, u64) {
     let began = Instant::now();
     let last = "SELECT count(*) FROM (SELECT FROM walpost.parked ORDER BY pipeline DESC, position DESC LIMIT 1) last";
     wait_while_parking_moves(outbox, || outbox.db.value(last) == "0");
-    (rate(events, began), megabytes(walpost.peak_memory()))
+    (rate(events, began), whole_megabytes(walpost.peak_memory()))
 }
 
 fn many_keys(table: &mut Table) {

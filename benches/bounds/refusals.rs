@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use harness::*;
 
+use crate::memory;
 use crate::table::{Row, Table};
 
 const SETTINGS: &[(&str, &str)] = &[
@@ -137,6 +138,6 @@ fn memory_and_log(kafka: &Kafka, flags: &[&str]) -> [(f64, u64); 2] {
             std::thread::sleep(Duration::from_millis(200));
         }
         let log = std::fs::metadata(format!("/proc/{}/fd/2", walpost.pid())).unwrap().len();
-        (walpost.peak_memory() as f64 * 1.048_576, log)
+        (memory::megabytes(walpost.peak_memory()), log)
     })
 }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use harness::*;
 
+use crate::memory;
 use crate::table::{Row, Table};
 
 const EVENTS: u32 = 1_000_000;
@@ -86,7 +87,7 @@ impl<'k> Tenants<'k> {
             .spawn();
         while walpost.is_running() {
             let megabytes =
-                walpost.peak_memory_while_running().unwrap_or_default() as f64 * 1.048_576;
+                memory::megabytes(walpost.peak_memory_while_running().unwrap_or_default());
             self.megabytes = self.megabytes.max(megabytes);
             sleep(Duration::from_millis(10));
         }

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use harness::*;
 
+use crate::memory;
 use crate::table::{Row, Table};
 
 const TOPIC_WAIT: Duration = Duration::from_secs(10);
@@ -95,7 +96,7 @@ fn use_topics(kafka: &Kafka, count: usize) -> InUse {
     }
     InUse {
         threads,
-        megabytes: walpost.peak_memory() as f64 * 1.048_576,
+        megabytes: memory::megabytes(walpost.peak_memory()),
         first_round,
         slowest_event,
     }
