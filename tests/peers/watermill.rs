@@ -18,7 +18,7 @@ fn write(outbox: &Outbox, payload_type: &str, topic: &str, numbers: RangeInclusi
     command
         .args(["write", &outbox.db.url, payload_type, topic])
         .args([numbers.start(), numbers.end()].map(u32::to_string));
-    assert!(command.status().unwrap().success());
+    succeeds(&mut command);
 }
 
 fn forward(outbox: &Outbox, key_entry: &str) -> BackgroundProcess {
