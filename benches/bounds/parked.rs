@@ -123,7 +123,7 @@ fn other_keys(outbox: &Outbox) -> [f64; 2] {
 }
 
 fn many_events(table: &mut Table) {
-    // The first runs warm up the broker's compiler.
+    // The first runs warm up the broker's JIT compiler.
     let [_, usual] = [(); 2].map(|()| other_keys(&Outbox::limited()));
     let sizes = [100_000, 1_000_000].map(|events| {
         let outbox = Outbox::limited();

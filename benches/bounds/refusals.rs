@@ -31,7 +31,7 @@ struct Speed {
 
 pub fn measure(table: &mut Table) {
     let kafka = Kafka::start(1, "log.cleaner.enable=false");
-    // The first run warms up the broker's compiler.
+    // The first run warms up the broker's JIT compiler.
     speed(&kafka, SETTINGS, GOOD, 100_000);
     let small_limit = &[("max.message.bytes", "4000")][..];
     for (settings, refusals) in [

@@ -95,7 +95,7 @@ impl<'k> Tenants<'k> {
         walpost.wait().succeeds();
     }
 
-    /// That of the median round.
+    /// Events a second in the median round.
     fn rate(&self) -> f64 {
         let mut seconds = self.seconds.clone();
         seconds.sort_by(f64::total_cmp);

@@ -151,7 +151,7 @@ pub fn fill(
         ),
     };
     if is_messages {
-        // That installs the function.
+        // `init` installs `walpost.emit`. Its slot is not needed.
         testbed.init(launch::MESSAGES);
         testbed.drop_slot("walpost");
     }

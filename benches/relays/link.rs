@@ -25,7 +25,8 @@ impl Link {
     pub fn best_pace(self) -> (usize, Duration) {
         match self {
             Self::Loopback | Self::Veth => (32 << 10, Duration::from_millis(10)),
-            // The proxy reads from Postgres at its own pace, and must only never have to wait.
+            // The proxy reads from Postgres at its own pace, so the window need only be large
+            // enough that the proxy never waits.
             Self::Delayed => (4 << 20, Duration::from_millis(1)),
             Self::Unix => (0, Duration::from_micros(300)),
         }

@@ -52,7 +52,7 @@ pub fn cpu_of_postgres(testbed: &Testbed) -> f64 {
     cpu_of_children(postmaster)
 }
 
-/// In MB. `None` once it has exited.
+/// The process's peak memory in MB, or `None` once it has exited.
 pub fn peak_memory(pid: Pid) -> Option<f64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
     let line = status.lines().find(|line| line.starts_with("VmHWM"))?;

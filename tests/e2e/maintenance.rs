@@ -2,7 +2,7 @@
 
 use harness::*;
 
-/// Debian 12 has pg_partman 4.7, and the other server has 5.2.
+/// Runs the test with the system's pg_partman, which on Debian 12 is 4.7, and with pg_partman 5.
 fn on_each_partman(settings: &str, test: impl Fn(Outbox)) {
     for bin in ["WALPOST_PG_BIN", "WALPOST_TEST_PARTMAN5_BIN"] {
         test(Outbox::bare_on(

@@ -14,7 +14,7 @@ fn without_table() -> Outbox<'static> {
     outbox
 }
 
-/// As [`Outbox::insert`].
+/// Like [`Outbox::insert`] with five keys, but emits messages.
 fn emit(outbox: &Outbox, numbers: RangeInclusive<u32>) {
     let (first, last) = numbers.into_inner();
     outbox.sql(&format!(

@@ -1,4 +1,4 @@
-//! Trouble in Postgres that `run` waits out, and lasting trouble that it must name rightly.
+//! Transient faults of Postgres, which `run` waits out, and lasting ones whose cause it must name.
 
 use std::fs;
 

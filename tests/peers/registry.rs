@@ -40,7 +40,7 @@ fn order() -> Value {
     })
 }
 
-/// Sends the order, and then the same with no amount, which must be poison.
+/// Sends the order, and then the same order with an amount of the wrong type, which must be poison.
 fn send(outbox: &Outbox, flags: &[&str]) -> Record {
     let mut misfit = order();
     misfit["total"] = json!({"amount": false});

@@ -39,7 +39,7 @@ enum Step {
 }
 
 pub struct Advice {
-    /// Each way on, as the lines that it has, without their labels.
+    /// The alternatives. Each is a `Next:` or `Or:` line and its `Then:` lines, without those labels.
     ways: Vec<Vec<String>>,
     environment: Vec<(OsString, OsString)>,
 }
@@ -80,7 +80,7 @@ impl Exit {
 }
 
 impl Advice {
-    /// Takes the way whose first line has this text. Otherwise the first way is taken.
+    /// Takes the alternative whose first line has this text. Without this call the first one is taken.
     #[track_caller]
     pub fn choosing(mut self, lead_in: &str) -> Self {
         let way = self.ways.iter().position(|way| way[0].contains(lead_in));

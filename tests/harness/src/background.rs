@@ -6,7 +6,8 @@ use std::process::{Child, Command, Stdio};
 
 use nix::unistd::Pid;
 
-/// A process that ends when its standard input closes, so that it cannot outlive the tests.
+/// A process that cannot outlive the tests. A shell starts it, and kills it when the shell's standard
+/// input closes: when this value is dropped, or when the test process dies.
 pub struct BackgroundProcess {
     shell: Child,
     pub pid: Pid,
@@ -30,6 +31,7 @@ impl BackgroundProcess {
 
 impl Drop for BackgroundProcess {
     fn drop(&mut self) {
+        // `wait` first closes the shell's standard input.
         self.shell.wait().unwrap();
     }
 }

@@ -1,4 +1,5 @@
-//! A mock HTTP server on loopback. It stands in for an OIDC issuer or a schema registry that has to fail on demand, and for AWS.
+//! A mock HTTP server on loopback. It stands in for AWS, and for an OIDC issuer or a schema registry
+//! that has to fail on demand.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;

@@ -30,7 +30,7 @@ pub const CHECKPOINT_TOPIC: &str = "walpost.checkpoints";
 /// The password of the SASL user `relay`, and of `newcomer` and `admin`, who can only use PLAIN.
 pub const PASSWORD: &str = "kafka-hunter2";
 
-/// These may do everything, like `admin`. They have no password until a test gives them one.
+/// SCRAM users who may do everything, like `admin`. They have no password until a test gives them one.
 pub const SUPER_USERS: [&str; 4] = ["super-1", "super-2", "super-3", "super-4"];
 
 struct Node {
@@ -202,6 +202,7 @@ impl Kafka {
             let url = rest.lines().next().unwrap();
             command.insert(1, format!("-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls={url}"));
         }
+        // `./dev` sets this variable for the benchmarks, which need the broker at its usual speed.
         if std::env::var_os("WALPOST_TEST_WARM_JVM").is_some() {
             command.retain(|argument| ![NO_OPTIMIZING_COMPILER, SERIAL_GC].contains(&&**argument));
             command.splice(1..1, KAFKAS_OWN_OPTIONS.map(String::from));
@@ -247,17 +248,20 @@ impl Kafka {
             .join(",")
     }
 
+    /// The listener with SASL over TLS, on which ACLs apply.
     pub fn secure_broker(&self) -> String {
         format!("127.0.0.1:{}", self.nodes[0].secure_port)
     }
 
-    /// They take unsigned JWTs and SCRAM-SHA-256 without TLS, and ask for a new login every 5 seconds.
+    /// The listeners that take unsigned JWTs and SCRAM-SHA-256 without TLS, and ask for a new login
+    /// every 5 seconds.
     pub fn reauthenticating_brokers(&self) -> String {
         let address = |node: &Node| format!("127.0.0.1:{}", node.login_ports.unwrap()[0]);
         self.nodes.iter().map(address).collect::<Vec<_>>().join(",")
     }
 
-    /// It needs a client certificate from [`Self::authority`]. The common name `admin` may do everything.
+    /// The listener that needs a client certificate from [`Self::authority`]. The common name `admin`
+    /// may do everything.
     pub fn certificate_broker(&self) -> String {
         format!("127.0.0.1:{}", self.nodes[0].login_ports.unwrap()[1])
     }
@@ -537,7 +541,7 @@ impl Kafka {
         java(&class, &[&["--bootstrap-server", &self.brokers()], arguments].concat(), input)
     }
 
-    /// That of the topic's first partition.
+    /// The end offset of the topic's first partition.
     pub fn end_offset(&self, topic: &str) -> i64 {
         self.admin().inner().fetch_watermarks(topic, 0, Duration::from_secs(30)).unwrap().1
     }

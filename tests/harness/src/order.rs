@@ -34,7 +34,8 @@ pub fn assert_complete_and_ordered(records: &[Record], count: u32) -> usize {
     records.len() - seen.len()
 }
 
-/// A key's versions as they first appear. In exactly-once none may appear again.
+/// A key's versions as they first appear. In exactly-once repeats are kept, so that a comparison
+/// with the expected versions fails on them.
 #[track_caller]
 pub fn versions_of(key: &str, records: &[Record], mode: &[&str]) -> Vec<u32> {
     let own = records.iter().filter(|record| record.key.as_deref() == Some(key.as_bytes()));

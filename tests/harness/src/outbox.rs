@@ -15,9 +15,10 @@ use crate::writers::Writers;
 
 /// The `max.message.bytes` of the topic of [`Outbox::limited`].
 const LIMIT: u32 = 20_000;
+/// The size in bytes of a payload that the topic of [`Outbox::limited`] refuses.
 pub const OVERSIZED: u32 = 30_000;
 
-/// The id of a key's version.
+/// The event id that [`Outbox::insert_versions`] gives to this version of the key.
 pub fn event_id(key: &str, version: u32) -> String {
     let digits = hex::encode(format!("{key:_>6}"));
     format!("{version:08x}-0000-4000-8000-{digits}")
@@ -32,6 +33,7 @@ pub struct Outbox<'k> {
 }
 
 impl Outbox<'static> {
+    /// Runs `init` with its defaults, which make a partitioned table.
     pub fn new() -> Self {
         Self::on(Postgres::start(""), Kafka::shared())
     }
@@ -218,6 +220,7 @@ impl<'k> Outbox<'k> {
         self.records().iter().map(Record::text).collect()
     }
 
+    /// Lets the topic of [`Outbox::limited`] take an event of [`OVERSIZED`] bytes.
     pub fn raise_limit(&self) {
         self.kafka.set_topic(&self.topic, "max.message.bytes", "1000000");
     }
@@ -329,6 +332,7 @@ impl<'k> Outbox<'k> {
         });
     }
 
+    /// The names of the outbox's partitions.
     pub fn attached(&self) -> Vec<String> {
         self.db.column("SELECT inhrelid::regclass::text FROM pg_inherits WHERE inhparent = 'outbox'::regclass ORDER BY 1")
     }

@@ -139,6 +139,7 @@ impl Running {
         self.peak_memory_while_running().expect("it is running")
     }
 
+    /// Like [`Self::peak_memory`], but `None` once the process has exited.
     pub fn peak_memory_while_running(&self) -> Option<u64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).ok()?;
         let line = status.lines().find(|line| line.starts_with("VmHWM"))?;

@@ -52,7 +52,7 @@ impl MockRds {
         std::mem::take(&mut self.state.passwords.lock().unwrap())
     }
 
-    /// As RDS does without `rds.iam_auth_for_replication`.
+    /// Refuses replication logins from now on, as RDS does without `rds.iam_auth_for_replication`.
     pub fn refuse_replication(&self) {
         self.state.refuses_replication.store(true, SeqCst);
     }

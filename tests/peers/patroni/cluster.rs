@@ -32,7 +32,7 @@ pub struct Member {
     api_port: u16,
 }
 
-/// The block of code in the page's section on Patroni that begins with this text.
+/// The block of code in docs/deployment.md that begins with this text.
 fn documented(start: &str) -> String {
     let page = include_str!("../../../docs/deployment.md");
     let blocks = page.split("```").skip(1).step_by(2);

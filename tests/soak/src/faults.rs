@@ -195,7 +195,7 @@ fn recreate_topic(
     }
 }
 
-/// A process goes on with the schemas that it has, so the outage is felt only by new processes.
+/// A process goes on with the schemas that it has, so only new processes notice the outage.
 fn restart_without_registry(
     pipelines: &mut [Pipeline; 2],
     registry: &MockRegistry,
@@ -213,7 +213,8 @@ fn restart_without_registry(
     registry.set_down(false);
 }
 
-/// The writers go on throughout. `recover` needs `--force` in any pipeline that reads messages, but none is in the gap.
+/// The writers go on throughout. `recover` needs `--force` in any pipeline that reads messages,
+/// although the writers emit no message during this gap.
 fn lose_slots_and_recover(pipelines: &mut [Pipeline; 2], db: &Database, gap: Duration) {
     pipelines.iter_mut().for_each(Pipeline::kill_both);
     for Pipeline { slot, .. } in &*pipelines {

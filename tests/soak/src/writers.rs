@@ -16,7 +16,8 @@ pub const LIMIT: usize = 100_000;
 pub struct Writers {
     /// How many events are known to be committed.
     pub events: Arc<AtomicU64>,
-    /// While it is set, they emit no message and drop no tenant, so `recover` can find every event in a table.
+    /// While this is set, the writers emit no message and drop no tenant, so that `recover` can find
+    /// every event in a table.
     pub keeps_every_row: Arc<AtomicBool>,
     stop: Arc<AtomicBool>,
     /// A writer holds it shared for each transaction.
@@ -26,6 +27,7 @@ pub struct Writers {
 
 impl Writers {
     pub fn start(postgres: &Postgres, seed: u64, has_tenants: bool) -> Self {
+        // The writers insert through a view, which follows the table when a fault renames it.
         let create = format!(
             "CREATE TABLE aggregates AS SELECT id, 0 AS version FROM generate_series(1, {AGGREGATES}) id; CREATE INDEX ON aggregates (id);
              CREATE SEQUENCE tenants;
@@ -76,7 +78,8 @@ impl Writers {
 /// The statements, and how many events they commit. A few are larger than the processes' buffer,
 /// and a few begin with an event that is too large for its topic.
 ///
-/// Each writer has one `tenant` at a time. Now and then it drops that, whatever is still undelivered, and makes another.
+/// Each writer has one `tenant`. Now and then it drops the tenant's table, even with undelivered rows,
+/// and creates the table again.
 fn transaction(
     random: &mut fastrand::Rng,
     tenant: Option<u64>,
