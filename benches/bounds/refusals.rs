@@ -108,7 +108,8 @@ fn speed(kafka: &Kafka, settings: &[(&str, &str)], tenth: Values, events: usize)
         ));
     }
     let began = Instant::now();
-    let mut walpost = outbox.run(FLAGS).args(&["--until-caught-up", "--log-level", "debug"]).spawn();
+    let mut walpost =
+        outbox.run(FLAGS).args(&["--until-caught-up", "--log-level", "debug"]).spawn();
     while walpost.is_running() {
         std::thread::sleep(Duration::from_millis(2));
     }

@@ -21,7 +21,8 @@ const ROW_HEIGHT: usize = 26;
 pub fn draw(results: &Results) {
     let relays: Vec<_> =
         Tool::ALL.into_iter().filter(|tool| tool.reaches_kafka() && !tool.is_baseline()).collect();
-    let (width, height) = (NAMES_WIDTH + PANELS.len() * PANEL_WIDTH, (relays.len() + 2) * ROW_HEIGHT);
+    let (width, height) =
+        (NAMES_WIDTH + PANELS.len() * PANEL_WIDTH, (relays.len() + 2) * ROW_HEIGHT);
     let mut svg = format!(
         "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width}\" height=\"{height}\" font-family=\"sans-serif\" font-size=\"12\">\n\
          <rect width=\"100%\" height=\"100%\" fill=\"white\"/>\n"
@@ -39,7 +40,8 @@ pub fn draw(results: &Results) {
         let most = values.iter().copied().fold(0.0, f64::max);
         svg += &text(left, 0, title);
         for (row, (relay, value)) in relays.iter().zip(values).enumerate() {
-            let (length, top) = ((value / most * LONGEST_BAR).max(1.0), (row + 2) * ROW_HEIGHT - 13);
+            let (length, top) =
+                ((value / most * LONGEST_BAR).max(1.0), (row + 2) * ROW_HEIGHT - 13);
             let colour = if relay.is_walpost() { "#1f6feb" } else { "#9aa4af" };
             writeln!(svg, "<rect x=\"{left}\" y=\"{top}\" width=\"{length:.0}\" height=\"17\" fill=\"{colour}\"/>").unwrap();
             svg += &text(

@@ -105,7 +105,9 @@ fn the_advice_leads_from_any_command_through_a_gap_to_the_same_stream() {
     shop.follow(no_gap.exits(4, &["has no gap"]).advice());
     shop.follow(no_gap.advice().choosing("to look for missing events"));
     shop.write();
-    shop.follow(shop.with_only_the_url(&["status", "--max-lag", "1B"]).exits(1, &["BROKERS"]).advice());
+    shop.follow(
+        shop.with_only_the_url(&["status", "--max-lag", "1B"]).exits(1, &["BROKERS"]).advice(),
+    );
     shop.assert_flows();
 
     // The stream goes on with the flags that `recover` was told are meant, and with no others.
@@ -154,7 +156,8 @@ fn the_advice_sets_a_pipeline_up_and_takes_it_down() {
     shop.sql(&format!("CREATE PUBLICATION \"Orders\" FOR TABLE {TABLE}"));
     shop.follow(shop.relay(&[]).exits(4, &["slot \"orders\" does not exist"]).advice());
     tear_down();
-    let refused = shop.with_only_the_url(&[&["parked", "list", "--slot", "other"], &NAMES[..4], RECORD].concat());
+    let refused = shop
+        .with_only_the_url(&[&["parked", "list", "--slot", "other"], &NAMES[..4], RECORD].concat());
     shop.follow(refused.exits(4, &["has no place"]).advice().choosing("to make that place"));
 
     shop.sql("CREATE ROLE oncall LOGIN REPLICATION");
@@ -273,10 +276,14 @@ fn each_refused_login_gets_the_advice_for_its_own_cause() {
     shop.postgres.write("pg_hba.conf", rules.as_bytes());
     shop.sql("SELECT pg_reload_conf()");
     shop.outbox.db.url = shop.postgres.url("re%0Alay", "postgres");
-    wait_until("pg_hba.conf is read", || shop.with_only_the_url(&["status"]).stderr.contains("no pg_hba.conf"));
+    wait_until("pg_hba.conf is read", || {
+        shop.with_only_the_url(&["status"]).stderr.contains("no pg_hba.conf")
+    });
     shop.postgres.write("pg_hba.conf", rules.replace("postgres", "all").as_bytes());
     shop.with_only_the_url(&["status"]).advice().follow(&shop.db);
-    wait_until("pg_hba.conf is read", || !shop.with_only_the_url(&["status"]).stderr.contains("no pg_hba.conf"));
+    wait_until("pg_hba.conf is read", || {
+        !shop.with_only_the_url(&["status"]).stderr.contains("no pg_hba.conf")
+    });
     for cause in ["not permitted to log in", "for role", "permission denied", "for database"] {
         let refused = shop.with_only_the_url(&["status"]);
         assert!(refused.stderr.contains(cause), "{cause}: {refused:?}");

@@ -64,7 +64,11 @@ impl Account {
             "HTTPS_PROXY",
         ];
         let endpoints = endpoints.map(|name| (name, &*self.aws.url));
-        Walpost::new(command).args(&["--log-level", "trace"]).env("AWS_REGION", "eu-west-1").envs(&endpoints).envs(variables)
+        Walpost::new(command)
+            .args(&["--log-level", "trace"])
+            .env("AWS_REGION", "eu-west-1")
+            .envs(&endpoints)
+            .envs(variables)
     }
 
     fn on_rds(&self, command: &[&str], variables: &[(&str, &str)]) -> Walpost {

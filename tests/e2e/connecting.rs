@@ -79,8 +79,7 @@ impl Server {
         for command in [&["init"][..], &["run", "--brokers", &brokers]] {
             let walpost =
                 Walpost::new(command).args(&["--database-url", text, "--log-level", "debug"]);
-            let mut walpost =
-                walpost.envs(env).spawn();
+            let mut walpost = walpost.envs(env).spawn();
             let has_said = |walpost: &Running, text| walpost.log().contains(text);
             wait_until("it is in or not", || {
                 !walpost.is_running()
@@ -405,9 +404,7 @@ fn ordinary_queries_pass_a_pgbouncer_that_pools_by_transaction() {
         "pool_mode = transaction\nserver_reset_query = DISCARD ALL\nserver_reset_query_always = 1",
     );
     outbox.db.url = url;
-    let status = outbox.status(&["--json", "--no-age"])
-        .finish()
-        .json();
+    let status = outbox.status(&["--json", "--no-age"]).finish().json();
     assert_eq!(status["parked"]["events"], 1);
     assert_eq!(outbox.parked(&["skip", "--topic", "a b", "--json"]).json()["events"], 1);
 }

@@ -17,8 +17,11 @@ fn values_of<'a>(text: &'a str, key: &'a str) -> impl Iterator<Item = &'a str> {
 #[test]
 fn each_alert_fires_when_it_should_and_has_a_runbook() {
     succeeds(promtool().args(["test", "rules"]).arg(in_repository("tests/alerts.test.yml")));
-    let (rules, tests, runbook) =
-        (read_from_repository("deploy/alerts.yml"), read_from_repository("tests/alerts.test.yml"), read_from_repository("docs/alerts.md"));
+    let (rules, tests, runbook) = (
+        read_from_repository("deploy/alerts.yml"),
+        read_from_repository("tests/alerts.test.yml"),
+        read_from_repository("docs/alerts.md"),
+    );
     let names: Vec<_> = values_of(&rules, "- alert:").collect();
     assert_eq!(names, values_of(&runbook, "## ").collect::<Vec<_>>());
     let mut tested: Vec<_> = values_of(&tests, "- alertname:").collect();
@@ -48,7 +51,8 @@ fn every_query_of_the_dashboard_has_an_answer_in_a_prometheus_that_scrapes_walpo
     ];
     let _prometheus = BackgroundProcess::spawn(&dir.join("log"), &arguments);
 
-    let dashboard: Value = serde_json::from_str(&read_from_repository("deploy/dashboard.json")).unwrap();
+    let dashboard: Value =
+        serde_json::from_str(&read_from_repository("deploy/dashboard.json")).unwrap();
     let targets: Vec<_> = dashboard["panels"]
         .as_array()
         .unwrap()

@@ -3,7 +3,6 @@
 use harness::*;
 use nix::sys::signal::Signal;
 
-
 fn with(flags: &[&'static str]) -> Vec<&'static str> {
     [EXACTLY_ONCE, flags].concat()
 }

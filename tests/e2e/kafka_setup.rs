@@ -4,7 +4,6 @@ use std::net::TcpListener;
 
 use harness::*;
 
-
 fn wait_for_checkpoint(outbox: &Outbox) {
     let key = Some(outbox.pipeline_id().into_bytes());
     wait_until("the checkpoint is in Kafka", || {

@@ -74,8 +74,7 @@ fn the_records_equal_those_captured_from_debezium_and_watermill() {
             .succeeds();
         assert_same(&capture.read(outbox.kafka, &stored), &capture.records);
         let table = capture.flags[3].as_str();
-        outbox.teardown(&["--table", table])
-            .succeeds();
+        outbox.teardown(&["--table", table]).succeeds();
         outbox.sql(&format!("DROP TABLE {table}"));
     }
 }

@@ -204,8 +204,7 @@ fn partitions_leave_no_hole_where_the_clocks_skip_midnight_or_show_it_twice() {
                 assert_eq!(outbox.db.column(bounds), made);
                 assert_eq!(outbox.db.value("SELECT count(*) FROM outbox_default"), "0");
             }
-            outbox.teardown(&["--force"])
-                .succeeds();
+            outbox.teardown(&["--force"]).succeeds();
             outbox.sql("DROP TABLE outbox");
         }
 

@@ -2,7 +2,6 @@
 
 use harness::*;
 
-
 fn dead_letters_to(topic: &str) -> [&str; 4] {
     ["--on-poison", "dead-letter", "--dead-letter-topic", topic]
 }

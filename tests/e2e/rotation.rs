@@ -2,7 +2,6 @@
 
 use harness::*;
 
-
 /// Waits until events that are written from now on have been delivered.
 #[track_caller]
 fn wait_for_flow(outbox: &Outbox, writers: &Writers, walpost: &mut Running) {
@@ -29,8 +28,7 @@ fn cut_connections(outbox: &Outbox) {
 }
 
 fn a_url_file_is_followed(mode: &[&str]) {
-    let (outbox, files) =
-        (Outbox::plain(), SecretFiles::new());
+    let (outbox, files) = (Outbox::plain(), SecretFiles::new());
     outbox.init(&["--role", "relay"]).succeeds();
     outbox.postgres.require_password();
     let create = |role| {
@@ -91,8 +89,7 @@ fn exactly_once_follows_a_new_password_and_new_roles_in_the_url_file() {
 
 #[test]
 fn a_url_file_that_names_another_address_is_followed() {
-    let (outbox, files) =
-        (Outbox::plain(), SecretFiles::new());
+    let (outbox, files) = (Outbox::plain(), SecretFiles::new());
     let proxy = Proxy::to(outbox.postgres.port);
     let path = files.write("url", format!("postgres://postgres@127.0.0.1:{}/postgres", proxy.port));
     let mut walpost = outbox.stream(&["--database-url-file", &path]);
@@ -108,8 +105,7 @@ fn a_url_file_that_names_another_address_is_followed() {
 
 #[test]
 fn a_password_comes_from_its_file_or_command_for_each_new_connection() {
-    let (outbox, files) =
-        (Outbox::plain(), SecretFiles::new());
+    let (outbox, files) = (Outbox::plain(), SecretFiles::new());
     outbox.postgres.require_password();
     let path = files.path("password");
     let command = format!("echo hunter2 >&2; cat {path}");
@@ -141,8 +137,7 @@ fn a_password_comes_from_its_file_or_command_for_each_new_connection() {
 
 #[test]
 fn a_slow_password_command_gets_its_time_and_one_that_hangs_ends_with_walpost() {
-    let (outbox, files) =
-        (Outbox::plain(), SecretFiles::new());
+    let (outbox, files) = (Outbox::plain(), SecretFiles::new());
     // The command is slower than all of Postgres's limits together, at its second run, which is the walsender's.
     let slow = format!(
         "cd {}; echo >> runs; [ $(wc -l < runs) != 2 ] || sleep 4; echo hunter2",
@@ -164,8 +159,7 @@ fn a_slow_password_command_gets_its_time_and_one_that_hangs_ends_with_walpost() 
 #[test]
 fn a_standby_whose_secret_is_late_lets_the_slot_go_and_does_not_exit() {
     for mode in MODES {
-        let (outbox, files) =
-            (Outbox::plain(), SecretFiles::new());
+        let (outbox, files) = (Outbox::plain(), SecretFiles::new());
         let users = ScramUsers(outbox.kafka);
         let leader = outbox.stream(mode);
         let path = files.write("kafka", users.properties("relay", "hunter2-old"));
@@ -184,8 +178,7 @@ fn a_standby_whose_secret_is_late_lets_the_slot_go_and_does_not_exit() {
 
 #[test]
 fn files_that_are_pipes_are_read_once() {
-    let (outbox, files) =
-        (Outbox::plain(), SecretFiles::new());
+    let (outbox, files) = (Outbox::plain(), SecretFiles::new());
     let brokers = format!("bootstrap.servers={}", outbox.kafka.brokers());
     for (name, text) in [("url", outbox.db.url.clone()), ("kafka", brokers)] {
         let path = files.path(name);
@@ -199,8 +192,7 @@ fn files_that_are_pipes_are_read_once() {
 }
 
 fn kafka_passwords_are_followed(mode: &[&str], [first, second]: [&str; 2]) {
-    let (outbox, files) =
-        (Outbox::plain(), SecretFiles::new());
+    let (outbox, files) = (Outbox::plain(), SecretFiles::new());
     let users = ScramUsers(outbox.kafka);
     users.set_password(first, "hunter2");
     let path = files.write("kafka", users.properties(first, "hunter2"));
@@ -248,8 +240,7 @@ fn a_new_client_certificate_is_used_once_its_key_is_there_too() {
         authority.issue(name, user, "", "ec", "sha256");
     }
     for mode in MODES {
-        let (outbox, files) =
-            (Outbox::plain(), SecretFiles::new());
+        let (outbox, files) = (Outbox::plain(), SecretFiles::new());
         let install = |name, kind| files.write(kind, authority.read(&format!("{name}.{kind}")));
         let properties = [
             format!("ssl.ca.location={}", outbox.kafka.root_certificate()),

@@ -21,8 +21,7 @@ fn it_reports_every_field_while_no_relay_is_running() {
         || outbox.db.value("SELECT extract(epoch FROM clock_timestamp())").parse::<f64>().unwrap();
     let (before, (), after) = (clock(), outbox.sql("COMMIT"), clock());
     outbox.insert(1..=10_000, 5);
-    let (asked, report, answered) =
-        (clock(), outbox.status(&["--json"]).finish().json(), clock());
+    let (asked, report, answered) = (clock(), outbox.status(&["--json"]).finish().json(), clock());
     let age = report["oldest_undelivered_seconds"].as_f64().unwrap();
     assert!((asked - after..=answered - before).contains(&age), "{age}");
     let bytes = |name: &str| report["slot"][name].as_u64().unwrap();
@@ -48,7 +47,8 @@ fn it_reports_every_field_while_no_relay_is_running() {
     );
     assert!(partitions["detached_bytes"].as_u64() > Some(0));
     assert!(
-        outbox.status(&["--max-lag", "1MB"])
+        outbox
+            .status(&["--max-lag", "1MB"])
             .finish()
             .exits(1, &["over --max-lag"])
             .stdout
@@ -110,11 +110,7 @@ fn watch_decodes_a_backlog_once_and_ignores_other_tables() {
     outbox.sql("INSERT INTO other SELECT generate_series(1, 2000)");
     assert_eq!(outbox.status(&["--json"]).finish().json()["oldest_undelivered_seconds"], 0.0);
     outbox.insert(1..=1, 1);
-    let decodings = || {
-        outbox.postgres.log()
-            .matches("starting logical decoding")
-            .count()
-    };
+    let decodings = || outbox.postgres.log().matches("starting logical decoding").count();
     let watching = outbox.status(&["--json", "--watch"]).spawn();
     let after_lines = |lines| {
         wait_until("it reports", || watching.output().lines().count() >= lines);

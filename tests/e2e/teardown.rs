@@ -23,7 +23,8 @@ fn it_refuses_until_every_event_is_delivered_and_keeps_the_table() {
 
     outbox.sql("CREATE TABLE other AS SELECT 1");
     assert!(
-        outbox.teardown(&[])
+        outbox
+            .teardown(&[])
             .succeeds()
             .stdout
             .starts_with("dropped slot walpost\ndropped publication walpost\n")
@@ -61,7 +62,8 @@ fn a_publication_with_another_pipeline_or_table_is_kept() {
     let outbox = Outbox::limited();
     outbox.init(&["--slot", "second"]).succeeds();
     assert!(
-        outbox.teardown(&["--slot", "second"])
+        outbox
+            .teardown(&["--slot", "second"])
             .succeeds()
             .stdout
             .contains("another pipeline uses it")

@@ -27,9 +27,7 @@ fn assert_no_secret(exit: &Exit) {
 #[track_caller]
 fn wait_for_cause(outbox: &Outbox, cause: &str) {
     wait_until(&format!("status says {cause:?}"), || {
-        let status =
-            outbox.status(&["--no-age", "--json"])
-                .finish();
+        let status = outbox.status(&["--no-age", "--json"]).finish();
         assert_no_secret(&status);
         sleep(Duration::from_millis(200));
         let health = &status.report()["health"];

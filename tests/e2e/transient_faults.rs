@@ -15,8 +15,7 @@ fn on_18(settings: &str) -> Outbox<'static> {
 fn wait_for_cause(outbox: &Outbox, walpost: &mut Listening, cause: &str) -> Exit {
     walpost.process.wait_for_log(cause);
     walpost.wait_for_state(503, "waiting for Postgres");
-    let status =
-        || outbox.status(&["--no-age"]).finish();
+    let status = || outbox.status(&["--no-age"]).finish();
     outbox.db.wait_until("EXISTS (TABLE walpost.troubles)");
     let failed = status();
     assert!(failed.exits(1, &[]).stdout.contains(cause), "{failed:?}");

@@ -195,8 +195,7 @@ fn its_slot_is_taken_over_under_load_and_given_back() {
         let walpost = outbox.stream(&flags);
         wait_for_progress();
         walpost.terminate().succeeds();
-        outbox.teardown(&[&["--keep-slot"], &slot[..]].concat())
-            .succeeds();
+        outbox.teardown(&[&["--keep-slot"], &slot[..]].concat()).succeeds();
         connect.delete_offsets();
         connect.start_worker();
         connect.add("shop", "table.include.list=public.outbox");

@@ -100,8 +100,7 @@ fn each_import_sends_the_records_of_its_connector_from_the_connectors_slot() {
         (Connect::start(kafka, &postgres, providers), postgres.connect("postgres"));
     for (file, topics, places) in CASES {
         let name = file.split('.').next().unwrap();
-        let text =
-            read_from_repository(&format!("tests/peers/connectors/{file}"));
+        let text = read_from_repository(&format!("tests/peers/connectors/{file}"));
         let text = text.replace("@PORT@", &postgres.port.to_string());
         server.execute(&format!("CREATE DATABASE {name}"));
         let db = postgres.connect(name);

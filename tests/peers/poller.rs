@@ -52,8 +52,7 @@ fn a_status_poller_is_cut_over_under_load_and_back() {
     assert_eq!(distinct.len(), records.len(), "the way there repeats nothing");
 
     outbox.sql(&from_migration_guide("UPDATE kafka_outbox"));
-    outbox.teardown(&["--force", "--table", "kafka_outbox"])
-    .succeeds();
+    outbox.teardown(&["--force", "--table", "kafka_outbox"]).succeeds();
     writers.wait_for_more(200);
     let count = writers.finish();
     while poll(&outbox, &producer) > 0 {}

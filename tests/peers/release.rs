@@ -129,8 +129,7 @@ fn the_image_runs_as_its_own_user_and_has_the_dockerfiles_layout() {
     ]));
     let config = serde_json::from_str::<Value>(&inspected).unwrap()["config"].take();
 
-    let dockerfile =
-        read_from_repository("Dockerfile");
+    let dockerfile = read_from_repository("Dockerfile");
     let setting = |name| dockerfile.lines().find_map(|line| line.strip_prefix(name)).unwrap();
     assert_eq!((&config["User"], setting("USER ")), (&json!(NOBODY), NOBODY));
     assert_eq!(

@@ -61,7 +61,12 @@ fn assert_reads_every_variable(binary: &Path) {
         ("PGSYSCONFDIR", "/nonexistent"),
     ];
     let exit_code = |variables: &[(&str, &str)]| {
-        Walpost::at(binary, &["parked", "list"]).envs(&working).envs(variables).finish().code.unwrap()
+        Walpost::at(binary, &["parked", "list"])
+            .envs(&working)
+            .envs(variables)
+            .finish()
+            .code
+            .unwrap()
     };
 
     assert_eq!(exit_code(&[("PGAPPNAME", "named")]), 0);

@@ -37,7 +37,9 @@ pub use certificates::Authority;
 pub use connect::Connect;
 pub use database::{Database, Postgres};
 pub use docs::{from_migration_guide, from_setup_page};
-pub use environment::{free_port, in_repository, installed, is_blessing, read_from_repository, succeeds, unique};
+pub use environment::{
+    free_port, in_repository, installed, is_blessing, read_from_repository, succeeds, unique,
+};
 pub use fixtures::{Capture, KEEP_FOREVER, assert_same};
 pub use flags::{AT_LEAST_ONCE, EXACTLY_ONCE, MODES, PARK, SKIP};
 pub use http_server::MockHttpServer;

@@ -50,7 +50,9 @@ impl MockRegistry {
 
     /// It speaks HTTPS, and demands a client certificate from the same authority.
     pub fn with_tls(authority: &Authority) -> Self {
-        Self::around(MockHttpServer::with_tls(Some(authority.acceptor(true)), |_| (503, String::new())))
+        Self::around(MockHttpServer::with_tls(Some(authority.acceptor(true)), |_| {
+            (503, String::new())
+        }))
     }
 
     fn around(server: MockHttpServer) -> Self {
