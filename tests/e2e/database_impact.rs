@@ -67,11 +67,7 @@ fn idle_processes_do_not_log_in_again_and_still_notice_a_smart_shutdown() {
 #[test]
 fn it_refuses_to_be_named_as_a_synchronous_standby() {
     let outbox = Outbox::new();
-    let set = |names: &str| {
-        outbox.sql(&format!("ALTER SYSTEM SET synchronous_standby_names = '{names}'"));
-        outbox.sql("SELECT pg_reload_conf()");
-        outbox.db.wait_until(&format!("current_setting('synchronous_standby_names') = '{names}'"));
-    };
+    let set = |names| outbox.db.set_and_reload("synchronous_standby_names", names);
     let walpost = outbox.stream(&[]);
     set("ANY 1 (other, WalPost)");
     walpost.wait().exits(4, &["WalPost)) matches", "list the real standbys"]);

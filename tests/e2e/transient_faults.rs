@@ -15,9 +15,8 @@ fn on_18(settings: &str) -> Outbox<'static> {
 fn wait_for_cause(outbox: &Outbox, walpost: &mut Listening, cause: &str) -> Exit {
     walpost.process.wait_for_log(cause);
     walpost.wait_for_state(503, "waiting for Postgres");
-    let status = || outbox.status(&["--no-age"]).finish();
     outbox.db.wait_until("EXISTS (TABLE walpost.troubles)");
-    let failed = status();
+    let failed = outbox.status(&["--no-age"]).finish();
     assert!(failed.exits(1, &[]).stdout.contains(cause), "{failed:?}");
     failed
 }
@@ -112,9 +111,7 @@ fn a_standby_that_decodes_ignores_synchronous_standby_names() {
 
 #[test]
 fn a_standby_with_a_copy_of_the_slot_is_waited_for_until_it_is_promoted() {
-    let mut outbox = Outbox::bare_on(Postgres::start(""), Kafka::shared());
-    outbox.sql("CREATE TABLE outbox (topic text, key text, payload json); CREATE PUBLICATION walpost FOR TABLE outbox");
-    outbox.sql("SELECT pg_create_logical_replication_slot('walpost', 'pgoutput')");
+    let mut outbox = Outbox::unrecorded_on(Postgres::start(""), Kafka::shared());
     outbox.insert(1..=5, 1);
     outbox.postgres.stop("fast");
     outbox.postgres.write("standby.signal", b"");

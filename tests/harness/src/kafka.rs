@@ -24,7 +24,7 @@ use crate::environment::{free_port, installed, succeeds, unique};
 use crate::reader::{Reader, Record};
 use crate::wait::{TIMEOUT, wait_until};
 
-/// Where exactly-once pipelines keep their checkpoints by default.
+/// Where exactly-once pipelines keep their checkpoints.
 pub const CHECKPOINT_TOPIC: &str = "walpost.checkpoints";
 
 /// The password of the SASL user `relay`, and of `newcomer` and `admin`, who can only use PLAIN.
