@@ -44,7 +44,7 @@ fn a_stop_is_confirmed_while_postgres_is_busy_sending_a_large_transaction() {
 }
 
 #[test]
-fn such_a_stop_is_confirmed_over_a_unix_socket_too() {
+fn a_stop_before_a_large_transaction_is_confirmed_over_a_unix_socket() {
     let mut outbox = Outbox::new();
     let Postgres { server, port } = &outbox.postgres;
     outbox.db.url = format!("host={} port={port} user=postgres", server.dir.display());
