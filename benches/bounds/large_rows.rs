@@ -1,13 +1,13 @@
 //! The memory that one large row takes: while it is parked and released, and in the commands that read the table.
 
 use std::fs;
-use std::time::Duration;
 
 use harness::*;
 
+use crate::memory::{peak_of, whole_megabytes};
 use crate::table::{Row, Table};
 
-const MOST_MB: u64 = 96;
+const MAX_MB: u64 = 96;
 const BACKFILL: &str = "The backfill";
 const ID: &str = "00000000-0000-4000-8000-000000000001";
 
@@ -29,24 +29,10 @@ fn add_rows(table: &mut Table, sizes: &str, [usual, tenfold]: [Peaks; 2]) {
         table.add(Row {
             work: &format!("{step}, with {sizes}"),
             results: [usual, tenfold].map(|peak| format!("{peak} MB")),
-            goal: &format!("under {MOST_MB} MB{scope}"),
-            is_met: judged < MOST_MB,
+            goal: &format!("under {MAX_MB} MB{scope}"),
+            is_met: judged < MAX_MB,
         });
     }
-}
-
-pub fn megabytes(mebibytes: u64) -> u64 {
-    (mebibytes << 20) / 1_000_000
-}
-
-/// Runs a command to its end, and gives its peak memory in MB.
-pub fn peak_of(command: Walpost) -> (u64, Exit) {
-    let (running, mut peak) = (command.spawn(), 0);
-    while let Some(so_far) = running.peak_memory_while_running() {
-        peak = so_far;
-        std::thread::sleep(Duration::from_millis(1));
-    }
-    (megabytes(peak), running.wait())
 }
 
 fn peak_of_success(command: Walpost) -> u64 {
@@ -73,7 +59,7 @@ fn park_and_release(bytes: usize) -> Peaks {
     let walpost = outbox.stream(PARK);
     insert(&outbox, ID, bytes);
     outbox.db.wait_for_slot();
-    peaks.push(("Parking", megabytes(walpost.peak_memory())));
+    peaks.push(("Parking", whole_megabytes(walpost.peak_memory())));
     walpost.terminate().succeeds();
 
     (0..4).for_each(|_| insert_another());
@@ -104,7 +90,7 @@ fn read_the_table(bytes: usize) -> Peaks {
     let older = outbox.postgres.connect("postgres");
     older.execute("BEGIN; SELECT pg_current_xact_id()");
     insert(&outbox, ID, bytes);
-    outbox.catch_up(&["--on-poison", "skip"]).succeeds();
+    outbox.catch_up(SKIP).succeeds();
     older.execute("COMMIT");
     outbox.drop_slot();
 

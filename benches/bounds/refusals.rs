@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use harness::*;
 
+use crate::memory;
 use crate::table::{Row, Table};
 
 const SETTINGS: &[(&str, &str)] = &[
@@ -11,7 +12,7 @@ const SETTINGS: &[(&str, &str)] = &[
     ("max.message.bytes", "100000"),
     ("message.timestamp.before.max.ms", "3600000"),
 ];
-const SKIP: &[&str] = &["--on-poison", "skip", "--timestamp-column", "created_at"];
+const FLAGS: &[&str] = &["--on-poison", "skip", "--timestamp-column", "created_at"];
 
 /// SQL for an event's key, payload and time. Every key has good events and bad ones.
 type Values = [&'static str; 3];
@@ -30,7 +31,7 @@ struct Speed {
 
 pub fn measure(table: &mut Table) {
     let kafka = Kafka::start(1, "log.cleaner.enable=false");
-    // The first run warms up the broker's compiler.
+    // The first run warms up the broker's JIT compiler.
     speed(&kafka, SETTINGS, GOOD, 100_000);
     let small_limit = &[("max.message.bytes", "4000")][..];
     for (settings, refusals) in [
@@ -72,7 +73,7 @@ pub fn measure(table: &mut Table) {
 
     let dead_letters = kafka.create_topic(1, &[]);
     for (outcome, flags) in [
-        ("skipped", &["--on-poison", "skip"][..]),
+        ("skipped", SKIP),
         ("dead-lettered", &["--on-poison", "dead-letter", "--dead-letter-topic", &dead_letters]),
     ] {
         let found = memory_and_log(&kafka, flags);
@@ -107,7 +108,8 @@ fn speed(kafka: &Kafka, settings: &[(&str, &str)], tenth: Values, events: usize)
         ));
     }
     let began = Instant::now();
-    let mut walpost = outbox.run(SKIP).args(&["--until-caught-up", "--log-level", "debug"]).spawn();
+    let mut walpost =
+        outbox.run(FLAGS).args(&["--until-caught-up", "--log-level", "debug"]).spawn();
     while walpost.is_running() {
         std::thread::sleep(Duration::from_millis(2));
     }
@@ -137,6 +139,6 @@ fn memory_and_log(kafka: &Kafka, flags: &[&str]) -> [(f64, u64); 2] {
             std::thread::sleep(Duration::from_millis(200));
         }
         let log = std::fs::metadata(format!("/proc/{}/fd/2", walpost.pid())).unwrap().len();
-        (walpost.peak_memory() as f64 * 1.048_576, log)
+        (memory::megabytes(walpost.peak_memory()), log)
     })
 }

@@ -19,11 +19,7 @@ fn a_killed_backfill_resumes_and_the_stream_follows_it_with_no_gap_or_overlap() 
             "INSERT INTO outbox (topic, key, payload, status) VALUES ($topic, 'a0', '0', 'sent')",
         );
         let late = unique("late");
-        let writers = Writers::start(
-            &outbox.postgres,
-            &outbox
-                .with_topic("INSERT INTO outbox (topic, key, payload) VALUES ($topic, $key, '$n')"),
-        );
+        let writers = outbox.writers();
         writers.wait_for_more(100);
         // The backfill stops at this row until its topic exists, so it can be killed half way.
         outbox.sql(&format!("INSERT INTO outbox (topic) VALUES ('{late}')"));
@@ -88,9 +84,7 @@ fn poison_halts_a_backfill_or_is_parked_and_a_forced_teardown_cancels_the_backfi
     outbox.insert(3..=4, 2);
     let init = |flags: &[&str]| outbox.command("init", flags).args(&["--backfill"]).finish();
     init(&[]).exits(3, &["too large", "The backfill has not finished"]);
-    let teardown =
-        |flags| Walpost::new(&["teardown", "--database-url", &outbox.db.url]).args(flags).finish();
-    let refused = teardown(&[]);
+    let refused = outbox.teardown(&[]);
     let advice = refused.exits(4, &["walpost init --backfill"]).advice();
     advice.choosing("to give those events up").follow(&outbox.db).succeeds();
     outbox.sql("DELETE FROM outbox WHERE id < 3");

@@ -4,17 +4,11 @@ use std::net::TcpListener;
 
 use harness::*;
 
-const CHECKPOINTS: &str = "walpost.checkpoints";
-
 fn wait_for_checkpoint(outbox: &Outbox) {
     let key = Some(outbox.pipeline_id().into_bytes());
     wait_until("the checkpoint is in Kafka", || {
-        outbox.kafka.reader(CHECKPOINTS).all().iter().any(|record| record.key == key)
+        outbox.kafka.reader(CHECKPOINT_TOPIC).all().iter().any(|record| record.key == key)
     });
-}
-
-fn status(outbox: &Outbox) -> Exit {
-    Walpost::new(&["status", "--database-url", &outbox.db.url]).finish()
 }
 
 #[test]
@@ -26,35 +20,35 @@ fn the_checkpoint_topic_suits_hosted_kafka_and_is_mended_by_a_running_leader() {
     let mut leader = outbox.stream(EXACTLY_ONCE);
     leader.wait_for_log("the pipeline is now");
     outbox.db.wait_for_slot();
-    assert_eq!(kafka.topic_setting(CHECKPOINTS, "segment.bytes"), "52428800");
+    assert_eq!(kafka.topic_setting(CHECKPOINT_TOPIC, "segment.bytes"), "52428800");
 
     // Some clusters let nobody choose the size of a segment.
     kafka.set_least_segment_bytes(1 << 40);
-    kafka.delete_topic(CHECKPOINTS);
+    kafka.delete_topic(CHECKPOINT_TOPIC);
     leader.wait_for_log("writing the checkpoint again");
     wait_for_checkpoint(&outbox);
-    assert_eq!(kafka.topic_setting(CHECKPOINTS, "cleanup.policy"), "compact");
+    assert_eq!(kafka.topic_setting(CHECKPOINT_TOPIC, "cleanup.policy"), "compact");
     outbox.insert(11..=20, 1);
     outbox.db.wait_for_slot();
-    kafka.set_topic(CHECKPOINTS, "cleanup.policy", "compact,delete");
+    kafka.set_topic(CHECKPOINT_TOPIC, "cleanup.policy", "compact,delete");
     leader.wait_for_log("cleanup.policy=compact,delete");
-    kafka.set_topic(CHECKPOINTS, "cleanup.policy", "compact");
+    kafka.set_topic(CHECKPOINT_TOPIC, "cleanup.policy", "compact");
     leader.terminate().succeeds();
 
     // These ACLs neither show the topic's settings nor let walpost create it.
     let acls = format!(
         "--add --allow-principal User:relay --operation Write --resource-pattern-type prefixed \
-         --transactional-id walpost- --topic {CHECKPOINTS} --topic {}",
+         --transactional-id walpost- --topic {CHECKPOINT_TOPIC} --topic {}",
         outbox.topic
     );
     kafka.tool("AclCommand", &acls.split(' ').collect::<Vec<_>>(), "");
-    kafka.allow("relay", "Read", CHECKPOINTS);
+    kafka.allow("relay", "Read", CHECKPOINT_TOPIC);
     let as_relay =
         |command| outbox.command_over_sasl(&[command], "PLAIN", PASSWORD).args(EXACTLY_ONCE);
     let mut leader = as_relay("run").spawn();
     outbox.insert(21..=30, 1);
     outbox.db.wait_for_slot();
-    kafka.delete_topic(CHECKPOINTS);
+    kafka.delete_topic(CHECKPOINT_TOPIC);
     leader.wait_for_log("the checkpoint topic has been deleted");
     assert!(!leader.log().contains("seems not to have"));
     let doctor = as_relay("doctor").finish();
@@ -65,13 +59,13 @@ fn the_checkpoint_topic_suits_hosted_kafka_and_is_mended_by_a_running_leader() {
     leader.wait_for_log("writing the checkpoint again");
     wait_for_checkpoint(&outbox);
 
-    kafka.recreate_topic(CHECKPOINTS, 1, &[]);
+    kafka.recreate_topic(CHECKPOINT_TOPIC, 1, &[]);
     leader.wait_for_log("seems not to have cleanup.policy=compact");
     wait_for_checkpoint(&outbox);
-    let before = kafka.end_offset(CHECKPOINTS);
-    wait_until("five heartbeats have passed", || kafka.end_offset(CHECKPOINTS) >= before + 5);
+    let before = kafka.end_offset(CHECKPOINT_TOPIC);
+    wait_until("five heartbeats have passed", || kafka.end_offset(CHECKPOINT_TOPIC) >= before + 5);
     let mut keyless = 0;
-    kafka.reader(CHECKPOINTS).for_each(|record| keyless += u32::from(record.key.is_none()));
+    kafka.reader(CHECKPOINT_TOPIC).for_each(|record| keyless += u32::from(record.key.is_none()));
     assert_eq!(keyless, 1);
     leader
         .terminate()
@@ -100,7 +94,7 @@ fn a_broker_that_is_down_costs_the_checkpoint_topic_no_replica_and_is_named_as_a
     kafka.stop(2);
     outbox.insert(1..=10, 1);
     outbox.catch_up(EXACTLY_ONCE).succeeds();
-    assert_eq!(kafka.replicas(CHECKPOINTS), 3);
+    assert_eq!(kafka.replicas(CHECKPOINT_TOPIC), 3);
 
     outbox.topic = needs_all;
     outbox.insert(1..=1, 1);
@@ -144,7 +138,7 @@ fn a_broker_that_is_out_of_reach_or_drops_a_large_request_is_named() {
     halted.exits(3, &["key \"k\"", "too large for the brokers' socket.request.max.bytes"]);
     assert_complete_and_ordered(&outbox.records(), 2_000);
     outbox.replay(&["--all"]).exits(3, &["socket.request.max.bytes"]);
-    outbox.catch_up(&["--on-poison", "skip"]).exits(0, &["skipped=1 "]);
+    outbox.catch_up(SKIP).exits(0, &["skipped=1 "]);
     assert_all_but_one(&outbox);
 
     // This login may not read the brokers' settings, so the cause is only likely.
@@ -155,7 +149,7 @@ fn a_broker_that_is_out_of_reach_or_drops_a_large_request_is_named() {
     let mut leader = outbox.command_over_sasl(&["run"], "PLAIN", PASSWORD).args(&flags).spawn();
     leader.wait_for_log("the broker closes the connection at event");
     wait_until("status names the event", || {
-        let status = status(&outbox);
+        let status = outbox.status(&[]).finish();
         status.code == Some(1) && format!("{status:?}").contains("socket.request.max.bytes")
     });
     let advice = leader.terminate().advice_about("closes the connection at event");
@@ -170,7 +164,7 @@ fn a_broker_that_is_out_of_reach_or_drops_a_large_request_is_named() {
 
 #[test]
 fn an_address_can_name_the_protocol_and_a_login_with_no_token_is_refused_at_once() {
-    let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+    let outbox = Outbox::plain();
     let brokers = format!("SASL_SSL://{}", outbox.kafka.secure_broker());
     let root = format!("ssl.ca.location={}", outbox.kafka.root_certificate());
     let command = |words: &[&str], mechanism: &str, password: &str| {

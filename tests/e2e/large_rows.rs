@@ -60,7 +60,7 @@ fn large_empty_and_null_values_are_parked_and_released_unchanged_on_either_schem
 #[test]
 fn a_large_row_is_compared_and_sent_whole_and_one_that_run_skipped_is_reported() {
     for column_type in ["json", "bytea"] {
-        let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+        let outbox = Outbox::plain();
         let typed = |json: String| match column_type {
             "json" => json,
             _ => format!("convert_to({json}::text, 'UTF8')"),
@@ -73,7 +73,7 @@ fn a_large_row_is_compared_and_sent_whole_and_one_that_run_skipped_is_reported()
         insert(&outbox, "edited", &typed(payload('x', 5)));
         insert(&outbox, "grown", "NULL");
         insert(&outbox, "huge", &typed(payload('x', 17)));
-        outbox.catch_up(&["--on-poison", "skip"]).exits(0, &["too large to read"]);
+        outbox.catch_up(SKIP).exits(0, &["too large to read"]);
 
         let sample = outbox.command("doctor", &["--sample", "1", "--json"]).finish().report();
         assert_eq!(sample[0]["event_id"], event_id("huge", 1));

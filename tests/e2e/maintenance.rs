@@ -2,7 +2,7 @@
 
 use harness::*;
 
-/// Debian 12 has pg_partman 4.7, and the other server has 5.2.
+/// Runs the test with the system's pg_partman, which on Debian 12 is 4.7, and with pg_partman 5.
 fn on_each_partman(settings: &str, test: impl Fn(Outbox)) {
     for bin in ["WALPOST_PG_BIN", "WALPOST_TEST_PARTMAN5_BIN"] {
         test(Outbox::bare_on(
@@ -34,7 +34,7 @@ fn actions(session: &Database) -> Vec<String> {
 }
 
 /// Moves the horizon as a leader does, so that the next round drops what is detached.
-fn deliver(outbox: &Outbox) {
+fn advance_horizon(outbox: &Outbox) {
     outbox.sql("UPDATE walpost.progress SET horizon = pg_current_xact_id(), noted_by = pg_current_xact_id()");
 }
 
@@ -64,7 +64,7 @@ fn maintenance_follows_the_table_through_renames_under_any_session_settings() {
         for (days, change) in (11..).zip(changes) {
             outbox.sql(change);
             leave_work(&outbox, days);
-            deliver(&outbox);
+            advance_horizon(&outbox);
             assert_eq!(actions(&odd), ["dropped", "made", "detached"], "{change}");
             if change.ends_with("TO events") {
                 let newest = format!(
@@ -123,7 +123,7 @@ fn where_a_privilege_is_missing_the_advice_of_maintain_and_of_the_doctor_works()
     for (days, (change, says)) in (10..).zip(changes) {
         outbox.sql(&change);
         leave_work(&outbox, days);
-        deliver(&outbox);
+        advance_horizon(&outbox);
         let advice = match days % 2 {
             0 => outbox.maintain().exits(4, &[says]).advice(),
             _ => outbox.command("doctor", &[]).finish().advice_about(says),
@@ -139,7 +139,7 @@ fn where_a_privilege_is_missing_the_advice_of_maintain_and_of_the_doctor_works()
 fn init_makes_the_outbox_again_after_the_old_one_was_dropped_or_renamed() {
     on_each_partman("", |mut outbox| {
         let teardown = |outbox: &Outbox| {
-            Walpost::new(&["teardown", "--database-url", &outbox.db.url]).finish().succeeds();
+            outbox.teardown(&[]).succeeds();
         };
         outbox.init(&[]).succeeds();
         teardown(&outbox);
@@ -204,9 +204,7 @@ fn partitions_leave_no_hole_where_the_clocks_skip_midnight_or_show_it_twice() {
                 assert_eq!(outbox.db.column(bounds), made);
                 assert_eq!(outbox.db.value("SELECT count(*) FROM outbox_default"), "0");
             }
-            Walpost::new(&["teardown", "--force", "--database-url", &outbox.db.url])
-                .finish()
-                .succeeds();
+            outbox.teardown(&["--force"]).succeeds();
             outbox.sql("DROP TABLE outbox");
         }
 

@@ -7,7 +7,7 @@ const BILLING: [&str; 6] = ["--table", "billing", "--slot", "billing", "--public
 
 #[test]
 fn a_pipeline_takes_on_a_second_table_and_keeps_the_positions_of_its_events() {
-    let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+    let outbox = Outbox::plain();
     outbox.init(&["--delete-after", "1d"]).succeeds();
     outbox
         .init(&["--table", "outbox", "--table", "public.outbox"])
@@ -46,7 +46,7 @@ fn merged_pipelines_lose_repeat_and_reorder_nothing() {
         };
         outbox.insert_into("billing", 1..=5, 1);
         outbox.sql("INSERT INTO billing (topic, key, payload) VALUES ($topic, 'skipped', to_json(repeat('x', 30000)))");
-        let billing = outbox.stream(&[&BILLING, mode, &["--on-poison", "skip"]].concat());
+        let billing = outbox.stream(&[&BILLING, mode, SKIP].concat());
         outbox.reader().wait_for(5);
         outbox.db.wait_until("EXISTS (SELECT FROM walpost.outcomes)");
         merge(&[]).exits(4, &["slot \"billing\" is in use"]);
@@ -89,7 +89,7 @@ fn merged_pipelines_lose_repeat_and_reorder_nothing() {
 
 #[test]
 fn the_pipeline_with_the_higher_epoch_is_the_one_that_stays() {
-    let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+    let outbox = Outbox::plain();
     outbox.init(&[&BILLING[..], &["--no-partitions"]].concat()).succeeds();
     outbox.sql("SELECT pg_drop_replication_slot('billing')");
     outbox.init(&["--merge", "billing"]).exits(4, &["is gone", "pipeline of slot \"billing\""]);
@@ -120,7 +120,7 @@ fn a_pipeline_of_messages_takes_over_the_table_of_another() {
 
 #[test]
 fn a_gap_in_the_middle_of_a_merge_is_closed_only_with_consent_to_duplicates() {
-    let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+    let outbox = Outbox::plain();
     outbox.init(&[&BILLING[..], &["--no-partitions"]].concat()).succeeds();
     let merge = || outbox.command("init", &["--merge", "billing"]).finish();
     outbox.catch_up(&[&BILLING, EXACTLY_ONCE].concat()).succeeds();
@@ -165,7 +165,7 @@ fn events_that_two_merged_pipelines_skipped_in_one_transaction_are_both_remember
     };
     outbox.sql(&names.map(poison).concat());
     for flags in flags {
-        outbox.catch_up(&[&flags[..], &["--on-poison", "skip"]].concat()).succeeds();
+        outbox.catch_up(&[&flags[..], SKIP].concat()).succeeds();
     }
     outbox.catch_up(&[]).succeeds();
     let begun = outbox.command("init", &["--merge", "billing", "--merge", "shipping"]).finish();

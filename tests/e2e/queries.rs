@@ -37,7 +37,7 @@ fn a_parked_payload_stays_out_of_the_servers_log_when_its_statement_fails() {
         .parked(&["replace", "--event-id", &position, "--payload-file", file])
         .exits(5, &["refused UPDATE"]);
 
-    let log = fs::read_to_string(outbox.postgres.server.dir.join("log")).unwrap();
+    let log = outbox.postgres.log();
     for statement in ["walpost.write_parking(", "walpost.decide("] {
         assert!(log.contains(statement), "the failure of {statement} was not logged:\n{log}");
     }
@@ -48,7 +48,7 @@ fn a_parked_payload_stays_out_of_the_servers_log_when_its_statement_fails() {
 
 #[test]
 fn a_column_of_any_type_is_read_from_the_table_as_the_stream_spells_it() {
-    let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+    let outbox = Outbox::plain();
     outbox.sql(
         "CREATE TYPE pair AS (a int, b int); CREATE TYPE mood AS ENUM ('calm');
          ALTER TABLE outbox ADD flag bool, ADD padded char(4), ADD pair pair, ADD mood mood,
@@ -83,7 +83,7 @@ fn a_transaction_whose_first_statement_fails_does_not_run_the_rest() {
         "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'refused'; END $$;
          CREATE TRIGGER refuse BEFORE DELETE ON walpost.pipelines FOR EACH ROW EXECUTE FUNCTION refuse()",
     );
-    Walpost::new(&["teardown", "--database-url", &outbox.db.url]).finish().exits(5, &["refused"]);
+    outbox.teardown(&[]).exits(5, &["refused"]);
     // A rollback would not bring a dropped slot back.
     let left =
         "SELECT (SELECT count(*) FROM pg_publication) || ' ' || count(*) FROM pg_replication_slots";
@@ -105,7 +105,7 @@ fn sql_and_rust_agree_on_which_queue_is_a_whole_topic() {
     };
     let expected = BTreeMap::from([(absent, true), ("a b".into(), false)]);
     assert_eq!(whole_topics(&outbox.parked(&["list", "--json"]).json()), expected);
-    let status = Walpost::new(&["status", "--json", "--database-url", &outbox.db.url]).finish();
+    let status = outbox.status(&["--json"]).finish();
     assert_eq!(whole_topics(&status.json()["parked"]["queues"]), expected);
 }
 

@@ -42,13 +42,11 @@ fn the_horizon_is_still_valid_after_pg_upgrade() {
 
 #[test]
 fn after_a_dump_and_restore_every_row_is_compared() {
-    let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+    let outbox = Outbox::plain();
     outbox.db.use_transaction_ids(500);
     leave_a_backlog(&outbox, AT_LEAST_ONCE);
     let next = Postgres::start("");
-    next.server.run("pg_dump", &["-f", "dump.sql", &outbox.db.url]).unwrap();
-    let restore = ["-v", "ON_ERROR_STOP=1", "-f", "dump.sql", &next.url("postgres", "postgres")];
-    next.server.run("psql", &restore).unwrap();
+    next.restore_dump(&outbox.db, "postgres");
     next.connect("postgres").execute(SAME_ID_BY_CHANCE);
     assert_eq!(recover_on(outbox, next, "the system id has changed"), 30);
 }
@@ -58,7 +56,7 @@ fn on_a_clone_that_logical_replication_has_kept_up_every_row_is_compared() {
     let as_in_version_3 = "CREATE OR REPLACE FUNCTION walpost.forget_horizon() RETURNS trigger
                            LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END'";
     for (before, after) in [(as_in_version_3, ""), ("", SAME_ID_BY_CHANCE)] {
-        let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+        let outbox = Outbox::plain();
         outbox.sql(&format!("{before}; CREATE PUBLICATION clone FOR ALL TABLES"));
         outbox.sql("SELECT pg_create_logical_replication_slot('clone', 'pgoutput')");
         let clone = outbox.postgres.backup("", &[]).started();

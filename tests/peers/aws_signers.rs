@@ -32,8 +32,7 @@ fn signed_by_aws(ours: &str, keys: &[(&str, &str)], database: &[&str]) -> String
 }
 
 fn finish(command: &[&str], keys: &[(&str, &str)]) -> Exit {
-    let walpost = Walpost::new(command).env("AWS_REGION", REGION);
-    keys.iter().fold(walpost, |walpost, (name, value)| walpost.env(name, value)).finish()
+    Walpost::new(command).env("AWS_REGION", REGION).envs(keys).finish()
 }
 
 #[test]
@@ -52,7 +51,7 @@ fn rds_tokens_equal_those_of_botocore() {
 
 #[test]
 fn msk_tokens_equal_those_of_the_msk_signer() {
-    let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+    let outbox = Outbox::plain();
     let decode = |token: &str| {
         String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(token.trim()).unwrap()).unwrap()
     };

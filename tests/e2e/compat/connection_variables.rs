@@ -61,15 +61,16 @@ fn assert_reads_every_variable(binary: &Path) {
         ("PGSYSCONFDIR", "/nonexistent"),
     ];
     let exit_code = |variables: &[(&str, &str)]| {
-        let mut command = Walpost::at(binary, &["parked", "list"]);
-        for (name, value) in working.iter().chain(variables) {
-            command = command.env(name, value);
-        }
-        command.finish().code.unwrap()
+        Walpost::at(binary, &["parked", "list"])
+            .envs(&working)
+            .envs(variables)
+            .finish()
+            .code
+            .unwrap()
     };
 
     assert_eq!(exit_code(&[("PGAPPNAME", "named")]), 0);
-    let log = fs::read_to_string(postgres.server.dir.join("log")).unwrap();
+    let log = postgres.log();
     assert!(log.contains("application_name=named"), "PGAPPNAME is not read:\n{log}");
 
     for name in PARSED {

@@ -14,7 +14,7 @@ mod docs;
 mod environment;
 mod fixtures;
 mod flags;
-mod issuer;
+mod http_server;
 mod kafka;
 mod order;
 mod outbox;
@@ -37,11 +37,13 @@ pub use certificates::Authority;
 pub use connect::Connect;
 pub use database::{Database, Postgres};
 pub use docs::{from_migration_guide, from_setup_page};
-pub use environment::{free_port, in_repository, installed, is_blessing, succeeds, unique};
+pub use environment::{
+    free_port, in_repository, installed, is_blessing, read_from_repository, succeeds, unique,
+};
 pub use fixtures::{Capture, KEEP_FOREVER, assert_same};
-pub use flags::{AT_LEAST_ONCE, EXACTLY_ONCE, MODES, PARK};
-pub use issuer::MockIssuer;
-pub use kafka::{Kafka, PASSWORD, SUPER_USERS, block_on};
+pub use flags::{AT_LEAST_ONCE, EXACTLY_ONCE, MODES, PARK, SKIP};
+pub use http_server::MockHttpServer;
+pub use kafka::{CHECKPOINT_TOPIC, Kafka, PASSWORD, SUPER_USERS, block_on};
 pub use order::{assert_complete_and_ordered, assert_ordered, versions_of};
 pub use outbox::{OVERSIZED, Outbox, event_id};
 pub use process::{Exit, Running, Walpost, binary};

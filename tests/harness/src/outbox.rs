@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use crate::database::{Database, Postgres};
-use crate::environment::free_port;
+use crate::environment::{free_port, succeeds};
 use crate::flags::AT_LEAST_ONCE;
 use crate::kafka::Kafka;
 use crate::order::assert_complete_and_ordered;
@@ -11,12 +11,14 @@ use crate::process::{Exit, Running, Walpost};
 use crate::reader::{Reader, Record};
 use crate::wait::wait_until;
 use crate::web::Listening;
+use crate::writers::Writers;
 
 /// The `max.message.bytes` of the topic of [`Outbox::limited`].
 const LIMIT: u32 = 20_000;
+/// The size in bytes of a payload that the topic of [`Outbox::limited`] refuses.
 pub const OVERSIZED: u32 = 30_000;
 
-/// The id of a key's version.
+/// The event id that [`Outbox::insert_versions`] gives to this version of the key.
 pub fn event_id(key: &str, version: u32) -> String {
     let digits = hex::encode(format!("{key:_>6}"));
     format!("{version:08x}-0000-4000-8000-{digits}")
@@ -31,6 +33,7 @@ pub struct Outbox<'k> {
 }
 
 impl Outbox<'static> {
+    /// Runs `init` with its defaults, which make a partitioned table.
     pub fn new() -> Self {
         Self::on(Postgres::start(""), Kafka::shared())
     }
@@ -40,9 +43,14 @@ impl Outbox<'static> {
         Self::bare_on(Postgres::start(""), Kafka::shared())
     }
 
-    /// Like [`Self::plain_on`], with a topic that refuses an event of [`OVERSIZED`] bytes.
+    /// Runs `init` with a plain table, which needs no pg_partman.
+    pub fn plain() -> Self {
+        Self::plain_on(Postgres::start(""), Kafka::shared())
+    }
+
+    /// Like [`Self::plain`], with a topic that refuses an event of [`OVERSIZED`] bytes.
     pub fn limited() -> Self {
-        let mut outbox = Self::plain_on(Postgres::start(""), Kafka::shared());
+        let mut outbox = Self::plain();
         outbox.topic = outbox.kafka.create_topic(3, &[("max.message.bytes", &LIMIT.to_string())]);
         outbox
     }
@@ -60,7 +68,7 @@ impl<'k> Outbox<'k> {
         Self { db: postgres.connect("postgres"), postgres, kafka, topic }
     }
 
-    /// Runs `init` with a plain table, which needs no pg_partman.
+    /// Like [`Outbox::plain`], on these servers.
     pub fn plain_on(postgres: Postgres, kafka: &'k Kafka) -> Self {
         let outbox = Self::bare_on(postgres, kafka);
         outbox.init(&["--no-partitions"]).succeeds();
@@ -80,6 +88,21 @@ impl<'k> Outbox<'k> {
         self.postgres.stop(mode);
         self.postgres.server.start().unwrap();
         self.db = self.postgres.connect("postgres");
+    }
+
+    /// Restores a dump into the new database `staging` on the same server, and goes on with that
+    /// copy. Creates the topic that the copy is advised to use, and returns its name.
+    pub fn switch_to_staging_copy(&mut self) -> String {
+        let dump = succeeds(self.postgres.program("pg_dump").args(["--inserts", &self.db.url]));
+        self.sql("CREATE DATABASE staging");
+        self.db = self.postgres.connect("staging");
+        // Only psql understands the lines that begin with a backslash.
+        let sql: Vec<_> = dump.lines().filter(|line| !line.starts_with('\\')).collect();
+        self.db.execute(&sql.join("\n"));
+        self.db.execute("RESET search_path");
+        let topic = format!("staging.{}", self.topic);
+        self.kafka.create_topic_named(&topic, 1, &[]);
+        topic
     }
 
     pub fn pipeline_id(&self) -> String {
@@ -178,6 +201,12 @@ impl<'k> Outbox<'k> {
         ));
     }
 
+    /// Starts concurrent writers of numbered events for the topic.
+    pub fn writers(&self) -> Writers {
+        let insert = "INSERT INTO outbox (topic, key, payload) VALUES ($topic, $key, '$n')";
+        Writers::start(&self.postgres, &self.with_topic(insert))
+    }
+
     pub fn reader(&self) -> Reader {
         self.kafka.reader(&self.topic)
     }
@@ -191,6 +220,7 @@ impl<'k> Outbox<'k> {
         self.records().iter().map(Record::text).collect()
     }
 
+    /// Lets the topic of [`Outbox::limited`] take an event of [`OVERSIZED`] bytes.
     pub fn raise_limit(&self) {
         self.kafka.set_topic(&self.topic, "max.message.bytes", "1000000");
     }
@@ -233,6 +263,15 @@ impl<'k> Outbox<'k> {
 
     pub fn recover(&self, flags: &[&str]) -> Exit {
         self.command("recover", flags).finish()
+    }
+
+    /// Builds `status`, which is given no brokers.
+    pub fn status(&self, flags: &[&str]) -> Walpost {
+        Walpost::new(&["status", "--database-url", &self.db.url]).args(flags)
+    }
+
+    pub fn teardown(&self, flags: &[&str]) -> Exit {
+        Walpost::new(&["teardown", "--database-url", &self.db.url]).args(flags).finish()
     }
 
     pub fn maintain(&self) -> Exit {
@@ -293,6 +332,7 @@ impl<'k> Outbox<'k> {
         });
     }
 
+    /// The names of the outbox's partitions.
     pub fn attached(&self) -> Vec<String> {
         self.db.column("SELECT inhrelid::regclass::text FROM pg_inherits WHERE inhparent = 'outbox'::regclass ORDER BY 1")
     }

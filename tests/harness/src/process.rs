@@ -56,6 +56,11 @@ impl Walpost {
         self
     }
 
+    pub fn envs(mut self, variables: &[(&str, &str)]) -> Self {
+        self.0.envs(variables.iter().copied());
+        self
+    }
+
     pub(crate) fn home(&self) -> &Path {
         self.1.path()
     }
@@ -134,6 +139,7 @@ impl Running {
         self.peak_memory_while_running().expect("it is running")
     }
 
+    /// Like [`Self::peak_memory`], but `None` once the process has exited.
     pub fn peak_memory_while_running(&self) -> Option<u64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).ok()?;
         let line = status.lines().find(|line| line.starts_with("VmHWM"))?;

@@ -1,4 +1,5 @@
-//! A mock HTTP server on loopback. It stands in for an OIDC issuer or a schema registry that has to fail on demand, and for AWS.
+//! A mock HTTP server on loopback. It stands in for AWS, and for an OIDC issuer or a schema registry
+//! that has to fail on demand.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
@@ -16,12 +17,12 @@ struct State {
     requests: Vec<String>,
 }
 
-pub struct MockIssuer {
+pub struct MockHttpServer {
     pub url: String,
     state: Arc<Mutex<State>>,
 }
 
-impl MockIssuer {
+impl MockHttpServer {
     /// `answer` gets each request's whole text, and gives a status and a body. With an authority it speaks HTTPS.
     pub fn start(
         authority: Option<&Authority>,

@@ -1,4 +1,4 @@
-//! Trouble in Postgres that `run` waits out, and lasting trouble that it must name rightly.
+//! Transient faults of Postgres, which `run` waits out, and lasting ones whose cause it must name.
 
 use std::fs;
 
@@ -15,10 +15,8 @@ fn on_18(settings: &str) -> Outbox<'static> {
 fn wait_for_cause(outbox: &Outbox, walpost: &mut Listening, cause: &str) -> Exit {
     walpost.process.wait_for_log(cause);
     walpost.wait_for_state(503, "waiting for Postgres");
-    let status =
-        || Walpost::new(&["status", "--no-age", "--database-url", &outbox.db.url]).finish();
     outbox.db.wait_until("EXISTS (TABLE walpost.troubles)");
-    let failed = status();
+    let failed = outbox.status(&["--no-age"]).finish();
     assert!(failed.exits(1, &[]).stdout.contains(cause), "{failed:?}");
     failed
 }
@@ -54,7 +52,7 @@ fn a_standby_that_holds_the_stream_back_is_named_and_waited_for() {
 
 #[test]
 fn a_star_in_synchronous_standby_names_is_waited_out_and_releases_no_commit() {
-    let outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+    let outbox = Outbox::plain();
     let mut leader = outbox.listening(&[]);
     leader.wait_for_state(200, "streaming");
     outbox.sql("SET synchronous_commit = local");
@@ -113,9 +111,7 @@ fn a_standby_that_decodes_ignores_synchronous_standby_names() {
 
 #[test]
 fn a_standby_with_a_copy_of_the_slot_is_waited_for_until_it_is_promoted() {
-    let mut outbox = Outbox::bare_on(Postgres::start(""), Kafka::shared());
-    outbox.sql("CREATE TABLE outbox (topic text, key text, payload json); CREATE PUBLICATION walpost FOR TABLE outbox");
-    outbox.sql("SELECT pg_create_logical_replication_slot('walpost', 'pgoutput')");
+    let mut outbox = Outbox::unrecorded_on(Postgres::start(""), Kafka::shared());
     outbox.insert(1..=5, 1);
     outbox.postgres.stop("fast");
     outbox.postgres.write("standby.signal", b"");
@@ -183,7 +179,7 @@ fn no_default_of_the_database_breaks_the_stream() {
 
 #[test]
 fn a_full_server_does_not_hide_the_next_host() {
-    let mut outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+    let mut outbox = Outbox::plain();
     let full = Postgres::start("max_connections = 2\nsuperuser_reserved_connections = 0");
     let _sessions = [full.connect("postgres"), full.connect("postgres")];
     let hosts = format!("127.0.0.1:{},127.0.0.1:{}", full.port, outbox.postgres.port);
@@ -293,7 +289,7 @@ fn a_slot_that_was_idle_for_too_long_is_blamed_on_that_setting() {
 
 #[test]
 fn a_failure_of_postgres_in_the_check_of_the_history_is_not_blamed_on_kafka() {
-    let mut outbox = Outbox::plain_on(Postgres::start(""), Kafka::shared());
+    let mut outbox = Outbox::plain();
     outbox.insert(1..=10, 1);
     outbox.catch_up(EXACTLY_ONCE).succeeds();
     outbox.init(&["--role", "relay"]).succeeds();
