@@ -15,6 +15,7 @@ use crate::model::error::{Error, Result};
 use crate::pipeline::checks;
 use crate::pipeline::context::CommandContext;
 use crate::pipeline::redirects::{self, Redirects};
+use crate::pipeline::schema::Schema;
 use crate::postgres::SqlState;
 
 /// The leader reads them all every second.
@@ -50,7 +51,9 @@ pub async fn execute(flags: Flags) -> Result<()> {
     let Resolved { database, pipeline, mut redirects, .. } = flags.pipeline.resolve().await?;
     if let Some(topic) = &flags.topic {
         let mut context = CommandContext::open(&database, &pipeline).await?;
-        checks::is_upgraded(&context.catalog, &pipeline, "a redirect")?;
+        if let Err(lack) = checks::is_upgraded(&context.catalog, &pipeline, "a redirect") {
+            return Err(lack.next(Schema::init_as_owner(&mut context.db).await?));
+        }
         match flags.to_topic.as_ref().zip(kafka) {
             Some((to, kafka)) => {
                 check_against_others(&redirects, topic, to)?;

@@ -145,6 +145,15 @@ impl Schema {
         })
     }
 
+    /// The `walpost init` that upgrades or mends the schema, with the login that it needs.
+    pub async fn init_as_owner(db: &mut Connection) -> Result<Step> {
+        let init = Step::walpost("init");
+        match Self::read(db).await? {
+            Some(schema) => Ok(schema.as_owner(db, init).await?),
+            None => Ok(init),
+        }
+    }
+
     pub fn is_owner(&self) -> bool {
         self.is_owner
     }

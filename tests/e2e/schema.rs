@@ -223,6 +223,20 @@ fn version_3_is_served_and_keeps_its_horizon_through_an_upgrade() {
 }
 
 #[test]
+fn the_advice_to_upgrade_version_3_names_the_owner_for_another_role() {
+    let mut outbox = at_version(3);
+    outbox.sql("CREATE ROLE relay LOGIN REPLICATION");
+    let owner = std::mem::replace(&mut outbox.db.url, outbox.postgres.url("relay", "postgres"));
+    let doctor = outbox.command("doctor", &[]).finish().stdout;
+    assert!(doctor.contains("needs version 4") && doctor.contains("$OWNER_URL"), "{doctor}");
+    let redirect = ["--topic", "ordres", "--to-topic", &outbox.topic];
+    let refused = outbox.command("redirect", &redirect).finish();
+    let advice = refused.exits(4, &["needs version 4"]).advice();
+    advice.env("OWNER_URL", &owner).follow(&outbox.db).succeeds();
+    assert_eq!(outbox.db.value("TABLE walpost.schema_version"), "4");
+}
+
+#[test]
 fn every_command_but_init_refuses_versions_1_and_2_and_says_to_run_init() {
     for version in 1..=2 {
         let outbox = at_version(version);

@@ -306,7 +306,7 @@ impl Checker<'_> {
                 Some(..SCHEMA_VERSION) => Advice::from(first),
                 _ => Advice::default(),
             };
-            results.warn("record", lack.cause, fix.then(Step::walpost("init")));
+            results.warn("record", lack.cause, fix.then(Schema::init_as_owner(db).await?));
         }
         results.pass("record", "the pipeline is recorded");
         Ok(())
