@@ -40,7 +40,7 @@ const TEXT: &str = "text/plain; charset=utf-8";
 pub fn listen(address: &str, process: Process, status_reader: StatusReader) -> Result<()> {
     let refused = |error| {
         Error::usage(format!("cannot listen on {address}: {error}"))
-            .next("give --listen a free address, such as 127.0.0.1:9464")
+            .next("give --listen a free address, such as 127.0.0.1:9464 or [::1]:9464")
     };
     let listener = bind(address).map_err(refused)?;
     listener.set_nonblocking(true).map_err(refused)?;
