@@ -170,5 +170,5 @@ fn events_that_two_merged_pipelines_skipped_in_one_transaction_are_both_remember
     outbox.catch_up(&[]).succeeds();
     let begun = outbox.command("init", &["--merge", "billing", "--merge", "shipping"]).finish();
     begun.succeeds().advice().follow(&outbox.db).succeeds();
-    outbox.verify(&[]).succeeds();
+    assert_eq!(outbox.verify(&["--json"]).succeeds().report()["counts"]["skipped"], 2);
 }

@@ -1,21 +1,20 @@
 //! Decides at random on whatever one pipeline has parked, while the faults go on.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::{JoinHandle, sleep, spawn};
+use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
+use std::thread::{JoinHandle, spawn};
 use std::time::Duration;
 
 use harness::*;
 
+/// It works until it is stopped or dropped.
 pub struct Operator {
-    stop: Arc<AtomicBool>,
+    stop: Sender<()>,
     thread: JoinHandle<()>,
 }
 
 impl Operator {
     pub fn start(url: String, slot: String, seed: u64) -> Self {
-        let stop = Arc::<AtomicBool>::default();
-        let is_stopped = Arc::clone(&stop);
+        let (stop, stopped) = channel();
         let thread = spawn(move || {
             let mut random = fastrand::Rng::with_seed(seed);
             // Exit code 5 is Postgres being down.
@@ -24,8 +23,9 @@ impl Operator {
                 let exit = Walpost::new(&["parked"]).args(arguments).args(&connection).finish();
                 (exit.code != Some(5)).then(|| exit.succeeds().stdout.clone())
             };
-            while !is_stopped.load(Ordering::Relaxed) {
-                sleep(Duration::from_millis(random.u64(..4_000)));
+            while let Err(RecvTimeoutError::Timeout) =
+                stopped.recv_timeout(Duration::from_millis(random.u64(..4_000)))
+            {
                 decide(&parked, &mut random);
             }
         });
@@ -37,7 +37,7 @@ impl Operator {
     }
 
     pub fn stop(self) {
-        self.stop.store(true, Ordering::Relaxed);
+        drop(self.stop);
         self.thread.join().unwrap();
     }
 }

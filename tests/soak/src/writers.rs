@@ -75,6 +75,13 @@ impl Writers {
     }
 }
 
+/// After a failed soak, other tests go on in the same process.
+impl Drop for Writers {
+    fn drop(&mut self) {
+        self.stop.store(true, Ordering::Relaxed);
+    }
+}
+
 /// The statements, and how many events they commit. A few are larger than the processes' buffer,
 /// and a few begin with an event that is too large for its topic.
 ///
