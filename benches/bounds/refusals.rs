@@ -66,9 +66,9 @@ pub fn measure(table: &mut Table) {
     let found = [30, 300].map(|events| speed(&kafka, SETTINGS, BARELY_TOO_OLD, events));
     table.add(Row {
         work: "30 and 300 events, of which one in ten is refused for a reason that only the broker can tell",
-        results: found.map(|it| format!("{:.0} a second, {} restarts", it.good_events_a_second, it.restarts)),
-        goal: "measured",
-        is_met: true,
+        results: found.each_ref().map(|it| format!("{:.0} a second, {} restarts", it.good_events_a_second, it.restarts)),
+        goal: "at most two restarts for each refusal",
+        is_met: found.iter().zip([3, 30]).all(|(it, refusals)| it.restarts <= 2 * refusals),
     });
 
     let dead_letters = kafka.create_topic(1, &[]);

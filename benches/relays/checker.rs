@@ -1,5 +1,5 @@
-//! Checks, as a `read_committed` consumer, that a run delivered every event once and each key in
-//! order.
+//! Checks, as a `read_committed` consumer, that a run delivered every event and each key in order.
+//! It stops at the last event, so it sees only the duplicates that come before that event.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
