@@ -8,6 +8,7 @@ RUN cargo build --locked --release \
 
 FROM debian:bookworm-slim
 RUN apt-get update \
+    && apt-get upgrade -y \
     && apt-get install -y --no-install-recommends ca-certificates libssl3 zlib1g \
     && rm -rf /var/lib/apt/lists/*
 COPY --from=build /source/target/release/walpost /usr/local/bin/walpost

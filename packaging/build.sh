@@ -63,7 +63,10 @@ build_deb() {
 build_image() {
   local image=$scratch/image:$version root=$scratch/image-root
   cp -a "$debian_root" "$root"
-  chroot "$root" apt-get update -qq
+  # debootstrap knows only the last point release, which lacks the security updates since.
+  echo "deb http://deb.debian.org/debian-security bookworm-security main" >>"$root/etc/apt/sources.list"
+  chroot "$root" apt-get update -qq --error-on=any
+  DEBIAN_FRONTEND=noninteractive chroot "$root" apt-get upgrade -y -qq >/dev/null 2>&1
   DEBIAN_FRONTEND=noninteractive chroot "$root" apt-get install -y -qq --no-install-recommends \
     ca-certificates libssl3 zlib1g >/dev/null 2>&1
   # Nothing of the machine that built it may stay, and the container's runtime provides the devices.
