@@ -51,14 +51,16 @@ fn grants_of(db: &Database, role: &str) -> Vec<String> {
 
 #[test]
 fn the_documented_roles_can_do_their_own_work_and_no_more() {
-    let mut outbox = follow_the_recipe(Postgres::start(""));
+    let mut outbox = follow_the_recipe(Postgres::start("autovacuum = off"));
     let [owner, app, relay] =
         ["shop_owner", "shop_app", "shop_relay"].map(|role| outbox.postgres.url(role, "shop"));
 
     // Before Postgres 15 a database's owner does not own this schema, and so cannot grant its use.
     outbox.sql("ALTER SCHEMA public OWNER TO shop_owner");
     outbox.sql("SET ROLE shop_owner; ALTER TABLE outbox ADD number serial; RESET ROLE");
-    init(&owner, &["--app-role", "shop_app"]).succeeds();
+    let deploy =
+        || _ = init(&owner, &["--app-role", "shop_app", "--role", "shop_relay"]).succeeds();
+    deploy();
     run_as(&app, &outbox.with_topic("INSERT INTO outbox (topic) VALUES ($topic) RETURNING *"))
         .unwrap();
     let needed = [
@@ -77,10 +79,8 @@ fn the_documented_roles_can_do_their_own_work_and_no_more() {
 
     // A deploy that has nothing to grant writes nothing, and so takes no transaction id.
     let next_id = || outbox.db.value("SELECT pg_snapshot_xmax(pg_current_snapshot())");
-    outbox.sql("ALTER SYSTEM SET autovacuum = off");
-    outbox.sql("SELECT pg_reload_conf()");
     let before = next_id();
-    init(&owner, &["--app-role", "shop_app", "--role", "shop_relay"]).succeeds();
+    deploy();
     assert_eq!(next_id(), before);
 
     outbox.db.url = relay;
