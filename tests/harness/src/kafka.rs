@@ -431,8 +431,9 @@ impl Kafka {
             .unwrap()
             .remove(0)
             .unwrap();
+        // A client that has seen the old count keeps it, and does not ask the broker again.
         wait_until("the new partitions have leaders", || {
-            admin
+            self.admin()
                 .inner()
                 .fetch_watermarks(topic, count as i32 - 1, Duration::from_millis(500))
                 .is_ok()
