@@ -142,17 +142,23 @@ pub fn create_topic(kafka: &Kafka, name: &str) {
     kafka.create_topic_named(name, PARTITIONS, &[("max.message.bytes", &LIMIT.to_string())]);
 }
 
+/// How long a backlog takes depends on the machine, so the deadline applies to each step of the slower slot.
 pub fn wait_for_slots(pipelines: &mut [Pipeline; 2], db: &Database) {
-    let lsn = db.lsn();
     let sql = format!(
-        "SELECT bool_and(confirmed_flush_lsn >= '{lsn}') FROM pg_replication_slots WHERE plugin = 'pgoutput'"
+        "SELECT ('{}' - min(confirmed_flush_lsn))::bigint FROM pg_replication_slots WHERE plugin = 'pgoutput'",
+        db.lsn()
     );
-    wait_until("both slots have caught up", || {
-        pipelines.iter_mut().for_each(Pipeline::check_alive);
-        // A query every few milliseconds would take the pipelines' processor time.
-        std::thread::sleep(Duration::from_millis(100));
-        db.value(&sql) == "t"
-    });
+    let mut least_lag = i64::MAX;
+    while least_lag > 0 {
+        wait_until("the slower slot has advanced", || {
+            pipelines.iter_mut().for_each(Pipeline::check_alive);
+            // A query every few milliseconds would take the pipelines' processor time.
+            std::thread::sleep(Duration::from_millis(100));
+            let (before, lag) = (least_lag, db.value(&sql).parse().unwrap());
+            least_lag = before.min(lag);
+            least_lag < before
+        });
+    }
 }
 
 /// Keeps the time at which a record last arrived, committed or not.
