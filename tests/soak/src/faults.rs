@@ -16,6 +16,8 @@ use crate::writers::Writers;
 
 /// A longer takeover is printed, with the standby's last lines.
 const SLOW_TAKEOVER: Duration = Duration::from_secs(1);
+/// `recover` reads the last hour of each topic, which late in a soak is millions of records.
+const RECOVERY_TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
@@ -222,8 +224,15 @@ fn lose_slots_and_recover(pipelines: &mut [Pipeline; 2], db: &Database, gap: Dur
         db.execute(&format!("SELECT pg_drop_replication_slot('{slot}')"));
     }
     sleep(gap);
-    for pipeline in pipelines {
-        pipeline.command("recover").args(&["--force"]).finish().succeeds();
+    let began = Instant::now();
+    let recoveries =
+        pipelines.each_ref().map(|pipeline| pipeline.command("recover").args(&["--force"]).spawn());
+    for (pipeline, mut recovery) in pipelines.iter_mut().zip(recoveries) {
+        while recovery.is_running() {
+            assert!(began.elapsed() < RECOVERY_TIMEOUT, "recover has not finished");
+            sleep(Duration::from_millis(100));
+        }
+        recovery.wait().succeeds();
         pipeline.start_both();
     }
 }
