@@ -97,9 +97,10 @@ fn the_documented_roles_can_do_their_own_work_and_no_more() {
 /// An owner with CREATEROLE may give REPLICATION to a role of its own making only from Postgres 16.
 #[test]
 fn init_makes_the_roles_or_says_what_a_superuser_must_run() {
-    let servers = [("WALPOST_PG_BIN", false), ("WALPOST_TEST_PG18_BIN", true)];
-    for (bin, may_give_replication) in servers {
+    for bin in ["WALPOST_PG_BIN", "WALPOST_TEST_PG18_BIN"] {
         let mut outbox = follow_the_recipe(Postgres::create(installed(bin), "").started());
+        let may_give_replication =
+            outbox.db.value("SELECT current_setting('server_version_num')::int >= 160000") == "t";
         let owner = outbox.postgres.url("shop_owner", "shop");
         let refused = init(&owner, &["--app-role", "\"App's\"", "--role", "second"]);
         refused.exits(4, &["CREATE ROLE \"App's\" LOGIN;", "ALTER ROLE second REPLICATION;"]);
