@@ -54,6 +54,6 @@ pub use registry::{Apicurio, MockRegistry, avro_longs, avro_record};
 pub use scram::ScramUsers;
 pub use secrets::{SecretFiles, UNSIGNED, unsigned_token};
 pub use versioned_writers::VersionedWriters;
-pub use wait::wait_until;
+pub use wait::{wait_at_most, wait_until};
 pub use web::{Listening, http, http_with_json};
 pub use writers::Writers;

@@ -224,14 +224,10 @@ fn lose_slots_and_recover(pipelines: &mut [Pipeline; 2], db: &Database, gap: Dur
         db.execute(&format!("SELECT pg_drop_replication_slot('{slot}')"));
     }
     sleep(gap);
-    let began = Instant::now();
     let recoveries =
         pipelines.each_ref().map(|pipeline| pipeline.command("recover").args(&["--force"]).spawn());
     for (pipeline, mut recovery) in pipelines.iter_mut().zip(recoveries) {
-        while recovery.is_running() {
-            assert!(began.elapsed() < RECOVERY_TIMEOUT, "recover has not finished");
-            sleep(Duration::from_millis(100));
-        }
+        wait_at_most(RECOVERY_TIMEOUT, "recover has finished", || !recovery.is_running());
         recovery.wait().succeeds();
         pipeline.start_both();
     }

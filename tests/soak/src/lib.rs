@@ -91,9 +91,8 @@ pub fn run(settings: &Settings) {
     let expected = commit_order.read(postgres);
     let findings = pipelines.each_ref().map(|pipeline| expected.compare(kafka, pipeline, &db));
     report(&mut pipelines, &findings, &injected, began.elapsed());
-    let tenants = db.value("SELECT coalesce(pg_sequence_last_value('tenants'), 0)");
-    println!("| tenants | {tenants} | {tenants} |");
-    assert_eq!(tenants != "0", has_tenants);
+    let has_dropped_a_tenant = db.value("SELECT is_called FROM tenant_drops") == "t";
+    assert_eq!(has_dropped_a_tenant, has_tenants);
     for (pipeline, found) in pipelines.iter().zip(findings) {
         assert!(found.events >= settings.events, "{found:?}");
         assert!(found.skipped + found.dead_lettered + found.replaced > 0, "{found:?}");

@@ -30,7 +30,7 @@ impl Writers {
         // The writers insert through a view, which follows the table when a fault renames it.
         let create = format!(
             "CREATE TABLE aggregates AS SELECT id, 0 AS version FROM generate_series(1, {AGGREGATES}) id; CREATE INDEX ON aggregates (id);
-             CREATE SEQUENCE tenants;
+             CREATE SEQUENCE tenant_drops;
              CREATE VIEW renamed_or_not AS TABLE outbox"
         );
         postgres.connect("postgres").execute(&create);
@@ -98,8 +98,9 @@ fn transaction(
     let (mut sql, mut events) = ("BEGIN;".to_owned(), 0);
     if let Some(tenant) = tenant {
         if random.u32(..100) == 0 && !keeps_every_row {
-            sql +=
-                &format!("DROP TABLE IF EXISTS tenant_{tenant}.outbox; SELECT nextval('tenants');");
+            sql += &format!(
+                "DROP TABLE IF EXISTS tenant_{tenant}.outbox; SELECT nextval('tenant_drops');"
+            );
         }
         sql += &format!(
             "CREATE SCHEMA IF NOT EXISTS tenant_{tenant};
