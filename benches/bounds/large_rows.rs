@@ -4,15 +4,15 @@ use std::fs;
 
 use harness::*;
 
-use crate::memory::{peak_of, whole_megabytes};
+use crate::memory::{megabytes, peak_of};
 use crate::table::{Row, Table};
 
-const MAX_MB: u64 = 96;
+const MAX_MB: f64 = 96.0;
 const BACKFILL: &str = "The backfill";
 const ID: &str = "00000000-0000-4000-8000-000000000001";
 
 /// The peak memory of each step, in MB.
-type Peaks = Vec<(&'static str, u64)>;
+type Peaks = Vec<(&'static str, f64)>;
 
 pub fn measure(table: &mut Table) {
     add_rows(table, "an event of 1.5 and of 15 MB", [1_500_000, 15_000_000].map(park_and_release));
@@ -28,14 +28,14 @@ fn add_rows(table: &mut Table, sizes: &str, [usual, tenfold]: [Peaks; 2]) {
         };
         table.add(Row {
             work: &format!("{step}, with {sizes}"),
-            results: [usual, tenfold].map(|peak| format!("{peak} MB")),
+            results: [usual, tenfold].map(|peak| format!("{peak:.0} MB")),
             goal: &format!("under {MAX_MB} MB{scope}"),
             is_met: judged < MAX_MB,
         });
     }
 }
 
-fn peak_of_success(command: Walpost) -> u64 {
+fn peak_of_success(command: Walpost) -> f64 {
     let (peak, exit) = peak_of(command);
     exit.succeeds();
     peak
@@ -59,7 +59,7 @@ fn park_and_release(bytes: usize) -> Peaks {
     let walpost = outbox.stream(PARK);
     insert(&outbox, ID, bytes);
     outbox.db.wait_for_slot();
-    peaks.push(("Parking", whole_megabytes(walpost.peak_memory())));
+    peaks.push(("Parking", megabytes(walpost.peak_memory())));
     walpost.terminate().succeeds();
 
     (0..4).for_each(|_| insert_another());

@@ -8,17 +8,12 @@ pub fn megabytes(mebibytes: u64) -> f64 {
     mebibytes as f64 * 1.048_576
 }
 
-/// Like [`megabytes`], rounded down.
-pub fn whole_megabytes(mebibytes: u64) -> u64 {
-    (mebibytes << 20) / 1_000_000
-}
-
 /// Runs a command to its end, and gives its peak memory in MB.
-pub fn peak_of(command: Walpost) -> (u64, Exit) {
+pub fn peak_of(command: Walpost) -> (f64, Exit) {
     let (running, mut peak) = (command.spawn(), 0);
     while let Some(so_far) = running.peak_memory_while_running() {
         peak = so_far;
         std::thread::sleep(Duration::from_millis(1));
     }
-    (whole_megabytes(peak), running.wait())
+    (megabytes(peak), running.wait())
 }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use harness::*;
 
-use crate::memory::{peak_of, whole_megabytes};
+use crate::memory::{megabytes, peak_of};
 use crate::table::{Row, Table};
 
 /// How many events of other keys are timed.
@@ -36,12 +36,12 @@ fn wait_while_parking_moves(outbox: &Outbox, is_done: impl Fn() -> bool) {
 }
 
 /// Parks the rows that are in the outbox. Gives the rate and the peak memory.
-fn park(outbox: &Outbox, events: u32) -> (f64, u64) {
+fn park(outbox: &Outbox, events: u32) -> (f64, f64) {
     let end = outbox.db.lsn();
     let began = Instant::now();
     let walpost = outbox.stream(&[PARK, &["--max-parked-keys", "100000"]].concat());
     wait_while_parking_moves(outbox, || outbox.db.has_confirmed(&end));
-    let measured = (rate(events, began), whole_megabytes(walpost.peak_memory()));
+    let measured = (rate(events, began), megabytes(walpost.peak_memory()));
     advance_restart_lsn(outbox);
     walpost.terminate().succeeds();
     assert_eq!(outbox.db.value("SELECT count(*) FROM walpost.parked"), events.to_string());
@@ -60,14 +60,14 @@ fn advance_restart_lsn(outbox: &Outbox) {
 }
 
 /// Releases all that is parked. Gives the rate and the peak memory.
-fn release(outbox: &Outbox, events: u32) -> (f64, u64) {
+fn release(outbox: &Outbox, events: u32) -> (f64, f64) {
     outbox.raise_limit();
     outbox.parked(&["retry", "--all"]).succeeds();
     let walpost = outbox.stream(PARK);
     let began = Instant::now();
     let last = "SELECT count(*) FROM (SELECT FROM walpost.parked ORDER BY pipeline DESC, position DESC LIMIT 1) last";
     wait_while_parking_moves(outbox, || outbox.db.value(last) == "0");
-    (rate(events, began), whole_megabytes(walpost.peak_memory()))
+    (rate(events, began), megabytes(walpost.peak_memory()))
 }
 
 fn many_keys(table: &mut Table) {
@@ -98,9 +98,9 @@ fn many_keys(table: &mut Table) {
     });
     table.add(Row {
         work: "`parked list` of 10,000 and 100,000 keys",
-        results: [usual.1, tenfold.1].map(|peak| format!("{peak} MB")),
+        results: [usual.1, tenfold.1].map(|peak| format!("{peak:.0} MB")),
         goal: "flat memory",
-        is_met: tenfold.1 <= usual.1 + 8,
+        is_met: tenfold.1 <= usual.1 + 8.0,
     });
 }
 
@@ -149,9 +149,9 @@ fn many_events(table: &mut Table) {
     {
         table.add(Row {
             work: &format!("{step} 100,000 and a million events of one key"),
-            results: results.map(|(rate, peak)| format!("{}, in {peak} MB", per_second(rate))),
+            results: results.map(|(rate, peak)| format!("{}, in {peak:.0} MB", per_second(rate))),
             goal: "under 96 MB",
-            is_met: results.iter().all(|&(_, peak)| peak < 96),
+            is_met: results.iter().all(|&(_, peak)| peak < 96.0),
         });
     }
 }
