@@ -7,6 +7,7 @@ mod memory;
 mod parked;
 mod refusals;
 mod rotation;
+mod rounds;
 mod table;
 mod tenants;
 mod topics;

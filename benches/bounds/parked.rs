@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use harness::*;
 
 use crate::memory::{megabytes, peak_of};
+use crate::rounds::{ROUNDS, median};
 use crate::table::{Row, Table};
 
 /// How many events of other keys are timed.
@@ -123,30 +124,36 @@ fn other_keys(outbox: &Outbox) -> [f64; 2] {
 }
 
 fn many_events(table: &mut Table) {
-    // The first runs warm up the broker's JIT compiler.
-    let [_, usual] = [(); 2].map(|()| other_keys(&Outbox::limited()));
-    let sizes = [100_000, 1_000_000].map(|events| {
-        let outbox = Outbox::limited();
-        for low in (1..=events).step_by(1_000) {
+    let (none_parked, sizes) = (Outbox::limited(), [100_000, 1_000_000]);
+    let outboxes = sizes.map(|events| (Outbox::limited(), events));
+    let parking = outboxes.each_ref().map(|(outbox, events)| {
+        for low in (1..=*events).step_by(1_000) {
             outbox.insert_versions("stuck", low..=low + 999, 1);
         }
-        let measured = (park(&outbox, events), other_keys(&outbox), release(&outbox, events));
+        park(outbox, *events)
+    });
+    // The first runs warm up the broker's JIT compiler.
+    other_keys(&none_parked);
+    let rounds =
+        [(); ROUNDS].map(|()| [&none_parked, &outboxes[0].0, &outboxes[1].0].map(other_keys));
+    let releasing = outboxes.each_ref().map(|(outbox, events)| {
+        let measured = release(outbox, *events);
         let released = versions_of("stuck", &outbox.records(), EXACTLY_ONCE);
-        assert!(released.into_iter().eq(1..=events));
+        assert!(released.into_iter().eq(1..=*events));
         measured
     });
     for (index, flag) in ["", ", with `--listen`"].into_iter().enumerate() {
-        let shares = sizes.map(|(_, others, _)| others[index] / usual[index]);
+        let [usual, beside @ ..] =
+            [0, 1, 2].map(|outbox| median(&rounds.map(|round| round[outbox][index])));
+        let shares = beside.map(|rate| rate / usual);
         table.add(Row {
             work: &format!("Other keys beside 100,000 and a million parked events{flag}"),
             results: shares.map(|share| format!("{:.0}%", share * 100.0)),
-            goal: &format!("80% of their usual {}", per_second(usual[index])),
+            goal: &format!("80% of their usual {}", per_second(usual)),
             is_met: shares.iter().all(|&share| share >= 0.8),
         });
     }
-    for (step, results) in
-        [("Parking", sizes.map(|size| size.0)), ("Releasing", sizes.map(|size| size.2))]
-    {
+    for (step, results) in [("Parking", parking), ("Releasing", releasing)] {
         table.add(Row {
             work: &format!("{step} 100,000 and a million events of one key"),
             results: results.map(|(rate, peak)| format!("{}, in {peak:.0} MB", per_second(rate))),

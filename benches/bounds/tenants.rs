@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 use harness::*;
 
 use crate::memory;
+use crate::rounds::{ROUNDS, median};
 use crate::table::{Row, Table};
 
 const EVENTS: u32 = 1_000_000;
 const EVENTS_IN_A_TRANSACTION: u32 = 10;
-const ROUNDS: usize = 3;
 const IDLE_FOR: Duration = Duration::from_secs(20);
 const TICKS_A_SECOND: f64 = 100.0;
 
@@ -97,9 +97,7 @@ impl<'k> Tenants<'k> {
 
     /// Events a second in the median round.
     fn rate(&self) -> f64 {
-        let mut seconds = self.seconds.clone();
-        seconds.sort_by(f64::total_cmp);
-        f64::from(EVENTS) / seconds[ROUNDS / 2]
+        f64::from(EVENTS) / median(&self.seconds)
     }
 
     fn idle(&self) -> Idle {
