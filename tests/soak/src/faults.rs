@@ -224,10 +224,12 @@ fn lose_slots_and_recover(pipelines: &mut [Pipeline; 2], db: &Database, gap: Dur
         db.execute(&format!("SELECT pg_drop_replication_slot('{slot}')"));
     }
     sleep(gap);
+    let began = Instant::now();
     let recoveries =
         pipelines.each_ref().map(|pipeline| pipeline.command("recover").args(&["--force"]).spawn());
     for (pipeline, mut recovery) in pipelines.iter_mut().zip(recoveries) {
-        wait_at_most(RECOVERY_TIMEOUT, "recover has finished", || !recovery.is_running());
+        let time_left = RECOVERY_TIMEOUT.saturating_sub(began.elapsed());
+        wait_at_most(time_left, "recover has finished", || !recovery.is_running());
         recovery.wait().succeeds();
         pipeline.start_both();
     }
